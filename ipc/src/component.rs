@@ -1,0 +1,85 @@
+//! What a component is, to whatever hosts it.
+
+use alloc::string::{String, ToString};
+use alloc::vec::Vec;
+use core::fmt::Display;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::{Context, Instant, Wiring};
+
+/// How many messages one poll should take from one channel before it gives the others a turn.
+pub const WORK_PER_PASS: usize = 256;
+
+/// A component's logic. It logs through the `log` crate, and does no other I/O than its channels.
+///
+/// The runtime itself serves the channels named `log`, `supervision`, `entropy`, `clock` and
+/// `settings`. It starts the component once those that the manifest lists have delivered.
+pub trait Component: Sized {
+    /// This component's part of the settings, or `()` if it has no `settings` channel.
+    type Settings: DeserializeOwned;
+
+    fn start(
+        wiring: &mut Wiring,
+        settings: Self::Settings,
+        context: &mut Context,
+    ) -> Result<Self, Refusal>;
+
+    /// Does a bounded amount of work. Whatever it returns, it is called again when a peer has sent
+    /// something, when a ring that lacked room has been read, and after an interrupt.
+    fn poll(&mut self, context: &mut Context) -> Wake;
+
+    /// `bulkhead ready` waits until this is true of every component.
+    fn is_ready(&self) -> bool {
+        true
+    }
+
+    /// Gives the figures for `bulkhead status`.
+    fn report(&self, _report: &mut Report) {}
+}
+
+/// When a component wants its next poll, if no event comes first. The lesser is the sooner.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Wake {
+    /// It stopped with work left to do.
+    Now,
+    At(Instant),
+    OnEvent,
+}
+
+impl From<Option<Instant>> for Wake {
+    fn from(deadline: Option<Instant>) -> Self {
+        deadline.map_or(Self::OnEvent, Self::At)
+    }
+}
+
+/// Why a component cannot start. The console shows it after `refusing to serve`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Refusal(pub String);
+
+impl Refusal {
+    pub fn new(reason: impl Display) -> Self {
+        Self(reason.to_string())
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Report {
+    /// Filled in by the runtime.
+    pub heap_used_bytes: u64,
+    /// MQTT connections, which only a broker counts.
+    pub connections: u64,
+    pub counters: Vec<(String, u64)>,
+}
+
+impl Report {
+    /// Adds a counter or a gauge. Its name is `snake_case`, and part of the released interface.
+    pub fn count(&mut self, name: &str, value: u64) {
+        self.counters.push((name.into(), value));
+    }
+
+    pub fn counter(&self, name: &str) -> Option<u64> {
+        self.counters.iter().find(|(found, _)| found == name).map(|(_, value)| *value)
+    }
+}

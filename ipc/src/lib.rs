@@ -1,0 +1,33 @@
+//! Everything that crosses a compartment's wall: rings, the messages on them, and the runtime
+//! that a component links.
+//!
+//! A component trusts the kernel and its own start-up description. It trusts no peer: every
+//! cursor is checked, and every message is copied out of shared memory before it is parsed.
+//!
+//! A component implements [`Component`], which does no I/O beyond its [`Channel`]s, so the same
+//! code runs in the image (see [`component!`]) and in a test (see [`Wiring::new`]).
+
+#![cfg_attr(not(test), no_std)]
+
+extern crate alloc;
+
+mod component;
+mod context;
+mod mailbox;
+pub mod messages;
+mod protocol;
+#[allow(unsafe_code)]
+mod ring;
+mod time;
+mod wiring;
+
+pub use component::{Component, Refusal, Report, WORK_PER_PASS, Wake};
+pub use context::{Context, HeapGauge, HeapUsage, Random};
+pub use mailbox::{Mail, Mailbox};
+pub use protocol::{MAX_HEAD_BYTES, MAX_TAIL_BYTES, Protocol};
+pub use ring::{Channel, Doorbell, Event, Full, Inbox, Link, Violation};
+pub use time::Instant;
+pub use wiring::{Peer, Waiter, Wiring};
+
+#[doc(hidden)]
+pub use protocol::field;

@@ -1,0 +1,5 @@
+//! What components say to each other: one module for each kind of channel.
+
+pub mod control;
+pub mod frames;
+pub mod stream;

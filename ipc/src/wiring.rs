@@ -1,0 +1,96 @@
+//! What a component is handed when it starts: exactly what its manifest lists.
+
+use alloc::format;
+use alloc::string::String;
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+
+use crate::{Channel, Instant, Link, Protocol, Refusal};
+
+/// The instance at the other end of a channel.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Peer {
+    pub program: String,
+    pub core: usize,
+}
+
+/// Lets a component wait in the middle of a poll, for a library that calls back and wants its
+/// answer at once. Nothing else in that component runs meanwhile.
+#[derive(Clone)]
+pub struct Waiter(Arc<dyn Fn(Instant) -> Instant + Send + Sync>);
+
+impl Waiter {
+    /// A test's `wait` polls the peer that is waited for, and returns the time.
+    pub fn new(wait: impl Fn(Instant) -> Instant + Send + Sync + 'static) -> Self {
+        Self(Arc::new(wait))
+    }
+
+    /// Lets peers act on what was sent, until an event or `deadline`, and returns the time. It may
+    /// return early.
+    pub fn wait(&self, deadline: Instant) -> Instant {
+        (self.0)(deadline)
+    }
+}
+
+pub struct Wiring {
+    pub core: usize,
+    pub cores: usize,
+    /// How often this instance has been restarted.
+    pub epoch: u16,
+    pub waiter: Waiter,
+    links: Vec<(String, Peer, Link)>,
+    blobs: Vec<(String, &'static [u8])>,
+}
+
+impl Wiring {
+    /// Wiring with nothing in it yet. The runtime fills it from the plan, and a test by hand.
+    pub fn new(core: usize, cores: usize) -> Self {
+        Self {
+            core,
+            cores,
+            epoch: 0,
+            waiter: Waiter::new(|deadline| deadline),
+            links: Vec::new(),
+            blobs: Vec::new(),
+        }
+    }
+
+    pub fn add_link(&mut self, name: &str, peer_program: &str, peer_core: usize, link: Link) {
+        let peer = Peer { program: peer_program.into(), core: peer_core };
+        self.links.push((name.into(), peer, link));
+    }
+
+    pub fn add_blob(&mut self, name: &str, bytes: &'static [u8]) {
+        self.blobs.push((name.into(), bytes));
+    }
+
+    /// Takes every link of that name. Those to a per-core program are in the order of its cores.
+    pub fn links(&mut self, name: &str) -> Vec<(Peer, Link)> {
+        let named = self.links.extract_if(.., |(found, ..)| found == name);
+        named.map(|(_, peer, link)| (peer, link)).collect()
+    }
+
+    /// Takes the one link of that name.
+    pub fn link(&mut self, name: &str) -> Result<Link, Refusal> {
+        match <[_; 1]>::try_from(self.links(name)) {
+            Ok([(_, link)]) => Ok(link),
+            Err(links) => Err(Refusal(format!("{} channels named {name}, not one", links.len()))),
+        }
+    }
+
+    pub fn channel<Tx: Protocol, Rx: Protocol>(
+        &mut self,
+        name: &str,
+    ) -> Result<Channel<Tx, Rx>, Refusal> {
+        self.link(name).map(Channel::new)
+    }
+
+    pub fn channels<Tx: Protocol, Rx: Protocol>(&mut self, name: &str) -> Vec<Channel<Tx, Rx>> {
+        self.links(name).into_iter().map(|(_, link)| Channel::new(link)).collect()
+    }
+
+    /// A blob or a secret from the image, if the image holds it.
+    pub fn blob(&self, name: &str) -> Option<&'static [u8]> {
+        self.blobs.iter().find(|(found, _)| found == name).map(|(_, bytes)| *bytes)
+    }
+}

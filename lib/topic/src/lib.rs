@@ -1,0 +1,3 @@
+//! MQTT topic names and filters.
+
+#![cfg_attr(not(test), no_std)]
