@@ -1,3 +1,14 @@
-//! MQTT topic names and filters.
+//! MQTT topic names, filters and the rules of roles (MQTT 3.1.1, 4.7).
+//!
+//! Nothing here allocates or trusts its input: a string that was not validated may give a useless
+//! answer, but never a panic.
 
 #![cfg_attr(not(test), no_std)]
+
+mod matching;
+mod rule;
+mod syntax;
+
+pub use matching::{covers, matches};
+pub use rule::{Names, validate_rule};
+pub use syntax::{MAX_TOPIC_BYTES, TopicError, validate_filter, validate_name};

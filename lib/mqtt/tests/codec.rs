@@ -1,0 +1,135 @@
+//! Packets against their bytes.
+
+use bulkhead_mqtt::*;
+use bulkhead_topic::TopicError;
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+const ID: PacketId = PacketId::new(0x0102).unwrap();
+
+fn examples() -> Vec<(Packet<'static>, &'static [u8])> {
+    let will = Will { topic: "w", payload: b"\0", qos: QoS::AtLeastOnce, retain: true };
+    let connect = Connect {
+        client_id: "c",
+        clean_session: true,
+        keep_alive_s: 60,
+        will: Some(will),
+        user_name: Some("u"),
+        password: Some(b"p"),
+    };
+    let delivery = Delivery::AtLeastOnce { packet_id: ID, duplicate: true };
+    let subscriptions = List::from(&[Subscription { filter: "a/#", qos: QoS::ExactlyOnce }][..]);
+    let codes = List::from(&[SubscribeCode::Granted(QoS::AtLeastOnce), SubscribeCode::Failure][..]);
+    let filters = List::from(&["a", "+"][..]);
+    let accepted = ConnAck { session_present: true, code: ConnectCode::Accepted };
+    vec![
+        (
+            Packet::Connect(connect),
+            b"\x10\x19\0\x04MQTT\x04\xee\0\x3c\0\x01c\0\x01w\0\x01\0\0\x01u\0\x01p",
+        ),
+        (Packet::ConnAck(accepted), b"\x20\x02\x01\0"),
+        (Packet::Publish(Publish { topic: "t", ..Publish::default() }), b"\x30\x03\0\x01t"),
+        (
+            Packet::Publish(Publish { topic: "t", payload: b"x", delivery, retain: true }),
+            b"\x3b\x06\0\x01t\x01\x02x",
+        ),
+        (Packet::PubAck(ID), b"\x40\x02\x01\x02"),
+        (Packet::PubRec(ID), b"\x50\x02\x01\x02"),
+        (Packet::PubRel(ID), b"\x62\x02\x01\x02"),
+        (Packet::PubComp(ID), b"\x70\x02\x01\x02"),
+        (
+            Packet::Subscribe(Subscribe { packet_id: ID, subscriptions }),
+            b"\x82\x08\x01\x02\0\x03a/#\x02",
+        ),
+        (Packet::SubAck(SubAck { packet_id: ID, codes }), b"\x90\x04\x01\x02\x01\x80"),
+        (
+            Packet::Unsubscribe(Unsubscribe { packet_id: ID, filters }),
+            b"\xa2\x08\x01\x02\0\x01a\0\x01+",
+        ),
+        (Packet::UnsubAck(ID), b"\xb0\x02\x01\x02"),
+        (Packet::PingReq, b"\xc0\0"),
+        (Packet::PingResp, b"\xd0\0"),
+        (Packet::Disconnect, b"\xe0\0"),
+    ]
+}
+
+#[test]
+fn every_packet_has_the_bytes_that_the_specification_gives() {
+    for (packet, bytes) in examples() {
+        assert_eq!(packet.to_vec(), bytes, "{packet:?}");
+        assert_eq!(packet.encoded_bytes(), bytes.len());
+        assert_eq!(Packet::parse(bytes), Ok(Some((packet, bytes.len()))));
+        for end in 0..bytes.len() {
+            assert_eq!(Packet::parse(&bytes[..end]), Ok(None));
+        }
+    }
+}
+
+#[test]
+fn lengths_round_trip_at_each_boundary() {
+    for (body_bytes, header_bytes) in [(127, 2), (128, 3), (16_383, 3), (16_384, 4), (1 << 21, 5)] {
+        let payload = vec![7; body_bytes - 3];
+        let bytes =
+            Packet::Publish(Publish { topic: "t", payload: &payload, ..Publish::default() })
+                .to_vec();
+        let header = FixedHeader::parse(&bytes).unwrap().unwrap();
+        assert_eq!((header.header_bytes, header.body_bytes), (header_bytes, body_bytes));
+    }
+}
+
+#[test]
+fn each_malformed_packet_has_its_own_error() {
+    let cases: &[(&[u8], Error)] = &[
+        (b"\x00", Error::ReservedPacketType),
+        (b"\xf0", Error::ReservedPacketType),
+        (b"\x80", Error::ReservedFlags),
+        (b"\xc1", Error::ReservedFlags),
+        (b"\x36", Error::InvalidQoS),
+        (b"\x38", Error::DuplicateAtQoS0),
+        (b"\x30\xff\xff\xff\xff", Error::LengthTooLong),
+        (b"\xc0\x01", Error::WrongLength),
+        (b"\x30\x04\0\x09ab", Error::Truncated),
+        (b"\x30\x04\0\x02\xc0\x80", Error::InvalidUtf8),
+        (b"\x30\x05\0\x03\xed\xa0\x80", Error::InvalidUtf8),
+        (b"\x30\x03\0\x01#", Error::Topic(TopicError::WildcardInName)),
+        (b"\x30\x02\0\0", Error::Topic(TopicError::Empty)),
+        (b"\x32\x05\0\x01a\0\0", Error::ZeroPacketId),
+        (b"\x82\x02\0\x01", Error::EmptyList),
+        (b"\x82\x06\0\x01\0\x01a\x04", Error::ReservedFlags),
+        (b"\x82\x06\0\x01\0\x01a\x03", Error::InvalidQoS),
+        (b"\xa2\x06\0\x01\0\x02a#", Error::Topic(TopicError::MisplacedHash)),
+        (b"\x90\x03\0\x01\x03", Error::UnknownReturnCode),
+        (b"\x20\x02\x01\x05", Error::SessionPresentInRefusal),
+        (b"\x10\x07\0\x04HTTP\x04", Error::UnknownProtocol),
+        (b"\x10\x07\0\x04MQTT\x05", Error::UnsupportedVersion(5)),
+        (b"\x10\x09\0\x06MQIsdp\x03", Error::UnsupportedVersion(3)),
+        (b"\x10\x0c\0\x04MQTT\x04\x03\0\0\0\0", Error::ReservedFlags),
+        (b"\x10\x0c\0\x04MQTT\x04\x22\0\0\0\0", Error::WillFlagsWithoutWill),
+        (b"\x10\x0c\0\x04MQTT\x04\x1e\0\0\0\0", Error::InvalidQoS),
+        (b"\x10\x0c\0\x04MQTT\x04\x42\0\0\0\0", Error::PasswordWithoutUserName),
+        (b"\x10\x0d\0\x04MQTT\x04\x02\0\0\0\x01\0", Error::NullCharacter),
+        (b"\x10\x0d\0\x04MQTT\x04\x02\0\0\0\0x", Error::TrailingBytes),
+    ];
+    for (bytes, error) in cases {
+        assert_eq!(Packet::parse(bytes), Err(*error), "{bytes:x?}");
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 4000, rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+    #[test]
+    fn a_damaged_packet_is_refused_or_round_trips(
+        example in any::<prop::sample::Index>(),
+        damage in prop::collection::vec(any::<(prop::sample::Index, u8)>(), 1..3),
+    ) {
+        let mut bytes = example.get(&examples()).1.to_vec();
+        for (at, byte) in damage {
+            *at.get_mut(&mut bytes) = byte;
+        }
+        if let Ok(Some((packet, _))) = Packet::parse(&bytes) {
+            let again = packet.to_vec();
+            prop_assert_eq!(Packet::parse(&again), Ok(Some((packet, again.len()))));
+        }
+    }
+}
