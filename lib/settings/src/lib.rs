@@ -1,9 +1,45 @@
 //! The settings as an image carries them, and each component's part.
+//!
+//! This crate owns the blob's format and the rules that valid settings obey. It trusts no blob:
+//! [`Settings::from_blob`] gives only settings that are whole and valid. They hold no secret.
 
 #![cfg_attr(not(test), no_std)]
 
 extern crate alloc;
 
+mod address;
+mod blob;
 mod parts;
+mod validate;
 
+use alloc::vec::Vec;
+
+use serde::{Deserialize, Serialize};
+
+pub use address::AddressError;
+pub use blob::{BlobError, FORMAT_VERSION, Fingerprint, MAX_BLOB_BYTES};
 pub use parts::*;
+pub use validate::*;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Settings {
+    pub addressing: Addressing,
+    pub netstack: NetstackSettings,
+    pub tls: TlsSettings,
+    pub broker: BrokerSettings,
+    pub storage: StorageMode,
+    /// Any of them may sign commands.
+    pub control_keys: Vec<ControlKey>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum StorageMode {
+    /// A disk if one can be used, and otherwise memory.
+    Auto,
+    /// Touch no disk.
+    Memory,
+}
+
+/// An Ed25519 public key (RFC 8032, 5.1.5).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ControlKey(pub [u8; 32]);

@@ -1,0 +1,62 @@
+//! Opens the settings, hands each component its part, and answers operators' requests.
+//!
+//! It alone maps the settings blob, and it holds no secret. It trusts a broker shard to pass on
+//! requests from operators only, and the supervisor for what a status says. No peer can make it
+//! panic or fill its heap.
+
+#![cfg_attr(not(test), no_std)]
+
+extern crate alloc;
+
+mod desk;
+mod handout;
+mod status;
+
+use alloc::format;
+
+use bulkhead_ipc::{Component, Context, Refusal, Report, Wake, Wiring};
+use bulkhead_settings::{Settings, StorageMode};
+
+use desk::Desk;
+pub use desk::MAX_WAITING_PER_SHARD;
+use handout::Handout;
+
+const REMEDY: &str = "make the image again with `bulkhead image`";
+
+pub struct Config {
+    handout: Handout,
+    desk: Desk,
+}
+
+impl Component for Config {
+    type Settings = ();
+
+    fn start(wiring: &mut Wiring, (): (), _: &mut Context) -> Result<Self, Refusal> {
+        let blob = wiring
+            .blob("settings")
+            .ok_or_else(|| Refusal(format!("the image holds no settings; {REMEDY}")))?;
+        let (settings, fingerprint) =
+            Settings::from_blob(blob).map_err(|error| Refusal(format!("{error}; {REMEDY}")))?;
+        log::info!("settings fingerprint {fingerprint}");
+        let why = match settings.storage {
+            StorageMode::Auto => "this release uses no disk",
+            StorageMode::Memory => "as the settings ask",
+        };
+        log::info!("running from memory ({why}): messages and sessions do not outlive a reboot");
+        Ok(Self {
+            handout: Handout::new(settings, blob.len(), wiring.links("settings"))?,
+            desk: Desk::new(wiring, fingerprint)?,
+        })
+    }
+
+    fn poll(&mut self, context: &mut Context) -> Wake {
+        // The desk goes first, because the memory that it frees may be what a part waits for.
+        let wake = self.desk.poll(context);
+        wake.min(self.handout.poll(context))
+    }
+
+    fn report(&self, report: &mut Report) {
+        self.handout.report(report);
+        self.desk.report(report);
+    }
+}

@@ -1,0 +1,6 @@
+//! The config component, as the image runs it.
+
+#![no_std]
+#![no_main]
+
+bulkhead_ipc::component!(bulkhead_config::Config);

@@ -1,0 +1,106 @@
+//! The blob: a version byte, the postcard form of [`Settings`], and the SHA-256 of both.
+//!
+//! Postcard is not self-describing. A change to any type inside [`Settings`] therefore needs a new
+//! version, and a frozen copy of the old types through which the old version still opens.
+
+use alloc::vec;
+use alloc::vec::Vec;
+use core::fmt;
+
+use sha2::{Digest, Sha256};
+
+use crate::{Flaw, Settings};
+
+pub const FORMAT_VERSION: u8 = 1;
+
+/// The longest blob, and so a bound on each component's part.
+pub const MAX_BLOB_BYTES: usize = 256 * 1024;
+
+/// Names one set of settings. It is also the blob's checksum.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Fingerprint(pub [u8; 32]);
+
+impl Fingerprint {
+    fn of(content: &[u8]) -> Self {
+        Self(Sha256::digest(content).into())
+    }
+}
+
+impl fmt::Display for Fingerprint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("sha256:")?;
+        self.0.iter().try_for_each(|byte| write!(f, "{byte:02x}"))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum BlobError {
+    Empty,
+    TooLarge { bytes: usize },
+    Damaged,
+    UnknownVersion(u8),
+    Malformed,
+    Invalid(Flaw),
+}
+
+impl fmt::Display for BlobError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Empty => f.write_str("the settings are empty"),
+            Self::TooLarge { bytes } => {
+                write!(f, "the settings take {bytes} bytes, and at most {MAX_BLOB_BYTES} fit")
+            }
+            Self::Damaged => f.write_str("the settings are damaged: their checksum is wrong"),
+            Self::UnknownVersion(version) => write!(
+                f,
+                "the settings have format version {version}, and this release reads {FORMAT_VERSION}"
+            ),
+            Self::Malformed => f.write_str("the settings do not follow their format"),
+            Self::Invalid(flaw) => write!(f, "the settings are invalid: {flaw}"),
+        }
+    }
+}
+
+impl core::error::Error for BlobError {}
+
+impl Settings {
+    /// Validates and encodes. Equal settings give equal bytes.
+    pub fn to_blob(&self) -> Result<(Vec<u8>, Fingerprint), BlobError> {
+        self.validate().map_err(BlobError::Invalid)?;
+        let mut blob =
+            postcard::to_extend(self, vec![FORMAT_VERSION]).map_err(|_| BlobError::Malformed)?;
+        let fingerprint = Fingerprint::of(&blob);
+        blob.extend_from_slice(&fingerprint.0);
+        check_size(&blob)?;
+        Ok((blob, fingerprint))
+    }
+
+    /// Decodes and validates.
+    pub fn from_blob(blob: &[u8]) -> Result<(Self, Fingerprint), BlobError> {
+        check_size(blob)?;
+        // Every version ends in this checksum, so damage is never taken for a newer format.
+        let (content, checksum) = blob.split_last_chunk().ok_or(BlobError::Damaged)?;
+        let fingerprint = Fingerprint::of(content);
+        if fingerprint.0 != *checksum {
+            return Err(BlobError::Damaged);
+        }
+        let settings: Self = match content {
+            [FORMAT_VERSION, body @ ..] => match postcard::take_from_bytes(body) {
+                Ok((settings, [])) => settings,
+                _ => return Err(BlobError::Malformed),
+            },
+            [version, ..] => return Err(BlobError::UnknownVersion(*version)),
+            [] => return Err(BlobError::Malformed),
+        };
+        settings.validate().map_err(BlobError::Invalid)?;
+        Ok((settings, fingerprint))
+    }
+}
+
+fn check_size(blob: &[u8]) -> Result<(), BlobError> {
+    match blob.len() {
+        0 => Err(BlobError::Empty),
+        bytes if bytes > MAX_BLOB_BYTES => Err(BlobError::TooLarge { bytes }),
+        _ => Ok(()),
+    }
+}

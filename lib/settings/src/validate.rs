@@ -1,0 +1,138 @@
+//! What every component may assume of its part.
+
+use alloc::collections::BTreeSet;
+use alloc::format;
+use alloc::string::String;
+use core::fmt;
+use core::ops::RangeInclusive;
+
+use crate::{Addressing, BrokerSettings, NetstackSettings, Role, Settings, TlsSettings};
+
+pub const MAX_LISTENERS: usize = 16;
+/// Of one listener. They are searched for every SYN.
+pub const MAX_ALLOWED_NETWORKS: usize = 256;
+/// A role's index is one byte.
+pub const MAX_ROLES: usize = 255;
+/// Of each kind in one role. They are searched for every message.
+pub const MAX_RULES: usize = 256;
+pub const MAX_CHAIN_CERTIFICATES: usize = 8;
+pub const MAX_AUTHORITIES: usize = 64;
+pub const MAX_CONTROL_KEYS: usize = 16;
+/// As long as an identity can be.
+pub const MAX_MEMBER_BYTES: usize = 255;
+/// From what an operator's request needs to the longest packet (MQTT 3.1.1, 2.2.3).
+pub const PACKET_LIMIT_BYTES: RangeInclusive<u32> = 64..=268_435_455 + 5;
+
+/// The first thing found that makes settings unusable.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Flaw(String);
+
+impl fmt::Display for Flaw {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+macro_rules! require {
+    ($condition:expr, $($flaw:tt)+) => {
+        if !$condition {
+            return Err(Flaw(format!($($flaw)+)));
+        }
+    };
+}
+
+impl Settings {
+    /// Checks all that needs neither a clock nor a certificate parser.
+    pub fn validate(&self) -> Result<(), Flaw> {
+        if let Addressing::Static(fixed) | Addressing::Auto(Some(fixed)) = self.addressing {
+            fixed.validate().map_err(|why| Flaw(format!("address {}: {why}", fixed.address)))?;
+        }
+        validate_listeners(&self.netstack)?;
+        validate_tls(&self.tls)?;
+        validate_broker(&self.broker, self.netstack.listeners.len())?;
+        count("control keys", self.control_keys.len(), 1..=MAX_CONTROL_KEYS)
+    }
+}
+
+/// Checks one entry of a role's members, and says what is wrong with it.
+pub fn validate_member(member: &str) -> Result<(), &'static str> {
+    let name = member.strip_suffix('*').unwrap_or(member);
+    if member.is_empty() {
+        Err("an identity cannot be empty")
+    } else if name.len() > MAX_MEMBER_BYTES {
+        Err("an identity has at most 255 bytes")
+    } else if name.contains('*') {
+        Err("a * may stand only at the end")
+    } else if name.contains(char::is_control) {
+        Err("an identity holds no control characters")
+    } else {
+        Ok(())
+    }
+}
+
+fn count(what: &str, found: usize, allowed: RangeInclusive<usize>) -> Result<(), Flaw> {
+    let (least, most) = (allowed.start(), allowed.end());
+    require!(allowed.contains(&found), "there are {found} {what}, not {least} to {most}");
+    Ok(())
+}
+
+fn validate_listeners(netstack: &NetstackSettings) -> Result<(), Flaw> {
+    count("listeners", netstack.listeners.len(), 1..=MAX_LISTENERS)?;
+    let mut taken = BTreeSet::new();
+    for port in &netstack.listeners {
+        require!(port.number != 0, "a listener has port 0");
+        require!(taken.insert(port.number), "two listeners have port {}", port.number);
+        count("networks in allow_from", port.allow_from.len(), 0..=MAX_ALLOWED_NETWORKS)?;
+        for network in &port.allow_from {
+            let is_network = u32::from(network.prefix_length) <= u32::BITS
+                && network.address == network.first_address();
+            require!(is_network, "{network} in allow_from is no network");
+        }
+    }
+    Ok(())
+}
+
+fn validate_tls(tls: &TlsSettings) -> Result<(), Flaw> {
+    count("server certificates", tls.certificate_chain.len(), 1..=MAX_CHAIN_CERTIFICATES)?;
+    count("client authorities", tls.client_authorities.len(), 1..=MAX_AUTHORITIES)?;
+    let mut certificates = tls.certificate_chain.iter().chain(&tls.client_authorities);
+    require!(certificates.all(|der| !der.is_empty()), "a certificate is empty");
+    Ok(())
+}
+
+fn validate_broker(broker: &BrokerSettings, listeners: usize) -> Result<(), Flaw> {
+    count("roles", broker.roles.len(), 1..=MAX_ROLES)?;
+    let (mut names, mut members) = (BTreeSet::new(), BTreeSet::new());
+    for role in &broker.roles {
+        require!(names.insert(&role.name), "two roles are named {:?}", role.name);
+        validate_role(role).map_err(|flaw| Flaw(format!("role {:?}: {flaw}", role.name)))?;
+        for member in &role.members {
+            require!(members.insert(member), "{member:?} is a member twice");
+        }
+    }
+    count("roles of listeners", broker.listener_roles.len(), listeners..=listeners)?;
+    for &index in broker.listener_roles.iter().chain([&broker.operator_role]) {
+        require!(usize::from(index) < broker.roles.len(), "there is no role number {index}");
+    }
+    let operators = &broker.roles[usize::from(broker.operator_role)].members;
+    require!(!operators.is_empty(), "the operator role has no members");
+    let limit = broker.max_packet_bytes;
+    require!(PACKET_LIMIT_BYTES.contains(&limit), "max_packet_bytes cannot be {limit}");
+    Ok(())
+}
+
+fn validate_role(role: &Role) -> Result<(), Flaw> {
+    for member in &role.members {
+        validate_member(member).map_err(|why| Flaw(format!("member {member:?}: {why}")))?;
+    }
+    for rules in [&role.publish, &role.subscribe, &role.deny] {
+        count("rules of one kind", rules.len(), 0..=MAX_RULES)?;
+        for rule in rules {
+            bulkhead_topic::validate_rule(rule)
+                .map_err(|why| Flaw(format!("rule {rule:?}: {why}")))?;
+        }
+    }
+    let has_room = role.max_queued_messages != Some(0) && role.max_queued_bytes != Some(0);
+    require!(has_room, "its queues hold nothing");
+    Ok(())
+}
