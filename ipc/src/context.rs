@@ -3,6 +3,7 @@
 use alloc::sync::Arc;
 use core::time::Duration;
 
+use bulkhead_abi::Notifications;
 use rand_chacha::ChaCha20Rng;
 use rand_chacha::rand_core::{RngCore, SeedableRng};
 
@@ -14,6 +15,8 @@ pub struct Context {
     pub now: Instant,
     /// The Unix time of [`Instant::ZERO`]. It stays zero without a `clock` channel.
     pub unix_time_at_zero: Duration,
+    /// Why the component was woken, since its last poll.
+    pub notifications: Notifications,
     pub random: Random,
     pub heap: HeapGauge,
     pub inbox: Inbox,
@@ -26,6 +29,7 @@ impl Context {
         Self {
             now: Instant::ZERO,
             unix_time_at_zero: Duration::ZERO,
+            notifications: Notifications::empty(),
             random: Random(Some(ChaCha20Rng::seed_from_u64(seed))),
             heap: HeapGauge::new(move || usage),
             inbox: Inbox::default(),

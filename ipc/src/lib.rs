@@ -5,7 +5,7 @@
 //! cursor is checked, and every message is copied out of shared memory before it is parsed.
 //!
 //! A component implements [`Component`], which does no I/O beyond its [`Channel`]s, so the same
-//! code runs in the image (see [`component!`]) and in a test (see [`Wiring::new`]).
+//! code runs in the image (see `component!`) and in a test (see [`Wiring::new`]).
 
 #![cfg_attr(not(test), no_std)]
 
@@ -13,16 +13,32 @@ extern crate alloc;
 
 mod component;
 mod context;
+#[allow(unsafe_code)]
+mod device_memory;
+mod hardware;
+#[cfg(any(test, target_os = "none"))]
+#[allow(unsafe_code)]
+mod heap;
+mod instance;
 mod mailbox;
 pub mod messages;
 mod protocol;
 #[allow(unsafe_code)]
 mod ring;
+#[cfg(target_os = "none")]
+#[allow(unsafe_code)]
+pub mod runtime;
 mod time;
+#[allow(unsafe_code)]
+mod untrusted;
 mod wiring;
 
+pub use bulkhead_abi as abi;
 pub use component::{Component, Refusal, Report, WORK_PER_PASS, Wake};
 pub use context::{Context, HeapGauge, HeapUsage, Random};
+pub use device_memory::DeviceMemory;
+pub use hardware::{Dma, Hardware, Ports, Supervised, TaskControl};
+pub use instance::Instance;
 pub use mailbox::{Mail, Mailbox};
 pub use protocol::{MAX_HEAD_BYTES, MAX_TAIL_BYTES, Protocol};
 pub use ring::{Channel, Doorbell, Event, Full, Inbox, Link, Violation};

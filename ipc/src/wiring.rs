@@ -5,11 +5,13 @@ use alloc::string::String;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
-use crate::{Channel, Instant, Link, Protocol, Refusal};
+use crate::{Channel, Hardware, Instant, Link, Protocol, Refusal};
 
 /// The instance at the other end of a channel.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Peer {
+    /// `PROGRAM`, or `PROGRAM.CORE` for a per-core program.
+    pub name: String,
     pub program: String,
     pub core: usize,
 }
@@ -38,6 +40,7 @@ pub struct Wiring {
     /// How often this instance has been restarted.
     pub epoch: u16,
     pub waiter: Waiter,
+    pub hardware: Hardware,
     links: Vec<(String, Peer, Link)>,
     blobs: Vec<(String, &'static [u8])>,
 }
@@ -50,13 +53,19 @@ impl Wiring {
             cores,
             epoch: 0,
             waiter: Waiter::new(|deadline| deadline),
+            hardware: Hardware::default(),
             links: Vec::new(),
             blobs: Vec::new(),
         }
     }
 
     pub fn add_link(&mut self, name: &str, peer_program: &str, peer_core: usize, link: Link) {
-        let peer = Peer { program: peer_program.into(), core: peer_core };
+        let peer =
+            Peer { name: peer_program.into(), program: peer_program.into(), core: peer_core };
+        self.add_link_to(name, peer, link);
+    }
+
+    pub fn add_link_to(&mut self, name: &str, peer: Peer, link: Link) {
         self.links.push((name.into(), peer, link));
     }
 
@@ -76,6 +85,13 @@ impl Wiring {
             Ok([(_, link)]) => Ok(link),
             Err(links) => Err(Refusal(format!("{} channels named {name}, not one", links.len()))),
         }
+    }
+
+    /// Takes the link of that name to that program, if there is one.
+    pub fn link_to(&mut self, name: &str, program: &str) -> Option<Link> {
+        let mut links = self.links.iter();
+        let index = links.position(|(found, peer, _)| found == name && peer.program == program)?;
+        Some(self.links.remove(index).2)
     }
 
     pub fn channel<Tx: Protocol, Rx: Protocol>(

@@ -2,4 +2,6 @@
 
 pub mod control;
 pub mod frames;
+pub mod services;
 pub mod stream;
+pub mod tls;

@@ -6,6 +6,7 @@ use alloc::vec;
 use core::ptr::{self, NonNull};
 
 use super::atomic::{AtomicU32, AtomicU64, Ordering, fence};
+use crate::untrusted::copy_from_shared;
 
 /// The words at the start of a region. Only the region's owner writes them.
 #[derive(Default)]
@@ -120,19 +121,14 @@ impl Region {
     #[inline]
     pub fn read(&self, offset: usize, into: &mut [u8]) {
         assert!(offset < self.capacity && into.len() <= self.capacity);
-        let first = into.len().min(self.capacity - offset);
-        let (ring, copy) = (self.bytes.as_ptr(), into.as_mut_ptr());
-        // SAFETY: both ranges were bounded above. A hostile peer may write them meanwhile, so no
-        // reference to them is made, and the empty assembly block makes the compiler forget where
-        // the copy came from: it cannot fetch a byte again after that byte was checked.
+        let (first, rest) = into.split_at_mut(into.len().min(self.capacity - offset));
+        let ring = self.bytes.as_ptr();
+        // SAFETY: both ranges were bounded above, and no reference points into a ring.
         unsafe {
-            if first == into.len() {
-                ptr::copy_nonoverlapping(ring.add(offset), copy, into.len());
-            } else {
-                ptr::copy_nonoverlapping(ring.add(offset), copy, first);
-                ptr::copy_nonoverlapping(ring, copy.add(first), into.len() - first);
+            copy_from_shared(ring.add(offset), first);
+            if !rest.is_empty() {
+                copy_from_shared(ring, rest);
             }
-            core::arch::asm!("/* {0} */", in(reg) copy, options(nostack, preserves_flags));
         }
     }
 

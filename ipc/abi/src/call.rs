@@ -1,0 +1,126 @@
+//! The system calls. Each takes bounded time, passes nothing but registers, and names its object
+//! by an index into the caller's own capability table. A call that is wrong faults its caller.
+
+use serde::{Deserialize, Serialize};
+
+/// The arguments or the results of a call.
+pub type Words = [u64; 3];
+
+/// For [`Call::Wait`].
+pub const NO_DEADLINE: u64 = u64::MAX;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CapabilityIndex(pub u16);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u64)]
+pub enum Call {
+    /// `(deadline_ns) -> notifications`: sleeps until a notification or the deadline. Even if one
+    /// of them has already come, the other tasks of the same priority get their turn first.
+    Wait,
+    /// `(peer)`: sets [`Notifications::SIGNAL`] for the peer.
+    Signal,
+    /// `()`: ends the caller with [`FaultKind::Panic`].
+    Abort,
+    /// `(ports, offset) -> byte`
+    ReadPort,
+    /// `(ports, offset, byte)`
+    WritePort,
+    /// `(task) -> status`: see [`TaskStatus`].
+    Inspect,
+    /// `(task)`: resets the task's registers, so that it starts again with the next epoch.
+    Restart,
+}
+
+impl Call {
+    pub fn from_number(number: u64) -> Option<Self> {
+        use Call::*;
+        const ALL: [Call; 7] = [Wait, Signal, Abort, ReadPort, WritePort, Inspect, Restart];
+        ALL.get(usize::try_from(number).ok()?).copied()
+    }
+}
+
+bitflags::bitflags! {
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub struct Notifications: u32 {
+        /// A peer has moved a cursor.
+        const SIGNAL = 1;
+        /// The task's device has raised its interrupt.
+        const INTERRUPT = 2;
+        /// A task that this one supervises has faulted.
+        const FAULT = 4;
+    }
+}
+
+/// What stopped a task, in terms that hold on every architecture and give away no address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
+pub enum FaultKind {
+    Panic = 1,
+    ForbiddenRead,
+    ForbiddenWrite,
+    ForbiddenExecute,
+    StackOverflow,
+    /// A privileged instruction, or an address that cannot exist.
+    Protection,
+    IllegalInstruction,
+    Arithmetic,
+    Breakpoint,
+    BadCapability,
+    BadCall,
+}
+
+impl FaultKind {
+    const NAMES: [(Self, &str); 11] = [
+        (Self::Panic, "panic"),
+        (Self::ForbiddenRead, "forbidden-read"),
+        (Self::ForbiddenWrite, "forbidden-write"),
+        (Self::ForbiddenExecute, "forbidden-execute"),
+        (Self::StackOverflow, "stack-overflow"),
+        (Self::Protection, "protection"),
+        (Self::IllegalInstruction, "illegal-instruction"),
+        (Self::Arithmetic, "arithmetic"),
+        (Self::Breakpoint, "breakpoint"),
+        (Self::BadCapability, "bad-capability"),
+        (Self::BadCall, "bad-call"),
+    ];
+
+    pub fn from_number(number: u8) -> Option<Self> {
+        Some(Self::NAMES.get(usize::from(number).checked_sub(1)?)?.0)
+    }
+
+    pub fn name(self) -> &'static str {
+        Self::NAMES[self as usize - 1].1
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct TaskStatus {
+    /// The fault for which the task is stopped now, with no restart on its way.
+    pub fault: Option<FaultKind>,
+    pub restarts: u32,
+    pub cpu_time_ns: u64,
+}
+
+impl TaskStatus {
+    pub fn to_words(self) -> Words {
+        [self.fault.map_or(0, |kind| kind as u64), self.restarts.into(), self.cpu_time_ns]
+    }
+
+    pub fn from_words([fault, restarts, cpu_time_ns]: Words) -> Self {
+        Self { fault: FaultKind::from_number(fault as u8), restarts: restarts as u32, cpu_time_ns }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn numbers_name_the_calls_and_faults_that_carry_them() {
+        let calls = (0..).map_while(Call::from_number).map(|call| call as u64);
+        assert!(calls.eq(0..=Call::Restart as u64));
+        let faults = (1..).map_while(FaultKind::from_number).map(|kind| kind as u8);
+        assert!(faults.eq(1..=FaultKind::BadCall as u8));
+    }
+}

@@ -1,0 +1,15 @@
+//! What the kernel, the loader and the components agree on: system calls, faults, the clock and a
+//! component's start-up description. It needs no heap, because the kernel has none.
+
+#![cfg_attr(not(test), no_std)]
+
+mod call;
+mod clock;
+mod list;
+pub mod start;
+
+pub use call::{Call, CapabilityIndex, FaultKind, NO_DEADLINE, Notifications, TaskStatus, Words};
+pub use clock::Clock;
+pub use list::{List, Malformed};
+
+pub const PAGE_BYTES: u64 = 4096;

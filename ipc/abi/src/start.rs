@@ -1,0 +1,79 @@
+//! What a component finds in its read-only start-up region: where its rights lie.
+//!
+//! It is entered with four arguments: the address and the length of a postcard [`Start`], the
+//! lowest address of its stack, and its epoch, which counts its restarts.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{CapabilityIndex, Clock, List};
+
+/// A range of the component's own addresses.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Span {
+    pub address: u64,
+    pub bytes: u64,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Start<'a> {
+    pub core: u16,
+    pub cores: u16,
+    pub clock: Clock,
+    /// The program's variables. They begin as a copy of `pristine_data`, and zeros after that.
+    pub data: Span,
+    pub pristine_data: Span,
+    pub heap: Span,
+    #[serde(borrow)]
+    pub grants: List<'a, Grant<'a>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Grant<'a> {
+    Channel {
+        name: &'a str,
+        peer: Instance<'a>,
+        own_ring: Span,
+        peer_ring: Span,
+        signal: CapabilityIndex,
+    },
+    /// A blob or a secret.
+    Blob {
+        name: &'a str,
+        content: Span,
+    },
+    /// Memory that outlives a restart.
+    Kept(Span),
+    Dma {
+        memory: Span,
+        physical: u64,
+    },
+    Window {
+        role: WindowRole,
+        registers: Span,
+    },
+    Ports(CapabilityIndex),
+    Supervision {
+        task: Instance<'a>,
+        private_bytes: u64,
+        control: CapabilityIndex,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Instance<'a> {
+    /// `PROGRAM`, or `PROGRAM.CORE` for a per-core program.
+    pub name: &'a str,
+    pub program: &'a str,
+    pub core: u16,
+}
+
+/// Which of a device's registers a window holds (virtio 1.2, 4.1.4).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum WindowRole {
+    VirtioCommon,
+    /// A queue's register lies at its `queue_notify_off` times `stride`.
+    VirtioNotify {
+        stride: u32,
+    },
+    VirtioDevice,
+}

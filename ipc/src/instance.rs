@@ -1,0 +1,131 @@
+//! A component together with the service channels that every component uses in the same way.
+
+use core::time::Duration;
+
+use crate::messages::services::{Entropy, MAX_SETTINGS_BYTES, Notice, Query, Silence, WallTime};
+use crate::{
+    Channel, Component, Context, Event, Mail, Mailbox, Refusal, Report, WORK_PER_PASS, Wake, Wiring,
+};
+
+enum Phase<C> {
+    /// For a seed, the time or the settings.
+    Waiting(Wiring),
+    Started {
+        component: C,
+        said_ready: bool,
+    },
+    Refused,
+}
+
+pub struct Instance<C: Component> {
+    phase: Phase<C>,
+    supervision: Option<Mailbox<Notice, Query>>,
+    entropy: Option<Channel<Silence, Entropy>>,
+    clock: Option<Channel<Silence, WallTime>>,
+    settings: Option<Mailbox<(), C::Settings>>,
+    knows_wall_time: bool,
+}
+
+impl<C: Component> Instance<C> {
+    pub fn new(mut wiring: Wiring) -> Self {
+        // A program that provides a service has the other ends, under the same name.
+        let mut service = |name: &str, provider: &str| wiring.link_to(name, provider);
+        Self {
+            supervision: service("supervision", "supervisor").map(|link| Mailbox::new(link, 16)),
+            entropy: service("entropy", "entropy").map(Channel::new),
+            clock: service("clock", "clock").map(Channel::new),
+            settings: service("settings", "config")
+                .map(|link| Mailbox::new(link, MAX_SETTINGS_BYTES)),
+            knows_wall_time: false,
+            phase: Phase::Waiting(wiring),
+        }
+    }
+
+    pub fn poll(&mut self, context: &mut Context) -> Wake {
+        let services = self.take_seeds(context).min(self.take_wall_time(context));
+        self.try_to_start(context);
+        let mut wake = Wake::OnEvent;
+        if let Phase::Started { component, said_ready } = &mut self.phase {
+            wake = component.poll(context);
+            if !*said_ready && component.is_ready() {
+                *said_ready = true;
+                self.notify(&Notice::Ready);
+            }
+        }
+        wake.min(services).min(self.answer_supervisor(context))
+    }
+
+    fn take_seeds(&mut self, context: &mut Context) -> Wake {
+        let Some(channel) = &mut self.entropy else { return Wake::OnEvent };
+        for _ in 0..WORK_PER_PASS {
+            match channel.receive(&mut context.inbox) {
+                Some(Event::Message(Entropy::Seed { bytes }, _)) => context.random.reseed(bytes),
+                Some(Event::PeerRestarted) => {}
+                None => return Wake::OnEvent,
+            }
+        }
+        Wake::Now
+    }
+
+    fn take_wall_time(&mut self, context: &mut Context) -> Wake {
+        let Some(channel) = &mut self.clock else { return Wake::OnEvent };
+        for _ in 0..WORK_PER_PASS {
+            match channel.receive(&mut context.inbox) {
+                Some(Event::Message(WallTime::Is { unix_nanos_at_zero }, _)) => {
+                    context.unix_time_at_zero = Duration::from_nanos(unix_nanos_at_zero);
+                    self.knows_wall_time = true;
+                }
+                Some(Event::PeerRestarted) => {}
+                None => return Wake::OnEvent,
+            }
+        }
+        Wake::Now
+    }
+
+    fn try_to_start(&mut self, context: &mut Context) {
+        let Phase::Waiting(wiring) = &mut self.phase else { return };
+        let lacks_seed = self.entropy.is_some() && !context.random.is_seeded();
+        if lacks_seed || (self.clock.is_some() && !self.knows_wall_time) {
+            return;
+        }
+        let settings = match &mut self.settings {
+            // No bytes are the postcard form of `()`, and of no real settings.
+            None => postcard::from_bytes(&[]).map_err(|_| Refusal::new("no settings channel")),
+            Some(mailbox) => loop {
+                match mailbox.receive(&mut context.inbox) {
+                    Some(Mail::Document(settings)) => break Ok(settings),
+                    Some(Mail::PeerRestarted) => {}
+                    None => return,
+                }
+            },
+        };
+        match settings.and_then(|settings| C::start(wiring, settings, context)) {
+            Ok(component) => self.phase = Phase::Started { component, said_ready: false },
+            Err(Refusal(reason)) => {
+                self.phase = Phase::Refused;
+                self.notify(&Notice::Refusing(reason));
+            }
+        }
+    }
+
+    fn answer_supervisor(&mut self, context: &mut Context) -> Wake {
+        let mail = self.supervision.as_mut().and_then(|inbox| inbox.receive(&mut context.inbox));
+        let Some(mail) = mail else { return Wake::OnEvent };
+        if mail == Mail::Document(Query::Report) {
+            let heap_used_bytes = context.heap.usage().used_bytes as u64;
+            let mut report = Report { heap_used_bytes, ..Report::default() };
+            if let Phase::Started { component, .. } = &self.phase {
+                component.report(&mut report);
+            }
+            self.notify(&Notice::Report(report));
+        }
+        Wake::Now
+    }
+
+    fn notify(&mut self, notice: &Notice) {
+        if let Some(mailbox) = &mut self.supervision {
+            // Only a supervisor that asks and never reads can fill the mailbox.
+            mailbox.send(notice).ok();
+        }
+    }
+}

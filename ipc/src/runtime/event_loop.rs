@@ -1,0 +1,106 @@
+//! The one event loop: poll, signal, sleep. [`Doorbell`] explains the order.
+
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use core::time::Duration;
+
+use bulkhead_abi::{Clock, NO_DEADLINE, Notifications};
+use spin::mutex::SpinMutex;
+
+use super::grants::Bell;
+use super::{allocator, arch, logger, syscall};
+use crate::{
+    Component, Context, Doorbell, HeapGauge, Inbox, Instance, Instant, Random, Waiter, Wake, Wiring,
+};
+
+struct Scheduling {
+    clock: Clock,
+    now: Instant,
+    bells: Vec<Bell>,
+    /// For each bell, whether its peer's violation has been logged.
+    denounced: Vec<bool>,
+    notifications: Notifications,
+    /// A wait inside the poll has taken news that may be for any channel.
+    poll_again: bool,
+}
+
+pub(super) fn run<C: Component>(clock: Clock, mut wiring: Wiring, bells: Vec<Bell>) -> ! {
+    if let Some(link) = wiring.link_to("log", "console") {
+        let bell = bells.iter().find(|bell| bell.peer_name == "console");
+        logger::connect(link, bell.expect("every link has a bell").signal);
+    }
+    let scheduling = Arc::new(SpinMutex::<_>::new(Scheduling {
+        clock,
+        now: Instant::ZERO,
+        denounced: alloc::vec![false; bells.len()],
+        bells,
+        notifications: Notifications::empty(),
+        poll_again: false,
+    }));
+    let inner = scheduling.clone();
+    wiring.waiter = Waiter::new(move |deadline| {
+        let mut scheduling = inner.lock();
+        scheduling.finish_pass(Wake::At(deadline));
+        scheduling.poll_again = true;
+        scheduling.begin_pass()
+    });
+
+    let mut context = Context {
+        now: Instant::ZERO,
+        unix_time_at_zero: Duration::ZERO,
+        notifications: Notifications::empty(),
+        random: Random::default(),
+        heap: HeapGauge::new(|| allocator::HEAP.lock().usage()),
+        inbox: Inbox::default(),
+    };
+    let mut instance = Instance::<C>::new(wiring);
+    let mut wake = Wake::Now;
+    loop {
+        {
+            let mut scheduling = scheduling.lock();
+            let poll_again = core::mem::take(&mut scheduling.poll_again);
+            scheduling.finish_pass(if poll_again { Wake::Now } else { wake });
+            context.now = scheduling.begin_pass();
+            context.notifications =
+                core::mem::replace(&mut scheduling.notifications, Notifications::empty());
+        }
+        logger::follow_restarts(&mut context.inbox);
+        wake = instance.poll(&mut context);
+    }
+}
+
+impl Scheduling {
+    fn begin_pass(&mut self) -> Instant {
+        self.bells.iter_mut().for_each(|bell| bell.doorbell.observe());
+        // A hypervisor may set the counter back a little when it moves the machine.
+        self.now = self.now.max(Instant::from_nanos(self.clock.nanos(arch::ticks())));
+        self.now
+    }
+
+    fn finish_pass(&mut self, wake: Wake) {
+        for (bell, denounced) in self.bells.iter_mut().zip(&mut self.denounced) {
+            let violation = bell.doorbell.violation();
+            if let Some(violation) = violation.filter(|_| !*denounced) {
+                log::error!("{} broke the rules of its ring: {violation:?}", bell.peer_name);
+            }
+            *denounced = violation.is_some();
+            if wake != Wake::Now {
+                bell.doorbell.ask();
+            }
+        }
+        Doorbell::fence();
+        for bell in &mut self.bells {
+            if bell.doorbell.must_signal() {
+                syscall::signal(bell.signal);
+            }
+        }
+        // With work left it still enters the kernel, so that the next stage gets its turn.
+        let deadline_ns = match wake {
+            _ if self.bells.iter().any(|bell| bell.doorbell.has_news()) => 0,
+            Wake::Now => 0,
+            Wake::At(deadline) => deadline.as_nanos(),
+            Wake::OnEvent => NO_DEADLINE,
+        };
+        self.notifications |= syscall::wait(deadline_ns);
+    }
+}

@@ -1,0 +1,91 @@
+//! Log lines and panic messages, sent to the console.
+
+use core::fmt::{self, Write};
+use core::panic::PanicInfo;
+
+use bulkhead_abi::CapabilityIndex;
+use log::{Level, LevelFilter, Metadata, Record};
+use spin::mutex::SpinMutex;
+
+use super::syscall;
+use crate::messages::services::{Log, MAX_LINE_BYTES, Silence};
+use crate::{Channel, Inbox, Link};
+
+struct Console {
+    channel: Channel<Log, Silence>,
+    signal: CapabilityIndex,
+    lost_lines: u32,
+}
+
+static CONSOLE: SpinMutex<Option<Console>> = SpinMutex::new(None);
+
+pub(super) fn connect(link: Link, signal: CapabilityIndex) {
+    *CONSOLE.lock() = Some(Console { channel: Channel::new(link), signal, lost_lines: 0 });
+    if log::set_logger(&Logger).is_ok() {
+        log::set_max_level(LevelFilter::Info);
+    }
+}
+
+pub(super) fn follow_restarts(inbox: &mut Inbox) {
+    if let Some(console) = &mut *CONSOLE.lock() {
+        console.channel.receive(inbox);
+    }
+}
+
+/// Neither allocates nor waits, so that it works when the heap is full or the caller has panicked.
+fn send(text: fmt::Arguments<'_>) -> Option<CapabilityIndex> {
+    let mut line = Line { bytes: [0; MAX_LINE_BYTES], length: 0 };
+    line.write_fmt(text).ok();
+    let mut console = CONSOLE.try_lock()?;
+    let console = console.as_mut()?;
+    let message = Log::Line { lost: console.lost_lines };
+    console.lost_lines = match console.channel.send(message, &line.bytes[..line.length]) {
+        Ok(()) => 0,
+        Err(_) => console.lost_lines.saturating_add(1),
+    };
+    Some(console.signal)
+}
+
+struct Line {
+    bytes: [u8; MAX_LINE_BYTES],
+    length: usize,
+}
+
+impl Write for Line {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        let fitting = text.floor_char_boundary(MAX_LINE_BYTES - self.length);
+        self.bytes[self.length..][..fitting].copy_from_slice(&text.as_bytes()[..fitting]);
+        self.length += fitting;
+        if fitting == text.len() { Ok(()) } else { Err(fmt::Error) }
+    }
+}
+
+struct Logger;
+
+impl log::Log for Logger {
+    fn enabled(&self, _: &Metadata<'_>) -> bool {
+        true
+    }
+
+    fn log(&self, record: &Record<'_>) {
+        let label = match record.level() {
+            Level::Error => "error: ",
+            Level::Warn => "warning: ",
+            _ => "",
+        };
+        send(format_args!("{label}{}", record.args()));
+    }
+
+    fn flush(&self) {}
+}
+
+#[panic_handler]
+fn panic(info: &PanicInfo<'_>) -> ! {
+    // A formatted message could hold a secret or an address, so only a literal one is shown.
+    let message = info.message().as_str().unwrap_or("see the source");
+    let (file, line) = info.location().map_or(("?", 0), |at| (at.file(), at.line()));
+    if let Some(console) = send(format_args!("panic at {file}:{line}: {message}")) {
+        syscall::signal(console);
+    }
+    syscall::abort()
+}

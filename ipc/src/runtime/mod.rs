@@ -1,0 +1,26 @@
+//! What a component links to run in the image: start-up, heap, logger and event loop.
+
+mod allocator;
+#[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
+mod arch;
+mod event_loop;
+mod grants;
+mod logger;
+mod start;
+pub mod syscall;
+
+#[doc(hidden)]
+pub use start::run;
+
+/// Makes this program run the given [`Component`](crate::Component).
+#[macro_export]
+macro_rules! component {
+    ($component:ty) => {
+        #[allow(unsafe_code)]
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn component_main(start: *const u8, bytes: usize, epoch: u16) -> ! {
+            // SAFETY: only the entry point calls this, with the arguments that the kernel gave it.
+            unsafe { $crate::runtime::run::<$component>(start, bytes, epoch) }
+        }
+    };
+}

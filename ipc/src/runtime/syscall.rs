@@ -1,0 +1,49 @@
+//! The system calls, typed. See [`Call`] for what each does.
+
+use bulkhead_abi::{Call, CapabilityIndex, Notifications, TaskStatus, Words};
+
+use super::arch;
+use crate::{Ports, TaskControl};
+
+#[inline]
+fn call(call: Call, arguments: Words) -> Words {
+    arch::syscall(call as u64, arguments)
+}
+
+pub fn wait(deadline_ns: u64) -> Notifications {
+    Notifications::from_bits_truncate(call(Call::Wait, [deadline_ns, 0, 0])[0] as u32)
+}
+
+pub fn signal(peer: CapabilityIndex) {
+    call(Call::Signal, [peer.0.into(), 0, 0]);
+}
+
+pub fn abort() -> ! {
+    loop {
+        call(Call::Abort, [0; 3]);
+    }
+}
+
+pub(super) struct PortCapability(pub CapabilityIndex);
+
+impl Ports for PortCapability {
+    fn read(&mut self, offset: u8) -> u8 {
+        call(Call::ReadPort, [self.0.0.into(), offset.into(), 0])[0] as u8
+    }
+
+    fn write(&mut self, offset: u8, value: u8) {
+        call(Call::WritePort, [self.0.0.into(), offset.into(), value.into()]);
+    }
+}
+
+pub(super) struct TaskCapability(pub CapabilityIndex);
+
+impl TaskControl for TaskCapability {
+    fn inspect(&self) -> TaskStatus {
+        TaskStatus::from_words(call(Call::Inspect, [self.0.0.into(), 0, 0]))
+    }
+
+    fn restart(&mut self) {
+        call(Call::Restart, [self.0.0.into(), 0, 0]);
+    }
+}

@@ -1,0 +1,47 @@
+//! The entry point, the system-call instruction and the cycle counter of x86_64.
+
+use core::arch::{asm, global_asm};
+
+use bulkhead_abi::Words;
+
+// The stack is wiped before its first use. See `bulkhead_abi::start` for the arguments.
+global_asm!(
+    ".globl _start",
+    "_start:",
+    "mov r8, rdi",
+    "mov r9, rcx",
+    "mov rdi, rdx",
+    "mov rcx, rsp",
+    "sub rcx, rdx",
+    "shr rcx, 3",
+    "xor eax, eax",
+    "rep stosq",
+    "mov rdi, r8",
+    "mov rdx, r9",
+    "call component_main",
+    "ud2",
+);
+
+#[inline]
+pub fn syscall(number: u64, [mut first, mut second, mut third]: Words) -> Words {
+    // SAFETY: no call touches the caller's memory, and the kernel keeps every other register.
+    unsafe {
+        asm!(
+            "syscall",
+            in("rax") number,
+            inout("rdi") first,
+            inout("rsi") second,
+            inout("rdx") third,
+            out("rcx") _,
+            out("r11") _,
+            options(nostack),
+        );
+    }
+    [first, second, third]
+}
+
+#[inline]
+pub fn ticks() -> u64 {
+    // SAFETY: the kernel lets user mode read the counter.
+    unsafe { core::arch::x86_64::_rdtsc() }
+}
