@@ -1,0 +1,120 @@
+//! Why handshakes fail, and the count and the log of each reason.
+
+use core::net::SocketAddr;
+use core::time::Duration;
+
+use bulkhead_ipc::messages::stream::Endpoint;
+use bulkhead_ipc::{Instant, Report};
+use rustls::{AlertDescription, CertificateError, Error, PeerIncompatible};
+
+/// Each cause is logged at most this often, so that a flood of one hides none of the others.
+const LOG_INTERVAL: Duration = Duration::from_secs(10);
+
+macro_rules! causes {
+    ($($cause:ident, $counter:literal, $text:literal;)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum Cause { $($cause),* }
+
+        /// The name of each cause's counter, and its words in the log.
+        const CAUSES: &[(&str, &str)] = &[$(($counter, $text)),*];
+    };
+}
+
+causes! {
+    NotTls, "refused_not_tls", "it does not speak TLS";
+    Malformed, "refused_malformed", "it broke the TLS protocol";
+    TooLarge, "refused_too_large", "its handshake is too large";
+    OldVersion, "refused_old_version", "it does not offer TLS 1.3";
+    Incompatible, "refused_incompatible", "no cipher suite, group or signature scheme is in common";
+    OtherProtocol, "refused_alpn", "its ALPN list lacks mqtt";
+    NoCertificate, "refused_no_certificate", "it showed no certificate";
+    UnknownAuthority, "refused_unknown_authority", "its certificate is from an unknown authority";
+    Expired, "refused_expired", "its certificate has expired";
+    NotYetValid, "refused_not_yet_valid", "its certificate is not valid yet; check the clocks";
+    WrongPurpose, "refused_wrong_purpose", "its certificate is not for client authentication";
+    BadSignature, "refused_bad_signature", "its certificate or its proof of the key is badly signed";
+    OldCertificate, "refused_old_certificate", "its certificate is not X.509 version 3";
+    BadCertificate, "refused_bad_certificate", "its certificate is malformed or not supported";
+    NoIdentity, "refused_no_identity", "its certificate has no common name and no URI name";
+    BadIdentity, "refused_bad_identity", "its certificate's name is ambiguous, too long or not text";
+    PeerAlert, "refused_by_peer", "it sent an alert; it may not trust the server's certificate";
+    PeerLeft, "abandoned", "it left during the handshake";
+    Timeout, "refused_timeout", "its handshake took too long";
+    GaveWay, "refused_gave_way", "its place was needed for a newer handshake";
+    Overloaded, "refused_overloaded", "there is no memory for its handshake";
+    SignerFailed, "refused_signer_failed", "the signer gave no signature";
+    Internal, "refused_internal", "of an internal error";
+}
+
+impl Cause {
+    /// The alert for a client that is refused before rustls has seen it. Those that only took too
+    /// long are reset instead, which leaves nothing behind in the netstack.
+    pub fn early_alert(self) -> Option<AlertDescription> {
+        match self {
+            Self::NotTls => Some(AlertDescription::UnexpectedMessage),
+            Self::TooLarge => Some(AlertDescription::RecordOverflow),
+            Self::Overloaded => Some(AlertDescription::InternalError),
+            _ => None,
+        }
+    }
+}
+
+impl From<&Error> for Cause {
+    fn from(error: &Error) -> Self {
+        use PeerIncompatible::{
+            SupportedVersionsExtensionRequired, Tls12NotOffered, Tls12NotOfferedOrEnabled,
+        };
+        match error {
+            Error::NoCertificatesPresented => Self::NoCertificate,
+            Error::InvalidCertificate(error) => error.into(),
+            Error::PeerIncompatible(
+                SupportedVersionsExtensionRequired | Tls12NotOffered | Tls12NotOfferedOrEnabled,
+            ) => Self::OldVersion,
+            Error::PeerIncompatible(_) => Self::Incompatible,
+            Error::NoApplicationProtocol => Self::OtherProtocol,
+            Error::AlertReceived(_) => Self::PeerAlert,
+            Error::PeerSentOversizedRecord => Self::TooLarge,
+            Error::General(_) | Error::FailedToGetRandomBytes => Self::Internal,
+            _ => Self::Malformed,
+        }
+    }
+}
+
+impl From<&CertificateError> for Cause {
+    fn from(error: &CertificateError) -> Self {
+        use CertificateError as Why;
+        match error {
+            Why::UnknownIssuer => Self::UnknownAuthority,
+            Why::Expired | Why::ExpiredContext { .. } => Self::Expired,
+            Why::NotValidYet | Why::NotValidYetContext { .. } => Self::NotYetValid,
+            Why::InvalidPurpose | Why::InvalidPurposeContext { .. } => Self::WrongPurpose,
+            Why::BadSignature => Self::BadSignature,
+            _ => Self::BadCertificate,
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Refusals {
+    counts: [u64; CAUSES.len()],
+    quiet_until: [Instant; CAUSES.len()],
+}
+
+impl Refusals {
+    pub fn record(&mut self, cause: Cause, peer: Endpoint, now: Instant) {
+        let index = cause as usize;
+        self.counts[index] += 1;
+        // Health checks and port scans connect and leave all day.
+        if cause != Cause::PeerLeft && now >= self.quiet_until[index] {
+            self.quiet_until[index] = now + LOG_INTERVAL;
+            let (peer, text, count) = (SocketAddr::from(peer), CAUSES[index].1, self.counts[index]);
+            log::warn!("refused {peer} because {text} ({count} so far)");
+        }
+    }
+
+    pub fn report(&self, report: &mut Report) {
+        for ((name, _), count) in CAUSES.iter().zip(self.counts) {
+            report.count(name, count);
+        }
+    }
+}

@@ -1,0 +1,112 @@
+//! Passes finished handshakes to the record layer, and leaves no secret behind.
+
+use alloc::vec::Vec;
+
+use bulkhead_ipc::messages::stream::{Down, Ending, Handle};
+use bulkhead_ipc::messages::tls::{Handover, Receipt};
+use bulkhead_ipc::{Channel, Context, Event, Full, WORK_PER_PASS};
+
+use crate::HandshakeLayer;
+use crate::places::{Place, Stage};
+
+/// A ring holds two of its longest messages and little more, so three overwrite all of it.
+const BLANKS_PER_RING: usize = 3;
+
+pub struct KeysLink {
+    channel: Channel<Handover, Receipt>,
+    /// The connection whose leftover bytes are on their way, and how many of them have gone.
+    progress: Option<(Handle, usize)>,
+    blanks_owed: usize,
+    /// As long as the longest tail.
+    zeros: Vec<u8>,
+}
+
+impl KeysLink {
+    pub fn new(channel: Channel<Handover, Receipt>) -> Self {
+        let zeros = alloc::vec![0; channel.max_tail_bytes()];
+        Self { channel, progress: None, blanks_owed: 0, zeros }
+    }
+
+    /// Sends as much of a place's handover as fits, and returns whether its stream had ended.
+    fn send(&mut self, place: &Place) -> Result<bool, Full> {
+        let Place { connection, listener, peer, .. } = *place;
+        let Stage::HandingOver { ref established, ended } = place.stage else {
+            unreachable!("only such places are in the queue of handovers");
+        };
+        // The record layer drops what it has gathered when another connection comes between.
+        let resumed = self.progress.filter(|&(handle, _)| handle == connection);
+        let mut sent = resumed.map_or(0, |(_, sent)| sent);
+        for piece in place.input[sent..].chunks(self.channel.max_tail_bytes()) {
+            self.channel.send(Handover::Leftover { connection }, piece)?;
+            sent += piece.len();
+            self.progress = Some((connection, sent));
+        }
+        let adopt = Handover::Adopt {
+            connection,
+            listener,
+            peer,
+            suite: established.suite,
+            client_sequence: established.client_sequence,
+            server_sequence: established.server_sequence,
+            ended,
+        };
+        let identity = established.identity.as_bytes();
+        let tail = [&established.client_secret, &established.server_secret, identity];
+        self.channel.send_parts(adopt, &tail)?;
+        self.progress = None;
+        self.blanks_owed = BLANKS_PER_RING;
+        Ok(ended)
+    }
+
+    fn scrub(&mut self) {
+        while self.blanks_owed > 0 && self.channel.send(Handover::Blank, &self.zeros).is_ok() {
+            self.blanks_owed -= 1;
+        }
+    }
+}
+
+impl HandshakeLayer {
+    /// Returns whether work is left.
+    pub(crate) fn hand_over(&mut self, context: &mut Context) -> bool {
+        let more_receipts = (0..WORK_PER_PASS).all(|_| self.take_receipt(context));
+        while let Some(index) = self.places.next_handover() {
+            match self.keys.send(self.places.get(index)) {
+                Err(Full) => return more_receipts,
+                Ok(false) => drop(self.places.remove(index)),
+                Ok(true) => self.places.update(index, |place| {
+                    place.stage = Stage::Lent;
+                    place.input = Vec::new();
+                }),
+            }
+        }
+        self.keys.scrub();
+        more_receipts
+    }
+
+    fn take_receipt(&mut self, context: &mut Context) -> bool {
+        let is_lent = |place: &Place| matches!(place.stage, Stage::Lent);
+        match self.keys.channel.receive(&mut context.inbox) {
+            None => return false,
+            Some(Event::Message(Receipt::Vacated { connection }, _)) => {
+                let found = self.places.find(connection);
+                if let Some(index) = found.filter(|&index| is_lent(self.places.get(index))) {
+                    self.close_lent(index);
+                }
+            }
+            Some(Event::PeerRestarted) => {
+                self.keys.progress = None;
+                self.keys.blanks_owed = BLANKS_PER_RING;
+                let lent = self.places.iter().filter(|(_, place)| is_lent(place));
+                for index in lent.map(|(index, _)| index).collect::<Vec<_>>() {
+                    self.close_lent(index);
+                }
+            }
+        }
+        true
+    }
+
+    pub(crate) fn close_lent(&mut self, index: u32) {
+        let connection = self.places.remove(index).connection;
+        self.netstack.send(Down::Close { connection, ending: Ending::Graceful });
+    }
+}

@@ -1,0 +1,155 @@
+//! TLS 1.3 handshakes for one core: admission, rustls, client certificates and tickets.
+//!
+//! It owns a connection from the netstack's `Open` until its secrets and identity are with the
+//! record layer, and keeps nothing of it afterwards. It trusts its settings and the clock. It never
+//! holds the server's key: the signer signs for it.
+
+#![cfg_attr(not(test), no_std)]
+
+extern crate alloc;
+
+mod cause;
+mod certificate;
+mod config;
+mod fairness;
+mod handover;
+mod notes;
+mod outbox;
+mod places;
+mod provider;
+mod session;
+mod signer;
+mod stream;
+mod tickets;
+mod verifier;
+
+use alloc::sync::Arc;
+
+use bulkhead_ipc::messages::stream::Down;
+use bulkhead_ipc::{Component, Context, Instant, Refusal, Report, WORK_PER_PASS, Wake, Wiring};
+use bulkhead_settings::TlsSettings;
+use rustls::ServerConfig;
+
+use cause::{Cause, Refusals};
+use handover::KeysLink;
+use notes::Desk;
+use outbox::Outbox;
+use places::{Places, Stage};
+use signer::SharedSigner;
+
+/// rustls cannot survive a failed allocation, so it runs only while this much of the heap is free.
+const RESERVE_BYTES: usize = 384 * 1024;
+
+/// How often one poll lets rustls work on new handshakes, and how often on running ones.
+const HELLOS_PER_PASS: usize = 2;
+const FLIGHTS_PER_PASS: usize = 8;
+
+/// With this many ClientHellos waiting for their turn, SYNs are dropped.
+const MAX_BACKLOG: usize = 256;
+
+/// What may wait in the outbox: a few messages for each place, and the refusals of as many
+/// connections as the netstack's ring can announce at once.
+const OUTBOX_MESSAGES_PER_PLACE: usize = 4;
+const OUTBOX_SPARE_MESSAGES: usize = 8192;
+
+pub struct HandshakeLayer {
+    netstack: Outbox,
+    keys: KeysLink,
+    signer: SharedSigner,
+    config: Arc<ServerConfig>,
+    desk: Desk,
+    places: Places,
+    announced_admission: bool,
+    refusals: Refusals,
+    full_handshakes: u64,
+    resumed_handshakes: u64,
+}
+
+impl Component for HandshakeLayer {
+    type Settings = TlsSettings;
+
+    fn start(
+        wiring: &mut Wiring,
+        settings: TlsSettings,
+        context: &mut Context,
+    ) -> Result<Self, Refusal> {
+        let signer = SharedSigner::new(wiring.channel("signing")?, wiring.waiter.clone());
+        let desk = Desk::default();
+        let config = Arc::new(config::build(settings, &signer, &desk)?);
+        let places = Places::new(context.heap.usage().free_bytes, context.now);
+        let outbox_messages = places.capacity() * OUTBOX_MESSAGES_PER_PLACE + OUTBOX_SPARE_MESSAGES;
+        Ok(Self {
+            netstack: Outbox::new(wiring.channel("handshakes")?, outbox_messages),
+            keys: KeysLink::new(wiring.channel("keys")?),
+            signer,
+            config,
+            desk,
+            places,
+            announced_admission: true,
+            refusals: Refusals::default(),
+            full_handshakes: 0,
+            resumed_handshakes: 0,
+        })
+    }
+
+    fn poll(&mut self, context: &mut Context) -> Wake {
+        self.netstack.flush();
+        let mut busy = self.signer.link().poll();
+        busy |= self.read_netstack(context);
+        busy |= self.expire(context.now);
+        busy |= self.answer_hellos(context);
+        busy |= self.hand_over(context);
+        self.announce_admission(context);
+        if busy { Wake::Now } else { self.places.next_wake().into() }
+    }
+
+    fn is_ready(&self) -> bool {
+        self.signer.link().ticket_key.is_some()
+    }
+
+    fn report(&self, report: &mut Report) {
+        report.count("handshakes_full", self.full_handshakes);
+        report.count("handshakes_resumed", self.resumed_handshakes);
+        report.count("handshakes_under_way", self.places.count().into());
+        report.count("handshake_bytes", self.places.held_bytes() as u64);
+        self.refusals.report(report);
+    }
+}
+
+impl HandshakeLayer {
+    /// Returns whether work is left.
+    fn expire(&mut self, now: Instant) -> bool {
+        for _ in 0..WORK_PER_PASS {
+            let Some(index) = self.places.pop_overdue(now) else { return false };
+            match self.places.get(index).stage {
+                Stage::Lent => self.close_lent(index),
+                _ => self.refuse(index, Cause::Timeout, now),
+            }
+        }
+        true
+    }
+
+    /// Begins handshakes, unless their work would be wasted. Returns whether work is left.
+    fn answer_hellos(&mut self, context: &mut Context) -> bool {
+        for _ in 0..HELLOS_PER_PASS {
+            if !self.netstack.is_empty() || !self.signer.link().responsive {
+                return false;
+            }
+            let Some(index) = self.places.fairness.next_turn() else { return false };
+            self.advance(index, context);
+            self.make_room(context.now);
+        }
+        true
+    }
+
+    fn announce_admission(&mut self, context: &Context) {
+        let open = self.places.fairness.backlog() < MAX_BACKLOG
+            && !self.places.over_budget()
+            && self.netstack.is_empty()
+            && context.heap.usage().free_bytes >= RESERVE_BYTES;
+        if open != self.announced_admission {
+            self.announced_admission = open;
+            self.netstack.send(Down::Admission { open });
+        }
+    }
+}

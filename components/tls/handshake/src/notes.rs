@@ -1,0 +1,77 @@
+//! What rustls's callbacks learn about the handshake that is being advanced.
+//!
+//! The callbacks belong to the configuration, which all handshakes share, and are not told whom
+//! they serve. Only one handshake runs at a time, so it lays its notes on the desk for that time.
+
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use core::fmt::{self, Debug};
+use core::mem;
+use core::time::Duration;
+
+use rustls::KeyLog;
+use rustls::pki_types::UnixTime;
+use rustls::time_provider::TimeProvider;
+use spin::{Mutex, MutexGuard};
+use zeroize::Zeroizing;
+
+use crate::cause::Cause;
+
+/// The labels of the key log format.
+const CLIENT_SECRET: &str = "CLIENT_TRAFFIC_SECRET_0";
+const SERVER_SECRET: &str = "SERVER_TRAFFIC_SECRET_0";
+
+#[derive(Default)]
+pub struct Notes {
+    pub unix_time: Duration,
+    pub client_secret: Zeroizing<Vec<u8>>,
+    pub server_secret: Zeroizing<Vec<u8>>,
+    /// The Unix time, in seconds, from which this login may no longer be resumed.
+    pub resumable_until: u64,
+    /// A more exact reason for a failure than rustls's error gives.
+    pub cause: Option<Cause>,
+}
+
+#[derive(Clone, Default)]
+pub struct Desk(Arc<Mutex<Notes>>);
+
+impl Desk {
+    /// Lets the callbacks use `notes` while `work` runs.
+    pub fn lend<T>(&self, notes: &mut Notes, work: impl FnOnce() -> T) -> T {
+        mem::swap(&mut *self.notes(), notes);
+        let result = work();
+        mem::swap(&mut *self.notes(), notes);
+        result
+    }
+
+    pub fn notes(&self) -> MutexGuard<'_, Notes> {
+        self.0.lock()
+    }
+}
+
+impl Debug for Desk {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("Desk").finish_non_exhaustive()
+    }
+}
+
+impl TimeProvider for Desk {
+    fn current_time(&self) -> Option<UnixTime> {
+        Some(UnixTime::since_unix_epoch(self.notes().unix_time))
+    }
+}
+
+/// The record layer needs the secrets, and not only the keys, to follow a KeyUpdate.
+impl KeyLog for Desk {
+    fn will_log(&self, label: &str) -> bool {
+        matches!(label, CLIENT_SECRET | SERVER_SECRET)
+    }
+
+    fn log(&self, label: &str, _client_random: &[u8], secret: &[u8]) {
+        match label {
+            CLIENT_SECRET => self.notes().client_secret = secret.to_vec().into(),
+            SERVER_SECRET => self.notes().server_secret = secret.to_vec().into(),
+            _ => {}
+        }
+    }
+}

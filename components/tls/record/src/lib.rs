@@ -1,0 +1,190 @@
+//! The TLS 1.3 record layer (RFC 8446, 5) between one core's netstack and its broker.
+//!
+//! It owns the traffic secrets of that core's established connections. It trusts the handshake for
+//! the identity and the secrets of a new connection, but not to touch one that is established, and
+//! it trusts no byte from the netstack or the broker.
+
+#![cfg_attr(not(test), no_std)]
+
+extern crate alloc;
+
+mod adoption;
+mod connection;
+mod inbound;
+mod keys;
+mod outbound;
+mod partials;
+mod wire;
+
+use alloc::vec::Vec;
+use core::time::Duration;
+
+use bulkhead_ipc::messages::stream::{Down, Handle, MAX_DATA_BYTES, Up};
+use bulkhead_ipc::messages::tls::{Handover, Receipt};
+use bulkhead_ipc::{
+    Channel, Component, Context, Instant, MAX_TAIL_BYTES, Protocol, Refusal, Report, Wake, Wiring,
+};
+use bulkhead_ring_support as _;
+use bulkhead_tables::Table;
+
+use adoption::Leftover;
+use connection::Connection;
+use keys::KeyCache;
+use partials::Partials;
+use wire::{End, KEY_UPDATE_HEADER, OVERHEAD_BYTES};
+
+/// With less of the heap free, no connection is adopted: the rest is for established ones.
+const RESERVE_BYTES: usize = 512 * 1024;
+
+/// Admission closes earlier, so that the handshakes under way still find room.
+const ADMISSION_RESERVE_BYTES: usize = RESERVE_BYTES + 256 * 1024;
+
+/// Partial records may take this part of the heap, or less if less is free.
+const PARTIALS_HEAP_DIVISOR: usize = 2;
+
+/// What partial records leave free, for the small allocations that cannot fail gracefully.
+const FLOOR_BYTES: usize = 128 * 1024;
+
+/// How long the rings to both neighbours may stay full. See [`RecordLayer::watch_for_jam`].
+const JAM_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// The most that one message from the broker becomes: a KeyUpdate and a full record.
+const MAX_SEALED_BYTES: usize = KEY_UPDATE_HEADER.len() + 1 + MAX_DATA_BYTES + 2 * OVERHEAD_BYTES;
+const _: () = assert!(MAX_SEALED_BYTES <= MAX_TAIL_BYTES);
+
+pub struct RecordLayer {
+    netstack: Channel<Down, Up>,
+    broker: Channel<Up, Down>,
+    handshake: Channel<Receipt, Handover>,
+    connections: Table<Option<Connection>>,
+    keys: KeyCache,
+    partials: Partials,
+    max_partial_bytes: usize,
+    leftover: Leftover,
+    /// Where records are sealed on their way to the netstack.
+    sealed: Vec<u8>,
+    /// The next slot to reset, after the broker restarted.
+    sweep: Option<u32>,
+    owes_all_closed: bool,
+    broker_admits: bool,
+    announced_admission: bool,
+    jammed_since: Option<Instant>,
+    counters: Counters,
+}
+
+#[derive(Default)]
+struct Counters {
+    connections: u64,
+    adopted: u64,
+    refused_slot_in_use: u64,
+    refused_out_of_memory: u64,
+    unread_receipts: u64,
+    records_opened: u64,
+    records_sealed: u64,
+    ends: [u64; End::ALL.len()],
+}
+
+impl Component for RecordLayer {
+    type Settings = ();
+
+    fn start(wiring: &mut Wiring, (): (), context: &mut Context) -> Result<Self, Refusal> {
+        Ok(Self {
+            netstack: wiring.channel("ciphertext")?,
+            broker: wiring.channel("plaintext")?,
+            handshake: wiring.channel("keys")?,
+            connections: Table::default(),
+            keys: KeyCache::new(context.heap.usage().capacity_bytes),
+            partials: Partials::default(),
+            max_partial_bytes: 0,
+            leftover: Leftover::None,
+            sealed: Vec::with_capacity(MAX_SEALED_BYTES),
+            sweep: None,
+            owes_all_closed: false,
+            broker_admits: true,
+            announced_admission: true,
+            jammed_since: None,
+            counters: Counters::default(),
+        })
+    }
+
+    fn poll(&mut self, context: &mut Context) -> Wake {
+        let heap = context.heap.usage();
+        let within_reach =
+            (self.partials.held_bytes() + heap.free_bytes).saturating_sub(FLOOR_BYTES);
+        self.max_partial_bytes = within_reach.min(heap.capacity_bytes / PARTIALS_HEAP_DIVISOR);
+
+        let mut busy = self.pass_handovers(context);
+        busy |= self.pass_inbound(context);
+        busy |= self.pass_outbound(context);
+        self.announce_admission(context);
+        if busy {
+            return Wake::Now;
+        }
+        let has_room = self.broker_has_room();
+        let record_deadline = self.partials.oldest().filter(|_| has_room);
+        self.watch_for_jam(context).min(record_deadline.map(|(deadline, _)| deadline).into())
+    }
+
+    fn report(&self, report: &mut Report) {
+        let counters = &self.counters;
+        report.count("tls_connections", counters.connections);
+        report.count("adopted", counters.adopted);
+        report.count("refused_slot_in_use", counters.refused_slot_in_use);
+        report.count("refused_out_of_memory", counters.refused_out_of_memory);
+        report.count("unread_receipts", counters.unread_receipts);
+        report.count("records_opened", counters.records_opened);
+        report.count("records_sealed", counters.records_sealed);
+        report.count("key_cache_misses", self.keys.misses);
+        report.count("partial_record_bytes", self.partials.held_bytes() as u64);
+        for (end, name) in End::ALL {
+            report.count(name, counters.ends[end as usize]);
+        }
+    }
+}
+
+impl RecordLayer {
+    fn announce_admission(&mut self, context: &Context) {
+        let open = self.broker_admits
+            && context.heap.usage().free_bytes >= ADMISSION_RESERVE_BYTES
+            && self.partials.held_bytes() <= self.max_partial_bytes / 4 * 3;
+        if open != self.announced_admission
+            && self.netstack.send(Down::Admission { open }, &[]).is_ok()
+        {
+            self.announced_admission = open;
+        }
+    }
+
+    /// While both rings are full neither neighbour is read, so if both had faulted, neither restart
+    /// would ever be seen. A broker must always drain its ring, so after a while it is rejected,
+    /// and from then on its channel can be read without any room.
+    fn watch_for_jam(&mut self, context: &mut Context) -> Wake {
+        if self.broker_has_room() || self.netstack_has_room() {
+            self.jammed_since = None;
+            return Wake::OnEvent;
+        }
+        let deadline = *self.jammed_since.get_or_insert(context.now) + JAM_TIMEOUT;
+        if context.now < deadline {
+            return Wake::At(deadline);
+        }
+        self.jammed_since = None;
+        self.broker.reject_peer();
+        self.pass_outbound(context);
+        Wake::Now
+    }
+}
+
+/// The connection that `handle` names, unless it has ended.
+fn find(connections: &mut Table<Option<Connection>>, handle: Handle) -> Option<&mut Connection> {
+    connections.get_mut(handle.slot)?.as_mut().filter(|found| found.handle == handle)
+}
+
+/// Sends a message for which room was checked. That fails only if the peer has broken its ring
+/// since, and then its restart ends every connection.
+fn send_reserved<Tx: Protocol, Rx: Protocol>(
+    channel: &mut Channel<Tx, Rx>,
+    message: Tx,
+    tail: &[u8],
+) {
+    let sent = channel.send(message, tail);
+    debug_assert!(sent.is_ok() || channel.violation().is_some());
+}

@@ -1,0 +1,6 @@
+//! The record layer, as a program in the image.
+
+#![no_std]
+#![no_main]
+
+bulkhead_ipc::component!(bulkhead_tls_record::RecordLayer);

@@ -1,0 +1,131 @@
+//! The signer owns the server's private key. It signs TLS 1.3 handshakes with it, and hands the
+//! key of resumption tickets to every tls-handshake.
+//!
+//! It trusts its `server-key` secret and no peer, and it parses nothing that came from a network.
+
+#![cfg_attr(not(test), no_std)]
+
+extern crate alloc;
+
+mod key;
+
+use alloc::vec::Vec;
+use core::time::Duration;
+
+use bulkhead_ipc::messages::tls::{FromSigner, SignRequest, TICKET_KEY_BYTES};
+use bulkhead_ipc::{Channel, Component, Context, Event, Instant, Refusal, Report, Wake, Wiring};
+use zeroize::Zeroizing;
+
+use key::ServerKey;
+
+const TICKET_KEY_LIFETIME: Duration = Duration::from_secs(24 * 60 * 60);
+
+/// Signatures are slow, so a poll makes few.
+const REQUESTS_PER_PASS: usize = 4;
+
+struct Client {
+    channel: Channel<FromSigner, SignRequest>,
+    has_ticket_key: bool,
+}
+
+pub struct Signer {
+    key: ServerKey,
+    clients: Vec<Client>,
+    /// Whose turn is next. Each turn is one request, so no core can crowd out another.
+    turn: usize,
+    ticket_key: Zeroizing<[u8; TICKET_KEY_BYTES]>,
+    ticket_key_expiry: Instant,
+    counters: Counters,
+}
+
+#[derive(Default)]
+struct Counters {
+    signatures: u64,
+    refused_requests: u64,
+    unread_answers: u64,
+    ticket_keys: u64,
+}
+
+impl Component for Signer {
+    type Settings = ();
+
+    fn start(wiring: &mut Wiring, (): (), context: &mut Context) -> Result<Self, Refusal> {
+        bulkhead_ring_support::reseed(&mut context.random);
+        let der = (wiring.blob("server-key").filter(|der| !der.is_empty()))
+            .ok_or_else(|| Refusal::new("the image holds no server key"))?;
+        let key = ServerKey::from_pkcs8(der).ok_or_else(|| {
+            Refusal::new("the server key is no P-256, P-384, Ed25519 or RSA key in PKCS#8")
+        })?;
+        let clients = (wiring.channels("signing").into_iter())
+            .map(|channel| Client { channel, has_ticket_key: false })
+            .collect();
+        Ok(Self {
+            key,
+            clients,
+            turn: 0,
+            ticket_key: Zeroizing::default(),
+            // So that the first poll makes one.
+            ticket_key_expiry: context.now,
+            counters: Counters::default(),
+        })
+    }
+
+    fn poll(&mut self, context: &mut Context) -> Wake {
+        let mut served = 0;
+        for _ in 0..self.clients.len() {
+            served += usize::from(self.take_turn(context));
+            if served == REQUESTS_PER_PASS {
+                break;
+            }
+        }
+        self.share_ticket_key(context);
+        if served > 0 { Wake::Now } else { Wake::At(self.ticket_key_expiry) }
+    }
+
+    fn report(&self, report: &mut Report) {
+        report.count("signatures", self.counters.signatures);
+        report.count("refused_requests", self.counters.refused_requests);
+        report.count("unread_answers", self.counters.unread_answers);
+        report.count("ticket_keys", self.counters.ticket_keys);
+    }
+}
+
+impl Signer {
+    /// Returns whether the client whose turn it was had anything to say.
+    fn take_turn(&mut self, context: &mut Context) -> bool {
+        let turn = self.turn;
+        self.turn = (turn + 1) % self.clients.len();
+        let channel = &mut self.clients[turn].channel;
+        match channel.receive(&mut context.inbox) {
+            None => return false,
+            // It may have been restarted because it was taken over, with the ticket key in it.
+            Some(Event::PeerRestarted) => self.ticket_key_expiry = context.now,
+            Some(Event::Message(SignRequest::CertificateVerify { request, scheme }, hash)) => {
+                bulkhead_ring_support::reseed(&mut context.random);
+                let sent = if let Some(signature) = self.key.sign_handshake(scheme, hash) {
+                    self.counters.signatures += 1;
+                    channel.send(FromSigner::Signed { request }, &signature)
+                } else {
+                    self.counters.refused_requests += 1;
+                    channel.send(FromSigner::Refused { request }, &[])
+                };
+                // A correct client asks one thing at a time, so it always has room.
+                self.counters.unread_answers += u64::from(sent.is_err());
+            }
+        }
+        true
+    }
+
+    fn share_ticket_key(&mut self, context: &mut Context) {
+        if context.now >= self.ticket_key_expiry {
+            context.random.fill(&mut *self.ticket_key);
+            self.ticket_key_expiry = context.now + TICKET_KEY_LIFETIME;
+            self.counters.ticket_keys += 1;
+            self.clients.iter_mut().for_each(|client| client.has_ticket_key = false);
+        }
+        for client in self.clients.iter_mut().filter(|client| !client.has_ticket_key) {
+            client.has_ticket_key =
+                client.channel.send(FromSigner::TicketKey, &*self.ticket_key).is_ok();
+        }
+    }
+}
