@@ -1,0 +1,209 @@
+//! Reads a whole site, and either lists its faults or gives what an image needs.
+
+use std::net::IpAddr;
+
+use bulkhead_settings::{BrokerSettings, ControlKey, Fingerprint, KeyKind, Settings, TlsSettings};
+use time::OffsetDateTime;
+
+use crate::config::{Config, NamedFile};
+use crate::pki::{self, Certificate, PrivateKey, PublicKey, trust};
+use crate::{Files, Finding, Findings, files, layout};
+
+/// A site without a fault. It has no `Debug`, because it holds a secret.
+pub struct Site {
+    pub settings: Settings,
+    pub blob: Vec<u8>,
+    pub fingerprint: Fingerprint,
+    /// In PKCS#8 DER.
+    pub server_key: Vec<u8>,
+    /// The first in the server's chain.
+    pub server_certificate: Certificate,
+    /// A file that clients can verify the server with, unless its authority is a public one.
+    pub server_authority_file: Option<String>,
+}
+
+impl Site {
+    /// Whether no client on another machine would accept the server's certificate.
+    pub fn names_only_this_host(&self) -> bool {
+        let is_local = |host: &String| match host.parse::<IpAddr>() {
+            Ok(address) => address.is_loopback(),
+            Err(_) => host == "localhost" || host.ends_with(".localhost"),
+        };
+        let hosts = self.server_certificate.hosts();
+        !hosts.is_empty() && hosts.iter().all(is_local)
+    }
+}
+
+/// Gives the site if no finding is an error. It reads neither `ca.key` nor `control.key`.
+pub fn check(files: &dyn Files, now: OffsetDateTime, findings: &mut Findings) -> Option<Site> {
+    let config = Config::read(files, findings)?;
+    let server = read_server(files, &config, now, findings);
+    let authorities = read_certificates(files, config.tls.client_ca.as_ref(), findings);
+    let control_keys = read_control_keys(files, &config.control_keys, findings);
+    if let Some(authorities) = &authorities {
+        trust::check_authorities(authorities, now, findings);
+        check_way_in(files, &config, authorities, now, findings);
+    }
+    let (server, authorities) = (server?, authorities?);
+    let own_authorities = read_optional(files, layout::CA_CERTIFICATE);
+    check_key_is_the_servers_alone(&server, &own_authorities, &control_keys, findings);
+    if findings.error_count() > 0 {
+        return None;
+    }
+    let ders = |all: &[Certificate]| all.iter().map(|one| one.der().to_vec()).collect();
+    let settings = Settings {
+        addressing: config.addressing,
+        netstack: config.netstack,
+        tls: TlsSettings {
+            certificate_chain: ders(&server.chain),
+            key_kind: server.public_key.kind,
+            client_authorities: ders(&authorities),
+        },
+        broker: config.broker,
+        storage: config.storage,
+        control_keys,
+    };
+    let encoded =
+        settings.to_blob().map_err(|why| Finding::error(layout::SETTINGS, why.to_string()));
+    let (blob, fingerprint) = findings.note(encoded)?;
+    let mut candidates = own_authorities.iter().chain(&authorities).chain(&server.chain);
+    let root =
+        candidates.find(|root| server.chain.last().is_some_and(|top| top.is_issued_by(root)));
+    Some(Site {
+        settings,
+        blob,
+        fingerprint,
+        server_authority_file: root.map(|root| root.file().into()),
+        server_certificate: server.chain[0].clone(),
+        server_key: server.key,
+    })
+}
+
+struct Server {
+    chain: Vec<Certificate>,
+    public_key: PublicKey,
+    key: Vec<u8>,
+}
+
+fn read_server(
+    files: &dyn Files,
+    config: &Config,
+    now: OffsetDateTime,
+    findings: &mut Findings,
+) -> Option<Server> {
+    let chain = read_certificates(files, config.tls.certificate.as_ref(), findings);
+    let paired = config.tls.key.as_ref().and_then(|file| {
+        let bytes = findings.note(file.read(files))?;
+        let keys = findings.note(PrivateKey::read_all(&file.path, &bytes))?;
+        findings.note(PrivateKey::pair(&file.path, &keys, chain.as_ref()?))
+    });
+    let chain = chain?;
+    trust::check_chain(&chain, paired.as_ref().map(|(index, _)| *index), now, findings);
+    let (index, key) = paired?;
+    Some(Server { public_key: findings.note(chain[index].public_key())?, chain, key })
+}
+
+pub(crate) fn read_certificates(
+    files: &dyn Files,
+    file: Option<&NamedFile>,
+    findings: &mut Findings,
+) -> Option<Vec<Certificate>> {
+    let file = file?;
+    findings.note(file.read(files).and_then(|bytes| Certificate::read_all(&file.path, &bytes)))
+}
+
+/// The certificates in a file that a site need not have.
+pub(crate) fn read_optional(files: &dyn Files, path: &str) -> Vec<Certificate> {
+    read_at(files, path).unwrap_or_default()
+}
+
+pub(crate) fn read_at(files: &dyn Files, path: &str) -> Result<Vec<Certificate>, Finding> {
+    let bytes = files::read(files, path).map_err(|why| Finding::error(path, why))?;
+    Certificate::read_all(path, &bytes)
+}
+
+fn read_control_keys(
+    files: &dyn Files,
+    named: &[NamedFile],
+    findings: &mut Findings,
+) -> Vec<ControlKey> {
+    let read = |file: &NamedFile| pki::control_keys(&file.path, &file.read(files)?);
+    named.iter().filter_map(|file| findings.note(read(file))).flatten().collect()
+}
+
+/// The site's signing keys stay out of an image under any file name.
+fn check_key_is_the_servers_alone(
+    server: &Server,
+    own_authorities: &[Certificate],
+    control_keys: &[ControlKey],
+    findings: &mut Findings,
+) {
+    let public = &server.public_key;
+    let mut authorities = own_authorities.iter().filter(|found| found.is_authority());
+    let owner = if authorities.any(|found| found.public_key().as_ref() == Ok(public)) {
+        "the site's authority"
+    } else if public.kind == KeyKind::Ed25519 && control_keys.iter().any(|k| public.bytes == k.0) {
+        "a control key"
+    } else {
+        return;
+    };
+    findings.push(server.chain[0].error(format_args!(
+        "has the same key as {owner}, which must never enter an image; give the server its own"
+    )));
+}
+
+/// Some certificate at hand must log in as an operator. If none is at hand, they may be kept
+/// elsewhere, and that is only a warning.
+fn check_way_in(
+    files: &dyn Files,
+    config: &Config,
+    authorities: &[Certificate],
+    now: OffsetDateTime,
+    findings: &mut Findings,
+) {
+    let members = &config.broker.roles[usize::from(config.broker.operator_role)].members;
+    if members.is_empty() {
+        return;
+    }
+    let others = members.iter().filter(|name| *name != layout::OPERATOR && !name.contains('/'));
+    let names = [layout::OPERATOR].into_iter().chain(others.map(String::as_str));
+    let paths = names.map(layout::client_certificate).filter(|path| files::exists(files, path));
+    let verdicts: Vec<_> = paths
+        .map(|path| {
+            let chain = read_at(files, &path)?;
+            trust::verify_client(&chain, authorities, now).map_err(|why| {
+                let remedy = "replace it, or add its authority to tls.client_ca";
+                chain[0].error(format_args!("{why}, so the operator has no way in; {remedy}"))
+            })?;
+            check_is_operator(&chain[0], &config.broker, config.operators_line)
+        })
+        .collect();
+    if verdicts.is_empty() {
+        let message = "does not exist, so nothing shows that an operator can log in";
+        findings.push(Finding::warning(&layout::client_certificate(layout::OPERATOR), message));
+    }
+    if verdicts.iter().all(Result::is_err) {
+        verdicts.into_iter().filter_map(Result::err).for_each(|fault| findings.push(fault));
+    }
+}
+
+fn check_is_operator(
+    certificate: &Certificate,
+    broker: &BrokerSettings,
+    members_line: Option<usize>,
+) -> Result<(), Finding> {
+    let identity = certificate.identity().unwrap_or_default();
+    let is_operator = match broker.role_naming(&identity) {
+        Some(role) => role == broker.operator_role,
+        None => !identity.is_empty() && broker.listener_roles.contains(&broker.operator_role),
+    };
+    if is_operator {
+        return Ok(());
+    }
+    let message = format!(
+        "role.operator.members: the operator has no way in, because {identity:?} in {} is no \
+         member; add it, or put a member's certificate at clients/NAME.crt",
+        certificate.file()
+    );
+    Err(Finding::error(layout::SETTINGS, message).on_line(members_line))
+}

@@ -1,0 +1,184 @@
+//! `[role.NAME]`, and the built-in roles.
+
+use std::collections::BTreeMap;
+
+use bulkhead_settings::{ClientIdRule, MAX_ROLES, MAX_RULES, QueueFull, Role, validate_member};
+
+use super::reader::{Table, Value};
+use crate::layout;
+
+/// Indices into [`built_in`].
+pub(super) const DEVICE: u8 = 0;
+pub(super) const OPERATOR: u8 = 2;
+
+const DEFAULT_QUEUED_MESSAGES: u32 = 10_000;
+const DEFAULT_QUEUED_BYTES: u64 = 16 << 20;
+
+pub(super) struct Roles {
+    /// The built-in ones, and then the others by name.
+    pub all: Vec<Role>,
+    pub operators_line: Option<usize>,
+}
+
+fn without_rights(name: &str) -> Role {
+    Role {
+        name: name.into(),
+        members: Vec::new(),
+        client_id: ClientIdRule::Identity,
+        publish: Vec::new(),
+        subscribe: Vec::new(),
+        deny: Vec::new(),
+        max_queued_messages: Some(DEFAULT_QUEUED_MESSAGES),
+        max_queued_bytes: Some(DEFAULT_QUEUED_BYTES),
+        when_queue_full: QueueFull::DropOldest,
+    }
+}
+
+fn built_in() -> Vec<Role> {
+    let only = |entry: &str| vec![entry.to_owned()];
+    vec![
+        Role {
+            publish: only("devices/{id}/#"),
+            subscribe: only("devices/{id}/#"),
+            ..without_rights("device")
+        },
+        Role {
+            members: only(layout::BACKEND),
+            client_id: ClientIdRule::Any,
+            publish: only("#"),
+            subscribe: only("#"),
+            max_queued_messages: None,
+            max_queued_bytes: None,
+            when_queue_full: QueueFull::Refuse,
+            ..without_rights("backend")
+        },
+        Role {
+            members: only(layout::OPERATOR),
+            client_id: ClientIdRule::Any,
+            subscribe: only("$SYS/#"),
+            ..without_rights("operator")
+        },
+    ]
+}
+
+pub(super) fn read(value: Option<Value>) -> Roles {
+    let mut all = built_in();
+    let mut member_lists = Vec::new();
+    let tables = value.as_ref().and_then(Value::table);
+    for (name, value) in tables.iter().flat_map(Table::entries) {
+        let Some(table) = value.table() else { continue };
+        if name.is_empty() || name.contains(|c: char| c.is_control() || c == '\u{fffd}') {
+            value.key_error("a role's name must be printable text in UTF-8");
+        }
+        let index = all.iter().position(|role| role.name == name).unwrap_or_else(|| {
+            all.push(without_rights(name));
+            all.len() - 1
+        });
+        member_lists.extend(merge(&mut all[index], &table).map(|members| (index, members)));
+    }
+    if let Some(value) = value.filter(|_| all.len() > MAX_ROLES) {
+        value.key_error(format_args!("there are {} roles; keep to {MAX_ROLES}", all.len()));
+    }
+    let operators = member_lists.iter().find(|(index, _)| *index == usize::from(OPERATOR));
+    let operators_line = operators.map(|(_, members)| members.line());
+    assign_members(&mut all, &member_lists);
+    Roles { all, operators_line }
+}
+
+/// Changes the keys that the table gives, except for `members`, which it returns.
+fn merge<'a>(role: &mut Role, table: &Table<'a>) -> Option<Value<'a>> {
+    let [members, client_id, publish, subscribe, deny, messages, bytes, when_full] =
+        table.fields([
+            "members",
+            "client_id",
+            "publish",
+            "subscribe",
+            "deny",
+            "max_queued_messages",
+            "max_queued_bytes",
+            "when_queue_full",
+        ]);
+    match client_id.and_then(|value| value.choice(&["identity", "any"])) {
+        Some("any") => role.client_id = ClientIdRule::Any,
+        Some(_) => role.client_id = ClientIdRule::Identity,
+        None => {}
+    }
+    let lists = [&mut role.publish, &mut role.subscribe, &mut role.deny];
+    for (rules, value) in lists.into_iter().zip([publish, subscribe, deny]) {
+        if let Some(given) = value.and_then(|value| value.list(MAX_RULES)) {
+            *rules = given.iter().filter_map(read_rule).collect();
+        }
+    }
+    if let Some(limit) = messages {
+        role.max_queued_messages = limit.integer(1..=u32::MAX);
+    }
+    if let Some(limit) = bytes {
+        role.max_queued_bytes = limit.integer(1..=i64::MAX.unsigned_abs());
+    }
+    match when_full.and_then(|value| value.choice(&["drop-oldest", "refuse"])) {
+        Some("refuse") => role.when_queue_full = QueueFull::Refuse,
+        Some(_) => role.when_queue_full = QueueFull::DropOldest,
+        None => {}
+    }
+    members
+}
+
+fn read_rule(value: &Value) -> Option<String> {
+    let rule = value.string()?;
+    if let Err(why) = bulkhead_topic::validate_rule(rule) {
+        return value.refuse(format_args!("{why}; a rule looks like \"devices/{{id}}/+/#\""));
+    }
+    if rule.split('/').any(|level| ["%u", "%c", "*"].contains(&level)) {
+        value.warn("%u, %c and * match only themselves here; use {id}, {client_id} or +");
+    }
+    if rule.trim() != rule {
+        value.warn("matches only topics with that same space at their start or end");
+    }
+    Some(rule.into())
+}
+
+/// Runs after every table is merged, because a table can free a built-in role's member.
+fn assign_members(roles: &mut [Role], lists: &[(usize, Value)]) {
+    lists.iter().for_each(|(index, _)| roles[*index].members.clear());
+    let mut owners: BTreeMap<String, usize> = BTreeMap::new();
+    for (index, role) in roles.iter().enumerate() {
+        owners.extend(role.members.iter().map(|member| (member.clone(), index)));
+    }
+    for (index, list) in lists {
+        let Some(entries) = list.list(usize::MAX) else { continue };
+        let are_operators = *index == usize::from(OPERATOR);
+        if are_operators && entries.is_empty() {
+            list.error("the operator has no way in; list at least one identity");
+        }
+        for entry in entries {
+            let Some(member) = read_member(&entry) else { continue };
+            if are_operators && member == "*" {
+                entry.warn("makes an operator of every certificate that has no other role");
+            }
+            match owners.insert(member.into(), *index) {
+                None => roles[*index].members.push(member.into()),
+                Some(owner) if owner == *index => {}
+                Some(owner) => entry.error(format_args!(
+                    "is also a member of role.{}; an identity has one role, so take it out of the \
+                     members of one",
+                    roles[owner].name
+                )),
+            }
+        }
+    }
+}
+
+fn read_member<'a>(value: &Value<'a>) -> Option<&'a str> {
+    let member = value.string()?;
+    if let Err(why) = validate_member(member) {
+        return value.refuse(why);
+    }
+    if member.starts_with("password:") {
+        value.lacks("password logins", "name a certificate's identity");
+        return None;
+    }
+    if member.trim() != member {
+        value.warn("matches only an identity with that same space at its start or end");
+    }
+    Some(member)
+}

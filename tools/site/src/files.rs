@@ -1,0 +1,58 @@
+//! Where a site's files come from, and what they are called.
+
+use std::collections::BTreeMap;
+use std::io;
+
+/// No file of a site is longer, so a reader need give only this many bytes and one more.
+pub const MAX_FILE_BYTES: usize = 4 << 20;
+
+pub trait Files {
+    /// `path` is as the settings give it: relative to the site, or absolute.
+    fn read(&self, path: &str) -> io::Result<Vec<u8>>;
+}
+
+impl Files for BTreeMap<String, Vec<u8>> {
+    fn read(&self, path: &str) -> io::Result<Vec<u8>> {
+        self.get(path).cloned().ok_or_else(|| io::ErrorKind::NotFound.into())
+    }
+}
+
+/// The names that `init` gives, and that the settings default to.
+pub mod layout {
+    pub const SETTINGS: &str = "bulkhead.toml";
+    pub const CA_CERTIFICATE: &str = "ca.crt";
+    pub const CA_KEY: &str = "ca.key";
+    pub const SERVER_CERTIFICATE: &str = "server.crt";
+    pub const SERVER_KEY: &str = "server.key";
+    pub const CONTROL_KEY: &str = "control.key";
+    pub const CONTROL_PUBLIC_KEY: &str = "control.pub";
+    pub const OPERATOR: &str = "operator";
+    pub const BACKEND: &str = "backend";
+
+    pub fn client_certificate(name: &str) -> String {
+        format!("clients/{name}.crt")
+    }
+
+    pub fn client_key(name: &str) -> String {
+        format!("clients/{name}.key")
+    }
+}
+
+/// A file's bytes, or why there are none.
+pub(crate) fn read(files: &dyn Files, path: &str) -> Result<Vec<u8>, String> {
+    match files.read(path) {
+        Ok(bytes) if bytes.len() > MAX_FILE_BYTES => {
+            Err(format!("is larger than {} MiB; is it the right file?", MAX_FILE_BYTES >> 20))
+        }
+        Ok(bytes) => Ok(bytes),
+        Err(error) if error.kind() != io::ErrorKind::NotFound => {
+            Err(format!("cannot be read: {error}"))
+        }
+        Err(_) if path.contains('\\') => Err("does not exist; write paths with /".into()),
+        Err(_) => Err("does not exist".into()),
+    }
+}
+
+pub(crate) fn exists(files: &dyn Files, path: &str) -> bool {
+    !matches!(files.read(path), Err(error) if error.kind() == io::ErrorKind::NotFound)
+}

@@ -1,0 +1,22 @@
+//! A site: the folder of settings, keys and certificates from which an image is made.
+//!
+//! This crate owns the meaning of `bulkhead.toml`, the reading of keys and certificates, and the
+//! making of new ones. It trusts no file to be well-formed. It does no I/O and reads no clock, so
+//! that it can also run in a browser: files come in through [`Files`] and go out as [`NewFile`]s.
+
+mod check;
+mod config;
+mod create;
+mod files;
+mod findings;
+mod login;
+mod pki;
+mod text;
+
+pub use check::{Site, check};
+pub use create::{DEFAULT_DAYS, MAX_DAYS, NewFile, init, issue};
+pub use files::{Files, MAX_FILE_BYTES, layout};
+pub use findings::{Finding, Findings, Severity};
+pub use login::{OperatorLogin, operator_login};
+pub use pki::Certificate;
+pub use time::OffsetDateTime;

@@ -1,0 +1,56 @@
+//! What the tool needs to reach a running appliance as its operator.
+
+use crate::check::{read_at, read_certificates, read_optional};
+use crate::config::Config;
+use crate::pki::{Certificate, PrivateKey};
+use crate::{Files, Finding, Findings, files, layout};
+
+/// It has no `Debug`, because it holds a secret.
+pub struct OperatorLogin {
+    pub chain: Vec<Certificate>,
+    /// In PKCS#8 DER.
+    pub key: Vec<u8>,
+    /// The site's own server certificate, if it is at hand.
+    pub server: Option<Certificate>,
+    /// Those that may vouch for a server with another certificate, such as an older one.
+    pub server_authorities: Vec<Certificate>,
+}
+
+/// Needs only the operator's own files and something to know the server by. Faults in the
+/// settings do not matter here: an operator must be able to look while editing them.
+pub fn operator_login(files: &dyn Files) -> Result<OperatorLogin, Finding> {
+    let (chain, key) = read_pair(
+        files,
+        &layout::client_certificate(layout::OPERATOR),
+        &layout::client_key(layout::OPERATOR),
+    )
+    .map(|(mut chain, own, key)| {
+        chain[..=own].rotate_right(1);
+        (chain, key)
+    })?;
+    let ignored = &mut Findings::default();
+    let mut server_chain = Config::read(files, ignored)
+        .and_then(|config| read_certificates(files, config.tls.certificate.as_ref(), ignored))
+        .unwrap_or_else(|| read_optional(files, layout::SERVER_CERTIFICATE))
+        .into_iter();
+    let server = server_chain.next();
+    let mut server_authorities = match server {
+        Some(_) => read_optional(files, layout::CA_CERTIFICATE),
+        None => read_at(files, layout::CA_CERTIFICATE)?,
+    };
+    server_authorities.extend(server_chain);
+    Ok(OperatorLogin { chain, key, server, server_authorities })
+}
+
+/// A file's certificates, the index of the one that the key belongs to, and that key in PKCS#8.
+pub(crate) fn read_pair(
+    files: &dyn Files,
+    certificate_path: &str,
+    key_path: &str,
+) -> Result<(Vec<Certificate>, usize, Vec<u8>), Finding> {
+    let certificates = read_at(files, certificate_path)?;
+    let bytes = files::read(files, key_path).map_err(|why| Finding::error(key_path, why))?;
+    let keys = PrivateKey::read_all(key_path, &bytes)?;
+    let (index, key) = PrivateKey::pair(key_path, &keys, &certificates)?;
+    Ok((certificates, index, key))
+}

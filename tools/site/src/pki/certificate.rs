@@ -1,0 +1,169 @@
+//! X.509 certificates (RFC 5280).
+
+use std::fmt::Display;
+use std::net::IpAddr;
+
+use time::OffsetDateTime;
+use x509_parser::error::X509Error;
+use x509_parser::prelude::{FromDer, GeneralName, ParsedExtension, X509Certificate, X509Version};
+
+use super::armor::{self, Block};
+use super::key::{PrivateKey, PublicKey};
+use crate::Finding;
+
+/// A certificate that parses, and where it was found.
+#[derive(Clone, Debug)]
+pub struct Certificate {
+    der: Vec<u8>,
+    file: String,
+    line: Option<usize>,
+}
+
+impl Certificate {
+    /// Every certificate in a file, each once, and no other byte of it. There is at least one.
+    pub(crate) fn read_all(path: &str, bytes: &[u8]) -> Result<Vec<Self>, Finding> {
+        let is_wanted = |label: &str| label.ends_with("CERTIFICATE");
+        let mut found: Vec<Self> = Vec::new();
+        for block in armor::blocks(path, bytes, "certificate", is_wanted)? {
+            if block.label.is_empty() && PrivateKey::is_one(&block.der) {
+                continue;
+            }
+            let certificate = Self::from_block(path, block)?;
+            if found.iter().all(|earlier| earlier.der != certificate.der) {
+                found.push(certificate);
+            }
+        }
+        if found.is_empty() {
+            return Err(Finding::error(path, "holds no certificate, only a private key"));
+        }
+        Ok(found)
+    }
+
+    fn from_block(path: &str, Block { mut der, line, label, .. }: Block) -> Result<Self, Finding> {
+        let Ok((rest, _)) = X509Certificate::from_der(&der) else {
+            let message = if label.is_empty() {
+                "is no X.509 certificate; convert PKCS#12 with `openssl pkcs12 -noenc`, and PKCS#7 \
+                 with `openssl pkcs7 -inform der -print_certs`"
+            } else {
+                "this block is no valid X.509 certificate; copy the file again"
+            };
+            return Err(Finding::error(path, message).on_line(line));
+        };
+        // OpenSSL's TRUSTED CERTIFICATE appends data of its own.
+        der.truncate(der.len() - rest.len());
+        Ok(Self { der, file: path.into(), line })
+    }
+
+    pub fn der(&self) -> &[u8] {
+        &self.der
+    }
+
+    /// Relative to the site.
+    pub fn file(&self) -> &str {
+        &self.file
+    }
+
+    fn parsed(&self) -> X509Certificate<'_> {
+        X509Certificate::from_der(&self.der).expect("it parsed when it was read").1
+    }
+
+    /// Its SubjectPublicKeyInfo, in DER.
+    pub fn public_key_info(&self) -> Vec<u8> {
+        self.parsed().public_key().raw.to_vec()
+    }
+
+    /// The host names and addresses that it is valid for.
+    pub fn hosts(&self) -> Vec<String> {
+        let address = |bytes: &[u8]| {
+            let v4 = <[u8; 4]>::try_from(bytes).map(IpAddr::from);
+            v4.or_else(|_| <[u8; 16]>::try_from(bytes).map(IpAddr::from)).ok()
+        };
+        self.alternative_names(|name| match name {
+            GeneralName::DNSName(name) => Some(name.to_ascii_lowercase()),
+            GeneralName::IPAddress(bytes) => Some(address(bytes)?.to_string()),
+            _ => None,
+        })
+    }
+
+    /// Its subject's common name, or else its first URI name.
+    pub(crate) fn identity(&self) -> Option<String> {
+        let parsed = self.parsed();
+        let common_name = parsed.subject().iter_common_name().next();
+        common_name.and_then(|name| name.as_str().ok()).map(str::to_owned).or_else(|| {
+            let uris = self.alternative_names(|name| match name {
+                GeneralName::URI(uri) => Some((*uri).to_owned()),
+                _ => None,
+            });
+            uris.into_iter().next()
+        })
+    }
+
+    fn alternative_names(&self, pick: impl Fn(&GeneralName) -> Option<String>) -> Vec<String> {
+        let parsed = self.parsed();
+        let extension = parsed.subject_alternative_name().ok().flatten();
+        extension.iter().flat_map(|names| &names.value.general_names).filter_map(pick).collect()
+    }
+
+    pub(crate) fn public_key(&self) -> Result<PublicKey, Finding> {
+        PublicKey::from_info(&self.public_key_info()).map_err(|why| self.error(why))
+    }
+
+    pub(crate) fn subject_der(&self) -> Vec<u8> {
+        self.parsed().subject().as_raw().to_vec()
+    }
+
+    pub(crate) fn key_identifier(&self) -> Option<Vec<u8>> {
+        self.parsed().iter_extensions().find_map(|extension| match extension.parsed_extension() {
+            ParsedExtension::SubjectKeyIdentifier(identifier) => Some(identifier.0.to_vec()),
+            _ => None,
+        })
+    }
+
+    pub(crate) fn not_before(&self) -> OffsetDateTime {
+        self.parsed().validity().not_before.to_datetime()
+    }
+
+    pub(crate) fn not_after(&self) -> OffsetDateTime {
+        self.parsed().validity().not_after.to_datetime()
+    }
+
+    /// Whether it may sign certificates (RFC 5280, 4.2.1.3 and 4.2.1.9). Version 1 has no way to
+    /// say so, and there a certificate that signs itself is taken for an authority.
+    pub(crate) fn is_authority(&self) -> bool {
+        let parsed = self.parsed();
+        if parsed.version() == X509Version::V1 {
+            return self.is_issued_by(self);
+        }
+        let may_sign = parsed.key_usage().is_ok_and(|u| u.is_none_or(|u| u.value.key_cert_sign()));
+        parsed.is_ca() && may_sign
+    }
+
+    pub(crate) fn may_serve(&self) -> bool {
+        let parsed = self.parsed();
+        let usage = parsed.extended_key_usage();
+        usage.is_ok_and(|usage| usage.is_none_or(|u| u.value.server_auth || u.value.any))
+    }
+
+    /// Where ring cannot check the signature, the names alone decide.
+    pub(crate) fn is_issued_by(&self, issuer: &Self) -> bool {
+        let (own, issuer) = (self.parsed(), issuer.parsed());
+        own.issuer().as_raw() == issuer.subject().as_raw()
+            && matches!(
+                own.verify_signature(Some(issuer.public_key())),
+                Ok(()) | Err(X509Error::SignatureUnsupportedAlgorithm)
+            )
+    }
+
+    /// A fault at this certificate's place. `message` continues a sentence about it.
+    pub(crate) fn error(&self, message: impl Display) -> Finding {
+        Finding::error(&self.file, self.describe(message)).on_line(self.line)
+    }
+
+    pub(crate) fn warning(&self, message: impl Display) -> Finding {
+        Finding::warning(&self.file, self.describe(message)).on_line(self.line)
+    }
+
+    fn describe(&self, message: impl Display) -> String {
+        format!("the certificate \"{}\" {message}", self.parsed().subject())
+    }
+}
