@@ -1,0 +1,4 @@
+//! The DHCP client, as a program in the image.
+#![no_std]
+#![no_main]
+bulkhead_ipc::component!(bulkhead_dhcp::Dhcp);

@@ -1,0 +1,28 @@
+//! One core's Ethernet, ARP, IPv4, ICMP, UDP and TCP.
+//!
+//! It owns that core's connections, gives out their handles, and turns frames into the byte
+//! streams of [`bulkhead_ipc::messages::stream`]. It trusts its settings, and `dhcp` for the
+//! address. It trusts no frame, and lets a layer above touch only the connections that it owns.
+//!
+//! Frames and messages change a connection's state and put it in line. Its turn then does all that
+//! is due, so a batch of events costs one acknowledgement and as few segments as will hold the data.
+
+#![cfg_attr(not(test), no_std)]
+
+extern crate alloc;
+
+mod addressing;
+mod buffer;
+mod connections;
+mod counters;
+mod host;
+mod layer;
+mod listener;
+mod memory;
+mod net;
+mod rate;
+mod stack;
+mod tcp;
+mod upkeep;
+
+pub use stack::Netstack;

@@ -1,0 +1,140 @@
+//! Segments that belong to no connection: SYNs, the ACKs that complete them, and strays.
+
+use bulkhead_ipc::messages::stream::{Endpoint, Up};
+
+use crate::connections::Connections;
+use crate::host::Host;
+use crate::layer::Layers;
+use crate::memory::Purpose;
+use crate::net::{MAX_SEGMENT_BYTES, Remote};
+use crate::rate::RateLimit;
+use crate::tcp::{
+    Connection, Control, Cookies, Header, INITIAL_WINDOW_BYTES, Options, PeerOptions, Segment, Seq,
+    Verdict, WINDOW_SCALE,
+};
+
+/// High enough that a fleet soon learns of a restart.
+const RESETS_PER_SECOND: u64 = 5000;
+
+pub struct Listener {
+    cookies: Cookies,
+    resets: RateLimit<RESETS_PER_SECOND>,
+}
+
+impl Listener {
+    pub fn new(key: [u8; 16]) -> Self {
+        Self { cookies: Cookies::new(key), resets: RateLimit::default() }
+    }
+
+    /// Returns the slot of the connection that the segment opens, if it opens one. `listener` is
+    /// the index of the port that it was sent to.
+    pub fn receive(
+        &mut self,
+        from: Remote,
+        segment: &Segment,
+        listener: Option<u8>,
+        connections: &mut Connections,
+        layers: &mut Layers,
+        host: &mut Host,
+    ) -> Option<u32> {
+        let header = &segment.header;
+        let opening = header.control - Control::PSH;
+        match listener {
+            Some(listener) if opening == Control::SYN => {
+                if admits(&from, listener, layers, host) {
+                    self.answer_syn(from, header, host);
+                }
+                return None;
+            }
+            Some(listener) if opening - Control::FIN == Control::ACK => {
+                match self.cookies.check(&from, header, host.now) {
+                    Verdict::Valid(options) if admits(&from, listener, layers, host) => {
+                        let connection = Connection::new(from, listener, header, options, host.now);
+                        return open(connection, connections, layers, host);
+                    }
+                    Verdict::Valid(_) | Verdict::Premature => return None,
+                    Verdict::Invalid => {}
+                }
+            }
+            _ => {}
+        }
+        self.reset_stray(from, segment, host);
+        None
+    }
+
+    fn answer_syn(&self, from: Remote, syn: &Header, host: &mut Host) {
+        let offered = PeerOptions::new(&syn.options);
+        let header = Header {
+            seq: self.cookies.issue(&from, syn, offered, host.now),
+            ack: syn.seq + 1,
+            control: Control::SYN | Control::ACK,
+            window: INITIAL_WINDOW_BYTES,
+            options: Options {
+                mss: Some(MAX_SEGMENT_BYTES),
+                window_scale: offered.window_scale().map(|_| WINDOW_SCALE),
+                sack_permitted: offered.sack(),
+                ..Options::default()
+            },
+            ..*syn
+        };
+        host.send_segment(from, &header, [&[], &[]]);
+    }
+
+    /// RFC 9293, 3.10.7.1.
+    fn reset_stray(&mut self, from: Remote, stray: &Segment, host: &mut Host) {
+        host.counters.tcp_strays += 1;
+        if stray.has(Control::RST) {
+            return;
+        }
+        if !self.resets.allows(host.now) {
+            host.counters.replies_limited += 1;
+            return;
+        }
+        let (seq, ack, control) = if stray.has(Control::ACK) {
+            (stray.header.ack, Seq(0), Control::RST)
+        } else {
+            (Seq(0), stray.span().end, Control::RST | Control::ACK)
+        };
+        let options = Options::default();
+        let header = Header { seq, ack, control, window: 0, options, ..stray.header };
+        host.send_segment(from, &header, [&[], &[]]);
+    }
+}
+
+/// A refusal is silent, so that the client tries again.
+fn admits(from: &Remote, listener: u8, layers: &mut Layers, host: &mut Host) -> bool {
+    let networks = &host.listeners[usize::from(listener)].allow_from;
+    let refusals = if !networks.is_empty() && !networks.iter().any(|net| from.is_within(net)) {
+        &mut host.counters.tcp_refused_address
+    } else if !layers.admit() {
+        &mut host.counters.tcp_refused_busy
+    } else if !host.memory.allows(Purpose::Admission) {
+        &mut host.counters.tcp_refused_memory
+    } else {
+        return true;
+    };
+    *refusals += 1;
+    false
+}
+
+fn open(
+    connection: Connection,
+    connections: &mut Connections,
+    layers: &mut Layers,
+    host: &mut Host,
+) -> Option<u32> {
+    let peer = Endpoint { address: connection.remote.address, port: connection.remote_port };
+    let listener = connection.listener;
+    let Ok(slot) = connections.insert(connection) else {
+        host.counters.tcp_refused_memory += 1;
+        return None;
+    };
+    let open = Up::Open { connection: connections.handle(slot), listener, peer };
+    if !layers.handshake.send(open, [&[], &[]]) {
+        connections.remove(slot);
+        host.counters.tcp_refused_busy += 1;
+        return None;
+    }
+    host.counters.tcp_accepted += 1;
+    Some(slot)
+}

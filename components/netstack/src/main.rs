@@ -1,0 +1,4 @@
+//! The netstack, as a program in the image.
+#![no_std]
+#![no_main]
+bulkhead_ipc::component!(bulkhead_netstack::Netstack);

@@ -1,0 +1,47 @@
+//! What the heap may be spent on, as it fills.
+
+use bulkhead_ipc::HeapGauge;
+
+/// Each purpose stops while less than `1 / value` of the heap is free. So strangers cannot close
+/// admission, and neither they nor new connections can take what established ones need.
+#[derive(Clone, Copy)]
+pub enum Purpose {
+    /// Bytes that arrive before the client has proved who it is.
+    ReceivingFromStranger = 3,
+    Admission = 4,
+    Receiving = 8,
+    Sending = 16,
+}
+
+/// Memory is shared out as if at least this many connections were busy.
+const MIN_SHARES: usize = 16;
+
+pub struct Memory {
+    heap: HeapGauge,
+    /// The free bytes when this poll began.
+    free_bytes: usize,
+    /// The connections that hold more than their slot.
+    pub busy_connections: usize,
+}
+
+impl Memory {
+    pub fn new(heap: HeapGauge) -> Self {
+        Self { heap, free_bytes: 0, busy_connections: 0 }
+    }
+
+    pub fn refresh(&mut self) {
+        self.free_bytes = self.heap.usage().free_bytes;
+    }
+
+    pub fn allows(&self, purpose: Purpose) -> bool {
+        let usage = self.heap.usage();
+        usage.free_bytes >= usage.capacity_bytes / purpose as usize
+    }
+
+    /// What one connection may be promised in each direction. It is a power of two, so that
+    /// windows hold still.
+    pub fn share_bytes(&self) -> u32 {
+        let share = self.free_bytes / (2 * self.busy_connections).max(MIN_SHARES);
+        1 << share.max(1).ilog2().min(u32::BITS - 1)
+    }
+}

@@ -1,0 +1,263 @@
+//! IPv4, with the little ICMP and UDP that a broker needs.
+
+use core::net::Ipv4Addr;
+
+use bulkhead_ipc::Instant;
+use bulkhead_ipc::messages::addressing::Assignment;
+use zerocopy::{FromBytes, IntoBytes};
+
+use super::checksum::{checksum, is_intact};
+use super::wire::{
+    BROADCAST_MAC, ETHERTYPE_IPV4, Ethernet, Icmp, Ipv4, Mac, PROTOCOL_ICMP, PROTOCOL_TCP,
+    PROTOCOL_UDP, Udp, pseudo_header,
+};
+use super::{Arrival, Interface, Remote, discard};
+use crate::counters::Counters;
+
+const TIME_TO_LIVE: u8 = 64;
+/// RFC 2131, 4.1.
+const DHCP_SERVER_PORT: u16 = 67;
+const DHCP_CLIENT_PORT: u16 = 68;
+const TCP_CHECKSUM: core::ops::Range<usize> = 16..18;
+
+/// A packet whose header is sound.
+struct Packet<'a> {
+    header: &'a Ipv4,
+    /// With the options.
+    header_bytes: usize,
+    bytes: &'a [u8],
+    last_hop: Mac,
+}
+
+impl<'a> Packet<'a> {
+    fn parse(bytes: &'a [u8], last_hop: Mac, counters: &mut Counters) -> Option<Self> {
+        let Ok((header, _)) = Ipv4::ref_from_prefix(bytes) else {
+            return discard(&mut counters.frames_malformed);
+        };
+        let header_bytes = usize::from(header.version_and_words & 0xf) * 4;
+        let total_bytes = usize::from(header.total_bytes.get());
+        if header.version_and_words >> 4 != 4
+            || !(size_of::<Ipv4>()..=total_bytes).contains(&header_bytes)
+            || total_bytes > bytes.len()
+        {
+            return discard(&mut counters.frames_malformed);
+        }
+        if !is_intact(&[&bytes[..header_bytes]]) {
+            return discard(&mut counters.bad_checksums);
+        }
+        if header.fragment.get() & Ipv4::FRAGMENT_BITS != 0 {
+            return discard(&mut counters.fragments_dropped);
+        }
+        Some(Self { header, header_bytes, bytes: &bytes[..total_bytes], last_hop })
+    }
+
+    fn payload(&self) -> &'a [u8] {
+        &self.bytes[self.header_bytes..]
+    }
+
+    fn carries_intact(&self, transport: &[u8]) -> bool {
+        let Ipv4 { source, destination, protocol, .. } = *self.header;
+        is_intact(&[&pseudo_header(source, destination, protocol, transport.len()), transport])
+    }
+
+    fn udp(&self, counters: &mut Counters) -> Option<(&'a Udp, &'a [u8])> {
+        let split = || {
+            let (header, _) = Udp::ref_from_prefix(self.payload()).ok()?;
+            let datagram = self.payload().get(..header.total_bytes.get().into())?;
+            Some((header, datagram, datagram.get(size_of::<Udp>()..)?))
+        };
+        let Some((header, datagram, data)) = split() else {
+            return discard(&mut counters.frames_malformed);
+        };
+        if header.checksum != [0; 2] && !self.carries_intact(datagram) {
+            return discard(&mut counters.bad_checksums);
+        }
+        Some((header, data))
+    }
+}
+
+/// The addresses of a packet to be sent.
+#[derive(Clone, Copy)]
+struct Route {
+    source: [u8; 4],
+    destination: [u8; 4],
+    last_hop: Mac,
+}
+
+impl Interface {
+    pub(super) fn receive_ipv4<'a>(
+        &mut self,
+        ethernet: &Ethernet,
+        bytes: &'a [u8],
+        now: Instant,
+        counters: &mut Counters,
+    ) -> Option<Arrival<'a>> {
+        let packet = Packet::parse(bytes, ethernet.source, counters)?;
+        let Ipv4 { source, destination, protocol, .. } = *packet.header;
+        if protocol == PROTOCOL_UDP {
+            // An offer is sent to an address that is not ours yet.
+            let (udp, data) = packet.udp(counters)?;
+            if udp.source_port == DHCP_SERVER_PORT && udp.destination_port == DHCP_CLIENT_PORT {
+                self.dhcp_last_hop = packet.last_hop;
+                return Some(Arrival::Dhcp(data));
+            }
+        }
+        let own = self.assignment.filter(|own| own.address == destination);
+        let Some(own) = own.filter(|_| ethernet.destination != BROADCAST_MAC) else {
+            return discard(&mut counters.frames_ignored);
+        };
+        if !is_another_host(source, &own) {
+            return discard(&mut counters.bad_sources);
+        }
+        match protocol {
+            PROTOCOL_TCP if packet.carries_intact(packet.payload()) => {
+                let remote = Remote::from_ipv4(source, packet.last_hop);
+                return Some(Arrival::Tcp(remote, packet.payload()));
+            }
+            PROTOCOL_TCP => counters.bad_checksums += 1,
+            PROTOCOL_ICMP => self.receive_icmp(&packet, now, counters),
+            PROTOCOL_UDP => self.refuse_datagram(&packet, now, counters),
+            _ => counters.frames_ignored += 1,
+        }
+        None
+    }
+
+    /// Fills in the checksum of `header`, and sends it with `payload`.
+    pub fn send_tcp(
+        &mut self,
+        to: Remote,
+        header: &mut [u8],
+        [first, second]: [&[u8]; 2],
+        now: Instant,
+        counters: &mut Counters,
+    ) {
+        let (Some(own), Some(destination)) = (self.assignment, to.ipv4()) else { return };
+        let length = header.len() + first.len() + second.len();
+        let pseudo = pseudo_header(own.address, destination, PROTOCOL_TCP, length);
+        let sum = checksum(&[&pseudo, header, first, second]);
+        header[TCP_CHECKSUM].copy_from_slice(&sum);
+        let route = Route { source: own.address, destination, last_hop: to.last_hop };
+        self.send_ipv4(route, PROTOCOL_TCP, [header, first, second], now, counters);
+    }
+
+    pub fn send_dhcp(
+        &mut self,
+        source: [u8; 4],
+        destination: [u8; 4],
+        data: &[u8],
+        now: Instant,
+        counters: &mut Counters,
+    ) {
+        let length = size_of::<Udp>() + data.len();
+        let mut udp = Udp {
+            source_port: DHCP_CLIENT_PORT.into(),
+            destination_port: DHCP_SERVER_PORT.into(),
+            total_bytes: (length as u16).into(),
+            checksum: [0; 2],
+        };
+        let pseudo = pseudo_header(source, destination, PROTOCOL_UDP, length);
+        udp.checksum = match checksum(&[&pseudo, udp.as_bytes(), data]) {
+            // Zero would say that there is no checksum.
+            [0, 0] => [0xff; 2],
+            sum => sum,
+        };
+        let route = Route { source, destination, last_hop: self.dhcp_last_hop };
+        self.send_ipv4(route, PROTOCOL_UDP, [udp.as_bytes(), data, &[]], now, counters);
+    }
+
+    fn receive_icmp(&mut self, packet: &Packet, now: Instant, counters: &mut Counters) {
+        let Ok((icmp, data)) = Icmp::ref_from_prefix(packet.payload()) else {
+            counters.frames_malformed += 1;
+            return;
+        };
+        if !is_intact(&[packet.payload()]) {
+            counters.bad_checksums += 1;
+        } else if icmp.kind_and_code != Icmp::ECHO {
+            counters.frames_ignored += 1;
+        } else if self.echo_replies.allows(now) {
+            let reply = Icmp { kind_and_code: Icmp::ECHO_REPLY, checksum: [0; 2], rest: icmp.rest };
+            self.answer_with_icmp(packet, reply, data, now, counters);
+        } else {
+            counters.replies_limited += 1;
+        }
+    }
+
+    fn refuse_datagram(&mut self, packet: &Packet, now: Instant, counters: &mut Counters) {
+        if !self.icmp_errors.allows(now) {
+            counters.replies_limited += 1;
+            return;
+        }
+        let error = Icmp { kind_and_code: Icmp::PORT_UNREACHABLE, checksum: [0; 2], rest: [0; 4] };
+        let quoted = &packet.bytes[..packet.header_bytes + size_of::<Udp>()];
+        self.answer_with_icmp(packet, error, quoted, now, counters);
+    }
+
+    fn answer_with_icmp(
+        &mut self,
+        packet: &Packet,
+        mut icmp: Icmp,
+        data: &[u8],
+        now: Instant,
+        counters: &mut Counters,
+    ) {
+        icmp.checksum = checksum(&[icmp.as_bytes(), data]);
+        let Ipv4 { source, destination, .. } = *packet.header;
+        let route = Route { source: destination, destination: source, last_hop: packet.last_hop };
+        self.send_ipv4(route, PROTOCOL_ICMP, [icmp.as_bytes(), data, &[]], now, counters);
+    }
+
+    fn send_ipv4(
+        &mut self,
+        Route { source, destination, last_hop }: Route,
+        protocol: u8,
+        [transport, first, second]: [&[u8]; 3],
+        now: Instant,
+        counters: &mut Counters,
+    ) {
+        let total_bytes = size_of::<Ipv4>() + transport.len() + first.len() + second.len();
+        let mut header = Ipv4 {
+            version_and_words: Ipv4::WITHOUT_OPTIONS,
+            service: 0,
+            total_bytes: (total_bytes as u16).into(),
+            // It has no meaning without fragments (RFC 6864, 4.1), and a counter would leak.
+            identification: 0.into(),
+            fragment: Ipv4::DONT_FRAGMENT.into(),
+            time_to_live: TIME_TO_LIVE,
+            protocol,
+            checksum: [0; 2],
+            source,
+            destination,
+        };
+        header.checksum = checksum(&[header.as_bytes()]);
+        let mac = if Ipv4Addr::from(destination).is_broadcast() {
+            BROADCAST_MAC
+        } else {
+            self.resolve(destination, now, counters).unwrap_or(last_hop)
+        };
+        let parts = [header.as_bytes(), transport, first, second];
+        self.send_frame(mac, ETHERTYPE_IPV4, parts, counters);
+    }
+}
+
+fn host_mask(prefix_length: u8) -> u32 {
+    u32::MAX.checked_shr(prefix_length.into()).unwrap_or(0)
+}
+
+pub fn same_network(one: [u8; 4], other: [u8; 4], prefix_length: u8) -> bool {
+    (u32::from_be_bytes(one) ^ u32::from_be_bytes(other)) & !host_mask(prefix_length) == 0
+}
+
+/// Whether an answer to `source` would reach one machine, and not this one (RFC 1122, 3.2.1.3).
+fn is_another_host(source: [u8; 4], own: &Assignment) -> bool {
+    let address = Ipv4Addr::from(source);
+    let hosts = host_mask(own.prefix_length);
+    // Networks of one or two addresses have no broadcast address (RFC 3021).
+    let is_local_broadcast =
+        hosts > 1 && address.to_bits() == u32::from_be_bytes(own.address) | hosts;
+    !(source == own.address
+        || source[0] == 0
+        || address.is_loopback()
+        || address.is_multicast()
+        || address.is_broadcast()
+        || is_local_broadcast)
+}

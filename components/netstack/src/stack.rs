@@ -1,0 +1,234 @@
+//! The component: one poll reads every ring, and then gives connections their turns.
+
+use core::time::Duration;
+
+use bulkhead_ipc::messages::frames::FromDriver;
+use bulkhead_ipc::messages::stream::Up;
+use bulkhead_ipc::{
+    Component, Context, Event, Inbox, Refusal, Report, WORK_PER_PASS, Wake, Wiring,
+};
+use bulkhead_settings::NetstackSettings;
+
+use crate::addressing::{Addressing, Change};
+use crate::connections::Connections;
+use crate::counters::Counters;
+use crate::host::Host;
+use crate::layer::{Layer, Layers, Reading};
+use crate::listener::Listener;
+use crate::memory::Memory;
+use crate::net::{Arrival, Interface, Remote};
+use crate::tcp::{Owner, Phase, Segment};
+use crate::upkeep::{Loss, Purge, Reclaimer};
+
+/// A connection names its listener in one byte.
+const MAX_LISTENERS: usize = 256;
+/// One for each frame and message of a full pass.
+const TURNS_PER_PASS: usize = 3 * WORK_PER_PASS;
+/// For a connection that found neither room in its owner's ring nor a place in line for it.
+const RETRY_DELAY: Duration = Duration::from_millis(100);
+
+pub struct Netstack {
+    host: Host,
+    addressing: Addressing,
+    listener: Listener,
+    connections: Connections,
+    layers: Layers,
+    purge: Option<Purge>,
+    reclaimer: Reclaimer,
+}
+
+impl Component for Netstack {
+    type Settings = NetstackSettings;
+
+    fn start(
+        wiring: &mut Wiring,
+        settings: NetstackSettings,
+        context: &mut Context,
+    ) -> Result<Self, Refusal> {
+        if settings.listeners.len() > MAX_LISTENERS {
+            return Err(Refusal::new(format_args!("more than {MAX_LISTENERS} listeners")));
+        }
+        let is_first = wiring.core == 0;
+        let neighbour_key = u64::from_le_bytes(context.random.bytes());
+        Ok(Self {
+            host: Host {
+                now: context.now,
+                interface: Interface::new(wiring.channel("frames")?, is_first, neighbour_key),
+                listeners: settings.listeners,
+                memory: Memory::new(context.heap.clone()),
+                counters: Counters::default(),
+            },
+            addressing: Addressing::new(wiring.channel("addressing")?, is_first),
+            listener: Listener::new(context.random.bytes()),
+            connections: Connections::new(context.random.bytes(), wiring.epoch, context.now),
+            layers: Layers {
+                handshake: Layer::new(wiring.channel("handshakes")?, Owner::Handshake),
+                record: Layer::new(wiring.channel("ciphertext")?, Owner::Record),
+            },
+            purge: None,
+            reclaimer: Reclaimer::default(),
+        })
+    }
+
+    fn poll(&mut self, context: &mut Context) -> Wake {
+        self.host.now = context.now;
+        self.host.memory.refresh();
+        if let Some(purge) = &mut self.purge {
+            if !purge.step(&mut self.connections) {
+                return Wake::Now;
+            }
+            self.purge = None;
+        }
+        self.pass(&mut context.inbox).unwrap_or_else(|loss| {
+            self.purge = Some(Purge::new(loss));
+            Wake::Now
+        })
+    }
+
+    fn is_ready(&self) -> bool {
+        self.host.interface.mac().is_some() && self.host.interface.assignment().is_some()
+    }
+
+    fn report(&self, report: &mut Report) {
+        report.count("tcp_connections", self.connections.slots.len().into());
+        report.count("tcp_busy_connections", self.host.memory.busy_connections as u64);
+        self.host.counters.report(report);
+    }
+}
+
+impl Netstack {
+    /// The layers are read before frames, so that a pause or a restart holds for what follows.
+    fn pass(&mut self, inbox: &mut Inbox) -> Result<Wake, Loss> {
+        let wakes = [
+            self.read_addressing(inbox)?,
+            self.read_layers(inbox)?,
+            self.wake_waiting(),
+            self.read_frames(inbox),
+            self.take_turns(),
+        ];
+        self.addressing.greet(&self.host);
+        Ok(wakes.into_iter().fold(Wake::OnEvent, Wake::min))
+    }
+
+    fn read_addressing(&mut self, inbox: &mut Inbox) -> Result<Wake, Loss> {
+        for _ in 0..WORK_PER_PASS {
+            match self.addressing.read(inbox, &mut self.host) {
+                None => return Ok(Wake::OnEvent),
+                Some(Change::NewAddress) => return Err(Loss::Address),
+                Some(Change::Harmless) => {}
+            }
+        }
+        Ok(Wake::Now)
+    }
+
+    fn read_layers(&mut self, inbox: &mut Inbox) -> Result<Wake, Loss> {
+        let Self { layers: Layers { handshake, record }, connections, host, reclaimer, .. } = self;
+        let mut wake = Wake::OnEvent;
+        for (layer, loss) in [(record, Loss::RecordLayer), (handshake, Loss::HandshakeLayer)] {
+            wake = wake.min(match layer.read(inbox, connections, host) {
+                Reading::Done => Wake::OnEvent,
+                Reading::Unfinished => Wake::Now,
+                Reading::OutOfMemory => reclaimer.step(connections, host),
+                Reading::PeerRestarted => return Err(loss),
+            });
+        }
+        Ok(wake)
+    }
+
+    /// Gives the room in the upper rings to those that have waited for it, before new frames.
+    fn wake_waiting(&mut self) -> Wake {
+        for _ in 0..WORK_PER_PASS {
+            let Self { layers: Layers { handshake, record }, connections, .. } = self;
+            let next = record.next_waiting(connections);
+            let Some(slot) = next.or_else(|| handshake.next_waiting(connections)) else {
+                return Wake::OnEvent;
+            };
+            let handle = connections.handle(slot);
+            self.layers.inform(handle, &mut self.connections.slots[slot], &self.host);
+            self.connections.schedule(slot);
+        }
+        Wake::Now
+    }
+
+    fn read_frames(&mut self, inbox: &mut Inbox) -> Wake {
+        for _ in 0..WORK_PER_PASS {
+            let Host { interface, counters, now, .. } = &mut self.host;
+            match interface.driver.receive(inbox) {
+                None => return Wake::OnEvent,
+                // The frames that it lost are lost as on any wire.
+                Some(Event::PeerRestarted) => {}
+                Some(Event::Message(FromDriver::Up { mac }, _)) => {
+                    interface.set_mac(mac, counters);
+                    self.addressing.link_came_up();
+                }
+                Some(Event::Message(FromDriver::Frame, frame)) => {
+                    match interface.receive(frame, *now, counters) {
+                        Some(Arrival::Tcp(from, bytes)) => self.receive_segment(from, bytes),
+                        Some(Arrival::Dhcp(bytes)) => {
+                            self.addressing.forward(bytes, &mut self.host)
+                        }
+                        None => {}
+                    }
+                }
+            }
+        }
+        Wake::Now
+    }
+
+    fn receive_segment(&mut self, from: Remote, bytes: &[u8]) {
+        let Self { connections, layers, host, .. } = self;
+        let Some(segment) = Segment::parse(bytes) else {
+            host.counters.frames_malformed += 1;
+            return;
+        };
+        let header = &segment.header;
+        let listener = host.listeners.iter().position(|port| port.number == header.local_port);
+        let listener = listener.map(|index| index as u8);
+        let slot = listener
+            .and_then(|listener| connections.find(&from.address, header.remote_port, listener))
+            .or_else(|| self.listener.receive(from, &segment, listener, connections, layers, host));
+        let Some(slot) = slot else { return };
+
+        let data = Up::Data { connection: connections.handle(slot) };
+        let connection = &mut connections.slots[slot];
+        let reader = layers.reading(connection.owner);
+        connection.receive(&segment, from.last_hop, host, |bytes| {
+            reader.is_some_and(|reader| reader.send(data, [bytes, &[]]))
+        });
+        connections.schedule(slot);
+    }
+
+    fn take_turns(&mut self) -> Wake {
+        self.connections.schedule_due(self.host.now);
+        for _ in 0..TURNS_PER_PASS {
+            if !self.connections.any_scheduled() {
+                return self.connections.next_timer().into();
+            }
+            if !self.host.interface.has_room() {
+                return Wake::OnEvent;
+            }
+            if let Some(slot) = self.connections.next_scheduled() {
+                self.take_turn(slot);
+            }
+        }
+        Wake::Now
+    }
+
+    /// Does whatever is due for one connection. A needless turn does no harm.
+    fn take_turn(&mut self, slot: u32) {
+        let Self { connections, layers, host, .. } = self;
+        let handle = connections.handle(slot);
+        let connection = &mut connections.slots[slot];
+        connection.run_timers(host);
+        let retry_at = layers.inform(handle, connection, host).then(|| host.now + RETRY_DELAY);
+        let has_more = connection.transmit(host);
+        let deadline = connection.rest(host).into_iter().chain(retry_at).min();
+        if connection.phase == Phase::Ended && connection.owner == Owner::Nobody {
+            return connections.remove(slot);
+        }
+        connections.set_timer(slot, deadline);
+        if has_more {
+            connections.schedule(slot);
+        }
+    }
+}

@@ -1,0 +1,20 @@
+//! TCP (RFC 9293), for connections that peers open.
+
+mod congestion;
+mod connection;
+mod cookie;
+mod flight;
+mod input;
+mod output;
+mod reassembly;
+mod round_trip;
+mod segment;
+mod sender;
+mod seq;
+mod tick;
+
+pub use connection::{Connection, Flags, Owner, Phase};
+pub use cookie::{Cookies, INITIAL_WINDOW_BYTES, PeerOptions, Verdict};
+pub use output::WINDOW_SCALE;
+pub use segment::{Control, Header, Options, Segment};
+pub use seq::Seq;

@@ -1,0 +1,89 @@
+//! Walks over the whole table, a stretch in each poll.
+
+use core::ops::Range;
+use core::time::Duration;
+
+use bulkhead_ipc::{Instant, Wake};
+
+use crate::connections::Connections;
+use crate::host::Host;
+use crate::tcp::Owner;
+
+const SLOTS_PER_PASS: u32 = 4096;
+/// When memory has run out, a peer that has taken nothing for so long loses its connection.
+const STALLED_AFTER: Duration = Duration::from_secs(2);
+const RECLAIM_INTERVAL: Duration = Duration::from_millis(100);
+
+/// Takes the next stretch of slots, and says whether it is the last.
+fn stretch(next: &mut u32, connections: &Connections) -> (Range<u32>, bool) {
+    let slots = *next..connections.slots.end().min(*next + SLOTS_PER_PASS);
+    let is_last = slots.end == connections.slots.end();
+    *next = if is_last { 0 } else { slots.end };
+    (slots, is_last)
+}
+
+/// What connections cannot outlive.
+#[derive(Clone, Copy)]
+pub enum Loss {
+    HandshakeLayer,
+    RecordLayer,
+    Address,
+}
+
+/// Ends the connections that a loss concerns. Nothing else may happen until it is done, so that
+/// it cannot mistake a new connection for an old one.
+pub struct Purge {
+    loss: Loss,
+    next: u32,
+}
+
+impl Purge {
+    pub fn new(loss: Loss) -> Self {
+        Self { loss, next: 0 }
+    }
+
+    /// Returns whether it is done.
+    pub fn step(&mut self, connections: &mut Connections) -> bool {
+        let (slots, is_last) = stretch(&mut self.next, connections);
+        for slot in slots {
+            let Some(connection) = connections.slots.get_mut(slot) else { continue };
+            match (self.loss, connection.owner) {
+                (Loss::HandshakeLayer, Owner::Handshake | Owner::Releasing)
+                | (Loss::RecordLayer, Owner::Record) => connection.abort(),
+                (Loss::Address, _) => connection.end(),
+                _ => continue,
+            }
+            connections.schedule(slot);
+        }
+        is_last
+    }
+}
+
+/// Frees memory by resetting connections that have stalled with bytes queued.
+#[derive(Default)]
+pub struct Reclaimer {
+    next: u32,
+    next_round: Instant,
+}
+
+impl Reclaimer {
+    /// Resets one connection at most, since that may be enough.
+    pub fn step(&mut self, connections: &mut Connections, host: &mut Host) -> Wake {
+        if host.now < self.next_round {
+            return Wake::At(self.next_round);
+        }
+        let (mut slots, is_last) = stretch(&mut self.next, connections);
+        let stalled = slots.find(|&slot| {
+            connections.slots.get(slot).is_some_and(|it| it.stalled_for(host.now) >= STALLED_AFTER)
+        });
+        if let Some(slot) = stalled {
+            host.counters.tcp_reset_stalled += 1;
+            connections.slots[slot].reset();
+            connections.schedule(slot);
+            self.next = slot + 1;
+        } else if is_last {
+            self.next_round = host.now + RECLAIM_INTERVAL;
+        }
+        Wake::Now
+    }
+}

@@ -1,0 +1,43 @@
+//! The machine's address, on the `addressing` channel between `dhcp` and each netstack.
+//!
+//! `dhcp` decides the address and tells every netstack. Core 0's also carries its datagrams, and
+//! reads nothing in them. A netstack keeps its address while `dhcp` restarts.
+
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+use crate::{Instant, protocol};
+
+/// What UDP can carry in one Ethernet frame.
+pub const MAX_DATAGRAM_BYTES: usize = 1472;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Assignment {
+    pub address: [u8; 4],
+    pub prefix_length: u8,
+    /// Zero if there is none. It is on the link, even if it lies outside the prefix.
+    pub gateway: [u8; 4],
+}
+
+protocol! {
+    pub enum ToDhcp {
+        /// From core 0, just before `Up`: the lease that a restarted `dhcp` should go on with.
+        1 => Holding { assignment: Assignment, expires: Instant },
+        /// From core 0, once the link is up, and again after either side has restarted.
+        2 => Up { mac: [u8; 6] },
+        /// From core 0. The tail is what a server's port sent to the client's port.
+        3 => Datagram,
+    }
+}
+
+protocol! {
+    pub enum FromDhcp {
+        /// Connections survive it if the address is the one that they were made to. `expires` is
+        /// only kept for `Holding`, and is [`Instant::ZERO`] for an address from the settings.
+        1 => Assign { assignment: Assignment, expires: Instant },
+        /// The address may no longer be used.
+        2 => Withdraw,
+        /// To core 0. The tail goes from the client's port to a server's port.
+        3 => Datagram { source: [u8; 4], destination: [u8; 4] },
+    }
+}
