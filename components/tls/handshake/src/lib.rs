@@ -37,7 +37,7 @@ use outbox::Outbox;
 use places::{Places, Stage};
 use signer::SharedSigner;
 
-/// rustls cannot survive a failed allocation, so it runs only while this much of the heap is free.
+/// With less of the heap free nothing new is taken on, so that small allocations never fail.
 const RESERVE_BYTES: usize = 384 * 1024;
 
 /// How often one poll lets rustls work on new handshakes, and how often on running ones.

@@ -29,6 +29,11 @@ const MAX_HANDSHAKE_RECORDS: usize = 1024;
 /// An upper estimate of rustls's state, without the client's certificates.
 const STATE_BYTES: usize = 8 * 1024;
 
+/// An upper estimate of what rustls allocates while it works on a message: a fixed part, and a part
+/// for each byte, because a list of one-byte names becomes a vector of vectors.
+const WORKING_BYTES: usize = 64 * 1024;
+const WORKING_BYTES_PER_BYTE: usize = 64;
+
 /// Whether `input` begins with a whole record that may hold a ClientHello.
 pub fn has_hello(input: &[u8]) -> Result<bool, Cause> {
     let start = [u8::from(ContentType::Handshake), 3];
@@ -110,6 +115,9 @@ impl Session {
             {
                 return Err(Cause::TooLarge);
             }
+            if !can_allocate(WORKING_BYTES + self.shown_bytes * WORKING_BYTES_PER_BYTE) {
+                return Err(Cause::Overloaded);
+            }
             if let Err(cause) = self.process(input, output) {
                 self.take_alert(output);
                 return Err(cause);
@@ -187,4 +195,12 @@ fn append(mut record: EncodeTlsData<'_, ServerConnectionData>, output: &mut Vec<
         output.resize(start + needed.required_size, 0);
         record.encode(&mut output[start..]).expect("it has the room that it asked for");
     }
+}
+
+/// rustls cannot survive a failed allocation, and free bytes alone may lie in small pieces.
+fn can_allocate(bytes: usize) -> bool {
+    let mut trial = Vec::<u8>::new();
+    let allocated = trial.try_reserve_exact(bytes).is_ok();
+    core::hint::black_box(&trial);
+    allocated
 }

@@ -1,0 +1,8 @@
+//! A rustls client against the real handshake, signer and record layer, on real rings.
+
+mod admission;
+mod certificates;
+mod handshakes;
+mod pki;
+mod restarts;
+mod rig;

@@ -1,0 +1,5 @@
+//! The record layer, seen from its rings.
+
+mod peers;
+mod records;
+mod rig;
