@@ -1,0 +1,303 @@
+//! The component between model peers.
+
+use std::marker::PhantomData;
+use std::mem::take;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use bulkhead_config::{Config, MAX_WAITING_PER_SHARD};
+use bulkhead_control::{Answer, Body, Reason, Request, RequestId, Status};
+use bulkhead_ipc::messages::control::*;
+use bulkhead_ipc::messages::stream::Handle;
+use bulkhead_ipc::{
+    Channel, Component, Context, Event, HeapGauge, HeapUsage, Inbox, Link, Refusal, Report, Wake,
+    Wiring, protocol,
+};
+use bulkhead_settings::{Fingerprint, Settings};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+const BLOB: &[u8] = include_bytes!("../../../lib/settings/tests/version-1.blob");
+const RING_BYTES: usize = 4096;
+
+fn settings() -> (Settings, Fingerprint) {
+    Settings::from_blob(BLOB).unwrap()
+}
+
+protocol! {
+    /// What a mailbox puts on its ring.
+    enum Piece {
+        1 => More,
+        2 => Last,
+    }
+}
+
+/// A peer's end of a mailbox. It keeps hold of its link, so that it can be restarted.
+struct End<Tx, Rx> {
+    channel: Channel<Piece, Piece>,
+    arriving: Vec<u8>,
+    documents: PhantomData<fn(Tx) -> Rx>,
+}
+
+impl<Tx: Serialize, Rx: DeserializeOwned> End<Tx, Rx> {
+    fn new(link: Link) -> Self {
+        Self { channel: Channel::new(link), arriving: Vec::new(), documents: PhantomData }
+    }
+
+    fn join(wiring: &mut Wiring, name: &str, program: &str, core: usize) -> Self {
+        let (own, peer) = Link::pair(RING_BYTES);
+        wiring.add_link(name, program, core, own);
+        Self::new(peer)
+    }
+
+    fn restarted(self) -> Self {
+        Self::new(self.channel.into_link().restarted())
+    }
+
+    fn send(&mut self, document: &Tx) {
+        self.channel.send(Piece::Last, &postcard::to_allocvec(document).unwrap()).unwrap();
+    }
+
+    fn receive(&mut self, inbox: &mut Inbox) -> Option<Rx> {
+        let Event::Message(piece, tail) = self.channel.receive(inbox)? else { return None };
+        self.arriving.extend_from_slice(tail);
+        (piece == Piece::Last).then(|| postcard::from_bytes(&take(&mut self.arriving)).unwrap())
+    }
+}
+
+struct Rig {
+    config: Config,
+    context: Context,
+}
+
+impl Rig {
+    /// Polls both sides until nothing more can arrive, and gives what did.
+    fn documents<Tx: Serialize, Rx: DeserializeOwned>(&mut self, end: &mut End<Tx, Rx>) -> Vec<Rx> {
+        let arrivals = (0..200).filter_map(|_| {
+            self.config.poll(&mut self.context);
+            end.receive(&mut self.context.inbox)
+        });
+        arrivals.collect()
+    }
+
+    /// Each answer, after the slot of the connection that it is for.
+    fn answers(&mut self, shard: &mut Shard) -> Vec<(u32, Answer)> {
+        let read = |Exchange { connection, payload }| {
+            let (id, answer) = Answer::decode(&payload);
+            assert_eq!(id, RequestId([connection.slot as u8; 16]));
+            (connection.slot, answer.unwrap())
+        };
+        self.documents(shard).into_iter().map(read).collect()
+    }
+
+    fn counter(&self, name: &str) -> u64 {
+        let mut report = Report::default();
+        self.config.report(&mut report);
+        report.counter(name).unwrap()
+    }
+
+    fn with_free_heap(&mut self, free_bytes: usize) -> Arc<AtomicUsize> {
+        let free = Arc::new(AtomicUsize::new(free_bytes));
+        let seen = Arc::clone(&free);
+        self.context.heap = HeapGauge::new(move || HeapUsage {
+            capacity_bytes: 8 << 20,
+            used_bytes: 0,
+            free_bytes: seen.load(Ordering::Relaxed),
+        });
+        free
+    }
+}
+
+type Shard = End<Exchange, Exchange>;
+type Supervisor = End<Outcome, Order>;
+
+fn try_start(
+    mut wiring: Wiring,
+    blob: Option<&'static [u8]>,
+) -> Result<(Rig, Supervisor), Refusal> {
+    let supervisor = End::join(&mut wiring, "oversight", "supervisor", 0);
+    blob.into_iter().for_each(|blob| wiring.add_blob("settings", blob));
+    let mut context = Context::seeded(1);
+    Ok((Rig { config: Config::start(&mut wiring, (), &mut context)?, context }, supervisor))
+}
+
+fn start(wiring: Wiring) -> Rig {
+    try_start(wiring, Some(BLOB)).unwrap().0
+}
+
+fn with_shards() -> (Rig, Supervisor, [Shard; 2]) {
+    let mut wiring = Wiring::new(0, 2);
+    let shards = [0, 1].map(|core| End::join(&mut wiring, "control", "broker", core));
+    let (rig, supervisor) = try_start(wiring, Some(BLOB)).unwrap();
+    (rig, supervisor, shards)
+}
+
+fn send(shard: &mut Shard, slot: u32, payload: Vec<u8>) {
+    let connection = Handle { slot, generation: 0, epoch: 0 };
+    shard.send(&Exchange { connection, payload });
+}
+
+fn ask(shard: &mut Shard, slot: u32) {
+    send(shard, slot, Request::Status.encode(RequestId([slot as u8; 16])));
+}
+
+fn tell(rig: &mut Rig, supervisor: &mut Supervisor, shards: &[(State, u64)]) -> Vec<Order> {
+    let instance = |&(state, connections)| InstanceStatus {
+        name: "broker.0".into(),
+        program: "broker".into(),
+        core: 0,
+        state,
+        restarts: 1,
+        memory_bytes: 2,
+        last_fault: Some("panic".into()),
+        report: Report { heap_used_bytes: 3, connections, counters: vec![("lost".into(), 4)] },
+    };
+    supervisor.send(&Outcome::Status(shards.iter().map(instance).collect()));
+    rig.documents(supervisor)
+}
+
+fn only_status(answers: Vec<(u32, Answer)>, slot: u32) -> Status {
+    match <[_; 1]>::try_from(answers).unwrap() {
+        [(found, Answer::Status(status))] if found == slot => status,
+        other => panic!("{other:?}"),
+    }
+}
+
+#[test]
+fn each_program_gets_its_own_bare_part_once() {
+    let (settings, mut wiring) = (settings().0, Wiring::new(0, 1));
+    let mut netstack = End::<(), _>::join(&mut wiring, "settings", "netstack", 0);
+    let mut dhcp = End::<(), _>::join(&mut wiring, "settings", "dhcp", 0);
+    let mut tls = End::<(), _>::join(&mut wiring, "settings", "tls-handshake", 0);
+    let mut broker = End::<(), _>::join(&mut wiring, "settings", "broker", 0);
+    let mut rig = start(wiring);
+    assert_eq!(vec![settings.netstack], rig.documents(&mut netstack));
+    assert_eq!(vec![settings.addressing], rig.documents(&mut dhcp));
+    assert_eq!(vec![settings.tls], rig.documents(&mut tls));
+    assert_eq!(vec![settings.broker], rig.documents(&mut broker));
+    assert_eq!(rig.config.poll(&mut rig.context), Wake::OnEvent);
+}
+
+#[test]
+fn a_restarted_peer_gets_its_part_again() {
+    let mut wiring = Wiring::new(0, 1);
+    let mut broker = End::<(), _>::join(&mut wiring, "settings", "broker", 0);
+    let mut rig = start(wiring);
+    for _ in 0..3 {
+        assert_eq!(vec![settings().0.broker], rig.documents(&mut broker));
+        broker = broker.restarted();
+    }
+}
+
+#[test]
+fn a_part_longer_than_its_ring_arrives_whole() {
+    let (mut settings, mut wiring) = (settings().0, Wiring::new(0, 1));
+    settings.tls.client_authorities = vec![vec![7; RING_BYTES]; 10];
+    let mut tls = End::<(), _>::join(&mut wiring, "settings", "tls-handshake", 0);
+    let (mut rig, _) = try_start(wiring, Some(settings.to_blob().unwrap().0.leak())).unwrap();
+    assert_eq!(vec![settings.tls], rig.documents(&mut tls));
+}
+
+#[test]
+fn a_part_waits_for_room_in_the_heap() {
+    let mut wiring = Wiring::new(0, 1);
+    let mut dhcp = End::<(), _>::join(&mut wiring, "settings", "dhcp", 0);
+    let mut rig = start(wiring);
+    let free = rig.with_free_heap(0);
+    assert!(matches!(rig.config.poll(&mut rig.context), Wake::At(_)));
+    assert_eq!(rig.counter("parts_sent"), 0);
+    free.store(1 << 20, Ordering::Relaxed);
+    assert_eq!(vec![settings().0.addressing], rig.documents(&mut dhcp));
+}
+
+#[test]
+fn a_refusal_names_its_cause() {
+    let refusal = |wiring, blob| try_start(wiring, blob).err().unwrap().0;
+    assert!(refusal(Wiring::new(0, 1), None).contains("holds no settings"));
+    assert!(refusal(Wiring::new(0, 1), Some(&[])).contains("empty"));
+    assert!(refusal(Wiring::new(0, 1), Some(&BLOB[1..])).contains("damaged"));
+    let mut wiring = Wiring::new(0, 1);
+    End::<(), ()>::join(&mut wiring, "settings", "signer", 0);
+    assert!(refusal(wiring, Some(BLOB)).contains("signer"));
+}
+
+#[test]
+fn a_status_goes_to_its_caller_alone_and_counts_running_shards() {
+    let (mut rig, mut supervisor, [mut first, mut second]) = with_shards();
+    ask(&mut second, 7);
+    assert_eq!(rig.documents(&mut supervisor), [Order::Status]);
+    tell(
+        &mut rig,
+        &mut supervisor,
+        &[(State::Running, 5), (State::Faulted, 9), (State::Running, 1)],
+    );
+    let status = only_status(rig.answers(&mut second), 7);
+    assert_eq!((status.connections, status.durable), (6, false));
+    assert_eq!(status.settings_fingerprint, settings().1.0);
+    assert_eq!(status.components[1].state, "faulted");
+    assert_eq!(status.components[1].counters, [("lost".into(), 4)]);
+    assert_eq!(rig.answers(&mut first), []);
+}
+
+#[test]
+fn a_status_is_never_older_than_its_request() {
+    let (mut rig, mut supervisor, [mut shard, _]) = with_shards();
+    ask(&mut shard, 1);
+    assert_eq!(rig.documents(&mut supervisor), [Order::Status]);
+    ask(&mut shard, 2);
+    assert_eq!(rig.documents(&mut supervisor), []);
+    assert_eq!(tell(&mut rig, &mut supervisor, &[(State::Running, 1)]), [Order::Status]);
+    assert_eq!(only_status(rig.answers(&mut shard), 1).connections, 1);
+    tell(&mut rig, &mut supervisor, &[(State::Running, 2)]);
+    assert_eq!(only_status(rig.answers(&mut shard), 2).connections, 2);
+}
+
+#[test]
+fn a_shard_with_too_many_requests_is_refused_and_the_others_are_not() {
+    let (mut rig, _supervisor, [mut eager, mut other]) = with_shards();
+    let limit = MAX_WAITING_PER_SHARD as u32;
+    (0..=limit).for_each(|slot| ask(&mut eager, slot));
+    assert_eq!(rig.answers(&mut eager), [(limit, Answer::Refused(Reason::Busy))]);
+    ask(&mut other, 0);
+    assert_eq!(rig.answers(&mut other), []);
+    assert_eq!(rig.counter("requests_refused_busy"), 1);
+}
+
+#[test]
+fn nonsense_is_refused_and_counted() {
+    let (mut rig, mut supervisor, [mut shard, _]) = with_shards();
+    send(&mut shard, 0, b"status".into());
+    assert_eq!(rig.answers(&mut shard), [(0, Answer::Refused(Reason::NotUnderstood))]);
+    assert_eq!(tell(&mut rig, &mut supervisor, &[]), []);
+    assert_eq!((rig.counter("requests_not_understood"), rig.counter("outcomes_unasked")), (1, 1));
+}
+
+#[test]
+fn answers_never_take_the_last_of_the_heap() {
+    let (mut rig, _supervisor, [mut shard, _]) = with_shards();
+    rig.with_free_heap(1 << 20);
+    send(&mut shard, 0, Vec::new());
+    assert_eq!(rig.answers(&mut shard), []);
+    assert_eq!(rig.counter("answers_dropped"), 1);
+}
+
+#[test]
+fn a_restarted_shard_gets_no_answer_meant_for_its_last_life() {
+    let (mut rig, mut supervisor, [mut shard, _]) = with_shards();
+    ask(&mut shard, 1);
+    assert_eq!(rig.documents(&mut supervisor), [Order::Status]);
+    let mut shard = shard.restarted();
+    tell(&mut rig, &mut supervisor, &[]);
+    assert_eq!(rig.answers(&mut shard), []);
+}
+
+#[test]
+fn a_restarted_supervisor_is_asked_again() {
+    let (mut rig, mut supervisor, [mut shard, _]) = with_shards();
+    ask(&mut shard, 1);
+    assert_eq!(rig.documents(&mut supervisor), [Order::Status]);
+    let mut supervisor = supervisor.restarted();
+    assert_eq!(rig.documents(&mut supervisor), [Order::Status]);
+    tell(&mut rig, &mut supervisor, &[(State::Running, 4)]);
+    assert_eq!(only_status(rig.answers(&mut shard), 1).connections, 4);
+}

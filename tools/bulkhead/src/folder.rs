@@ -1,0 +1,108 @@
+//! A site on the file system.
+
+use std::fs::{self, File, OpenOptions};
+use std::io::{self, Read, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use bulkhead_site::{
+    Files, Finding, Findings, MAX_FILE_BYTES, NewFile, OffsetDateTime, Severity, Site,
+};
+
+use crate::terminal;
+
+pub struct Folder(PathBuf);
+
+impl Files for Folder {
+    fn read(&self, path: &str) -> io::Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        File::open(self.path(path))?.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+        Ok(bytes)
+    }
+}
+
+impl Folder {
+    pub fn open(root: &Path) -> Result<Self> {
+        let remedy = "give a site's folder, or make one with `bulkhead init`";
+        ensure!(root.is_dir(), "{} is no folder; {remedy}", root.display());
+        Ok(Self(root.into()))
+    }
+
+    /// Makes the folder, or takes an empty one.
+    pub fn create(root: &Path) -> Result<Self> {
+        let failure = || format!("cannot make the folder {}", root.display());
+        fs::create_dir_all(root).with_context(failure)?;
+        ensure!(
+            fs::read_dir(root).with_context(failure)?.next().is_none(),
+            "{} already exists and is not empty; a site is never overwritten, so name a new folder",
+            root.display()
+        );
+        Ok(Self(root.into()))
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.0
+    }
+
+    pub fn path(&self, relative: &str) -> PathBuf {
+        self.0.join(relative)
+    }
+
+    /// Prints every finding, and gives the site if it has no fault.
+    pub fn check(&self) -> Result<Site> {
+        let mut findings = Findings::default();
+        let site = bulkhead_site::check(self, OffsetDateTime::now_utc(), &mut findings);
+        self.print(&findings);
+        site.ok_or_else(|| match findings.error_count() {
+            1 => anyhow!("{} has 1 fault", self.0.display()),
+            count => anyhow!("{} has {count} faults", self.0.display()),
+        })
+    }
+
+    pub fn print(&self, findings: &Findings) {
+        for finding in findings.iter() {
+            match finding.severity {
+                Severity::Error => terminal::error(self.locate(finding)),
+                Severity::Warning => terminal::warning(self.locate(finding)),
+            }
+        }
+    }
+
+    /// The finding with a path that works from the current directory.
+    pub fn locate(&self, finding: &Finding) -> Finding {
+        Finding { file: self.path(&finding.file).display().to_string(), ..finding.clone() }
+    }
+
+    /// Writes all of the files or none, and replaces nothing.
+    pub fn add(&self, files: &[NewFile]) -> Result<()> {
+        let mut made = Vec::new();
+        let outcome = files.iter().try_for_each(|new| {
+            let path = self.path(&new.path);
+            let written = create_new(&path, new.is_secret).and_then(|mut file| {
+                made.push(path.clone());
+                file.write_all(new.contents.as_bytes())
+            });
+            written.with_context(|| format!("cannot write {}", path.display()))
+        });
+        if outcome.is_err() {
+            for path in made {
+                if let Err(error) = fs::remove_file(&path) {
+                    terminal::warning(format_args!("{} is left over: {error}", path.display()));
+                }
+            }
+        }
+        outcome
+    }
+}
+
+fn create_new(path: &Path, is_secret: bool) -> io::Result<File> {
+    if let Some(parent) = path.parent() {
+        fs::create_dir_all(parent)?;
+    }
+    let mut options = OpenOptions::new();
+    if is_secret {
+        #[cfg(unix)]
+        std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    }
+    options.write(true).create_new(true).open(path)
+}

@@ -1,0 +1,95 @@
+//! `bulkhead image`.
+
+use std::fs;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use bulkhead_site::Site;
+use clap::Args;
+use tempfile::NamedTempFile;
+
+use crate::{SiteOption, terminal};
+
+static TEMPLATE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/template"));
+
+/// Endings of a site's own files, which a slip of the shell's completion must not destroy.
+const SITE_EXTENSIONS: [&str; 6] = ["toml", "crt", "key", "pub", "pem", "der"];
+
+#[derive(Args)]
+pub struct Options {
+    #[command(flatten)]
+    site: SiteOption,
+    /// The ISO file to write, or to replace
+    #[arg(long, value_name = "FILE")]
+    output: PathBuf,
+}
+
+pub fn write(options: &Options) -> Result<()> {
+    let site = options.site.open()?.check()?;
+    let output = &options.output;
+    let failure = || format!("cannot write {}", output.display());
+    check_replaceable(output).with_context(failure)?;
+    let iso = build(&site)?;
+    replace(output, &iso).with_context(failure)?;
+    if site.names_only_this_host() {
+        terminal::warning(format_args!(
+            "the server's certificate names only this host ({}), so clients on other machines \
+             will refuse it; `bulkhead init --host NAME` makes a site for another name",
+            site.server_certificate.hosts().join(", ")
+        ));
+    }
+    terminal::say(format_args!("Wrote {} ({} KiB)", output.display(), iso.len().div_ceil(1024)))?;
+    terminal::say(format_args!("settings fingerprint {}", site.fingerprint))?;
+    terminal::say("The image holds the server's private key, so keep it as secret as that key.")
+}
+
+pub fn build(site: &Site) -> Result<Vec<u8>> {
+    ensure!(
+        !TEMPLATE.is_empty(),
+        "this build carries no image template; run `cargo xtask dist`, and use target/dist/bulkhead"
+    );
+    bulkhead_image::iso(TEMPLATE, &site.blob, &site.server_key).context("cannot make the image")
+}
+
+fn check_replaceable(output: &Path) -> Result<()> {
+    let Ok(existing) = fs::metadata(output) else { return Ok(()) };
+    // Renaming over a device would replace its node, and never write to it.
+    ensure!(existing.is_file(), "it is no regular file; name a file such as bulkhead.iso");
+    let extension = output.extension().unwrap_or_default();
+    ensure!(
+        SITE_EXTENSIONS.iter().all(|kept| extension != *kept),
+        "it looks like a key, a certificate or settings; name a file such as bulkhead.iso"
+    );
+    Ok(())
+}
+
+/// A reader sees the old file or the whole new one, which only its owner can read.
+fn replace(output: &Path, contents: &[u8]) -> Result<()> {
+    let target = fs::canonicalize(output).or_else(|_| std::path::absolute(output))?;
+    let folder = target.parent().filter(|folder| folder.is_dir());
+    let mut file = NamedTempFile::new_in(folder.context("its folder does not exist")?)?;
+    file.write_all(contents)?;
+    file.as_file().sync_all()?;
+    file.persist(&target).map_err(|failure| failure.error)?;
+    Ok(())
+}
+
+#[cfg(all(test, unix))]
+mod tests {
+    use std::os::unix::fs::PermissionsExt;
+
+    use super::*;
+
+    #[test]
+    fn a_replaced_image_is_private_and_leaves_nothing_beside_it() {
+        let folder = tempfile::tempdir().unwrap();
+        let output = folder.path().join("a.iso");
+        fs::write(&output, "old").unwrap();
+        fs::set_permissions(&output, fs::Permissions::from_mode(0o644)).unwrap();
+        replace(&output, b"new").unwrap();
+        assert_eq!(fs::read(&output).unwrap(), b"new");
+        assert_eq!(fs::metadata(&output).unwrap().permissions().mode() & 0o777, 0o600);
+        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
+    }
+}

@@ -1,0 +1,82 @@
+//! The `bulkhead` command: makes sites and images, tries them in QEMU, and operates appliances.
+//!
+//! It owns all the I/O that `bulkhead-site` and `bulkhead-image` leave out. It trusts the user's
+//! files with keys, and trusts nothing that an appliance says to be safe for a terminal.
+
+mod create;
+mod folder;
+mod image;
+mod run;
+mod status;
+mod terminal;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Args, Parser, Subcommand};
+
+use folder::Folder;
+
+/// Makes, runs and operates Bulkhead, an MQTT broker that is its own operating system.
+#[derive(Parser)]
+#[command(version)]
+enum Command {
+    /// Make a site: a folder with settings, keys and certificates
+    Init(create::Init),
+    /// Manage clients' certificates
+    #[command(subcommand)]
+    Cert(Cert),
+    /// List every fault in a site's settings, keys and certificates
+    Check(SiteOption),
+    /// Make a site's bootable ISO image
+    Image(image::Options),
+    /// Boot a site's image in QEMU, reachable from this machine only
+    Run(run::Options),
+    /// Show the components of a running appliance
+    Status(status::Options),
+}
+
+#[derive(Subcommand)]
+enum Cert {
+    /// Write SITE/clients/NAME.crt and .key, with NAME as the identity
+    Issue(create::Issue),
+}
+
+#[derive(Args)]
+struct SiteOption {
+    /// The folder that `bulkhead init` made
+    #[arg(long, value_name = "SITE")]
+    site: PathBuf,
+}
+
+impl SiteOption {
+    fn open(&self) -> Result<Folder> {
+        Folder::open(&self.site)
+    }
+}
+
+fn check(site: &SiteOption) -> Result<()> {
+    let folder = site.open()?;
+    let fingerprint = folder.check()?.fingerprint;
+    terminal::say(format_args!("{} has no faults", folder.root().display()))?;
+    terminal::say(format_args!("settings fingerprint {fingerprint}"))
+}
+
+fn main() -> ExitCode {
+    let outcome = match Command::parse() {
+        Command::Init(options) => create::init(&options),
+        Command::Cert(Cert::Issue(options)) => create::issue(&options),
+        Command::Check(site) => check(&site),
+        Command::Image(options) => image::write(&options),
+        Command::Run(options) => run::run(&options),
+        Command::Status(options) => status::show(&options),
+    };
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            terminal::error(format_args!("{error:#}"));
+            ExitCode::FAILURE
+        }
+    }
+}

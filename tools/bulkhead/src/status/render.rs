@@ -1,0 +1,87 @@
+//! A status as a table and as JSON.
+
+use bulkhead_control::{ComponentStatus, Status};
+use bulkhead_settings::Fingerprint;
+use serde_json::{Map, Value, json};
+
+use crate::terminal::as_text;
+
+const HEADINGS: [&str; 7] =
+    ["COMPONENT", "CORE", "STATE", "RESTARTS", "HEAP USED", "MEMORY", "LAST FAULT"];
+const IS_NUMBER: [bool; 7] = [false, true, false, true, true, true, false];
+
+fn memory_used_bytes(status: &Status) -> u64 {
+    status.components.iter().map(|found| found.heap_used_bytes).fold(0, u64::saturating_add)
+}
+
+pub fn json(status: &Status) -> Value {
+    let component = |component: &ComponentStatus| {
+        let counters = component.counters.iter().map(|(name, n)| (name.clone(), json!(n)));
+        json!({
+            "name": component.name,
+            "program": component.program,
+            "core": component.core,
+            "state": component.state,
+            "restarts": component.restarts,
+            "memory_bytes": component.memory_bytes,
+            "heap_used_bytes": component.heap_used_bytes,
+            "last_fault": component.last_fault.as_ref().map(|kind| json!({ "kind": kind })),
+            "counters": Map::from_iter(counters),
+        })
+    };
+    json!({
+        "components": Vec::from_iter(status.components.iter().map(component)),
+        "connections": status.connections,
+        "memory_used_bytes": memory_used_bytes(status),
+        "durable": status.durable,
+        "settings_fingerprint": Fingerprint(status.settings_fingerprint).to_string(),
+    })
+}
+
+pub fn table(status: &Status) -> Vec<String> {
+    let mut rows = vec![HEADINGS.map(String::from)];
+    rows.extend(status.components.iter().map(|component| {
+        [
+            as_text(&component.name),
+            component.core.to_string(),
+            as_text(&component.state),
+            component.restarts.to_string(),
+            size(component.heap_used_bytes),
+            size(component.memory_bytes),
+            as_text(component.last_fault.as_deref().unwrap_or("-")),
+        ]
+    }));
+    let storage = if status.durable { "on disk" } else { "in memory only, and lost at a reboot" };
+    let mut lines = align(&rows);
+    lines.extend([
+        String::new(),
+        format!("connections  {}", status.connections),
+        format!("memory used  {}", size(memory_used_bytes(status))),
+        format!("messages     {storage}"),
+        format!("settings     {}", Fingerprint(status.settings_fingerprint)),
+    ]);
+    lines
+}
+
+fn align(rows: &[[String; 7]]) -> Vec<String> {
+    let length = |cell: &String| cell.chars().count();
+    let widths: [usize; 7] = std::array::from_fn(|column| {
+        rows.iter().map(|row| length(&row[column])).fold(0, usize::max)
+    });
+    let line = |row: &[String; 7]| {
+        let cells = row.iter().zip(widths).zip(IS_NUMBER).map(|((cell, width), is_number)| {
+            let padding = " ".repeat(width - length(cell));
+            if is_number { padding + cell } else { format!("{cell}{padding}") }
+        });
+        Vec::from_iter(cells).join("  ").trim_end().to_owned()
+    };
+    rows.iter().map(line).collect()
+}
+
+fn size(bytes: u64) -> String {
+    const MIB: u64 = 1 << 20;
+    match bytes {
+        ..MIB => format!("{} KiB", bytes.div_ceil(1024)),
+        _ => format!("{:.1} MiB", bytes as f64 / MIB as f64),
+    }
+}

@@ -1,0 +1,55 @@
+//! All output. Whatever a file or an appliance has put into a line, it stays one line of text.
+
+use std::fmt::Display;
+use std::io::{self, ErrorKind, Write};
+
+use anyhow::{Context, Result};
+
+/// Writes a line to standard output. A reader that has gone, such as `head`, is no error.
+pub fn say(line: impl Display) -> Result<()> {
+    match writeln!(io::stdout(), "{}", as_text(&line.to_string())) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        outcome => outcome.context("cannot write to standard output"),
+    }
+}
+
+pub fn warning(message: impl Display) {
+    complain("warning", message);
+}
+
+pub fn error(message: impl Display) {
+    complain("error", message);
+}
+
+fn complain(severity: &str, message: impl Display) {
+    // There is nowhere left to report that this failed.
+    let _ = writeln!(io::stderr(), "{severity}: {}", as_text(&message.to_string()));
+}
+
+/// Escapes the characters that command a terminal or reorder a line, in the way that JSON does.
+/// So a line of JSON keeps its meaning.
+pub fn as_text(raw: &str) -> String {
+    let mut text = String::with_capacity(raw.len());
+    for character in raw.chars() {
+        let moves_text = matches!(
+            character,
+            '\u{061c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}'
+        );
+        if character.is_control() || moves_text {
+            text += &format!("\\u{:04x}", u32::from(character));
+        } else {
+            text.push(character);
+        }
+    }
+    text
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn control_and_direction_characters_become_text() {
+        assert_eq!(as_text("é\x1b[2J\n\u{9b}\u{202e}"), r"é\u001b[2J\u000a\u009b\u202e");
+    }
+}

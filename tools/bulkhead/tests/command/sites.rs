@@ -1,0 +1,105 @@
+//! `init`, `cert issue`, `check`, and what `image` and `run` do before they need a template.
+
+use std::fs;
+use std::net::TcpListener;
+
+use crate::Desk;
+
+#[test]
+fn a_new_site_checks_clean_and_is_never_overwritten() {
+    let desk = Desk::new();
+    let checked = desk.succeeds("check --site site");
+    assert!(checked.out.contains("settings fingerprint sha256:") && checked.err.is_empty());
+    desk.fails_with("init site", "already exists");
+    assert_eq!(desk.succeeds("check --site site").out, checked.out);
+}
+
+#[test]
+#[cfg(unix)]
+fn keys_are_for_their_owner_alone() {
+    use std::os::unix::fs::PermissionsExt;
+    let desk = Desk::new();
+    desk.succeeds("cert issue oven --site site");
+    for name in ["ca", "server", "control", "clients/operator", "clients/backend", "clients/oven"] {
+        let mode =
+            fs::metadata(desk.path(&format!("site/{name}.key"))).unwrap().permissions().mode();
+        assert_eq!(mode & 0o777, 0o600, "{name}");
+    }
+}
+
+#[test]
+fn a_refused_command_writes_nothing() {
+    let desk = Desk::new();
+    desk.fails_with("init other --host example.com:1", "example.com:1");
+    assert!(!desk.path("other").exists());
+    desk.fails_with("cert issue oven ../escape --site site", "../escape");
+    desk.fails_with("cert issue oven backend --site site", "backend.crt");
+    assert_eq!(fs::read_dir(desk.path("site/clients")).unwrap().count(), 4);
+}
+
+#[test]
+#[cfg(unix)]
+fn a_write_that_fails_takes_the_others_back() {
+    let desk = Desk::new();
+    std::os::unix::fs::symlink("elsewhere", desk.path("site/clients/b.key")).unwrap();
+    desk.fails_with("cert issue a b --site site", "b.key");
+    assert_eq!(fs::read_dir(desk.path("site/clients")).unwrap().count(), 5);
+}
+
+#[test]
+fn every_command_that_needs_valid_settings_lists_their_faults() {
+    let desk = Desk::new();
+    fs::write(desk.path("site/bulkhead.toml"), "\n[netwrok]\n[limits]\nx = 1").unwrap();
+    for command in ["check", "image --output a.iso", "run"] {
+        for cause in ["bulkhead.toml:2: netwrok", "bulkhead.toml:4: limits.x", "2 faults"] {
+            desk.fails_with(&format!("{command} --site site"), cause);
+        }
+    }
+    assert!(!desk.path("a.iso").exists());
+    desk.fails_with("check --site nowhere", "nowhere");
+}
+
+#[test]
+fn wrong_usage_exits_with_2() {
+    let desk = Desk::new();
+    for arguments in [
+        "",
+        "check",
+        "cert issue --site site",
+        "cert issue a --site site --days 0",
+        "run --site site --cpus 0",
+        "run --site site --arch mips",
+        "status --site site --broker localhost:port",
+    ] {
+        assert_eq!(desk.run(arguments).code, 2, "{arguments}");
+    }
+}
+
+#[test]
+fn an_image_replaces_no_key_and_no_folder() {
+    let desk = Desk::new();
+    desk.fails_with("image --site site --output site/ca.key", "looks like a key");
+    desk.fails_with("image --site site --output site", "no regular file");
+}
+
+#[test]
+fn an_image_is_private_and_repeatable_or_the_missing_template_is_explained() {
+    let desk = Desk::new();
+    if option_env!("BULKHEAD_TEMPLATE").is_none_or(str::is_empty) {
+        return desk.fails_with("image --site site --output a.iso", "cargo xtask dist");
+    }
+    let done = desk.succeeds("image --site site --output a.iso");
+    assert!(done.out.contains("sha256:") && done.out.contains("server's private key"));
+    assert!(done.err.contains("names only this host"));
+    fs::remove_file(desk.path("site/ca.key")).unwrap();
+    fs::remove_file(desk.path("site/control.key")).unwrap();
+    desk.succeeds("image --site site --output b.iso");
+    assert!(fs::read(desk.path("a.iso")).unwrap() == fs::read(desk.path("b.iso")).unwrap());
+}
+
+#[test]
+fn a_busy_port_is_named_before_anything_boots() {
+    let taken = TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = taken.local_addr().unwrap().port();
+    Desk::new().fails_with(&format!("run --site site --port {port}"), &format!("port {port}"));
+}

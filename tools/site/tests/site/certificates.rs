@@ -1,0 +1,90 @@
+//! Chains, authorities and dates.
+
+use bulkhead_site::Severity;
+use time::Duration;
+
+use crate::fixture::{AUTHORITY, CLIENT, Fixture, P256, SERVER, now};
+
+fn with_intermediate() -> Fixture {
+    let site = Fixture::new();
+    site.sign("middle", "/CN=middle", "ca", P256, AUTHORITY);
+    site.sign("server", "/CN=leaf", "middle", P256, SERVER);
+    site.join("leaf.crt", &["server.crt"]);
+    site
+}
+
+#[test]
+fn a_chain_in_order_is_kept_without_its_repeats() {
+    let site = with_intermediate();
+    site.join("server.crt", &["leaf.crt", "leaf.crt", "middle.crt"]);
+    let checked = site.valid();
+    assert_eq!(checked.settings.tls.certificate_chain.len(), 2);
+    assert_eq!(checked.server_authority_file.as_deref(), Some("ca.crt"));
+}
+
+#[test]
+fn a_chain_out_of_order_is_a_fault() {
+    let site = with_intermediate();
+    for order in [&["middle.crt", "leaf.crt"][..], &["leaf.crt", "ca.crt", "middle.crt"]] {
+        site.join("server.crt", order);
+        site.fails_with(&["server.crt:", "out of order"]);
+    }
+}
+
+#[test]
+fn dates_are_checked_and_expiry_is_announced() {
+    let site = Fixture::new();
+    let on_day = |severity, day| site.findings(severity, now() + Duration::days(day)).concat();
+    assert!(on_day(Severity::Warning, 90).contains("expires on"));
+    assert_eq!(on_day(Severity::Error, 99), "");
+    assert!(on_day(Severity::Error, 101).starts_with("server.crt:1"));
+    assert!(on_day(Severity::Error, 101).contains("has expired, so the operator has no way in"));
+    assert!(on_day(Severity::Error, 20_000).contains("ca.crt:1"));
+    assert!(on_day(Severity::Error, -2).contains("not valid before"));
+}
+
+#[test]
+fn every_client_authority_must_be_one() {
+    let site = Fixture::new();
+    site.sign("other", "/CN=other", "other", "ed25519", AUTHORITY);
+    site.sign("mute", "/CN=mute", "mute", P256, "basicConstraints=CA:TRUE\nkeyUsage=cRLSign");
+    site.configure("tls.client_ca = 'all.crt'").join("all.crt", &["other.crt", "ca.crt"]);
+    assert_eq!(site.valid().settings.tls.client_authorities.len(), 2);
+    for impostor in ["clients/backend.crt", "mute.crt"] {
+        site.join("all.crt", &["ca.crt", impostor]);
+        site.fails_with(&["all.crt:", "no certificate authority"]);
+    }
+}
+
+#[test]
+fn the_operators_certificate_must_suit_the_client_authorities() {
+    let site = Fixture::new();
+    site.sign("other", "/CN=other", "other", P256, AUTHORITY);
+    site.configure("tls.client_ca = 'other.crt'").fails_with(&["operator.crt", "no way in"]);
+    site.sign("clients/operator", "/CN=operator", "other", P256, CLIENT);
+    site.valid();
+    site.sign("clients/operator", "/CN=operator", "other", P256, SERVER);
+    site.fails_with(&["operator.crt", "clientAuth"]);
+}
+
+#[test]
+fn an_operators_certificate_may_be_kept_elsewhere() {
+    let site = Fixture::new();
+    site.remove("clients/operator.crt");
+    site.valid();
+    assert!(site.findings(Severity::Warning, now()).concat().contains("operator.crt"));
+}
+
+#[test]
+fn a_clients_certificate_cannot_be_the_servers() {
+    let settings = "tls = { certificate = 'clients/backend.crt', key = 'clients/backend.key' }";
+    Fixture::new().configure(settings).fails_with(&["backend.crt", "serverAuth"]);
+}
+
+#[test]
+fn the_authoritys_key_stays_out_of_an_image_under_any_name() {
+    let site = Fixture::new();
+    site.join("server.crt", &["ca.crt"]);
+    site.join("server.key", &["ca.key"]);
+    site.fails_with(&["server.crt", "never enter an image"]);
+}

@@ -1,0 +1,174 @@
+//! `bulkhead.toml`.
+
+use bulkhead_settings::{Addressing, ClientIdRule, QueueFull, StorageMode};
+use bulkhead_site::Severity;
+
+use crate::fixture::{Fixture, now, resaved};
+
+#[test]
+fn the_starter_file_and_the_documented_defaults_equal_an_empty_file() {
+    let site = Fixture::new();
+    let starter = site.valid().blob;
+    assert_eq!(site.configure("").valid().blob, starter);
+    let manual = include_str!("../../../../docs/configuration.md");
+    let defaults = manual.split("```toml").nth(1).unwrap().split("```").next().unwrap();
+    assert_eq!(site.configure(defaults).valid().blob, starter);
+    assert_eq!(site.findings(Severity::Warning, now()), [""; 0]);
+}
+
+#[test]
+fn a_table_changes_only_its_own_keys_and_new_roles_have_no_rights() {
+    let settings = "[role.backend]\ndeny = ['x']\n[role.meter]\nmembers = ['m-*', 'm-*']";
+    let broker = Fixture::new().configure(settings).valid().settings.broker;
+    let role = |identity| &broker.roles[usize::from(broker.role_naming(identity).unwrap())];
+    let (backend, meter) = (role("backend"), role("m-1"));
+    assert_eq!((&*backend.publish[0], &*backend.deny[0]), ("#", "x"));
+    assert_eq!((backend.when_queue_full, backend.max_queued_bytes), (QueueFull::Refuse, None));
+    assert!(meter.publish.is_empty() && meter.subscribe.is_empty());
+    assert_eq!(
+        (meter.client_id, meter.max_queued_messages),
+        (ClientIdRule::Identity, Some(10_000))
+    );
+    assert_eq!(broker.role_naming("operator"), Some(broker.operator_role));
+}
+
+#[test]
+fn a_member_can_move_out_of_a_built_in_role() {
+    let settings = "role.audit.members = ['backend']\nrole.backend.members = []";
+    let broker = Fixture::new().configure(settings).valid().settings.broker;
+    assert_eq!(broker.roles[usize::from(broker.role_naming("backend").unwrap())].name, "audit");
+}
+
+#[test]
+fn given_values_reach_the_settings() {
+    let text = r#"
+        network = { mode = "static", address = "10.0.2.77/24", gateway = "10.0.2.2" }
+        limits.max_packet_bytes = 0x1_000
+        storage.mode = "memory"
+        [[listener]]
+        port = 443
+        [[listener]]
+        port = 8884
+        allow_from = ["192.0.2.0/24", "198.51.100.9", "0.0.0.0/0"]
+        role = "backend""#;
+    let settings = Fixture::new().configure(text).valid().settings;
+    assert!(matches!(settings.addressing, Addressing::Static(fixed) if fixed.gateway.is_some()));
+    let [first, second] = &settings.netstack.listeners[..] else { panic!() };
+    assert_eq!((first.number, second.number), (443, 8884));
+    assert_eq!(second.allow_from[1].to_string(), "198.51.100.9/32");
+    assert_eq!(settings.broker.listener_roles, [0, 1]);
+    assert_eq!((settings.broker.max_packet_bytes, settings.storage), (4096, StorageMode::Memory));
+}
+
+#[test]
+fn a_mistake_is_named_with_its_line() {
+    let site = Fixture::new();
+    for (text, words) in [
+        ("[netwrok]", &[":1: netwrok", "did you mean \"network\""][..]),
+        ("\n[tls]\nport = 1", &[":3: tls.port", "unknown key"]),
+        ("[role.x]\npubish = []", &[":2: role.x.pubish", "\"publish\""]),
+        ("[listener]\nport = 1", &[":1:", "[[listener]]"]),
+        ("[[network]]", &[":1: network: must be a table"]),
+        ("[[listener]]\nport = 70000", &[":2: listener.port = 70000", "65535"]),
+        ("[[listener]]\nport = '8883'", &[":2:", "unquoted"]),
+        ("[[listener]]\n[[listener]]", &[":2:", "line 1 has port 8883"]),
+        ("[[listener]]\nrole = 'nobody'", &[":2:", "nobody"]),
+        ("[[listener]]\nallow_from = []", &[":2:", "nobody in"]),
+        ("[[listener]]\nallow_from = ['192.0.2.9/24']", &["\"192.0.2.0/24\"", "\"192.0.2.9\""]),
+        ("[[listener]]\nallow_from = ['127.0.0.1']", &["no client can connect"]),
+        ("[[listener]]\ntransport = 'tcp'", &[":2:", "allow_from"]),
+        ("[tls]\nkey = 'gone.key'", &[":2: tls.key", "gone.key does not exist"]),
+        ("[tls]\nkey = './ca.key'", &[":2:", "never enters an image"]),
+        ("[role.x]\npublish = [\n'a',\n'a/#/b']", &[":4:", "a/#/b"]),
+        ("[role.x]\ndeny = ['{user}']", &["{user}", "{id}"]),
+        ("[role.x]\npublish = 'a'", &["must be a list"]),
+        ("[role.x]\nmembers = ['backend']", &[":2:", "role.backend"]),
+        ("role.x.members = ['a']\nrole.y.members = ['a']", &[":2:", "role.x"]),
+        ("[role.x]\nmembers = ['*a']", &["only at the end"]),
+        ("[role.x]\nmax_queued_messages = -1", &["from 1 to"]),
+        ("[limits]\nmax_packet_bytes = 99999999999999999999", &[":2:"]),
+        ("[network]\nmode = 'static'", &[":2:", "address"]),
+        ("[network]\nmode = 'DHCP'", &["did you mean \"dhcp\""]),
+        ("[network]\nmode = 'dhcp'\naddress = '10.0.0.2/8'", &[":3:", "never uses"]),
+        ("[network]\ngateway = '10.0.0.1'", &["needs an address"]),
+        ("[network]\naddress = '10.0.0.2'", &["prefix length"]),
+        ("[network]\naddress = '10.0.0.0/24'", &["no host has"]),
+        ("[network]\naddress = '10.0.0.2/24'\ngateway = '10.0.1.1'", &[":3:", "outside"]),
+        ("[tls]\n[tls]", &[":2:", "[tls]", "duplicate"]),
+        ("[network]\nmode = \u{201c}auto\u{201d}", &[":2:", "typographic"]),
+    ] {
+        site.configure(text).fails_with(&[&["bulkhead.toml"], words].concat());
+    }
+}
+
+#[test]
+fn a_feature_that_does_not_exist_is_never_ignored() {
+    let site = Fixture::new();
+    for text in [
+        "listener = [{ transport = 'wss' }]",
+        "listener = [{ transport = 'ws', allow_from = ['10.0.0.0/8'] }]",
+        "listener = [{ login = 'password' }]",
+        "listener = [{ login = 'anonymous' }]",
+        "listener = [{ login = 'address' }]",
+        "listener = [{ allow_from = ['2001:db8::/32'] }]",
+        "network.address = '2001:db8::7/64'",
+        "tls.min_version = '1.2'",
+        "tls.crl = 'revoked.crl'",
+        "auth.password_file = 'passwords'",
+        "role.x.members = ['password:lamp']",
+        "storage.mode = 'disk'",
+        "storage.telemetry_topics = ['a']",
+        "metrics.port = 9100",
+        "drills.enabled = true",
+    ] {
+        site.configure(text).fails_with(&["bulkhead.toml:1:", "this release lacks"]);
+    }
+}
+
+#[test]
+fn settings_that_shut_the_operator_out_are_a_fault() {
+    let site = Fixture::new();
+    for text in [
+        "listener = []",
+        "[[listener]]\nlogin = 'anonymous'",
+        "role.operator.members = []",
+        "role.operator.members = ['alice']",
+        "role.operator.members = ['op*']\nrole.x.members = ['operator']",
+    ] {
+        site.configure(text).fails_with(&["operator has no way in"]);
+    }
+    site.configure("control.keys = []").fails_with(&["never sign"]);
+    site.configure("role.operator.members = ['backend']\nrole.backend.members = []").valid();
+}
+
+#[test]
+fn one_pass_lists_every_fault() {
+    let site = Fixture::new();
+    site.configure("[netwrok]\n[[listener]]\nport = 0\n[role.x]\ndeny = ['#/a', 'b+']\n");
+    ["server.key", "ca.crt", "control.pub"].into_iter().for_each(|path| site.remove(path));
+    let errors = site.findings(Severity::Error, now());
+    let places: Vec<_> = errors.iter().map(|error| error.split(": ").next().unwrap()).collect();
+    let lines = ["bulkhead.toml:1", "bulkhead.toml:3", "bulkhead.toml:5", "bulkhead.toml:5"];
+    assert_eq!(places, [&lines[..], &["server.key", "ca.crt", "control.pub"]].concat());
+}
+
+#[test]
+fn the_file_means_the_same_however_it_is_saved() {
+    let (site, text) = (Fixture::new(), "[role.x]\nmembers = ['k\u{fc}che']\n");
+    let blob = site.configure(text).valid().blob;
+    for saved in resaved(text) {
+        assert_eq!(site.configure(saved).valid().blob, blob);
+    }
+}
+
+#[test]
+fn a_value_in_an_unknown_encoding_is_not_guessed() {
+    Fixture::new().configure(b"[role.x]\nmembers = ['k\xfcche']").fails_with(&[":2:", "UTF-8"]);
+}
+
+#[test]
+fn settings_too_large_for_an_image_are_a_fault() {
+    let members: Vec<_> = (0..2000).map(|number| format!("'{number:0200}'")).collect();
+    let text = format!("role.x.members = [{}]", members.join(","));
+    Fixture::new().configure(text).fails_with(&["bulkhead.toml", "at most"]);
+}
