@@ -26,7 +26,7 @@ const MAX_CIPHERTEXT_BYTES: usize = MAX_PLAINTEXT_BYTES + 256;
 pub const MAX_HANDSHAKE_BYTES: usize = 48 * 1024;
 const MAX_HANDSHAKE_RECORDS: usize = 1024;
 
-/// An upper estimate of rustls's state, without the client's certificates.
+/// An upper estimate of rustls's state, without the transcript.
 const STATE_BYTES: usize = 8 * 1024;
 
 /// An upper estimate of what rustls allocates while it works on a message: a fixed part, and a part
@@ -71,20 +71,29 @@ pub struct Session {
     shown_bytes: usize,
     total_bytes: usize,
     total_records: usize,
+    sent_bytes: usize,
 }
 
 impl Session {
     pub fn new(config: &Arc<ServerConfig>) -> Result<Self, Cause> {
         let tls = UnbufferedServerConnection::new(config.clone()).map_err(|_| Cause::Internal)?;
-        Ok(Self { tls, notes: Notes::default(), shown_bytes: 0, total_bytes: 0, total_records: 0 })
+        Ok(Self {
+            tls,
+            notes: Notes::default(),
+            shown_bytes: 0,
+            total_bytes: 0,
+            total_records: 0,
+            sent_bytes: 0,
+        })
     }
 
     pub fn held_bytes(&self) -> usize {
-        STATE_BYTES + self.total_bytes
+        // rustls keeps the whole transcript, in a vector that grows by doubling.
+        STATE_BYTES + 2 * (self.total_bytes + self.sent_bytes)
     }
 
     /// Consumes the whole records of `input` up to the client's Finished, and returns whether that
-    /// has come. `output` gets what is to be sent, which after a failure is the alert.
+    /// has come. The empty `output` gets what is to be sent: after a failure, the alert.
     pub fn advance(
         &mut self,
         desk: &Desk,
@@ -96,6 +105,7 @@ impl Session {
         notes.unix_time = unix_time;
         let outcome = desk.lend(&mut notes, || self.show_records(input, output));
         self.notes = notes;
+        self.sent_bytes += output.len();
         outcome.map_err(|cause| self.notes.cause.unwrap_or(cause))
     }
 
