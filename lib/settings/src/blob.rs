@@ -53,7 +53,7 @@ impl fmt::Display for BlobError {
             Self::Damaged => f.write_str("the settings are damaged: their checksum is wrong"),
             Self::UnknownVersion(version) => write!(
                 f,
-                "the settings have format version {version}, and this release reads {FORMAT_VERSION}"
+                "the settings have format {version}, and this release reads {FORMAT_VERSION}"
             ),
             Self::Malformed => f.write_str("the settings do not follow their format"),
             Self::Invalid(flaw) => write!(f, "the settings are invalid: {flaw}"),

@@ -121,6 +121,8 @@ fn name_fault(name: &str) -> Option<&'static str> {
         "a name holds no control characters, and has no space at either end"
     } else if name.chars().count() > MAX_NAME_CHARACTERS || name.len() > MAX_NAME_BYTES {
         "a certificate's common name has at most 64 characters"
+    } else if name.starts_with('$') {
+        "topics that start with $ are the broker's own, so {id} would grant it nothing"
     } else if name.starts_with("password:") {
         "members that start with password: are users, not certificates"
     } else {

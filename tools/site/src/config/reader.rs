@@ -53,6 +53,8 @@ fn syntax_fault(text: &str, lines: &Lines, error: &toml::de::Error) -> Finding {
         "; replace the typographic quotes with plain ones"
     } else if source.contains(|c: char| c.is_whitespace() && !c.is_ascii()) {
         "; replace the non-breaking or other unusual space with a plain one"
+    } else if source.trim_start().starts_with("```") {
+        "; remove this Markdown fence"
     } else if source.contains('\\') {
         "; write paths with /"
     } else {

@@ -4,15 +4,19 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, STANDARD_NO_PAD};
+use x509_parser::asn1_rs::{Any, FromDer};
 
 use crate::Finding;
 use crate::text::{self, Lines};
 
 const BEGIN: &str = "-----BEGIN ";
+const END: &str = "-----END ";
 const DASHES: &str = "-----";
 const PEM_LINE_BYTES: usize = 64;
 /// The first byte of every key and certificate.
 const SEQUENCE: u8 = 0x30;
+/// The second byte of a certificate (X.690, 8.1.3.5).
+const TWO_LENGTH_BYTES: u8 = 0x82;
 
 pub(super) struct Block {
     /// Empty where the file is not PEM.
@@ -31,19 +35,40 @@ pub(super) fn blocks(
     what: &str,
     wanted: impl Fn(&str) -> bool,
 ) -> Result<Vec<Block>, Finding> {
-    let text = text::decode(bytes);
+    // PEM is ASCII, so this reads every encoding of it, even several in one file, which is what
+    // PowerShell's `>>` makes.
+    let ascii: Vec<_> =
+        bytes.iter().copied().filter(|&byte| byte != 0 && byte.is_ascii()).collect();
+    let text = text::decode(&ascii);
+    let fault = |message: String| Err(Finding::error(path, message));
     if text.trim().is_empty() {
-        return Err(Finding::error(path, format!("is empty; it must hold a {what}")));
+        return fault(format!("is empty; it must hold a {what}"));
     }
     if !text.contains(BEGIN) {
         let der = if bytes.first() == Some(&SEQUENCE) { Some(bytes.into()) } else { base64(&text) };
         let block = |der| Block { label: String::new(), line: None, der, is_encrypted: false };
         return match der.as_deref().and_then(split_der) {
             Some(objects) => Ok(objects.into_iter().map(block).collect()),
-            None => Err(Finding::error(path, format!("holds no whole {what} in PEM or DER form"))),
+            None => fault(format!("holds no whole {what} in PEM or DER form")),
         };
     }
-    let lines = Lines::of(&text);
+    // Either of these would otherwise pass for text between the blocks, and be lost in silence.
+    if text.matches(END).count() > text.matches(BEGIN).count() {
+        return fault("a block has lost its BEGIN line; copy the file again".into());
+    }
+    if bytes.windows(5).any(|run| matches!(run, [SEQUENCE, TWO_LENGTH_BYTES, _, _, SEQUENCE])) {
+        return fault("mixes PEM and DER; convert the DER with `openssl x509 -inform der`".into());
+    }
+    pem_blocks(path, &text, what, wanted)
+}
+
+fn pem_blocks(
+    path: &str,
+    text: &str,
+    what: &str,
+    wanted: impl Fn(&str) -> bool,
+) -> Result<Vec<Block>, Finding> {
+    let lines = Lines::of(text);
     let (mut found, mut others) = (Vec::new(), Vec::new());
     for (offset, _) in text.match_indices(BEGIN) {
         let line = Some(lines.at(offset));
@@ -52,10 +77,13 @@ pub(super) fn blocks(
             .split_once(DASHES)
             .filter(|(label, _)| label.chars().all(|c| c.is_ascii_alphanumeric() || c == ' '))
             .ok_or_else(|| fault("the BEGIN line is damaged; copy the file again"))?;
-        if wanted(label) {
+        // An authority that somebody has commented out must not be trusted.
+        let is_comment = text[..offset].trim_end_matches([' ', '\t']).ends_with('#');
+        let other = if is_comment { "blocks that are commented out" } else { label };
+        if wanted(label) && !is_comment {
             found.push(Block { line, ..read_block(label, rest).map_err(fault)? });
-        } else if !others.contains(&label) {
-            others.push(label);
+        } else if !others.contains(&other) {
+            others.push(other);
         }
     }
     if found.is_empty() {
@@ -73,7 +101,7 @@ pub(super) fn blocks(
 /// `rest` is all the text after a BEGIN line.
 fn read_block(label: &str, rest: &str) -> Result<Block, &'static str> {
     let (body, _) = rest
-        .split_once(&format!("-----END {label}"))
+        .split_once(&format!("{END}{label}"))
         .filter(|(body, _)| !body.contains(BEGIN))
         .ok_or("this block has no END line, so it was cut short; copy the file again")?;
     // A block that went through JSON or an environment variable has its line ends spelt out.
@@ -96,7 +124,6 @@ fn base64(text: &str) -> Option<Vec<u8>> {
 fn split_der(mut bytes: &[u8]) -> Option<Vec<Vec<u8>>> {
     let mut objects = Vec::new();
     while bytes.first() == Some(&SEQUENCE) {
-        use x509_parser::asn1_rs::{Any, FromDer};
         let (rest, _) = Any::from_der(bytes).ok()?;
         objects.push(bytes[..bytes.len() - rest.len()].to_vec());
         bytes = rest.trim_ascii_start();
@@ -106,5 +133,5 @@ fn split_der(mut bytes: &[u8]) -> Option<Vec<Vec<u8>>> {
 
 pub(crate) fn to_pem(label: &str, der: &[u8]) -> String {
     let lines = der.chunks(PEM_LINE_BYTES / 4 * 3).map(|chunk| STANDARD.encode(chunk) + "\n");
-    format!("{BEGIN}{label}{DASHES}\n{}-----END {label}{DASHES}\n", lines.collect::<String>())
+    format!("{BEGIN}{label}{DASHES}\n{}{END}{label}{DASHES}\n", lines.collect::<String>())
 }

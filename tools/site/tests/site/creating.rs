@@ -74,7 +74,8 @@ fn an_authority_made_by_openssl_issues_too() {
 #[test]
 fn one_bad_name_issues_nothing() {
     let (site, long) = (Fixture::new(), "x".repeat(65));
-    for name in ["", "../x", "/x", "a\\b", "..", "a+", "#", "a*", "a\n", " a", &long, "good"] {
+    for name in ["", "../x", "/x", "a\\b", "..", "a+", "$a", "#", "a*", "a\n", " a", &long, "good"]
+    {
         assert!(try_issue(&site, &["good", name]).unwrap_err().contains("cannot issue"), "{name}");
     }
     assert!(try_issue(&site, &["good", "backend"]).unwrap_err().contains("already exists"));

@@ -9,7 +9,7 @@ use proptest::test_runner::{Config, RngSeed, TestRunner};
 use ring::rand::SystemRandom;
 use ring::signature::{self, EcdsaKeyPair, Ed25519KeyPair, RsaKeyPair};
 
-use crate::fixture::{Fixture, P256, SERVER, now, resaved};
+use crate::fixture::{AUTHORITY, Fixture, P256, SERVER, now, resaved};
 
 const READ_FILES: [&str; 4] = ["server.crt", "server.key", "ca.crt", "control.pub"];
 
@@ -73,6 +73,30 @@ fn der_trusted_certificates_and_curve_parameters_are_read() {
     let parts = [site.openssl("ecparam -name prime256v1"), site.openssl("ec -in server.key")];
     site.write("server.key", parts.concat());
     assert_eq!(site.valid().blob, blob);
+}
+
+#[test]
+fn an_appended_authority_is_read_or_refused_but_never_lost() {
+    let site = Fixture::new();
+    site.sign("other", "/CN=other", "other", P256, AUTHORITY);
+    let (own, other) = (site.text("ca.crt") + "\n", site.text("other.crt"));
+    let append = |bytes: &[u8]| site.write("ca.crt", [own.as_bytes(), bytes].concat());
+    for saved in resaved(&other) {
+        append(&saved);
+        assert_eq!(site.valid().settings.tls.client_authorities.len(), 2);
+    }
+    append(&other.as_bytes()[1..]);
+    site.fails_with(&["ca.crt", "lost its BEGIN line"]);
+    append(&site.openssl("x509 -in other.crt -outform der"));
+    site.fails_with(&["ca.crt", "mixes PEM and DER"]);
+}
+
+#[test]
+fn an_authority_that_is_commented_out_is_not_trusted() {
+    let site = Fixture::new();
+    site.sign("other", "/CN=other", "other", P256, AUTHORITY);
+    site.write("ca.crt", format!("{}# {}", site.text("ca.crt"), site.text("other.crt")));
+    assert_eq!(site.valid().settings.tls.client_authorities.len(), 1);
 }
 
 #[test]

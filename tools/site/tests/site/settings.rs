@@ -94,6 +94,7 @@ fn a_mistake_is_named_with_its_line() {
         ("[network]\naddress = '10.0.0.2'", &["prefix length"]),
         ("[network]\naddress = '10.0.0.0/24'", &["no host has"]),
         ("[network]\naddress = '10.0.0.2/24'\ngateway = '10.0.1.1'", &[":3:", "outside"]),
+        ("```toml\n[tls]\n```", &[":3:", "Markdown fence"]),
         ("[tls]\n[tls]", &[":2:", "[tls]", "duplicate"]),
         ("[network]\nmode = \u{201c}auto\u{201d}", &[":2:", "typographic"]),
     ] {
