@@ -4,6 +4,7 @@ use alloc::format;
 use alloc::vec::Vec;
 use core::time::Duration;
 
+use bulkhead_ipc::messages::control::MAX_ANSWER_BYTES;
 use bulkhead_ipc::{Context, Link, Mail, Mailbox, Peer, Refusal, Report, Wake};
 use bulkhead_settings::{Addressing, BrokerSettings, NetstackSettings, Settings, TlsSettings};
 use serde::{Deserialize, Serialize};
@@ -76,8 +77,9 @@ impl Handout {
                 continue;
             }
             // A mailbox keeps a copy until its peer has read it, and large settings for 64 cores
-            // do not fit at once.
-            let fits = context.heap.usage().free_bytes >= ENCODING_FACTOR * self.max_part_bytes;
+            // do not fit at once. A status from the supervisor must still find room.
+            let needed_bytes = ENCODING_FACTOR * (self.max_part_bytes + MAX_ANSWER_BYTES);
+            let fits = context.heap.usage().free_bytes >= needed_bytes;
             if fits && recipient.mailbox.send(&self.parts[recipient.part].1).is_ok() {
                 recipient.is_served = true;
                 self.parts_sent += 1;

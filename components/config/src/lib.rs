@@ -1,8 +1,8 @@
 //! Opens the settings, hands each component its part, and answers operators' requests.
 //!
 //! It alone maps the settings blob, and it holds no secret. It trusts a broker shard to pass on
-//! requests from operators only, and the supervisor for what a status says. No peer can make it
-//! panic or fill its heap.
+//! requests from operators only, and the supervisor for what a status says. No shard, and no
+//! recipient of a part, can make it panic or fill its heap.
 
 #![cfg_attr(not(test), no_std)]
 

@@ -206,7 +206,7 @@ fn a_part_waits_for_room_in_the_heap() {
     let free = rig.with_free_heap(0);
     assert!(matches!(rig.config.poll(&mut rig.context), Wake::At(_)));
     assert_eq!(rig.counter("parts_sent"), 0);
-    free.store(1 << 20, Ordering::Relaxed);
+    free.store(4 << 20, Ordering::Relaxed);
     assert_eq!(vec![settings().0.addressing], rig.documents(&mut dhcp));
 }
 
