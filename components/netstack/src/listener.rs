@@ -109,6 +109,7 @@ fn admits(from: &Remote, listener: u8, layers: &mut Layers, host: &mut Host) -> 
     } else if !layers.admit() {
         &mut host.counters.tcp_refused_busy
     } else if !host.memory.allows(Purpose::Admission) {
+        host.memory.wanted_for_admission = true;
         &mut host.counters.tcp_refused_memory
     } else {
         return true;

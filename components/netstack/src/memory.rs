@@ -22,11 +22,13 @@ pub struct Memory {
     free_bytes: usize,
     /// The connections that hold more than their slot.
     pub busy_connections: usize,
+    /// A new connection was turned away, and nobody has looked for memory since.
+    pub wanted_for_admission: bool,
 }
 
 impl Memory {
     pub fn new(heap: HeapGauge) -> Self {
-        Self { heap, free_bytes: 0, busy_connections: 0 }
+        Self { heap, free_bytes: 0, busy_connections: 0, wanted_for_admission: false }
     }
 
     pub fn refresh(&mut self) {

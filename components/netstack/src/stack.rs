@@ -15,10 +15,10 @@ use crate::counters::Counters;
 use crate::host::Host;
 use crate::layer::{Layer, Layers, Reading};
 use crate::listener::Listener;
-use crate::memory::Memory;
+use crate::memory::{Memory, Purpose};
 use crate::net::{Arrival, Interface, Remote};
 use crate::tcp::{Owner, Phase, Segment};
-use crate::upkeep::{Loss, Purge, Reclaimer};
+use crate::upkeep::{Loss, Need, Purge, Reclaimer};
 
 /// A connection names its listener in one byte.
 const MAX_LISTENERS: usize = 256;
@@ -35,6 +35,7 @@ pub struct Netstack {
     layers: Layers,
     purge: Option<Purge>,
     reclaimer: Reclaimer,
+    admission_reclaimer: Reclaimer,
 }
 
 impl Component for Netstack {
@@ -66,7 +67,8 @@ impl Component for Netstack {
                 record: Layer::new(wiring.channel("ciphertext")?, Owner::Record),
             },
             purge: None,
-            reclaimer: Reclaimer::default(),
+            reclaimer: Reclaimer::new(Need::Sending),
+            admission_reclaimer: Reclaimer::new(Need::Admission),
         })
     }
 
@@ -104,6 +106,7 @@ impl Netstack {
             self.read_layers(inbox)?,
             self.wake_waiting(),
             self.read_frames(inbox),
+            self.make_room_for_admission(),
             self.take_turns(),
         ];
         self.addressing.greet(&self.host);
@@ -196,6 +199,15 @@ impl Netstack {
             reader.is_some_and(|reader| reader.send(data, [bytes, &[]]))
         });
         connections.schedule(slot);
+    }
+
+    /// Otherwise clients that never read could keep all others out.
+    fn make_room_for_admission(&mut self) -> Wake {
+        let Self { admission_reclaimer, connections, host, .. } = self;
+        host.memory.wanted_for_admission = host.memory.wanted_for_admission
+            && !host.memory.allows(Purpose::Admission)
+            && admission_reclaimer.step(connections, host) == Wake::Now;
+        if host.memory.wanted_for_admission { Wake::Now } else { Wake::OnEvent }
     }
 
     fn take_turns(&mut self) -> Wake {

@@ -7,11 +7,14 @@ use bulkhead_ipc::{Instant, Wake};
 
 use crate::connections::Connections;
 use crate::host::Host;
-use crate::tcp::Owner;
+use crate::tcp::{Connection, Owner};
 
 const SLOTS_PER_PASS: u32 = 4096;
 /// When memory has run out, a peer that has taken nothing for so long loses its connection.
 const STALLED_AFTER: Duration = Duration::from_secs(2);
+/// A connection that is still open gives way to new ones only if it holds so much for so long.
+const HOARDING_AFTER: Duration = Duration::from_secs(10);
+const HOARD_BYTES: u32 = 16 << 10;
 const RECLAIM_INTERVAL: Duration = Duration::from_millis(100);
 
 /// Takes the next stretch of slots, and says whether it is the last.
@@ -59,22 +62,46 @@ impl Purge {
     }
 }
 
-/// Frees memory by resetting connections that have stalled with bytes queued.
-#[derive(Default)]
+/// What memory is wanted for.
+#[derive(Clone, Copy)]
+pub enum Need {
+    Sending,
+    Admission,
+}
+
+impl Need {
+    fn outweighs(self, connection: &Connection, now: Instant) -> bool {
+        let stalled_for = connection.stalled_for(now);
+        match self {
+            Self::Admission if connection.owner != Owner::Nobody => {
+                stalled_for >= HOARDING_AFTER && connection.queued_bytes() >= HOARD_BYTES
+            }
+            Self::Admission | Self::Sending => stalled_for >= STALLED_AFTER,
+        }
+    }
+}
+
+/// Frees memory by resetting connections that have stalled with something queued.
 pub struct Reclaimer {
+    need: Need,
     next: u32,
     next_round: Instant,
 }
 
 impl Reclaimer {
-    /// Resets one connection at most, since that may be enough.
+    pub fn new(need: Need) -> Self {
+        Self { need, next: 0, next_round: Instant::ZERO }
+    }
+
+    /// Resets one connection at most, since that may be enough. It asks for a later poll once it
+    /// has looked at every slot.
     pub fn step(&mut self, connections: &mut Connections, host: &mut Host) -> Wake {
         if host.now < self.next_round {
             return Wake::At(self.next_round);
         }
         let (mut slots, is_last) = stretch(&mut self.next, connections);
         let stalled = slots.find(|&slot| {
-            connections.slots.get(slot).is_some_and(|it| it.stalled_for(host.now) >= STALLED_AFTER)
+            connections.slots.get(slot).is_some_and(|it| self.need.outweighs(it, host.now))
         });
         if let Some(slot) = stalled {
             host.counters.tcp_reset_stalled += 1;

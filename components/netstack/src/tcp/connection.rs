@@ -198,7 +198,7 @@ impl Connection {
         self.busy.get().map_or(Duration::ZERO, |transfer| transfer.sender.stalled_for(now))
     }
 
-    fn queued_bytes(&self) -> u32 {
+    pub fn queued_bytes(&self) -> u32 {
         self.busy.get().map_or(0, |transfer| transfer.sender.queued_bytes())
     }
 

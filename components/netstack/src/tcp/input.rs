@@ -90,17 +90,16 @@ impl Connection {
             return;
         }
         let bare = segment.span().len() == 0 && header.window == path.window;
-        if header.ack > path.unacknowledged
-            || header.seq > path.window_from
-            || (header.seq == path.window_from && header.window > path.window)
-        {
+        let was_closed = path.window == 0;
+        if header.ack > path.unacknowledged || header.seq >= path.window_from {
             (path.window, path.window_from) = (header.window, header.seq);
         }
         let Some(transfer) = self.busy.get_mut().filter(|busy| !busy.sender.is_idle()) else {
             return;
         };
         let blocks = if path.options.sack() { header.options.sacks.blocks() } else { &[] };
-        transfer.sender.on_ack(&Ack { number: header.ack, blocks, bare }, path, now);
+        let reopens = was_closed && path.window > 0;
+        transfer.sender.on_ack(&Ack { number: header.ack, blocks, bare, reopens }, path, now);
         if self.phase == Phase::Closing && transfer.sender.is_idle() {
             self.phase = Phase::Lingering;
             transfer.deadline = Some(now + LINGER_TIMEOUT);

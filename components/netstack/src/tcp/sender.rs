@@ -53,6 +53,8 @@ pub struct Ack<'a> {
     pub blocks: &'a [Span],
     /// It came without data or a change of the window, so something made the peer repeat itself.
     pub bare: bool,
+    /// It opens a window that was closed.
+    pub reopens: bool,
 }
 
 impl Ack<'_> {
@@ -126,7 +128,7 @@ impl Sender {
 
     /// For how long the peer has taken none of what is queued.
     pub fn stalled_for(&self, now: Instant) -> Duration {
-        if self.queued_bytes == 0 { Duration::ZERO } else { now.since(self.progressed_at) }
+        if self.is_idle() { Duration::ZERO } else { now.since(self.progressed_at) }
     }
 
     /// Queues all of `bytes`, or none.
@@ -172,6 +174,10 @@ impl Sender {
         // A peer with a closed window may keep us waiting for as long as it answers.
         if path.window == 0 || self.flight.is_empty() {
             self.answered_at = now;
+        }
+        // Linux takes back its window when it is short of memory, and drops what comes meanwhile.
+        if ack.reopens && self.timeouts > 0 {
+            self.flight.lose_all();
         }
         if advance > 0 {
             self.release(advance, path, now);

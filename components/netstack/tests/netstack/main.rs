@@ -1,0 +1,12 @@
+//! The netstack on real rings and virtual time, with the test as its driver and its other peers.
+
+mod closing;
+mod flow;
+mod layers;
+mod network;
+mod opening;
+mod peer;
+mod receiving;
+mod rig;
+mod sending;
+mod transfers;

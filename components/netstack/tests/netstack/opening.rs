@@ -1,0 +1,117 @@
+//! SYN cookies, admission, and segments for no connection.
+
+use std::collections::HashSet;
+use std::net::{Ipv4Addr, SocketAddr};
+
+use bulkhead_ipc::messages::stream::{Down, Up};
+use smoltcp::wire::TcpControl;
+
+use crate::peer::Peer;
+use crate::rig::{GUARDED_PORT, HEAP_BYTES, Rig};
+
+#[test]
+fn a_syn_costs_no_state_and_gets_a_number_of_its_own() {
+    let mut numbers = HashSet::new();
+    for seed in [1, 2] {
+        let mut rig = Rig::on_core(0, seed);
+        numbers.extend((1..=100).map(|port| Peer::new(port).syn(&mut rig).unwrap().seq));
+        rig.assert_empty();
+    }
+    assert_eq!(numbers.len(), 200);
+}
+
+#[test]
+fn a_syn_ack_offers_only_what_the_syn_did() {
+    let mut rig = Rig::new();
+    assert_eq!(Peer::new(1).syn(&mut rig).unwrap().offers, (Some(1460), Some(3), true));
+    assert_eq!(Peer::plain(2).syn(&mut rig).unwrap().offers, (Some(1460), None, false));
+}
+
+#[test]
+fn a_cookie_keeps_the_mss_and_the_window_scale() {
+    let mut rig = Rig::new();
+    let peer = Peer { mss: Some(1210), window_scale: Some(7), window: 19, ..Peer::new(1) };
+    let peer = peer.establish(&mut rig);
+    peer.is_sent(&mut rig, &[0; 4000]);
+    assert_eq!(peer.spans(&mut rig), [(0, 1200), (1200, 1200)]);
+}
+
+#[test]
+fn a_cookie_expires_and_serves_only_its_own_peer_and_options() {
+    let spoilers: [fn(&mut Rig, &mut Peer); 4] = [
+        |rig, _| rig.wait_ms(128_000),
+        |_, peer| peer.port += 1,
+        |_, peer| peer.address = Ipv4Addr::new(192, 0, 2, 10),
+        |_, peer| peer.their_first = (peer.their_first.wrapping_sub(1) ^ 8).wrapping_add(1),
+    ];
+    for spoil in spoilers {
+        let (mut rig, mut peer) = (Rig::new(), Peer::new(1));
+        peer.syn(&mut rig);
+        spoil(&mut rig, &mut peer);
+        peer.acknowledge(&mut rig, 0, &[]);
+        let reset = peer.sees_one(&mut rig);
+        assert_eq!((reset.control, reset.seq), (TcpControl::Rst, 0));
+        rig.assert_empty();
+    }
+}
+
+#[test]
+fn losing_the_final_ack_and_the_first_segment_harms_nothing() {
+    let (mut rig, mut peer) = (Rig::new(), Peer::new(1));
+    peer.syn(&mut rig);
+    rig.wait_ms(64_000);
+    peer.send_at(&mut rig, 5, b" world");
+    assert!(peer.seen(&mut rig).is_empty());
+    rig.assert_empty();
+    peer.send(&mut rig, b"hello");
+    peer.send(&mut rig, b" world");
+    rig.settle();
+    assert_eq!(rig.handshake.bytes(), b"hello world");
+}
+
+#[test]
+fn a_guarded_port_answers_only_its_networks() {
+    let mut rig = Rig::new();
+    let mut peer = Peer { listener_port: GUARDED_PORT, ..Peer::new(7) };
+    assert!(peer.syn(&mut rig).is_none());
+    assert_eq!(rig.counter("tcp_refused_address"), 1);
+    peer.address = Ipv4Addr::new(198, 51, 100, 77);
+    peer.syn(&mut rig);
+    peer.acknowledge(&mut rig, 0, &[]);
+    let [Up::Open { listener, peer: endpoint, .. }] = rig.handshake.messages()[..] else {
+        panic!()
+    };
+    assert_eq!((listener, SocketAddr::from(endpoint)), (1, SocketAddr::from((peer.address, 7))));
+}
+
+#[test]
+fn syns_and_cookies_are_dropped_while_a_layer_or_the_memory_says_so() {
+    let gates: [fn(&mut Rig, bool); 3] = [
+        |rig, open| rig.handshake.send(Down::Admission { open }, &[]),
+        |rig, open| rig.record.send(Down::Admission { open }, &[]),
+        |rig, open| rig.set_free_bytes(if open { HEAP_BYTES } else { HEAP_BYTES / 5 }),
+    ];
+    for gate in gates {
+        let (mut rig, mut peer) = (Rig::new(), Peer::new(1));
+        peer.syn(&mut rig);
+        gate(&mut rig, false);
+        assert!(Peer::new(2).syn(&mut rig).is_none());
+        peer.send_at(&mut rig, 0, b"hello");
+        assert!(peer.seen(&mut rig).is_empty());
+        assert_eq!(rig.counter("tcp_refused_busy") + rig.counter("tcp_refused_memory"), 2);
+        gate(&mut rig, true);
+        peer.send_at(&mut rig, 0, b"hello");
+        rig.settle();
+        assert_eq!(rig.handshake.bytes(), b"hello");
+    }
+}
+
+#[test]
+fn a_closed_port_resets_at_a_limited_rate_and_never_answers_a_reset() {
+    let mut rig = Rig::new();
+    let mut peer = Peer { listener_port: 80, ..Peer::new(1) };
+    peer.send_control(&mut rig, TcpControl::Rst, 0);
+    assert!(peer.seen(&mut rig).is_empty());
+    let resets: Vec<_> = (0..5010).filter_map(|_| peer.syn(&mut rig)).collect();
+    assert_eq!((resets.len(), resets[0].control, resets[0].ack), (5000, TcpControl::Rst, 0));
+}

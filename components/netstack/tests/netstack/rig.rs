@@ -1,0 +1,182 @@
+//! A netstack, and the far ends of its channels.
+
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use bulkhead_ipc::messages::addressing::{Assignment, FromDhcp, ToDhcp};
+use bulkhead_ipc::messages::frames::{FromDriver, ToDriver};
+use bulkhead_ipc::messages::stream::{Down, Up};
+use bulkhead_ipc::{
+    Channel, Component, Context, Event, HeapGauge, HeapUsage, Inbox, Instant, Link, Protocol,
+    Report, Wake, Wiring,
+};
+use bulkhead_netstack::Netstack;
+use bulkhead_settings::{Cidr, NetstackSettings, Port};
+
+pub const MAC: [u8; 6] = [2, 0, 0, 0, 0, 1];
+pub const ADDRESS: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 2);
+pub const GATEWAY: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 1);
+pub const PORT: u16 = 8883;
+/// Only for 198.51.100.0/24.
+pub const GUARDED_PORT: u16 = 1883;
+pub const HEAP_BYTES: usize = 64 << 20;
+
+/// One end of a channel.
+pub struct End<Tx, Rx> {
+    pub channel: Channel<Tx, Rx>,
+    inbox: Inbox,
+}
+
+impl<Tx: Protocol, Rx: Protocol> End<Tx, Rx> {
+    fn new(wiring: &mut Wiring, name: &str, ring_kib: usize) -> Self {
+        let (near, far) = Link::pair(ring_kib << 10);
+        wiring.add_link(name, "test", 0, near);
+        Self { channel: Channel::new(far), inbox: Inbox::default() }
+    }
+
+    pub fn send(&mut self, message: Tx, tail: &[u8]) {
+        self.channel.send(message, tail).unwrap();
+    }
+
+    pub fn take(&mut self) -> Vec<(Rx, Vec<u8>)> {
+        let mut messages = Vec::new();
+        while let Some(Event::Message(message, tail)) = self.channel.receive(&mut self.inbox) {
+            messages.push((message, tail.to_vec()));
+        }
+        messages
+    }
+
+    pub fn messages(&mut self) -> Vec<Rx> {
+        self.take().into_iter().map(|(message, _)| message).collect()
+    }
+
+    /// The tails of all messages, joined.
+    pub fn bytes(&mut self) -> Vec<u8> {
+        self.take().into_iter().flat_map(|(_, tail)| tail).collect()
+    }
+
+    pub fn restart(&mut self) {
+        let old = std::mem::replace(&mut self.channel, Channel::new(Link::pair(128).0));
+        self.channel = Channel::new(old.into_link().restarted());
+    }
+}
+
+pub struct Rig {
+    pub stack: Netstack,
+    pub context: Context,
+    pub driver: End<FromDriver, ToDriver>,
+    pub dhcp: End<FromDhcp, ToDhcp>,
+    pub handshake: End<Down, Up>,
+    pub record: End<Down, Up>,
+    free_bytes: Arc<AtomicUsize>,
+}
+
+impl Rig {
+    /// With neither a link nor an address.
+    pub fn unconfigured(core: usize, seed: u64) -> Self {
+        let mut wiring = Wiring::new(core, 2);
+        let driver = End::new(&mut wiring, "frames", 256);
+        let dhcp = End::new(&mut wiring, "addressing", 16);
+        let handshake = End::new(&mut wiring, "handshakes", 128);
+        let record = End::new(&mut wiring, "ciphertext", 128);
+        let mut context = Context::seeded(seed);
+        let free_bytes = Arc::new(AtomicUsize::new(HEAP_BYTES));
+        let gauge = free_bytes.clone();
+        context.heap = HeapGauge::new(move || {
+            let free_bytes = gauge.load(Ordering::Relaxed);
+            HeapUsage {
+                capacity_bytes: HEAP_BYTES,
+                used_bytes: HEAP_BYTES - free_bytes,
+                free_bytes,
+            }
+        });
+        let guard = Cidr { address: Ipv4Addr::new(198, 51, 100, 0), prefix_length: 24 };
+        let listeners = vec![
+            Port { number: PORT, allow_from: vec![] },
+            Port { number: GUARDED_PORT, allow_from: vec![guard] },
+        ];
+        let stack = Netstack::start(&mut wiring, NetstackSettings { listeners }, &mut context);
+        Self { stack: stack.unwrap(), context, driver, dhcp, handshake, record, free_bytes }
+    }
+
+    pub fn on_core(core: usize, seed: u64) -> Self {
+        let mut rig = Self::unconfigured(core, seed);
+        rig.driver.send(FromDriver::Up { mac: MAC }, &[]);
+        rig.assign(ADDRESS, Instant::ZERO);
+        rig.frames();
+        rig.dhcp.take();
+        rig
+    }
+
+    pub fn new() -> Self {
+        Self::on_core(0, 1)
+    }
+
+    pub fn assign(&mut self, address: Ipv4Addr, expires: Instant) -> Assignment {
+        let assignment =
+            Assignment { address: address.octets(), prefix_length: 24, gateway: GATEWAY.octets() };
+        self.dhcp.send(FromDhcp::Assign { assignment, expires }, &[]);
+        self.settle();
+        assignment
+    }
+
+    /// Polls until the netstack would sleep.
+    pub fn settle(&mut self) -> Wake {
+        for _ in 0..1000 {
+            let wake = self.stack.poll(&mut self.context);
+            if wake > Wake::At(self.context.now) {
+                return wake;
+            }
+        }
+        panic!("the netstack spins");
+    }
+
+    /// Lets time pass, polling only when the netstack asked for it.
+    pub fn wait_ms(&mut self, millis: u64) {
+        let end = self.context.now + Duration::from_millis(millis);
+        while let Wake::At(at) = self.settle()
+            && at <= end
+        {
+            self.context.now = at;
+        }
+        self.context.now = end;
+    }
+
+    pub fn receive(&mut self, frame: &[u8]) {
+        self.driver.send(FromDriver::Frame, frame);
+    }
+
+    pub fn frames(&mut self) -> Vec<Vec<u8>> {
+        self.settle();
+        self.driver.take().into_iter().map(|(_, frame)| frame).collect()
+    }
+
+    pub fn set_free_bytes(&self, bytes: usize) {
+        self.free_bytes.store(bytes, Ordering::Relaxed);
+    }
+
+    pub fn counter(&mut self, name: &str) -> u64 {
+        self.settle();
+        let mut report = Report::default();
+        self.stack.report(&mut report);
+        report.counter(name).unwrap()
+    }
+
+    /// No slot, buffer or timer is left.
+    pub fn assert_empty(&mut self) {
+        assert_eq!(self.counter("tcp_connections"), 0);
+        self.assert_idle();
+    }
+
+    pub fn assert_idle(&mut self) {
+        assert_eq!(self.counter("tcp_busy_connections"), 0);
+        assert_eq!(self.settle(), Wake::OnEvent);
+    }
+}
+
+/// Bytes in which any slip of position shows.
+pub fn pattern(length: usize) -> Vec<u8> {
+    (0..length).map(|index| (index % 251 + index / 251) as u8).collect()
+}
