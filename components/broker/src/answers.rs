@@ -1,0 +1,293 @@
+//! What the store says: checked against what was asked, and then acted on.
+
+use alloc::boxed::Box;
+use alloc::collections::BTreeSet;
+use alloc::rc::Rc;
+use alloc::vec::Vec;
+use core::num::NonZeroU64;
+
+use bulkhead_ipc::messages::shard::{Depth, Ticket};
+use bulkhead_ipc::messages::store::{
+    FromStore, MAX_SUBSCRIPTIONS, Outcome, PAGE_MESSAGES, Position, ToStore,
+};
+use bulkhead_ipc::{Inbox, WORK_PER_PASS};
+use bulkhead_mqtt::{ConnectCode, PacketId};
+use bulkhead_routing::{Arrival, Path, Shared, Tail, join};
+use bulkhead_topic::{MAX_TOPIC_BYTES, validate_filter};
+
+use crate::Broker;
+use crate::broker::STORE;
+use crate::connection::Pending;
+use crate::mesh::Step;
+use crate::outbox::{Item, Manner};
+use crate::parcel::{Parcel, view};
+use crate::session::Cause;
+use crate::store::{Entry, Then};
+
+/// The items of one answer.
+#[derive(Default)]
+pub struct Page {
+    items: Vec<(FromStore, Shared)>,
+    /// There was no memory for some item.
+    is_torn: bool,
+    /// Where a scan goes on, if it does.
+    cursor: Option<Shared>,
+}
+
+impl Broker {
+    pub(crate) fn hear_store(&mut self, inbox: &mut Inbox) {
+        for _ in 0..WORK_PER_PASS {
+            self.advance_line();
+            if self.is_spent() {
+                break;
+            }
+            match self.store.conduit.receive(inbox, &self.memory.0) {
+                None => return,
+                Some(Arrival::Piece) => {}
+                Some(Arrival::PeerRestarted) => {
+                    self.page = Page::default();
+                    self.interests.forget(STORE);
+                    self.store.greet();
+                    self.next_to_refresh = Some(0);
+                }
+                Some(Arrival::Message(message, tail)) => {
+                    if self.on_store_message(message, &tail).is_none() {
+                        self.counters.peer_violations += 1;
+                        self.store.conduit.reject_peer();
+                    }
+                }
+            }
+        }
+        self.has_more = true;
+    }
+
+    /// Does the entries at the front of the line that need no answer.
+    pub(crate) fn advance_line(&mut self) {
+        while let Some(entry) = self.store.pop_unasked() {
+            self.complete(entry, Outcome::Done, 0);
+        }
+    }
+
+    /// Gives `None` if the store broke the protocol.
+    fn on_store_message(&mut self, message: FromStore, tail: &Tail<'_>) -> Option<()> {
+        match message {
+            FromStore::Welcome { key } if self.store.key_in_use => {
+                (key == self.store.key).then_some(())?
+            }
+            FromStore::Welcome { key } => {
+                (self.store.key, self.store.key_in_use) = (key, true);
+                self.path = Path::new(&key);
+            }
+            FromStore::Interested { interest } => {
+                self.interests.add(STORE, interest, self.memory.can_spare(0));
+            }
+            FromStore::Uninterested { interest } => self.interests.remove(STORE, interest),
+            FromStore::Announced => self.store.has_announced = self.store.key_in_use,
+            FromStore::Subscription { .. } | FromStore::Queued { .. } | FromStore::Retained => {
+                self.collect(message, tail)?;
+            }
+            FromStore::Done { request, outcome, value, crowded } => {
+                if request != self.store.next_answer || tail.bytes().len() > MAX_TOPIC_BYTES {
+                    return None;
+                }
+                let entry = self.store.pop()?;
+                self.store.is_crowded = crowded;
+                if let (Some(ToStore::Scan { filter_bytes }), Outcome::More) =
+                    (entry.request, outcome)
+                {
+                    let filter = &entry.tail.as_ref()?[..filter_bytes.into()];
+                    self.page.cursor = join(&[filter, tail.bytes()], &self.memory.0).ok();
+                    self.page.is_torn |= self.page.cursor.is_none();
+                }
+                self.complete(entry, outcome, value);
+            }
+        }
+        Some(())
+    }
+
+    /// Keeps an item, if it is one that the first request in the line could have brought.
+    fn collect(&mut self, item: FromStore, tail: &Tail<'_>) -> Option<()> {
+        if matches!(tail, Tail::Stump(_)) {
+            self.page.is_torn = true;
+            return Some(());
+        }
+        let (entry, count) = (self.store.first()?, self.page.items.len());
+        let is_expected = match (entry.request?, item) {
+            (ToStore::Open { .. }, FromStore::Subscription { qos }) => {
+                let filter = str::from_utf8(tail.bytes()).ok()?;
+                qos <= 1 && validate_filter(filter).is_ok() && count < MAX_SUBSCRIPTIONS as usize
+            }
+            (
+                ToStore::Fetch { after, through, max_messages, .. },
+                FromStore::Queued { position, packet_id, .. },
+            ) => {
+                Parcel::arrived(tail)?;
+                let previous = match self.page.items.last() {
+                    Some((FromStore::Queued { position, .. }, _)) => *position,
+                    _ => after,
+                };
+                previous < position
+                    && position <= through
+                    && packet_id != 0
+                    && count < max_messages.into()
+            }
+            (ToStore::Scan { filter_bytes }, FromStore::Retained) => {
+                let filter = str::from_utf8(&entry.tail.as_ref()?[..filter_bytes.into()]).ok()?;
+                bulkhead_topic::matches(filter, Parcel::arrived(tail)?.message.topic)
+                    && count < PAGE_MESSAGES
+            }
+            _ => false,
+        };
+        is_expected.then_some(())?;
+        match (tail.share(&self.memory.0), self.page.items.try_reserve(1)) {
+            (Ok(tail), Ok(())) => self.page.items.push((item, tail)),
+            _ => self.page.is_torn = true,
+        }
+        Some(())
+    }
+
+    fn complete(&mut self, entry: Entry, outcome: Outcome, value: u64) {
+        let page =
+            if entry.request.is_some() { core::mem::take(&mut self.page) } else { Page::default() };
+        match (entry.then, entry.tail) {
+            (Then::Route { publisher, packet_id }, Some(tail)) => {
+                let position = (outcome == Outcome::Done).then_some(value);
+                self.on_stored(publisher, packet_id, &tail, position);
+            }
+            (Then::Subscribed { subscriber, index, is_new }, Some(filter))
+                if outcome != Outcome::Done =>
+            {
+                self.on_subscription_refused(subscriber, index, is_new, &filter);
+            }
+            (Then::Opened(ticket), _) => self.on_opened(ticket, page, outcome, value),
+            (Then::Require(ticket) | Then::Fetched(ticket) | Then::Scanned(ticket), _)
+                if !matches!(outcome, Outcome::Done | Outcome::More) =>
+            {
+                let cause = if outcome == Outcome::Gone {
+                    Cause::SessionLost
+                } else {
+                    Cause::RefusedByStore
+                };
+                self.doom(ticket, cause);
+            }
+            (Then::Fetched(ticket), _) => self.on_fetched(ticket, page, outcome, value),
+            (Then::Scanned(ticket), _) => {
+                let needs_others = !page.items.is_empty();
+                let step = Step::SendRetained(ticket, Box::new(page));
+                if needs_others { self.mesh.defer(Depth::Store, step) } else { self.run(step) }
+            }
+            (Then::Run(step), _) => self.run(step),
+            (Then::Defer(depth, step), _) => self.mesh.defer(depth, step),
+            _ => {}
+        }
+    }
+
+    fn on_opened(&mut self, ticket: Ticket, page: Page, outcome: Outcome, id: u64) {
+        let Some(slot) = self.connections.by_ticket(ticket) else { return };
+        let Some(Pending::Connect { clean, session_present }) =
+            &mut self.connections.touch(slot).pending
+        else {
+            return;
+        };
+        *session_present = !*clean && outcome == Outcome::Resumed;
+        let session = NonZeroU64::new(id).filter(|_| !*clean);
+        if !matches!(outcome, Outcome::Done | Outcome::Resumed) || (session.is_none() && !*clean) {
+            return self.turn_away(slot, ConnectCode::ServerUnavailable, Cause::RefusedByStore);
+        }
+        if session.is_none() {
+            return self.answer(slot);
+        }
+        self.connections[slot].session = session;
+        self.connections.touch(slot).outbox.is_gate_closed = true;
+        self.enqueue(slot, Item::Gate);
+        self.enqueue(slot, Item::Queue { through: Position::MAX });
+        let restored =
+            page.items.iter().all(|(item, filter)| match (item, str::from_utf8(filter)) {
+                (FromStore::Subscription { qos }, Ok(filter)) => {
+                    self.restore_subscription(slot, filter, *qos)
+                }
+                _ => false,
+            });
+        if page.is_torn || !restored {
+            return self.turn_away(slot, ConnectCode::ServerUnavailable, Cause::OutOfMemory);
+        }
+        self.mesh.defer(Depth::Mesh, Step::Answer(ticket));
+    }
+
+    fn on_fetched(&mut self, ticket: Ticket, page: Page, outcome: Outcome, latest: Position) {
+        let Some(slot) = self.connections.by_ticket(ticket) else { return };
+        if page.is_torn {
+            return self.read_again_later(slot);
+        }
+        let mut items = Vec::new();
+        for (item, tail) in page.items {
+            let FromStore::Queued { position, packet_id, duplicate, retained } = item else {
+                continue;
+            };
+            let Some(packet_id) = PacketId::new(packet_id) else { continue };
+            let is_allowed = self.access.may_read(&self.connections[slot], view(&tail).topic);
+            let outbox = &mut self.connections.touch(slot).outbox;
+            outbox.fetched_through = position;
+            if is_allowed {
+                outbox.in_flight.insert(packet_id, position);
+                items.push(Item::Message {
+                    tail,
+                    manner: Manner::Queued { packet_id, duplicate },
+                    retained,
+                });
+            } else {
+                self.counters.denied_deliveries += 1;
+                self.remove_from_queue(slot, position);
+            }
+        }
+        if let Some(Item::Queue { through }) = self.connections.touch(slot).outbox.due() {
+            *through = latest.min(*through);
+        }
+        self.insert_page(slot, items, outcome == Outcome::Done);
+    }
+
+    /// By now every shard has routed each message that the page could hold. A topic with a live
+    /// change waiting is left out, so that the client never sees a value and then an older one.
+    pub(crate) fn send_retained(&mut self, slot: u32, page: Page) {
+        if page.is_torn {
+            return self.read_again_later(slot);
+        }
+        let Some(Item::Scan { cursor, qos, .. }) = self.connections.touch(slot).outbox.due() else {
+            return;
+        };
+        let (granted, is_last) = (*qos, page.cursor.is_none());
+        *cursor = page.cursor.unwrap_or_else(|| Rc::clone(cursor));
+
+        let connection = &self.connections[slot];
+        let mut topics: BTreeSet<_> = page.items.iter().map(|(_, tail)| view(tail).topic).collect();
+        if let Some(activity) = connection.activity.as_ref().filter(|_| !topics.is_empty()) {
+            activity.outbox.retained_changes().for_each(|topic| _ = topics.remove(topic));
+        }
+        let item = |(_, tail): &(FromStore, Shared)| {
+            let message = view(tail);
+            let manner = match message.qos.min(granted) {
+                0 => Manner::AtMostOnce,
+                // The store has put it in the session's queue.
+                _ if connection.session.is_some() => return None,
+                _ => Manner::AtLeastOnce,
+            };
+            let is_denied = self.access.is_denied(connection, message.topic);
+            self.counters.denied_deliveries += u64::from(is_denied);
+            (topics.contains(message.topic) && !is_denied).then(|| Item::Message {
+                tail: tail.clone(),
+                manner,
+                retained: true,
+            })
+        };
+        let items = page.items.iter().filter_map(item).collect();
+        self.insert_page(slot, items, is_last);
+    }
+
+    fn insert_page(&mut self, slot: u32, items: Vec<Item>, is_last: bool) {
+        self.counters.messages_sent += items.len() as u64;
+        self.wake(slot);
+        if self.connections.touch(slot).outbox.insert_page(items, is_last).is_err() {
+            self.doom(self.connections[slot].ticket(), Cause::OutOfMemory);
+        }
+    }
+}

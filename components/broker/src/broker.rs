@@ -1,0 +1,291 @@
+//! The component: its state, and the order of work in one poll.
+
+use alloc::collections::VecDeque;
+use alloc::vec::Vec;
+
+use bulkhead_ipc::messages::control::{EXCHANGE_OVERHEAD_BYTES, Exchange, MAX_ANSWER_BYTES};
+use bulkhead_ipc::messages::shard::{Depth, Ticket};
+use bulkhead_ipc::messages::stream::{Down, Up};
+use bulkhead_ipc::{
+    Channel, Component, Context, Inbox, Instant, Link, Mail, Mailbox, Refusal, Report,
+    WORK_PER_PASS, Wake, Wiring,
+};
+use bulkhead_routing::{Interests, Path, Trie};
+use bulkhead_settings::BrokerSettings;
+use bulkhead_tables::TimerWheel;
+
+use crate::access::Access;
+use crate::answers::Page;
+use crate::claims::Claims;
+use crate::connection::Connections;
+use crate::counters::Counters;
+use crate::egress::Farewell;
+use crate::limits::{DELIVERIES_PER_POLL, Memory, REVIEW_INTERVAL, STORE_LAG};
+use crate::mesh::Mesh;
+use crate::session::Cause;
+use crate::store::StoreLine;
+
+const MAX_CORES: u8 = 64;
+
+/// Among the owners of interests, the store comes after the cores.
+pub(crate) const STORE: u8 = MAX_CORES;
+
+pub struct Broker {
+    pub(crate) core: u8,
+    pub(crate) access: Access,
+    pub(crate) max_packet_bytes: usize,
+    pub(crate) memory: Memory,
+    pub(crate) counters: Counters,
+
+    pub(crate) plaintext: Channel<Down, Up>,
+    pub(crate) control: Mailbox<Exchange, Exchange>,
+    pub(crate) mesh: Mesh,
+    pub(crate) store: StoreLine,
+    /// The items so far of the store's next answer.
+    pub(crate) page: Page,
+
+    pub(crate) connections: Connections,
+    pub(crate) timers: TimerWheel,
+    pub(crate) claims: Claims,
+    pub(crate) trie: Trie,
+    pub(crate) interests: Interests,
+    /// The topic that is being looked up.
+    pub(crate) path: Path,
+    /// The connections that have had their CONNACK.
+    pub(crate) accepted: u64,
+    /// What is set aside for large packets.
+    pub(crate) reserved_bytes: usize,
+
+    /// Connections whose input can go on, and those whose input waits for room.
+    pub(crate) woken: VecDeque<Ticket>,
+    pub(crate) crowded_out: VecDeque<Ticket>,
+    /// Connections that need a page from the store, now and after the next review.
+    pub(crate) readers: VecDeque<Ticket>,
+    pub(crate) unlucky_readers: VecDeque<Ticket>,
+    /// Subscribers that hold publishers up.
+    pub(crate) watched: VecDeque<Ticket>,
+    pub(crate) doomed: VecDeque<(Ticket, Cause)>,
+    pub(crate) farewells: VecDeque<Farewell>,
+    /// Where the passes over all connections that follow a restart have come to.
+    pub(crate) next_vanished: Option<u32>,
+    pub(crate) next_to_refresh: Option<u32>,
+
+    /// It has heard every interest and name that it needs, at least once.
+    pub(crate) is_serving: bool,
+    /// What the layer below was last told.
+    pub(crate) is_admitting: bool,
+    /// When the line to the store last had room.
+    store_had_room_at: Instant,
+    next_review: Instant,
+    pub(crate) first_peer: usize,
+
+    pub(crate) now: Instant,
+    pub(crate) deliveries: usize,
+    /// This poll has left work for the next.
+    pub(crate) has_more: bool,
+}
+
+/// A shard's ends of the channels that outlive it.
+pub struct Links {
+    pub plaintext: Link,
+    pub store: Link,
+    /// In the order of the peers' cores.
+    pub shards: Vec<Link>,
+}
+
+impl Component for Broker {
+    type Settings = BrokerSettings;
+
+    fn start(
+        wiring: &mut Wiring,
+        settings: BrokerSettings,
+        context: &mut Context,
+    ) -> Result<Self, Refusal> {
+        let peers = wiring.links("shards");
+        let others = (0..wiring.cores).filter(|&core| core != wiring.core);
+        if wiring.cores > MAX_CORES.into() || !peers.iter().map(|(peer, _)| peer.core).eq(others) {
+            return Err(Refusal::new(
+                "a broker needs a channel to each other shard, of 64 at most",
+            ));
+        }
+        let core = wiring.core as u8;
+        let peers = peers.into_iter().map(|(peer, link)| (peer.core as u8, link));
+        let (access, memory) = (Access::new(settings)?, Memory(context.heap.clone()));
+        let key = context.random.bytes();
+        let mut random = || u64::from_le_bytes(context.random.bytes());
+        Ok(Self {
+            core,
+            max_packet_bytes: access.max_packet_bytes().min(memory.max_packet_bytes()),
+            access,
+            memory,
+            counters: Counters::default(),
+            plaintext: wiring.channel("plaintext")?,
+            control: Mailbox::new(
+                wiring.link("control")?,
+                MAX_ANSWER_BYTES + EXCHANGE_OVERHEAD_BYTES,
+            ),
+            mesh: Mesh::new(core, peers, random() as u32),
+            store: StoreLine::new(wiring.link("store")?, random(), key),
+            page: Page::default(),
+            connections: Connections::new(random() as u32),
+            timers: TimerWheel::new(context.now),
+            claims: Claims::default(),
+            trie: Trie::new(random())
+                .map_err(|_| Refusal::new("the broker's heap is too small"))?,
+            interests: Interests::default(),
+            path: Path::new(&key),
+            accepted: 0,
+            reserved_bytes: 0,
+            woken: VecDeque::new(),
+            crowded_out: VecDeque::new(),
+            readers: VecDeque::new(),
+            unlucky_readers: VecDeque::new(),
+            watched: VecDeque::new(),
+            doomed: VecDeque::new(),
+            farewells: VecDeque::new(),
+            next_vanished: None,
+            next_to_refresh: None,
+            is_serving: false,
+            is_admitting: true,
+            store_had_room_at: context.now,
+            next_review: context.now,
+            first_peer: 0,
+            now: context.now,
+            deliveries: 0,
+            has_more: false,
+        })
+    }
+
+    fn poll(&mut self, context: &mut Context) -> Wake {
+        (self.now, self.has_more) = (context.now, false);
+        self.hear(&mut context.inbox);
+        self.expire();
+        self.announce();
+        self.refresh();
+        self.settle();
+        self.flush();
+        self.start_reads();
+        self.store.conduit.flush();
+        self.mesh.peers.iter_mut().for_each(|peer| peer.conduit.flush());
+        self.next_wake()
+    }
+
+    fn is_ready(&self) -> bool {
+        self.is_serving
+    }
+
+    fn report(&self, report: &mut Report) {
+        report.connections = self.accepted;
+        report.count("subscriptions", self.trie.subscriptions().into());
+        report.count("names", self.claims.count().into());
+        self.counters.report(report);
+    }
+}
+
+impl Broker {
+    /// Gives the links back, to a host that restarts this shard.
+    pub fn into_links(self) -> Links {
+        Links {
+            plaintext: self.plaintext.into_link(),
+            store: self.store.conduit.into_link(),
+            shards: self.mesh.peers.into_iter().map(|peer| peer.conduit.into_link()).collect(),
+        }
+    }
+
+    /// Whether the present source of work has had its share of this poll.
+    pub(crate) fn is_spent(&self) -> bool {
+        self.deliveries >= DELIVERIES_PER_POLL
+    }
+
+    pub(crate) fn store_lags(&self) -> bool {
+        self.now.since(self.store_had_room_at) >= STORE_LAG
+    }
+
+    /// Gives a source of work its own share, so that none can starve the others.
+    fn give_turn(&mut self, work: impl FnOnce(&mut Self)) {
+        self.deliveries = 0;
+        work(self);
+        self.has_more |= self.is_spent();
+    }
+
+    fn hear(&mut self, inbox: &mut Inbox) {
+        let had_room = self.store.has_room();
+        self.give_turn(|broker| broker.hear_store(inbox));
+        if had_room || self.store.has_room() {
+            self.store_had_room_at = self.now;
+        }
+        self.give_turn(|broker| broker.hear_peers(inbox));
+        self.is_serving |=
+            self.store.has_announced && self.mesh.peers.iter().all(|peer| peer.has_announced);
+        // Room that the peers have made counts for those who wait for it.
+        self.mesh.peers.iter_mut().for_each(|peer| peer.conduit.flush());
+        self.settle();
+        self.give_turn(Self::resume_waiting);
+        self.give_turn(Self::sweep_vanished);
+        if self.is_serving {
+            self.give_turn(|broker| broker.hear_streams(inbox));
+        }
+        if let Some(mail) = self.control.receive(inbox) {
+            self.has_more = true;
+            if let Mail::Document(exchange) = mail {
+                self.deliver_answer(&exchange);
+            }
+        }
+    }
+
+    fn expire(&mut self) {
+        if self.now >= self.next_review {
+            self.next_review = self.now + REVIEW_INTERVAL;
+            self.review_laggards();
+            self.readers.extend(core::mem::take(&mut self.unlucky_readers));
+        }
+        for _ in 0..WORK_PER_PASS {
+            let Some(slot) = self.timers.pop_due(self.now) else { return };
+            self.on_timer(slot);
+        }
+    }
+
+    /// Does what has come due within the shard. One thing may lead to the next.
+    fn settle(&mut self) {
+        for _ in 0..16 * WORK_PER_PASS {
+            self.advance_line();
+            if let Some((ticket, cause)) = self.doomed.pop_front() {
+                if let Some(slot) = self.connections.by_ticket(ticket) {
+                    self.close(slot, cause);
+                }
+            } else if let Some(message) = self.mesh.loopback.pop_front() {
+                self.on_connection_message(self.core, message);
+            } else {
+                self.mesh.start_rounds();
+                let due =
+                    self.mesh.pop_due(Depth::Mesh).or_else(|| self.mesh.pop_due(Depth::Store));
+                let Some(step) = due else {
+                    trim(&mut self.doomed);
+                    return trim(&mut self.mesh.loopback);
+                };
+                self.run(step);
+            }
+        }
+        self.has_more = true;
+    }
+
+    fn next_wake(&self) -> Wake {
+        let is_due =
+            !(self.woken.is_empty() && self.doomed.is_empty() && self.mesh.loopback.is_empty());
+        if self.has_more || is_due {
+            return Wake::Now;
+        }
+        let waiting = [&self.crowded_out, &self.readers, &self.unlucky_readers, &self.watched];
+        let needs_review =
+            waiting.iter().any(|line| !line.is_empty()) || self.next_vanished.is_some();
+        Wake::from(self.timers.next_wake()).min(needs_review.then_some(self.next_review).into())
+    }
+}
+
+/// Gives back the memory of a queue that has drained, unless it is small.
+pub(crate) fn trim<T>(queue: &mut VecDeque<T>) {
+    const KEPT_SLOTS: usize = 512;
+    if queue.is_empty() && queue.capacity() > KEPT_SLOTS {
+        *queue = VecDeque::new();
+    }
+}

@@ -1,0 +1,223 @@
+//! What a shard keeps for each connection: a slot always, and an [`Activity`] while it is busy.
+
+use alloc::boxed::Box;
+use alloc::collections::VecDeque;
+use alloc::vec::Vec;
+use core::num::NonZeroU64;
+use core::ops::{Index, IndexMut};
+
+use bulkhead_ipc::messages::shard::Ticket;
+use bulkhead_ipc::messages::stream::{Handle, INITIAL_CREDIT_BYTES};
+use bulkhead_mqtt::{PacketId, SubscribeCode};
+use bulkhead_routing::{Shared, Trie};
+use bulkhead_tables::{OutOfMemory, Table, TimerWheel};
+
+use crate::claims::Claims;
+use crate::label::Label;
+use crate::outbox::Outbox;
+
+/// This component's share of the memory of an idle connection, and of its one subscription, whose
+/// last two levels are its own.
+const _: () = {
+    let tables = TimerWheel::SLOT_BYTES + Claims::SLOT_BYTES + Trie::SUBSCRIBER_BYTES;
+    assert!(size_of::<Option<Connection>>() + tables <= 160);
+    assert!(Trie::SUBSCRIPTION_BYTES + 2 * Trie::LEVEL_BYTES <= 128);
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    /// No CONNECT yet.
+    New,
+    /// It waits for its session's name.
+    Claiming,
+    /// It waits for the store to open or discard its session.
+    Opening,
+    Connected,
+    /// Connected, with a SUBSCRIBE or an UNSUBSCRIBE under way.
+    Changing,
+    /// It is about to be closed, and nothing more of its input counts.
+    Doomed,
+}
+
+pub struct Connection {
+    pub handle: Handle,
+    pub serial: u32,
+    pub credit: u32,
+    pub label: Label,
+    pub will: Option<Shared>,
+    /// The store's id of a persistent session.
+    pub session: Option<NonZeroU64>,
+    pub activity: Option<Box<Activity>>,
+    /// While a message is routed: the highest QoS that it matched here, and the next connection.
+    pub matched_qos: Option<u8>,
+    pub next_match: u32,
+    pub keep_alive_s: u16,
+    pub last_packet_id: u16,
+    pub role: u8,
+    pub phase: Phase,
+    /// It has had its CONNACK.
+    pub is_accepted: bool,
+}
+
+impl Connection {
+    pub fn ticket(&self) -> Ticket {
+        Ticket { slot: self.handle.slot, serial: self.serial }
+    }
+}
+
+/// Why the next packet in a connection's input has not been taken.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Wait {
+    /// The rest of it has yet to arrive.
+    #[default]
+    Bytes,
+    /// For something that will wake this connection.
+    Event,
+    /// For room in the shard. The connection is in the line of those that are tried again.
+    Room,
+    /// For the client to read its acknowledgements.
+    Reader,
+}
+
+/// The packet whose answer is being prepared.
+pub enum Pending {
+    Connect { clean: bool, session_present: bool },
+    Subscribe { packet_id: PacketId, codes: Vec<SubscribeCode> },
+    Unsubscribe { packet_id: PacketId },
+}
+
+/// A connection on some core.
+pub type Remote = (u8, Ticket);
+
+#[derive(Default)]
+pub struct Activity {
+    pub input: Vec<u8>,
+    pub wait: Wait,
+    /// What is set aside for the large packet at the start of the input.
+    pub reserved_bytes: usize,
+    pub is_paused: bool,
+    /// The stream ended before the CONNACK. What had arrived is still to be acted on.
+    pub has_ended: bool,
+    pub pending: Option<Pending>,
+    /// Who gets the name, when it was claimed again before this connection had it.
+    pub successor: Option<Remote>,
+    /// Its publishes that wait for the store, and its PUBACKs that wait for other shards.
+    pub awaiting_store: u32,
+    pub awaiting_mesh: u32,
+    /// The lagging subscribers that it waits for.
+    pub holds: u32,
+    pub outbox: Outbox,
+    is_dirty: bool,
+}
+
+impl Activity {
+    pub fn is_idle(&self) -> bool {
+        self.input.is_empty()
+            && !self.is_paused
+            && self.pending.is_none()
+            && (self.awaiting_store, self.awaiting_mesh, self.holds) == (0, 0, 0)
+            && self.outbox.is_idle()
+    }
+}
+
+/// Connections, by the slots of their handles.
+pub struct Connections {
+    slots: Table<Option<Connection>>,
+    last_serial: u32,
+    /// Those whose activity has changed since they were last flushed.
+    dirty: VecDeque<Ticket>,
+}
+
+impl Connections {
+    /// With a random `serial`, tickets from before a restart name nothing.
+    pub fn new(serial: u32) -> Self {
+        Self { slots: Table::default(), last_serial: serial, dirty: VecDeque::new() }
+    }
+
+    pub fn open(&mut self, handle: Handle, label: Label, role: u8) -> Result<(), OutOfMemory> {
+        self.last_serial = self.last_serial.wrapping_add(1);
+        *self.slots.reserve(handle.slot)? = Some(Connection {
+            handle,
+            serial: self.last_serial,
+            credit: INITIAL_CREDIT_BYTES,
+            label,
+            will: None,
+            session: None,
+            activity: None,
+            matched_qos: None,
+            next_match: 0,
+            keep_alive_s: 0,
+            last_packet_id: 0,
+            role,
+            phase: Phase::New,
+            is_accepted: false,
+        });
+        Ok(())
+    }
+
+    pub fn remove(&mut self, slot: u32) -> Option<Connection> {
+        self.slots.get_mut(slot)?.take()
+    }
+
+    pub fn end(&self) -> u32 {
+        self.slots.end()
+    }
+
+    pub fn get(&self, slot: u32) -> Option<&Connection> {
+        self.slots.get(slot)?.as_ref()
+    }
+
+    pub fn by_handle(&self, handle: Handle) -> Option<u32> {
+        self.get(handle.slot).filter(|found| found.handle == handle).map(|_| handle.slot)
+    }
+
+    pub fn by_ticket(&self, ticket: Ticket) -> Option<u32> {
+        self.get(ticket.slot).filter(|found| found.serial == ticket.serial).map(|_| ticket.slot)
+    }
+
+    pub fn activity(&self, slot: u32) -> Option<&Activity> {
+        self[slot].activity.as_deref()
+    }
+
+    /// The activity, which is made if need be. The next flush sends what it holds, or frees it.
+    pub fn touch(&mut self, slot: u32) -> &mut Activity {
+        let connection = self.slots[slot].as_mut().expect("the slot holds a connection");
+        let ticket = connection.ticket();
+        let activity = connection.activity.get_or_insert_default();
+        if !core::mem::replace(&mut activity.is_dirty, true) {
+            self.dirty.push_back(ticket);
+        }
+        activity
+    }
+
+    pub fn dirty_count(&self) -> usize {
+        self.dirty.len()
+    }
+
+    pub fn pop_dirty(&mut self) -> Option<u32> {
+        while let Some(ticket) = self.dirty.pop_front() {
+            if let Some(slot) = self.by_ticket(ticket)
+                && let Some(activity) = &mut self[slot].activity
+            {
+                activity.is_dirty = false;
+                return Some(slot);
+            }
+        }
+        crate::broker::trim(&mut self.dirty);
+        None
+    }
+}
+
+impl Index<u32> for Connections {
+    type Output = Connection;
+
+    fn index(&self, slot: u32) -> &Connection {
+        self.slots[slot].as_ref().expect("the slot holds a connection")
+    }
+}
+
+impl IndexMut<u32> for Connections {
+    fn index_mut(&mut self, slot: u32) -> &mut Connection {
+        self.slots[slot].as_mut().expect("the slot holds a connection")
+    }
+}

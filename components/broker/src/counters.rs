@@ -1,0 +1,45 @@
+//! What a shard counts. `docs/mqtt.md` says what each means.
+
+use bulkhead_ipc::Report;
+
+macro_rules! counters {
+    ($($name:ident),* $(,)?) => {
+        #[derive(Default)]
+        pub struct Counters {
+            $(pub $name: u64,)*
+        }
+
+        impl Counters {
+            pub fn report(&self, report: &mut Report) {
+                $(report.count(stringify!($name), self.$name);)*
+            }
+        }
+    };
+}
+
+counters! {
+    messages_received,
+    messages_sent,
+    messages_forwarded,
+    dropped_qos0,
+    denied_publishes,
+    denied_subscriptions,
+    denied_deliveries,
+    refused_subscriptions,
+    refused_versions,
+    refused_client_ids,
+    refused_identities,
+    refused_by_store,
+    refused_commands,
+    malformed_packets,
+    oversized_packets,
+    unexpected_packets,
+    unsupported_qos2,
+    connect_timeouts,
+    keep_alive_timeouts,
+    takeovers,
+    stalled_subscribers,
+    out_of_memory,
+    sessions_lost,
+    peer_violations,
+}

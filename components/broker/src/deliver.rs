@@ -1,0 +1,242 @@
+//! A message's way to this shard's subscribers, and what happens when they cannot keep up.
+//!
+//! | A subscriber that | QoS 0 | QoS 1 |
+//! |---|---|---|
+//! | lags, but makes progress | holds the publisher | holds the publisher |
+//! | has stalled | is dropped | waits, up to an allowance |
+//! | has also used its allowance | is dropped | holds the publisher, and soon ends the subscriber |
+
+use bulkhead_ipc::WORK_PER_PASS;
+use bulkhead_ipc::messages::control::{ANSWER_TOPIC, Exchange};
+use bulkhead_ipc::messages::shard::{ShardMessage, Ticket};
+use bulkhead_ipc::messages::store::{Message, Position, ToStore};
+use bulkhead_ipc::messages::stream::MAX_DATA_BYTES;
+use bulkhead_mqtt::PacketId;
+use bulkhead_tables::OutOfMemory;
+
+use crate::Broker;
+use crate::connection::Remote;
+use crate::limits::{ABANDON_AFTER, STALL_AFTER, TIGHT_LAG_BYTES};
+use crate::outbox::{Item, Manner};
+use crate::parcel::Parcel;
+use crate::session::Cause;
+use crate::store::Then;
+
+const NO_MATCH: u32 = u32::MAX;
+
+enum Verdict {
+    Take,
+    TakeAndHold,
+    Drop,
+}
+
+impl Broker {
+    pub(crate) fn deliver(
+        &mut self,
+        parcel: &mut Parcel<'_>,
+        publisher: Remote,
+        position: Position,
+    ) {
+        self.path.set(parcel.message.topic);
+        self.deliver_along_path(parcel, publisher, position);
+    }
+
+    /// Gives each subscriber of `self.path` the message once, at the highest QoS that it asked for.
+    pub(crate) fn deliver_along_path(
+        &mut self,
+        parcel: &mut Parcel<'_>,
+        publisher: Remote,
+        position: Position,
+    ) {
+        let mut next = NO_MATCH;
+        self.trie.visit(&self.path, |slot, qos| {
+            let connection = &mut self.connections[slot];
+            if connection.matched_qos.is_none() {
+                connection.next_match = core::mem::replace(&mut next, slot);
+            }
+            connection.matched_qos = connection.matched_qos.max(Some(qos));
+        });
+        while next != NO_MATCH {
+            let connection = &mut self.connections[next];
+            let slot = core::mem::replace(&mut next, connection.next_match);
+            let qos = connection.matched_qos.take().unwrap_or(0).min(parcel.message.qos);
+            self.deliveries += 1;
+            if qos > 0 && connection.session.is_some() {
+                self.note_queued(slot, publisher, position);
+            } else if self.access.is_denied(connection, parcel.message.topic) {
+                self.counters.denied_deliveries += 1;
+            } else {
+                self.offer(slot, parcel, qos, publisher);
+            }
+        }
+    }
+
+    pub(crate) fn deliver_answer(&mut self, exchange: &Exchange) {
+        let slot = self.connections.by_handle(exchange.connection);
+        let is_operator = |&slot: &u32| {
+            self.connections[slot].is_accepted && self.access.is_operator(&self.connections[slot])
+        };
+        if let Some(slot) = slot.filter(is_operator) {
+            let message =
+                Message { topic: ANSWER_TOPIC, payload: &exchange.payload, qos: 0, retain: false };
+            self.offer(slot, &mut Parcel::borrowed(message), 0, (self.core, Ticket::NOBODY));
+        }
+    }
+
+    pub(crate) fn on_acknowledged(&mut self, slot: u32, packet_id: PacketId) {
+        if let Some(position) = self.connections.touch(slot).outbox.in_flight.remove(&packet_id) {
+            self.remove_from_queue(slot, position);
+        }
+    }
+
+    pub(crate) fn remove_from_queue(&mut self, slot: u32, position: Position) {
+        // A message that stays in the queue is only delivered once more.
+        if let Some(session) = self.connections[slot].session.filter(|_| self.store.can_grow()) {
+            self.store.ask(
+                ToStore::Acknowledge { session: session.get(), position },
+                None,
+                Then::Nothing,
+            );
+        }
+    }
+
+    pub(crate) fn enqueue(&mut self, slot: u32, item: Item) {
+        if self.connections.touch(slot).outbox.push(item, self.now).is_err() {
+            self.doom(self.connections[slot].ticket(), Cause::OutOfMemory);
+        }
+    }
+
+    /// A persistent session reads the message from the store, in its place among the others. Its
+    /// queue is there to spare the publisher, who waits only when the store is filling up.
+    fn note_queued(&mut self, slot: u32, publisher: Remote, position: Position) {
+        if position == 0 {
+            return;
+        }
+        if self.connections.activity(slot).is_none() && !self.memory.can_spare(0) {
+            return self.doom(self.connections[slot].ticket(), Cause::OutOfMemory);
+        }
+        let outbox = &self.connections.touch(slot).outbox;
+        let is_catching_up = !outbox.is_clear() && self.now.since(outbox.progress_at) < STALL_AFTER;
+        self.enqueue(slot, Item::Queue { through: position });
+        if is_catching_up && self.store.is_crowded {
+            self.hold_for(slot, publisher);
+        }
+    }
+
+    fn offer(&mut self, slot: u32, parcel: &mut Parcel<'_>, qos: u8, publisher: Remote) {
+        let verdict = self.judge(slot, qos, publisher);
+        if matches!(verdict, Verdict::Drop) || self.take(slot, parcel, qos).is_err() {
+            match qos {
+                0 => self.counters.dropped_qos0 += 1,
+                _ => self.doom(self.connections[slot].ticket(), Cause::OutOfMemory),
+            }
+            return;
+        }
+        self.counters.messages_sent += 1;
+        if matches!(verdict, Verdict::TakeAndHold) {
+            self.hold_for(slot, publisher);
+        }
+    }
+
+    fn judge(&mut self, slot: u32, qos: u8, publisher: Remote) -> Verdict {
+        let backlog = self.connections.activity(slot).map_or(0, |it| it.outbox.backlog_bytes());
+        if backlog < TIGHT_LAG_BYTES || backlog < self.memory.lag_bytes() {
+            return Verdict::Take;
+        }
+        let is_own = publisher == (self.core, self.connections[slot].ticket());
+        let outbox = &mut self.connections.touch(slot).outbox;
+        let has_stalled = self.now.since(outbox.progress_at) >= STALL_AFTER;
+        let is_allowed = backlog < self.memory.allowance_bytes();
+        match (has_stalled, qos) {
+            // Its acknowledgements may lie behind its own publishes.
+            (false, _) if is_own && is_allowed => Verdict::Take,
+            (false, _) => Verdict::TakeAndHold,
+            (true, 0) => Verdict::Drop,
+            (true, _) if is_allowed => Verdict::Take,
+            (true, _) => {
+                outbox.is_overdrawn = true;
+                Verdict::TakeAndHold
+            }
+        }
+    }
+
+    fn take(&mut self, slot: u32, parcel: &mut Parcel<'_>, qos: u8) -> Result<(), OutOfMemory> {
+        if !parcel.is_whole || !self.memory.can_spare(0) {
+            return Err(OutOfMemory);
+        }
+        // In a wide fan-out, one shared copy costs less than a copy on every wire.
+        let is_narrow = self.connections.dirty_count() < WORK_PER_PASS;
+        let manner = if qos == 0 { Manner::AtMostOnce } else { Manner::AtLeastOnce };
+        let (mut last_id, credit) =
+            (self.connections[slot].last_packet_id, self.connections[slot].credit);
+        let outbox = &mut self.connections.touch(slot).outbox;
+        let wire_bytes = outbox.wire.len() + parcel.message.tail_bytes();
+        if is_narrow
+            && outbox.is_clear()
+            && (qos == 0 || outbox.window() > 0)
+            && wire_bytes <= (credit as usize).min(2 * MAX_DATA_BYTES)
+        {
+            outbox.write(&parcel.message, manner, &mut last_id)?;
+            self.connections[slot].last_packet_id = last_id;
+            return Ok(());
+        }
+        let tail = parcel.share(&self.memory)?;
+        outbox.push(Item::Message { tail, manner, retained: false }, self.now)
+    }
+
+    fn hold_for(&mut self, slot: u32, (core, publisher): Remote) {
+        let ticket = self.connections[slot].ticket();
+        let outbox = &mut self.connections.touch(slot).outbox;
+        if !core::mem::replace(&mut outbox.is_watched, true) {
+            self.watched.push_back(ticket);
+        }
+        if publisher == Ticket::NOBODY || !outbox.held.insert((core, publisher)) {
+            return;
+        }
+        if core == self.core {
+            self.hold(publisher);
+        } else {
+            self.mesh.tell(core, ShardMessage::Hold { publisher });
+        }
+    }
+
+    pub(crate) fn hold(&mut self, publisher: Ticket) {
+        if let Some(slot) = self.connections.by_ticket(publisher) {
+            let activity = self.connections.touch(slot);
+            activity.holds = activity.holds.saturating_add(1);
+        }
+    }
+
+    pub(crate) fn release_publishers(&mut self, slot: u32) {
+        let Some(activity) = &mut self.connections[slot].activity else { return };
+        for (core, publisher) in core::mem::take(&mut activity.outbox.held) {
+            self.mesh.tell(core, ShardMessage::Proceed { publisher });
+        }
+    }
+
+    pub(crate) fn has_caught_up(&self, slot: u32) -> bool {
+        let is_queueing = self.connections[slot].session.is_some() && self.store.is_crowded;
+        self.connections.activity(slot).is_none_or(|activity| {
+            activity.outbox.backlog_bytes() <= self.memory.lag_bytes() / 4 * 3
+                && (!is_queueing || activity.outbox.is_clear())
+        })
+    }
+
+    /// Looks at the subscribers that hold publishers up, for what only time can tell.
+    pub(crate) fn review_laggards(&mut self) {
+        for ticket in core::mem::take(&mut self.watched) {
+            let Some(slot) = self.connections.by_ticket(ticket) else { continue };
+            let has_caught_up = self.has_caught_up(slot);
+            let outbox = &mut self.connections.touch(slot).outbox;
+            let quiet = self.now.since(outbox.progress_at);
+            if has_caught_up || (quiet >= STALL_AFTER && !outbox.is_overdrawn) {
+                outbox.is_watched = false;
+                self.release_publishers(slot);
+            } else if quiet >= ABANDON_AFTER {
+                self.doom(ticket, Cause::Stalled);
+            } else {
+                self.watched.push_back(ticket);
+            }
+        }
+    }
+}

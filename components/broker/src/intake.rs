@@ -1,0 +1,330 @@
+//! From a connection's bytes to its packets, as fast as the shard can take them.
+
+use alloc::vec::Vec;
+
+use bulkhead_ipc::messages::stream::{MAX_DATA_BYTES, MAX_SLOTS, Up};
+use bulkhead_ipc::{Event, Inbox, WORK_PER_PASS};
+use bulkhead_mqtt::{ConnectCode, Error, FixedHeader, Kind, Packet};
+
+use crate::Broker;
+use crate::broker::trim;
+use crate::connection::{Phase, Wait};
+use crate::limits::{
+    LARGE_PACKET_BYTES, MAX_PAUSED_BYTES, MAX_REPLY_BYTES, MAX_SCANS, PAUSE_BYTES,
+};
+use crate::session::Cause;
+
+/// Whether a packet may be put off.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Pace {
+    Paced,
+    /// The connection is ending, so it is now or never.
+    Final,
+}
+
+impl Broker {
+    pub(crate) fn hear_streams(&mut self, inbox: &mut Inbox) {
+        for _ in 0..WORK_PER_PASS {
+            // New connections may use the slots of those that are still being swept away.
+            if self.is_spent() || self.next_vanished.is_some() {
+                break;
+            }
+            match self.plaintext.receive(inbox) {
+                None => return,
+                Some(Event::PeerRestarted) => {
+                    self.is_admitting = true;
+                    self.on_stream_message(Up::AllClosed, &[]);
+                }
+                Some(Event::Message(message, tail)) => self.on_stream_message(message, tail),
+            }
+        }
+        self.has_more |= self.next_vanished.is_none();
+    }
+
+    fn on_stream_message(&mut self, message: Up, tail: &[u8]) {
+        match message {
+            Up::Open { connection, listener, .. } if connection.slot < MAX_SLOTS => {
+                self.on_open(connection, listener, tail);
+            }
+            Up::Data { connection } => {
+                if let Some(slot) = self.connections.by_handle(connection) {
+                    self.on_data(slot, tail);
+                }
+            }
+            Up::Credit { connection, bytes } => {
+                if let Some(slot) = self.connections.by_handle(connection) {
+                    let connection = &mut self.connections[slot];
+                    connection.credit = connection.credit.saturating_add(bytes);
+                    if connection.activity.is_some() {
+                        self.connections.touch(slot);
+                    }
+                }
+            }
+            Up::Closed { connection } => match self.connections.by_handle(connection) {
+                Some(slot)
+                    if matches!(self.connections[slot].phase, Phase::Claiming | Phase::Opening) =>
+                {
+                    self.connections.touch(slot).has_ended = true;
+                }
+                Some(slot) => self.finish(slot, Cause::Left),
+                None => {}
+            },
+            Up::AllClosed => {
+                self.farewells.clear();
+                self.next_vanished = Some(0);
+            }
+            Up::Open { .. } | Up::Released { .. } => {
+                self.counters.peer_violations += 1;
+                self.plaintext.reject_peer();
+            }
+        }
+    }
+
+    /// Ends the connections that the layers below have lost, as fast as their wills can go out.
+    pub(crate) fn sweep_vanished(&mut self) {
+        for _ in 0..WORK_PER_PASS {
+            let Some(slot) = self.next_vanished else { return };
+            if !self.store.has_room() || !self.mesh.has_room(u64::MAX) || self.is_spent() {
+                return;
+            }
+            if self.connections.get(slot).is_some() {
+                self.finish(slot, Cause::Vanished);
+            }
+            self.next_vanished = (slot < self.connections.end()).then_some(slot + 1);
+            self.has_more = true;
+        }
+    }
+
+    fn on_data(&mut self, slot: u32, bytes: &[u8]) {
+        self.restart_timer(slot);
+        if self.connections.activity(slot).is_none_or(|activity| activity.input.is_empty()) {
+            let (used, wait) = self.consume(slot, bytes, Pace::Paced);
+            if used < bytes.len() {
+                self.append(slot, &bytes[used..]);
+                self.wait_for(slot, wait);
+            }
+        } else {
+            self.append(slot, bytes);
+            if self.connections.touch(slot).wait == Wait::Bytes {
+                self.resume(slot);
+            }
+        }
+    }
+
+    fn append(&mut self, slot: u32, bytes: &[u8]) {
+        let connection = &self.connections[slot];
+        if connection.phase == Phase::Doomed {
+            return;
+        }
+        let ticket = connection.ticket();
+        let activity = self.connections.touch(slot);
+        let (length, input) = (activity.input.len() + bytes.len(), &mut activity.input);
+        let growth = if length > input.capacity() { length + length / 4 } else { 0 };
+        if length > activity.reserved_bytes + MAX_PAUSED_BYTES
+            || (growth > 0 && !self.memory.can_spare(growth))
+            || input.try_reserve_exact(growth.saturating_sub(input.len())).is_err()
+        {
+            return self.doom(ticket, Cause::OutOfMemory);
+        }
+        input.extend_from_slice(bytes);
+    }
+
+    /// Has a connection's input looked at again, if it was waiting for an event.
+    pub(crate) fn wake(&mut self, slot: u32) {
+        let ticket = self.connections[slot].ticket();
+        let activity = self.connections.touch(slot);
+        if matches!(activity.wait, Wait::Event | Wait::Reader) {
+            activity.wait = Wait::Room;
+            self.woken.push_back(ticket);
+        }
+    }
+
+    /// Gives the connections that were woken, and those that wait for room, another try.
+    pub(crate) fn resume_waiting(&mut self) {
+        for _ in 0..self.crowded_out.len().min(WORK_PER_PASS) {
+            self.woken.extend(self.crowded_out.pop_front());
+        }
+        for _ in 0..self.woken.len() {
+            if self.is_spent() {
+                break;
+            }
+            if let Some(slot) = self.woken.pop_front().and_then(|it| self.connections.by_ticket(it))
+            {
+                self.resume(slot);
+            }
+        }
+        trim(&mut self.woken);
+        trim(&mut self.crowded_out);
+    }
+
+    fn resume(&mut self, slot: u32) {
+        let mut input = core::mem::take(&mut self.connections.touch(slot).input);
+        let (used, wait) = self.consume(slot, &input, Pace::Paced);
+        let activity = self.connections.touch(slot);
+        if used > 0 {
+            input.drain(..used);
+            self.has_more |= !self.crowded_out.is_empty();
+            if activity.reserved_bytes > 0 || input.len() <= input.capacity() / 4 {
+                input.shrink_to_fit();
+            }
+            self.reserved_bytes -= core::mem::take(&mut activity.reserved_bytes);
+        }
+        activity.input = input;
+        self.wait_for(slot, wait);
+        if used > 0 {
+            self.restart_timer(slot);
+        }
+    }
+
+    fn wait_for(&mut self, slot: u32, wait: Wait) {
+        let wait = match wait {
+            _ if self.connections.touch(slot).input.is_empty() => Wait::Bytes,
+            Wait::Bytes if !self.reserve_packet(slot) => Wait::Room,
+            _ => wait,
+        };
+        self.connections.touch(slot).wait = wait;
+        if wait == Wait::Room {
+            self.crowded_out.push_back(self.connections[slot].ticket());
+        }
+    }
+
+    /// Sets memory aside for all of a large packet. Packets that grew as they came could each get
+    /// half way, and none to the end.
+    fn reserve_packet(&mut self, slot: u32) -> bool {
+        let activity = self.connections.touch(slot);
+        let Ok(Some(header)) = FixedHeader::parse(&activity.input) else { return true };
+        if header.packet_bytes() <= LARGE_PACKET_BYTES || activity.reserved_bytes > 0 {
+            return true;
+        }
+        let bytes = header.packet_bytes() + MAX_DATA_BYTES;
+        let has_turn = self.reserved_bytes == 0
+            || self.reserved_bytes + bytes <= self.memory.large_packets_bytes();
+        let missing = bytes.saturating_sub(activity.input.len());
+        if !has_turn
+            || !self.memory.can_lend(2 * bytes)
+            || activity.input.try_reserve_exact(missing).is_err()
+        {
+            return false;
+        }
+        activity.reserved_bytes = bytes;
+        self.reserved_bytes += bytes;
+        self.restart_timer(slot);
+        true
+    }
+
+    /// Acts on what a connection had sent, and closes it.
+    pub(crate) fn finish(&mut self, slot: u32, cause: Cause) {
+        let connection = &mut self.connections[slot];
+        let input =
+            connection.activity.as_mut().map_or_else(Vec::new, |it| core::mem::take(&mut it.input));
+        if connection.is_accepted {
+            self.consume(slot, &input, Pace::Final);
+        }
+        // A doom that has come due meanwhile is the better reason, and closes it in this poll.
+        let is_doomed = self.connections[slot].phase == Phase::Doomed;
+        if cause == Cause::Vanished || !is_doomed {
+            self.close(slot, cause);
+        }
+    }
+
+    /// Acts on whole packets. Gives the bytes that they took, and what the next one waits for.
+    fn consume(&mut self, slot: u32, bytes: &[u8], pace: Pace) -> (usize, Wait) {
+        let mut used = 0;
+        loop {
+            let phase = self.connections[slot].phase;
+            match (phase, pace) {
+                (Phase::Doomed, _) => return (bytes.len(), Wait::Bytes),
+                (Phase::Claiming | Phase::Opening, _) | (Phase::Changing, Pace::Paced) => {
+                    return (used, Wait::Event);
+                }
+                _ => {}
+            }
+            let (packet, length) = match self.parse(&bytes[used..], phase) {
+                Ok(Some(parsed)) => parsed,
+                Ok(None) => return (used, Wait::Bytes),
+                Err(cause @ Cause::UnsupportedVersion) => {
+                    self.turn_away(slot, ConnectCode::UnsupportedVersion, cause);
+                    continue;
+                }
+                Err(cause) => {
+                    self.doom(self.connections[slot].ticket(), cause);
+                    continue;
+                }
+            };
+            if let Err(wait) = self.on_packet(slot, packet, pace) {
+                return (used, wait);
+            }
+            used += length;
+        }
+    }
+
+    /// Refuses what it can from the fixed header alone.
+    fn parse<'a>(
+        &self,
+        bytes: &'a [u8],
+        phase: Phase,
+    ) -> Result<Option<(Packet<'a>, usize)>, Cause> {
+        let Some(header) = FixedHeader::parse(bytes).map_err(|_| Cause::Malformed)? else {
+            return Ok(None);
+        };
+        if header.packet_bytes() > self.max_packet_bytes {
+            return Err(Cause::Oversized);
+        }
+        if (header.kind == Kind::Connect) != (phase == Phase::New) {
+            return Err(Cause::Unexpected);
+        }
+        let Some(body) = bytes.get(header.header_bytes..header.packet_bytes()) else {
+            return Ok(None);
+        };
+        match Packet::decode(header, body) {
+            Ok(packet) => Ok(Some((packet, header.packet_bytes()))),
+            Err(Error::UnsupportedVersion(_)) => Err(Cause::UnsupportedVersion),
+            Err(_) => Err(Cause::Malformed),
+        }
+    }
+
+    fn on_packet(&mut self, slot: u32, packet: Packet<'_>, pace: Pace) -> Result<(), Wait> {
+        if pace == Pace::Paced {
+            self.check_turn(slot, packet.kind())?;
+        }
+        let ticket = self.connections[slot].ticket();
+        match packet {
+            Packet::Connect(connect) => self.on_connect(slot, &connect),
+            Packet::Publish(publish) => self.on_publish(slot, &publish, pace)?,
+            Packet::PubAck(packet_id) => self.on_acknowledged(slot, packet_id),
+            Packet::Subscribe(subscribe) => self.on_subscribe(slot, &subscribe),
+            Packet::Unsubscribe(unsubscribe) => self.on_unsubscribe(slot, &unsubscribe),
+            Packet::PingReq => self.reply(slot, &Packet::PingResp),
+            Packet::Disconnect => {
+                self.connections[slot].will = None;
+                self.doom(ticket, Cause::Left);
+            }
+            _ => self.doom(ticket, Cause::Unexpected),
+        }
+        Ok(())
+    }
+
+    /// Keeps answers in the order of their packets, and bounds what a client can leave pending.
+    fn check_turn(&self, slot: u32, kind: Kind) -> Result<(), Wait> {
+        let needs_store = matches!(kind, Kind::Connect | Kind::Subscribe | Kind::Unsubscribe);
+        if needs_store && !(self.store.has_room() && self.mesh.has_room(u64::MAX)) {
+            return Err(Wait::Room);
+        }
+        let Some(activity) = self.connections.activity(slot).filter(|_| kind != Kind::PubAck)
+        else {
+            return Ok(());
+        };
+        let unread = activity.outbox.unsent_bytes();
+        if unread > MAX_REPLY_BYTES
+            || (unread > 4 * PAUSE_BYTES && self.memory.is_tight())
+            || (kind == Kind::Subscribe && activity.outbox.scans >= MAX_SCANS)
+        {
+            return Err(Wait::Reader);
+        }
+        let awaited = match kind {
+            Kind::Publish => activity.holds,
+            _ => activity.awaiting_store + activity.awaiting_mesh,
+        };
+        if awaited > 0 { Err(Wait::Event) } else { Ok(()) }
+    }
+}

@@ -1,0 +1,5 @@
+//! A broker shard, as a program in the image.
+#![no_std]
+#![no_main]
+
+bulkhead_ipc::component!(bulkhead_broker::Broker);

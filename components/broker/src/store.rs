@@ -1,0 +1,147 @@
+//! The channel to the store, and the one line in which everything waits that must follow it.
+
+use alloc::collections::VecDeque;
+
+use bulkhead_ipc::Link;
+use bulkhead_ipc::messages::shard::{Depth, Ticket};
+use bulkhead_ipc::messages::store::{FromStore, MAX_UNANSWERED_PUBLISHES, ToStore};
+use bulkhead_mqtt::PacketId;
+use bulkhead_routing::{Conduit, Shared};
+
+use crate::broker::trim;
+use crate::limits::{MAX_READS, STORE_BACKLOG_BYTES};
+use crate::mesh::Step;
+
+/// What to do when an entry's turn comes.
+pub enum Then {
+    Nothing,
+    /// Route the message in the entry's tail.
+    Route {
+        publisher: Ticket,
+        packet_id: Option<PacketId>,
+    },
+    Opened(Ticket),
+    /// The entry's tail is the filter at that index of the pending SUBSCRIBE.
+    Subscribed {
+        subscriber: Ticket,
+        index: u32,
+        is_new: bool,
+    },
+    /// The connection cannot go on unless the request succeeded.
+    Require(Ticket),
+    Fetched(Ticket),
+    Scanned(Ticket),
+    Run(Step),
+    Defer(Depth, Step),
+}
+
+pub struct Entry {
+    /// Without one, the entry only keeps its place in the line.
+    pub request: Option<ToStore>,
+    pub tail: Option<Shared>,
+    pub then: Then,
+}
+
+impl Entry {
+    fn tail_bytes(&self) -> usize {
+        self.tail.as_ref().map_or(0, |tail| tail.len())
+    }
+
+    fn is_read(&self) -> bool {
+        matches!(self.then, Then::Fetched(_) | Then::Scanned(_))
+    }
+}
+
+pub struct StoreLine {
+    pub conduit: Conduit<ToStore, FromStore>,
+    entries: VecDeque<Entry>,
+    tail_bytes: usize,
+    reads: usize,
+    incarnation: u64,
+    /// The number of the first request that is unanswered.
+    pub next_answer: u64,
+    /// The shards' common key, once the store has confirmed one.
+    pub key: [u8; 16],
+    pub key_in_use: bool,
+    /// Until then, the store may want any message.
+    pub has_announced: bool,
+    pub is_crowded: bool,
+}
+
+impl StoreLine {
+    pub fn new(link: Link, incarnation: u64, proposed_key: [u8; 16]) -> Self {
+        let mut line = Self {
+            conduit: Conduit::new(link),
+            entries: VecDeque::new(),
+            tail_bytes: 0,
+            reads: 0,
+            incarnation,
+            next_answer: 0,
+            key: proposed_key,
+            key_in_use: false,
+            has_announced: false,
+            is_crowded: false,
+        };
+        line.greet();
+        line
+    }
+
+    /// Says hello to a store that has just started, and repeats what was unanswered.
+    pub fn greet(&mut self) {
+        self.has_announced = false;
+        let Self { incarnation, next_answer: next_request, key, key_in_use, .. } = *self;
+        self.conduit.send(ToStore::Hello { incarnation, next_request, key, key_in_use }, None);
+        for entry in &self.entries {
+            if let Some(request) = entry.request {
+                self.conduit.send(request, entry.tail.as_ref());
+            }
+        }
+    }
+
+    pub fn has_room(&self) -> bool {
+        self.entries.len() < MAX_UNANSWERED_PUBLISHES && self.tail_bytes < STORE_BACKLOG_BYTES
+    }
+
+    /// For requests of which one packet can bring any number. Others come a few at a time.
+    pub fn can_grow(&mut self) -> bool {
+        self.entries.try_reserve(MAX_READS).is_ok()
+    }
+
+    pub fn may_read(&self) -> bool {
+        self.reads < MAX_READS
+    }
+
+    pub fn ask(&mut self, request: ToStore, tail: Option<Shared>, then: Then) {
+        self.conduit.send(request, tail.as_ref());
+        self.push(Entry { request: Some(request), tail, then });
+    }
+
+    /// Does `then` once all that is in the line now has been done.
+    pub fn follow(&mut self, tail: Option<Shared>, then: Then) {
+        self.push(Entry { request: None, tail, then });
+    }
+
+    pub fn first(&self) -> Option<&Entry> {
+        self.entries.front()
+    }
+
+    pub fn pop(&mut self) -> Option<Entry> {
+        let entry = self.entries.pop_front()?;
+        self.tail_bytes -= entry.tail_bytes();
+        self.reads -= usize::from(entry.is_read());
+        self.next_answer += u64::from(entry.request.is_some());
+        trim(&mut self.entries);
+        Some(entry)
+    }
+
+    pub fn pop_unasked(&mut self) -> Option<Entry> {
+        self.first().filter(|entry| entry.request.is_none())?;
+        self.pop()
+    }
+
+    fn push(&mut self, entry: Entry) {
+        self.tail_bytes += entry.tail_bytes();
+        self.reads += usize::from(entry.is_read());
+        self.entries.push_back(entry);
+    }
+}

@@ -1,0 +1,13 @@
+//! Real shards and the real store, joined by real rings, with model clients and virtual time.
+
+mod client;
+mod rig;
+
+mod flow;
+mod packets;
+mod persistence;
+mod random;
+mod restarts;
+mod routing;
+mod rules;
+mod sessions;

@@ -1,0 +1,157 @@
+//! Persistent sessions and their queues.
+
+use bulkhead_mqtt::Packet;
+use bulkhead_settings::QueueFull;
+
+use crate::rig::{Id, Rig, clean, lasting, settings, up_to};
+
+fn subscribe_and_leave(rig: &mut Rig) {
+    let (reader, answer) = rig.try_connect(0, "backend", lasting("keeper"));
+    assert!(!answer.session_present);
+    rig.subscribe(reader, "t", 1);
+    rig.disconnect(reader);
+}
+
+fn come_back(rig: &mut Rig, core: usize) -> Id {
+    let (reader, answer) = rig.try_connect(core, "backend", lasting("keeper"));
+    assert!(answer.session_present);
+    rig.run();
+    reader
+}
+
+fn rig_with_limits(messages: Option<u32>, bytes: Option<u64>, when_full: QueueFull) -> Rig {
+    let mut settings = settings();
+    let role = &mut settings.roles[1];
+    (role.max_queued_messages, role.max_queued_bytes, role.when_queue_full) =
+        (messages, bytes, when_full);
+    let mut rig = Rig::with(2, settings, 1);
+    subscribe_and_leave(&mut rig);
+    rig
+}
+
+#[test]
+fn a_session_queues_while_away_and_resumes_on_any_core() {
+    let mut rig = Rig::new(4);
+    subscribe_and_leave(&mut rig);
+    let writer = rig.backend(1);
+    for core in 0..4 {
+        (0..600).for_each(|number| rig[writer].publish("t", number.to_string(), 1, false));
+        rig[writer].publish("t", "not queued", 0, false);
+        rig.run();
+        let reader = come_back(&mut rig, core);
+        assert_eq!(rig[reader].numbers(), up_to(600));
+        rig.disconnect(reader);
+    }
+}
+
+#[test]
+fn what_was_not_acknowledged_comes_again_with_dup_and_the_same_ids() {
+    let mut rig = Rig::new(3);
+    subscribe_and_leave(&mut rig);
+    let (reader, writer) = (come_back(&mut rig, 1), rig.backend(0));
+    rig[reader].acknowledges = false;
+    (0..3).for_each(|number| rig.publish(writer, "t", number.to_string(), 1, false));
+    let first: Vec<_> = rig[reader].messages.iter().map(|message| message.delivery).collect();
+    assert!(first.iter().all(|delivery| !delivery.is_duplicate()));
+    rig[reader].send(Packet::PubAck(first[1].packet_id().unwrap()));
+    rig.run();
+
+    let again = come_back(&mut rig, 2);
+    assert!(rig[reader].is_closed);
+    let second =
+        rig[again].messages.iter().map(|it| (it.delivery.packet_id(), it.delivery.is_duplicate()));
+    assert!(second.eq([(first[0].packet_id(), true), (first[2].packet_id(), true)]));
+    assert_eq!(rig[again].numbers(), [0, 2]);
+}
+
+#[test]
+fn a_clean_connect_discards_the_session() {
+    let mut rig = Rig::new(2);
+    subscribe_and_leave(&mut rig);
+    let (writer, answer) = rig.try_connect(1, "backend", clean("keeper"));
+    assert!(!answer.session_present);
+    rig.publish(writer, "t", "lost", 1, false);
+    assert_eq!(rig.store().report().counter("sessions"), Some(0));
+    subscribe_and_leave(&mut rig);
+}
+
+#[test]
+fn an_unsubscription_lasts() {
+    let mut rig = Rig::new(2);
+    subscribe_and_leave(&mut rig);
+    let (reader, writer) = (come_back(&mut rig, 1), rig.backend(0));
+    rig.unsubscribe(reader, "t");
+    let reader = come_back(&mut rig, 0);
+    (0..2).for_each(|qos| rig.publish(writer, "t", "x", qos, false));
+    assert_eq!(rig[reader].messages, []);
+}
+
+#[test]
+fn a_publishers_order_holds_across_qos_levels() {
+    let mut rig = Rig::new(3);
+    subscribe_and_leave(&mut rig);
+    let (readers, writer) = ([come_back(&mut rig, 1), rig.reader(2, "t", 1)], rig.backend(0));
+    (0..2000).for_each(|number| {
+        rig[writer].publish("t", number.to_string(), u8::from(number % 3 == 0), false)
+    });
+    rig.run();
+    readers.into_iter().for_each(|reader| assert_eq!(rig[reader].numbers(), up_to(2000)));
+}
+
+#[test]
+fn only_what_the_store_needs_waits_for_it_and_pubacks_stay_in_order() {
+    let mut rig = Rig::new(2);
+    subscribe_and_leave(&mut rig);
+    let (writer, other, reader) = (rig.backend(1), rig.backend(1), rig.reader(0, "free", 1));
+    rig.run();
+    rig.store().is_frozen = true;
+    for topic in ["free", "t", "free", "$denied", "free"] {
+        rig[writer].publish(topic, "x", 1, false);
+    }
+    rig.publish(other, "free", "x", 1, false);
+    assert_eq!((rig[writer].acknowledged(), rig[reader].messages.len()), (vec![1], 2));
+    rig.store().is_frozen = false;
+    rig.run();
+    assert_eq!(rig[writer].acknowledged(), [2, 3, 4, 5]);
+}
+
+#[test]
+fn a_full_queue_drops_its_oldest_by_count_or_by_bytes() {
+    for (messages, bytes) in [(Some(3), None), (None, Some(6))] {
+        let mut rig = rig_with_limits(messages, bytes, QueueFull::DropOldest);
+        let writer = rig.backend(1);
+        (0..10).for_each(|number| rig.publish(writer, "t", number.to_string(), 1, false));
+        let reader = come_back(&mut rig, 1);
+        assert_eq!(rig[reader].numbers(), [7, 8, 9]);
+        assert_eq!(rig.store().report().counter("dropped_oldest"), Some(7));
+    }
+}
+
+#[test]
+fn a_queue_that_refuses_closes_the_publisher_after_what_it_took() {
+    let mut rig = rig_with_limits(Some(3), None, QueueFull::Refuse);
+    let (writer, live) = (rig.backend(1), rig.reader(0, "t", 1));
+    (0..5).for_each(|number| rig[writer].publish("t", number.to_string(), 1, false));
+    rig.run();
+    assert!(rig[writer].is_closed);
+    assert_eq!(rig[writer].acknowledged(), [1, 2, 3]);
+    let reader = come_back(&mut rig, 1);
+    assert_eq!((rig[reader].numbers(), rig[live].numbers()), (up_to(3), up_to(3)));
+}
+
+#[test]
+fn a_full_store_acknowledges_nothing_new_but_still_drains() {
+    let mut rig = Rig::new(2);
+    subscribe_and_leave(&mut rig);
+    let writer = rig.backend(1);
+    rig.publish(writer, "t", "kept", 1, true);
+    rig.store().set_free_percent(10);
+    rig.publish(writer, "t", "", 0, true);
+    rig[writer].publish("t", "refused", 1, false);
+    rig.run();
+    assert!(rig[writer].is_closed && rig[writer].replies.is_empty());
+    let reader = come_back(&mut rig, 1);
+    assert_eq!(rig.subscribe(reader, "more", 1), 0x80);
+    assert_eq!(rig[reader].texts(), ["kept"]);
+    assert_eq!(rig.store().report().counter("retained_messages"), Some(0));
+}

@@ -1,0 +1,432 @@
+//! The host of the shards and the store. Like the image, it polls one only when it has asked to be
+//! or a doorbell has news, so a forgotten wake-up shows as a hang.
+
+use std::ops::{Index, IndexMut};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use bulkhead_broker::Broker;
+use bulkhead_dbworker::DbWorker;
+use bulkhead_ipc::messages::control::Exchange;
+use bulkhead_ipc::messages::stream::{Down, Handle, Up};
+use bulkhead_ipc::{
+    Channel, Component, Context, Doorbell, Event, HeapGauge, HeapUsage, Inbox, Instant, Link,
+    Mailbox, Report, Wake, Wiring,
+};
+use bulkhead_mqtt::{
+    ConnAck, Connect, ConnectCode, List, Packet, QoS, Subscribe, Subscription, Unsubscribe,
+};
+use bulkhead_settings::{BrokerSettings, ClientIdRule, QueueFull, Role};
+use rand_chacha::ChaCha8Rng;
+use rand_chacha::rand_core::{RngCore, SeedableRng};
+
+use crate::client::Client;
+
+const HEAP_BYTES: usize = 32 << 20;
+
+/// The built-in roles: device, backend and operator.
+pub fn settings() -> BrokerSettings {
+    let role = |name: &str, publish: &[&str], subscribe: &str| Role {
+        name: name.into(),
+        members: vec![name.into()],
+        client_id: ClientIdRule::Any,
+        publish: publish.iter().map(|&rule| rule.into()).collect(),
+        subscribe: vec![subscribe.into()],
+        deny: Vec::new(),
+        max_queued_messages: None,
+        max_queued_bytes: None,
+        when_queue_full: QueueFull::Refuse,
+    };
+    let device = Role {
+        client_id: ClientIdRule::Identity,
+        when_queue_full: QueueFull::DropOldest,
+        ..role("device", &["devices/{id}/#"], "devices/{id}/#")
+    };
+    BrokerSettings {
+        roles: vec![device, role("backend", &["#"], "#"), role("operator", &[], "$SYS/#")],
+        listener_roles: vec![0],
+        operator_role: 2,
+        max_packet_bytes: 1 << 20,
+    }
+}
+
+pub struct Hosted<C> {
+    component: C,
+    context: Context,
+    doorbells: Vec<Doorbell>,
+    wake: Wake,
+    epoch: u16,
+    free_bytes: Arc<AtomicUsize>,
+    /// It is not polled.
+    pub is_frozen: bool,
+}
+
+impl<C: Component> Hosted<C> {
+    fn start(
+        mut wiring: Wiring,
+        links: Vec<(&str, usize, Link)>,
+        settings: C::Settings,
+        seed: u64,
+    ) -> Self {
+        let doorbells = links.iter().map(|(.., link)| Doorbell::new(link)).collect();
+        links.into_iter().for_each(|(name, core, link)| wiring.add_link(name, "peer", core, link));
+        let free_bytes = Arc::new(AtomicUsize::new(HEAP_BYTES));
+        let gauge = free_bytes.clone();
+        let mut context = Context::seeded(seed);
+        context.heap = HeapGauge::new(move || {
+            let free_bytes = gauge.load(Ordering::Relaxed);
+            HeapUsage {
+                capacity_bytes: HEAP_BYTES,
+                used_bytes: HEAP_BYTES - free_bytes,
+                free_bytes,
+            }
+        });
+        let component = C::start(&mut wiring, settings, &mut context).unwrap();
+        Self {
+            component,
+            context,
+            doorbells,
+            wake: Wake::Now,
+            epoch: wiring.epoch,
+            free_bytes,
+            is_frozen: false,
+        }
+    }
+
+    pub fn set_free_percent(&mut self, percent: usize) {
+        self.free_bytes.store(HEAP_BYTES / 100 * percent, Ordering::Relaxed);
+        self.wake = Wake::Now;
+    }
+
+    pub fn report(&self) -> Report {
+        let mut report = Report::default();
+        self.component.report(&mut report);
+        report
+    }
+
+    /// Says whether it had reason to be polled, even if it was made to `skip`.
+    fn step(&mut self, now: Instant, skip: bool) -> bool {
+        let is_due = self.wake <= Wake::At(now) || self.doorbells.iter().any(Doorbell::has_news);
+        if is_due && !self.is_frozen && !skip {
+            self.doorbells.iter_mut().for_each(Doorbell::observe);
+            self.context.now = now;
+            self.wake = self.component.poll(&mut self.context);
+        }
+        is_due && !self.is_frozen
+    }
+}
+
+/// What lies below a shard and beside it.
+pub struct Core {
+    pub ring: Channel<Up, Down>,
+    pub config: Mailbox<Exchange, Exchange>,
+    pub is_admitting: bool,
+    /// The client in each slot.
+    slots: Vec<Id>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Id(usize);
+
+pub struct Rig {
+    pub shards: Vec<Hosted<Broker>>,
+    pub cores: Vec<Core>,
+    store: Option<Hosted<DbWorker>>,
+    clients: Vec<Client>,
+    settings: BrokerSettings,
+    pub chance: ChaCha8Rng,
+    pub inbox: Inbox,
+    now: Instant,
+}
+
+impl Rig {
+    pub fn new(cores: usize) -> Self {
+        Self::with(cores, settings(), 1)
+    }
+
+    pub fn with(cores: usize, settings: BrokerSettings, seed: u64) -> Self {
+        let mut links: Vec<Vec<_>> = (0..cores).map(|_| Vec::new()).collect();
+        for (one, other) in
+            (0..cores).flat_map(|one| (one + 1..cores).map(move |other| (one, other)))
+        {
+            let (near, far) = Link::pair(64 << 10);
+            links[one].push(("shards", other, near));
+            links[other].push(("shards", one, far));
+        }
+        let mut rig = Self {
+            shards: Vec::new(),
+            cores: Vec::new(),
+            store: None,
+            clients: Vec::new(),
+            settings,
+            chance: ChaCha8Rng::seed_from_u64(seed),
+            inbox: Inbox::default(),
+            now: Instant::ZERO,
+        };
+        let mut store_links = Vec::new();
+        for (core, mut links) in links.into_iter().enumerate() {
+            let ((plaintext, below), (store, far)) = (Link::pair(128 << 10), Link::pair(128 << 10));
+            links.extend([("plaintext", core, plaintext), ("store", 0, store)]);
+            store_links.push(("store", core, far));
+            let (shard, config) = rig.start_shard(Wiring::new(core, cores), links);
+            rig.shards.push(shard);
+            rig.cores.push(Core {
+                ring: Channel::new(below),
+                config,
+                is_admitting: true,
+                slots: Vec::new(),
+            });
+        }
+        rig.store = Some(Hosted::start(Wiring::new(0, cores), store_links, (), 0));
+        rig.run();
+        assert!(rig.shards.iter().all(|shard| shard.component.is_ready()));
+        rig
+    }
+
+    pub fn store(&mut self) -> &mut Hosted<DbWorker> {
+        self.store.as_mut().unwrap()
+    }
+
+    pub fn restart_shard(&mut self, core: usize) {
+        let cores = self.shards.len();
+        let old = self.shards.remove(core);
+        let mut wiring = Wiring::new(core, cores);
+        wiring.epoch = old.epoch + 1;
+        let ends = old.component.into_links();
+        let peers = (0..cores).filter(|&other| other != core).zip(ends.shards);
+        let mut links: Vec<_> =
+            peers.map(|(other, link)| ("shards", other, link.restarted())).collect();
+        links.extend([
+            ("plaintext", core, ends.plaintext.restarted()),
+            ("store", 0, ends.store.restarted()),
+        ]);
+        let (shard, config) = self.start_shard(wiring, links);
+        self.shards.insert(core, shard);
+        self.cores[core].config = config;
+        self.lose_connections(core);
+    }
+
+    pub fn restart_store(&mut self) {
+        let old = self.store.take().unwrap();
+        let mut wiring = Wiring::new(0, self.shards.len());
+        wiring.epoch = old.epoch + 1;
+        let links = old.component.into_links().into_iter().zip(0..);
+        let links = links.map(|(link, core)| ("store", core, link.restarted())).collect();
+        self.store = Some(Hosted::start(wiring, links, (), 0));
+    }
+
+    pub fn restart_record_layer(&mut self, core: usize) {
+        let unused = Channel::new(Link::pair(128).0);
+        let link = std::mem::replace(&mut self.cores[core].ring, unused).into_link();
+        self.cores[core].ring = Channel::new(link.restarted());
+        self.lose_connections(core);
+    }
+
+    /// The layers below forget a core's connections, and use their slots again.
+    pub fn lose_connections(&mut self, core: usize) {
+        for id in std::mem::take(&mut self.cores[core].slots) {
+            self[id].is_closed = true;
+        }
+    }
+
+    /// Gives most parts a turn, and says whether any had something to do.
+    pub fn step(&mut self) -> bool {
+        let mut is_busy = false;
+        for (core, shard) in self.cores.iter_mut().zip(&mut self.shards) {
+            while let Some(event) = core.ring.receive(&mut self.inbox) {
+                is_busy = true;
+                match event {
+                    Event::PeerRestarted => core.is_admitting = true,
+                    Event::Message(Down::Admission { open }, _) => core.is_admitting = open,
+                    Event::Message(message, tail) => {
+                        let handle = handle_of(message);
+                        let client =
+                            core.slots.get(handle.slot as usize).map(|id| &mut self.clients[id.0]);
+                        client
+                            .filter(|it| it.handle == handle)
+                            .into_iter()
+                            .for_each(|it| it.hear(message, tail));
+                    }
+                }
+            }
+            let first = self.chance.next_u32() as usize % core.slots.len().max(1);
+            for id in core.slots[first..].iter().chain(&core.slots[..first]) {
+                is_busy |= self.clients[id.0].step(&mut core.ring);
+            }
+            is_busy |= shard.step(self.now, self.chance.next_u32().is_multiple_of(3));
+        }
+        let (now, skip) = (self.now, self.chance.next_u32().is_multiple_of(3));
+        self.store().step(now, skip) || is_busy
+    }
+
+    /// Runs until nothing more happens without time passing.
+    pub fn run(&mut self) {
+        assert!((0..1_000_000).any(|_| !self.step()), "something spins");
+    }
+
+    pub fn pass_ms(&mut self, millis: u64) {
+        self.run();
+        for _ in 0..millis / 50 {
+            self.now += Duration::from_millis(50);
+            self.run();
+        }
+    }
+
+    /// The sum over all shards.
+    pub fn counter(&self, name: &str) -> u64 {
+        self.shards.iter().map(|shard| shard.report().counter(name).unwrap()).sum()
+    }
+
+    pub fn connections(&self) -> u64 {
+        self.shards.iter().map(|shard| shard.report().connections).sum()
+    }
+
+    /// `core` is taken modulo the number of cores.
+    pub fn open(&mut self, core: usize, identity: &str) -> Id {
+        let (core, id) = (core % self.cores.len(), Id(self.clients.len()));
+        let slots = &mut self.cores[core].slots;
+        let handle = Handle { slot: slots.len() as u32, generation: id.0 as u16, epoch: 0 };
+        slots.push(id);
+        self.clients.push(Client::new(handle, identity));
+        id
+    }
+
+    pub fn try_connect(
+        &mut self,
+        core: usize,
+        identity: &str,
+        connect: Connect<'_>,
+    ) -> (Id, ConnAck) {
+        let id = self.open(core, identity);
+        match Packet::parse(&self.ask(id, Packet::Connect(connect))) {
+            Ok(Some((Packet::ConnAck(answer), _))) => (id, answer),
+            other => panic!("{other:?} is no CONNACK"),
+        }
+    }
+
+    pub fn connect(&mut self, core: usize, identity: &str, connect: Connect<'_>) -> Id {
+        let (id, answer) = self.try_connect(core, identity, connect);
+        assert_eq!(answer.code, ConnectCode::Accepted);
+        id
+    }
+
+    pub fn backend(&mut self, core: usize) -> Id {
+        self.connect(core, "backend", clean(&format!("backend-{}", self.clients.len())))
+    }
+
+    pub fn reader(&mut self, core: usize, filter: &str, qos: u8) -> Id {
+        let id = self.backend(core);
+        assert_eq!(self.subscribe(id, filter, qos), qos);
+        id
+    }
+
+    /// Gives the SUBACK's code at the moment that it arrives.
+    pub fn subscribe(&mut self, id: Id, filter: &str, qos: u8) -> u8 {
+        let subscriptions = [Subscription { filter, qos: QoS::try_from(qos).unwrap() }];
+        let (packet_id, subscriptions) =
+            (self[id].next_packet_id(), List::from(&subscriptions[..]));
+        let answer = self.ask(id, Packet::Subscribe(Subscribe { packet_id, subscriptions }));
+        assert_eq!(answer[..2], [0x90, 3]);
+        answer[4]
+    }
+
+    pub fn unsubscribe(&mut self, id: Id, filter: &str) {
+        let (packet_id, filters) = (self[id].next_packet_id(), [filter]);
+        let answer = self.ask(
+            id,
+            Packet::Unsubscribe(Unsubscribe { packet_id, filters: List::from(&filters[..]) }),
+        );
+        assert_eq!(answer, Packet::UnsubAck(packet_id).to_vec());
+    }
+
+    /// Publishes, and waits for the PUBACK if there is to be one and then for all to settle.
+    pub fn publish(
+        &mut self,
+        id: Id,
+        topic: &str,
+        payload: impl AsRef<[u8]>,
+        qos: u8,
+        retain: bool,
+    ) {
+        self[id].publish(topic, payload, qos, retain);
+        self.run();
+        assert_eq!(self[id].acknowledged().len(), qos.into());
+    }
+
+    pub fn ping(&mut self, id: Id) {
+        assert_eq!(self.ask(id, Packet::PingReq), Packet::PingResp.to_vec());
+    }
+
+    pub fn disconnect(&mut self, id: Id) {
+        self.run();
+        self[id].send(Packet::Disconnect);
+        self.run();
+        assert!(self[id].is_closed);
+    }
+
+    fn ask(&mut self, id: Id, packet: Packet<'_>) -> Vec<u8> {
+        self[id].send(packet);
+        while self[id].replies.is_empty() {
+            assert!(self.step(), "no answer to {packet:?}");
+        }
+        self[id].replies.pop_front().unwrap()
+    }
+
+    fn start_shard(
+        &mut self,
+        wiring: Wiring,
+        mut links: Vec<(&str, usize, Link)>,
+    ) -> (Hosted<Broker>, Mailbox<Exchange, Exchange>) {
+        let (control, far) = Link::pair(16 << 10);
+        links.push(("control", 0, control));
+        let shard = Hosted::start(wiring, links, self.settings.clone(), self.chance.next_u64());
+        (shard, Mailbox::new(far, 1 << 20))
+    }
+}
+
+impl Index<Id> for Rig {
+    type Output = Client;
+
+    fn index(&self, id: Id) -> &Client {
+        &self.clients[id.0]
+    }
+}
+
+impl IndexMut<Id> for Rig {
+    fn index_mut(&mut self, id: Id) -> &mut Client {
+        &mut self.clients[id.0]
+    }
+}
+
+fn handle_of(message: Down) -> Handle {
+    match message {
+        Down::Data { connection, .. }
+        | Down::Pause { connection }
+        | Down::Resume { connection }
+        | Down::Close { connection, .. } => connection,
+        _ => panic!("a broker never sends {message:?}"),
+    }
+}
+
+pub fn clean(client_id: &str) -> Connect<'_> {
+    Connect { client_id, clean_session: true, ..Connect::default() }
+}
+
+pub fn lasting(client_id: &str) -> Connect<'_> {
+    Connect { client_id, clean_session: false, ..Connect::default() }
+}
+
+pub fn with_will<'a>(connect: Connect<'a>, topic: &'a str, text: &'a str) -> Connect<'a> {
+    let will = bulkhead_mqtt::Will {
+        topic,
+        payload: text.as_bytes(),
+        qos: QoS::AtLeastOnce,
+        retain: false,
+    };
+    Connect { will: Some(will), ..connect }
+}
+
+pub fn up_to(count: usize) -> Vec<usize> {
+    (0..count).collect()
+}

@@ -1,0 +1,19 @@
+//! How a message finds its subscribers, for broker shards and the store alike.
+//!
+//! A [`Trie`] holds a component's own subscriptions, [`Interests`] a few bytes for each filter of
+//! its peers, and a [`Conduit`] carries messages of any length between them. Topics must have been
+//! validated. Nothing that a peer sends is trusted.
+
+#![cfg_attr(not(test), no_std)]
+
+extern crate alloc;
+
+mod conduit;
+mod interests;
+mod path;
+mod trie;
+
+pub use conduit::{Arrival, Conduit, Shared, Tail, join};
+pub use interests::{Interests, MAX_OWNERS};
+pub use path::{MAX_FILTER_LEVELS, Path};
+pub use trie::{Announcer, Listing, Subscribed, Trie};
