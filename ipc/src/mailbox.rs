@@ -89,6 +89,14 @@ impl<Tx: Serialize, Rx: DeserializeOwned> Mailbox<Tx, Rx> {
         None
     }
 
+    /// Like [`Self::receive`], but takes no document while one still waits to be sent. A server
+    /// that answers each request so holds one answer at most.
+    pub fn receive_when_flushed(&mut self, inbox: &mut Inbox) -> Option<Mail<Rx>> {
+        self.flush();
+        (self.waiting.is_empty() || self.channel.peer_has_restarted())
+            .then(|| self.receive(inbox))?
+    }
+
     fn flush(&mut self) {
         while let Some(document) = self.waiting.front() {
             let rest = &document[self.sent_bytes..];

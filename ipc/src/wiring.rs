@@ -39,6 +39,8 @@ pub struct Wiring {
     pub cores: usize,
     /// How often this instance has been restarted.
     pub epoch: u16,
+    /// All the memory that it can write.
+    pub private_bytes: u64,
     pub waiter: Waiter,
     pub hardware: Hardware,
     links: Vec<(String, Peer, Link)>,
@@ -52,6 +54,7 @@ impl Wiring {
             core,
             cores,
             epoch: 0,
+            private_bytes: 0,
             waiter: Waiter::new(|deadline| deadline),
             hardware: Hardware::default(),
             links: Vec::new(),

@@ -23,6 +23,8 @@ pub struct Start<'a> {
     pub data: Span,
     pub pristine_data: Span,
     pub heap: Span,
+    /// All the memory that it can write.
+    pub private_bytes: u64,
     #[serde(borrow)]
     pub grants: List<'a, Grant<'a>>,
 }

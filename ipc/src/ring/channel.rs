@@ -177,6 +177,11 @@ impl<Tx: Protocol, Rx: Protocol> Channel<Tx, Rx> {
         Some(Event::Message(message, &mut body[head_bytes..]))
     }
 
+    /// Whether the next event is [`Event::PeerRestarted`], for one who is not taking messages now.
+    pub fn peer_has_restarted(&self) -> bool {
+        Cursor::load(&self.link.peer.header().produced).writer_epoch != self.peer_epoch
+    }
+
     /// Stops talking to a peer that sent what no correct peer would.
     pub fn reject_peer(&mut self) {
         self.condemn::<()>(Violation::Protocol);

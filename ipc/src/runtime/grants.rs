@@ -23,6 +23,7 @@ pub(super) struct Bell {
 pub(super) unsafe fn take(start: &Start<'static>, epoch: u16) -> (Wiring, Vec<Bell>) {
     let mut wiring = Wiring::new(start.core.into(), start.cores.into());
     wiring.epoch = epoch;
+    wiring.private_bytes = start.private_bytes;
     let mut bells = Vec::new();
     for grant in start.grants.iter() {
         let hardware = &mut wiring.hardware;

@@ -1,0 +1,154 @@
+//! A bundle: named byte strings in one file. A template is a bundle of loaders, programs and
+//! manifests. An image holds one with the programs, the manifests, the settings and the secrets.
+//!
+//! | Bytes | Content |
+//! |---|---|
+//! | 0 | the format's version, 1 |
+//! | 1 to 7 | `BULKHED` |
+//! | 8 to 11, 12 to 15 | the length and the CRC-32 of the body, little-endian |
+//! | the body | a postcard map from names to contents |
+
+#![cfg_attr(not(test), no_std)]
+
+extern crate alloc;
+
+mod boot_sector;
+mod program;
+
+use alloc::collections::BTreeMap;
+use alloc::vec::Vec;
+use core::fmt;
+
+use zerocopy::little_endian::U32;
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
+
+pub use boot_sector::{BiosLoad, BiosLoads, CD_SECTOR_BYTES, bios_addresses};
+pub use program::{Program, Relocation, Section};
+
+/// The names of a bundle's entries.
+pub mod names {
+    use alloc::format;
+    use alloc::string::String;
+
+    /// A postcard list of manifests.
+    pub const MANIFESTS: &str = "manifests";
+    /// The kernel's name, among the programs.
+    pub const KERNEL: &str = "kernel";
+    /// Only in a template: the boot sector, and the loader behind it.
+    pub const BIOS_LOADER: &str = "loader/bios";
+    pub const UEFI_LOADER: &str = "loader/BOOTX64.EFI";
+
+    pub fn program(name: &str) -> String {
+        format!("x86_64/{name}")
+    }
+
+    pub fn blob(name: &str) -> String {
+        format!("blob/{name}")
+    }
+
+    pub fn secret(name: &str) -> String {
+        format!("secret/{name}")
+    }
+}
+
+/// Where the bundle lies in the EFI system partition.
+pub const PATH: &str = "BULKHEAD/SYSTEM.BIN";
+
+/// The most that a loader reads.
+pub const MAX_BYTES: usize = 24 << 20;
+
+const FORMAT_VERSION: u8 = 1;
+const MAGIC: [u8; 7] = *b"BULKHED";
+
+#[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+struct Header {
+    version: u8,
+    magic: [u8; 7],
+    body_bytes: U32,
+    checksum: U32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Error {
+    NotABundle,
+    UnknownVersion(u8),
+    Damaged,
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::NotABundle => write!(f, "the data is not Bulkhead's"),
+            Self::UnknownVersion(version) => write!(f, "format {version} needs a newer release"),
+            Self::Damaged => write!(f, "the image is damaged or cut short"),
+        }
+    }
+}
+
+impl core::error::Error for Error {}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Bundle<'a> {
+    pub entries: BTreeMap<&'a str, &'a [u8]>,
+}
+
+impl<'a> Bundle<'a> {
+    /// Bytes after the body are ignored, as a loader reads whole sectors.
+    pub fn parse(bytes: &'a [u8]) -> Result<Self, Error> {
+        let (header, rest) = Header::ref_from_prefix(bytes).map_err(|_| Error::NotABundle)?;
+        if header.magic != MAGIC {
+            return Err(Error::NotABundle);
+        }
+        if header.version != FORMAT_VERSION {
+            return Err(Error::UnknownVersion(header.version));
+        }
+        let body = rest.get(..header.body_bytes.get() as usize).ok_or(Error::Damaged)?;
+        if crc32fast::hash(body) != header.checksum.get() {
+            return Err(Error::Damaged);
+        }
+        Ok(Self { entries: postcard::from_bytes(body).map_err(|_| Error::Damaged)? })
+    }
+
+    pub fn get(&self, name: &str) -> Option<&'a [u8]> {
+        self.entries.get(name).copied()
+    }
+
+    pub fn to_bytes(&self) -> Vec<u8> {
+        let body = postcard::to_allocvec(&self.entries).expect("entries are plain data");
+        let header = Header {
+            version: FORMAT_VERSION,
+            magic: MAGIC,
+            body_bytes: u32::try_from(body.len()).unwrap_or(u32::MAX).into(),
+            checksum: crc32fast::hash(&body).into(),
+        };
+        [header.as_bytes(), &body].concat()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn sample() -> Bundle<'static> {
+        Bundle { entries: [("a", &b"one"[..]), ("b/c", &[])].into() }
+    }
+
+    #[test]
+    fn a_bundle_is_read_back_from_whole_sectors() {
+        let mut bytes = sample().to_bytes();
+        bytes.resize(CD_SECTOR_BYTES, 0xee);
+        assert_eq!(Bundle::parse(&bytes), Ok(sample()));
+    }
+
+    #[test]
+    fn every_flipped_bit_and_every_cut_is_found() {
+        let bytes = sample().to_bytes();
+        for bit in 0..bytes.len() * 8 {
+            let mut flipped = bytes.clone();
+            flipped[bit / 8] ^= 1 << (bit % 8);
+            assert!(Bundle::parse(&flipped).is_err(), "bit {bit}");
+            assert!(Bundle::parse(&bytes[..bit / 8]).is_err());
+        }
+    }
+}

@@ -1,0 +1,72 @@
+//! The loader for a BIOS. `boot_sector.s` has made every call to the firmware by the time it runs.
+
+#![no_std]
+#![no_main]
+#![allow(unsafe_code)]
+
+use core::ops::Range;
+use core::{ptr, slice};
+
+use bulkhead_bundle::{BiosLoads, CD_SECTOR_BYTES, bios_addresses};
+use bulkhead_loader::{Firmware, HEAP_BYTES, refuse};
+use bulkhead_platform::MemoryMap;
+
+core::arch::global_asm!(
+    include_str!("boot_sector.s"),
+    main = sym main,
+    loads_offset = const BiosLoads::OFFSET,
+    loader_address = const bios_addresses::LOADER,
+    bundle_address = const bios_addresses::BUNDLE,
+    options(att_syntax),
+);
+
+/// ACPI 6.5, 15.1.
+#[repr(C)]
+struct MemoryMapEntry {
+    start: u64,
+    bytes: u64,
+    kind: u32,
+    _attributes: u32,
+}
+
+impl MemoryMapEntry {
+    fn is_ram(&self) -> bool {
+        self.kind == 1
+    }
+
+    fn range(&self) -> Range<u64> {
+        self.start..self.start.saturating_add(self.bytes)
+    }
+}
+
+unsafe extern "C" fn main(map: *const MemoryMapEntry, entries: usize, bundle_sectors: usize) -> ! {
+    bulkhead_loader::open_console();
+    // SAFETY: the boot sector has written that many entries, and nothing uses low memory yet.
+    let map = unsafe { slice::from_raw_parts(map, entries) };
+    let (bundle, bundle_bytes) =
+        (bios_addresses::BUNDLE as usize, bundle_sectors * CD_SECTOR_BYTES);
+    let heap = bundle + bundle_bytes;
+    let own = u64::from(bios_addresses::LOADER)..(heap + HEAP_BYTES) as u64;
+    let holds_loader = |entry: &MemoryMapEntry| {
+        entry.is_ram() && entry.start <= own.start && own.end <= entry.range().end
+    };
+    if !map.iter().any(holds_loader) {
+        refuse("the machine has too little memory");
+    }
+    // SAFETY: that is RAM, and it lies behind the loader and the bundle.
+    unsafe { bulkhead_loader::init_heap(ptr::with_exposed_provenance_mut(heap)) };
+
+    let mut memory = MemoryMap::default();
+    memory.free.extend(map.iter().filter(|entry| entry.is_ram()).map(MemoryMapEntry::range));
+    // Entries may overlap, and then the reserved one counts.
+    for reserved in map.iter().filter(|entry| !entry.is_ram()) {
+        memory.free.remove(reserved.range());
+    }
+    memory.late = memory.free.remove(own);
+
+    // SAFETY: the boot sector has read the bundle to there, and the BIOS is not called again.
+    unsafe {
+        let bundle = slice::from_raw_parts(ptr::with_exposed_provenance(bundle), bundle_bytes);
+        bulkhead_loader::boot(Firmware { bundle, memory, acpi_root: None, mapped: 0..1 << 32 })
+    }
+}

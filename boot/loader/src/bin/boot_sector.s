@@ -1,0 +1,206 @@
+# The El Torito boot image: 2048 bytes that the BIOS loads at 0x7c00. It asks the BIOS for the memory
+# map, reads the loader and the bundle from the CD, and enters the loader in long mode.
+
+.set PAGE_TABLES, 0x1000                # six pages: the top level, the next, and four directories
+.set MEMORY_MAP, 0x9000
+.set MEMORY_MAP_ENTRY_BYTES, 24
+.set MAX_MEMORY_MAP_ENTRIES, 256
+.set BUFFER, 0x10000                    # the BIOS can read only into low memory
+.set BUFFER_SECTORS, 31
+
+.section .boot, "awx"
+.code16
+.globl boot_sector
+boot_sector:
+    ljmp $0, $start
+    .org {loads_offset}
+loads:                                  # `BiosLoads`, which the image writer fills in
+    .long 0, 0, 0, 0
+
+start:
+    xor %ax, %ax
+    mov %ax, %ds
+    mov %ax, %es
+    mov %ax, %ss
+    mov $0x7c00, %esp
+    cld
+    sti
+    mov %dl, drive
+
+    mov $0x80000001, %eax
+    cpuid
+    bt $29, %edx
+    mov $not_64_bit, %si
+    jnc refuse
+
+    mov $0x2401, %ax                    # the A20 line, by the BIOS and by the fast gate
+    int $0x15
+    in $0x92, %al
+    or $2, %al
+    and $0xfe, %al
+    out %al, $0x92
+
+    xor %ebx, %ebx
+    mov $MEMORY_MAP, %di
+1:  mov $0xe820, %eax
+    mov $0x534d4150, %edx               # "SMAP"
+    mov $MEMORY_MAP_ENTRY_BYTES, %ecx
+    int $0x15
+    jc 2f
+    add $MEMORY_MAP_ENTRY_BYTES, %di
+    incw memory_map_entries
+    cmpw $MAX_MEMORY_MAP_ENTRIES, memory_map_entries
+    je 2f
+    test %ebx, %ebx
+    jnz 1b
+
+2:  mov $loads, %si
+    mov ${loader_address}, %edi
+    call load
+    mov $loads + 8, %si
+    mov ${bundle_address}, %edi
+    call load
+
+    # Map the first 4 GiB one to one, in large pages.
+    cli
+    mov $PAGE_TABLES, %di
+    mov $6 * 1024, %cx
+    xor %eax, %eax
+    rep stosl
+    movl $PAGE_TABLES + 0x1003, PAGE_TABLES
+    .irp index, 0, 1, 2, 3
+    movl $PAGE_TABLES + 0x2003 + \index * 0x1000, PAGE_TABLES + 0x1000 + \index * 8
+    .endr
+    mov $PAGE_TABLES + 0x2000, %di
+    mov $0x83, %eax
+3:  mov %eax, (%di)
+    add $8, %di
+    add $0x200000, %eax
+    jnc 3b
+
+    lgdtl segments_pointer
+    mov $0x20, %eax                     # CR4: PAE
+    mov %eax, %cr4
+    mov $PAGE_TABLES, %eax
+    mov %eax, %cr3
+    mov $0xc0000080, %ecx               # EFER: long mode
+    mov $0x100, %eax
+    xor %edx, %edx
+    wrmsr
+    mov $0x80000011, %eax               # CR0: paging and protection
+    mov %eax, %cr0
+    ljmp $8, $long_mode
+
+# Reads the `BiosLoad` at %si to the address in %edi.
+load:
+    mov (%si), %eax
+    mov %eax, request_sector
+    mov 4(%si), %ebp
+1:  mov $BUFFER_SECTORS, %ecx
+    cmp %ecx, %ebp
+    cmovb %ebp, %ecx
+    mov %cx, request_count
+    mov %edi, copy_destination + 2      # a descriptor holds its base in two places
+    movb $0x93, copy_destination + 5
+    mov %edi, %eax
+    shr $24, %eax
+    mov %al, copy_destination + 7
+
+    pushal
+    mov $0x42, %ah
+    mov drive, %dl
+    mov $request, %si
+    int $0x13
+    popal
+    jc 2f
+    pushal
+    shl $10, %cx                        # sectors to words
+    mov $0x87, %ah
+    mov $copy_table, %si
+    int $0x15
+    popal
+2:  mov $unreadable, %si
+    jc refuse
+
+    add %ecx, request_sector
+    sub %ecx, %ebp
+    shl $11, %ecx
+    add %ecx, %edi
+    test %ebp, %ebp
+    jnz 1b
+    ret
+
+# Shows the text at %si on the screen and the serial port, and stops.
+refuse:
+    push %si
+    mov $refusing, %si
+    call print
+    pop %si
+    call print
+1:  hlt
+    jmp 1b
+
+print:
+    lodsb
+    test %al, %al
+    jz 1f
+    push %ax
+    mov $0x0e, %ah
+    xor %bx, %bx
+    int $0x10
+    pop %ax
+    mov $0x01, %ah
+    xor %dx, %dx
+    int $0x14
+    jmp print
+1:  ret
+
+.code64
+long_mode:
+    xor %eax, %eax
+    mov %ax, %ss
+    mov $bss_start, %edi
+    mov $stack_top, %ecx
+    mov %ecx, %esp
+    sub %edi, %ecx
+    shr $3, %ecx
+    rep stosq
+    mov $MEMORY_MAP, %edi
+    movzwl memory_map_entries, %esi
+    mov loads + 12, %edx
+    call {main}
+
+refusing:
+    .asciz "\r\nrefusing to serve: "
+not_64_bit:
+    .asciz "the CPU has no 64-bit mode\r\n"
+unreadable:
+    .asciz "the CD cannot be read\r\n"
+
+.balign 8
+request:                                # the disk address packet of int 13h, function 42h
+    .word 16
+request_count:
+    .word 0
+    .word 0, BUFFER >> 4
+request_sector:
+    .quad 0
+
+copy_table:                             # the descriptors of int 15h, function 87h
+    .quad 0, 0
+    .quad 0x000093000000ffff + (BUFFER << 16)
+copy_destination:
+    .quad 0xffff
+    .quad 0, 0
+
+segments:
+    .quad 0
+    .quad 0x00af9b000000ffff            # 64-bit code
+segments_pointer:
+    .word 15
+    .long segments
+memory_map_entries:
+    .word 0
+drive:
+    .byte 0
+.text

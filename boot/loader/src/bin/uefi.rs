@@ -1,0 +1,83 @@
+//! The loader for UEFI.
+
+#![no_std]
+#![no_main]
+#![allow(unsafe_code)]
+
+extern crate alloc;
+
+use alloc::vec::Vec;
+use core::slice;
+
+use bulkhead_abi::PAGE_BYTES;
+use bulkhead_loader::{Firmware, HEAP_BYTES, refuse};
+use bulkhead_platform::MemoryMap;
+use uefi::boot::{self, AllocateType, MemoryType};
+use uefi::mem::memory_map::{MemoryAttribute, MemoryMap as _, MemoryMapOwned};
+use uefi::proto::media::file::{File, FileAttribute, FileMode, RegularFile};
+use uefi::table::cfg::ConfigTableEntry;
+use uefi::{CStr16, Status};
+
+#[uefi::entry]
+fn main() -> Status {
+    bulkhead_loader::open_console();
+    // SAFETY: the memory is newly allocated.
+    unsafe { bulkhead_loader::init_heap(allocate(HEAP_BYTES).as_mut_ptr()) };
+    let bundle = read_bundle().unwrap_or_else(|status| {
+        refuse(format_args!("{} cannot be read: {status}", bulkhead_bundle::PATH))
+    });
+    let acpi_root = uefi::system::with_config_table(|tables| {
+        let find = |guid| tables.iter().find(|table| table.guid == guid);
+        let root = find(ConfigTableEntry::ACPI2_GUID).or_else(|| find(ConfigTableEntry::ACPI_GUID));
+        root.map(|table| table.address.addr())
+    });
+    // SAFETY: no protocol is open any more, and the memory map is the firmware's last word.
+    unsafe {
+        let memory = usable_memory(&boot::exit_boot_services(None));
+        bulkhead_loader::boot(Firmware { bundle, memory, acpi_root, mapped: 0..u64::MAX })
+    }
+}
+
+fn allocate(bytes: usize) -> &'static mut [u8] {
+    let pages = bytes.div_ceil(PAGE_BYTES as usize).max(1);
+    let start = boot::allocate_pages(AllocateType::AnyPages, MemoryType::LOADER_DATA, pages);
+    let start = start.unwrap_or_else(|_| refuse("the machine has too little memory"));
+    // SAFETY: the pages are the loader's from now on.
+    unsafe { slice::from_raw_parts_mut(start.as_ptr(), bytes) }
+}
+
+fn read_bundle() -> Result<&'static [u8], Status> {
+    let path = bulkhead_bundle::PATH.replace('/', "\\");
+    let path: Vec<u16> = path.encode_utf16().chain([0]).collect();
+    let path = CStr16::from_u16_with_nul(&path).map_err(|_| Status::INVALID_PARAMETER)?;
+    let status = |error: uefi::Error| error.status();
+
+    let mut volume = boot::get_image_file_system(boot::image_handle()).map_err(status)?;
+    let mut root = volume.open_volume().map_err(status)?;
+    let file = root.open(path, FileMode::Read, FileAttribute::empty()).map_err(status)?;
+    let mut file = file.into_regular_file().ok_or(Status::NOT_FOUND)?;
+    file.set_position(RegularFile::END_OF_FILE).map_err(status)?;
+    let bytes = file.get_position().map_err(status)? as usize;
+    file.set_position(0).map_err(status)?;
+
+    let buffer = allocate(bytes.min(bulkhead_bundle::MAX_BYTES));
+    let read = file.read(buffer).map_err(status)?;
+    Ok(&buffer[..read])
+}
+
+fn usable_memory(map: &MemoryMapOwned) -> MemoryMap {
+    let mut memory = MemoryMap::default();
+    for entry in map.entries().filter(|entry| entry.att.contains(MemoryAttribute::WRITE_BACK)) {
+        let range = entry.phys_start..entry.phys_start + entry.page_count * PAGE_BYTES;
+        match entry.ty {
+            MemoryType::CONVENTIONAL => memory.free.add(range),
+            // The loader's code, stack and heap, and the page tables under its feet.
+            MemoryType::LOADER_CODE
+            | MemoryType::LOADER_DATA
+            | MemoryType::BOOT_SERVICES_CODE
+            | MemoryType::BOOT_SERVICES_DATA => memory.late.add(range),
+            _ => {}
+        }
+    }
+    memory
+}

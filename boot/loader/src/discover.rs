@@ -1,0 +1,87 @@
+//! Turns the firmware's answers, ACPI and PCI into the platform description.
+
+use alloc::vec::Vec;
+use core::arch::x86_64::__cpuid;
+use core::ops::Range;
+use core::ptr::NonNull;
+
+use acpi::{AcpiHandler, AcpiTables, PhysicalMapping};
+use bulkhead_abi::PAGE_BYTES;
+use bulkhead_platform::{Device, MemoryMap, PC_DEVICES, Platform, pci, virtio};
+use x86_64::registers::control::{Cr4, Cr4Flags};
+
+use crate::pci::ConfigPorts;
+use crate::{interrupts, refuse, timer};
+
+/// A core wakes in real mode, so below this. Above the BIOS loader's own low memory.
+const TRAMPOLINE_PLACES: Range<u64> = 0x2_0000..0xa_0000;
+/// Firmware is known to use low memory that it has declared free.
+const LOW_MEMORY: Range<u64> = 0..1 << 20;
+/// What every firmware's page tables reach.
+const HIGH_MEMORY: Range<u64> = 1 << 32..u64::MAX;
+
+/// # Safety
+/// As for [`crate::boot`].
+pub unsafe fn platform(mut memory: MemoryMap, acpi_root: Option<usize>) -> Platform {
+    check_cpu();
+    let trampoline = memory.free.remove(TRAMPOLINE_PLACES).take(PAGE_BYTES);
+    let trampoline = trampoline.unwrap_or_else(|| refuse("no memory is free below 640 KiB"));
+    memory.free.remove(LOW_MEMORY);
+    memory.late.remove(LOW_MEMORY);
+    memory.late.extend(memory.free.remove(HIGH_MEMORY).iter());
+
+    // SAFETY: the firmware gave that address, or keeps the root where a BIOS does.
+    let tables = unsafe {
+        match acpi_root {
+            Some(address) => AcpiTables::from_rsdp(OneToOne, address),
+            None => AcpiTables::search_for_rsdp_bios(OneToOne),
+        }
+    };
+    let tables = tables.unwrap_or_else(|_| refuse("the machine has no valid ACPI tables"));
+    let clock = bulkhead_platform::acpi::pm_timer_port(&tables).and_then(timer::calibrate);
+    Platform {
+        cores: bulkhead_platform::acpi::cores(&tables, __cpuid(1).ebx >> 24),
+        memory,
+        clock: clock.unwrap_or_else(|| refuse("the machine has no steady ACPI timer")),
+        // SAFETY: the caller's promise.
+        interrupt_controller: unsafe { interrupts::take_over() },
+        trampoline,
+        // SAFETY: the caller's promise.
+        devices: devices(&unsafe { ConfigPorts::new() }),
+    }
+}
+
+fn check_cpu() {
+    const NO_EXECUTE: u32 = 1 << 20;
+    if __cpuid(0x8000_0001).edx & NO_EXECUTE == 0 {
+        refuse("the CPU cannot mark pages as not executable; choose a CPU model with NX");
+    }
+    if Cr4::read().contains(Cr4Flags::L5_PAGING) {
+        refuse("the firmware uses five-level paging; choose a CPU model without la57");
+    }
+}
+
+fn devices(config: &ConfigPorts) -> Vec<Device> {
+    let functions = pci::functions(config);
+    functions.iter().for_each(|function| function.silence(config));
+    let virtio = functions.into_iter().filter_map(|function| virtio::describe(config, function));
+    PC_DEVICES.into_iter().chain(virtio).collect()
+}
+
+#[derive(Clone)]
+struct OneToOne;
+
+impl AcpiHandler for OneToOne {
+    unsafe fn map_physical_region<T>(
+        &self,
+        address: usize,
+        bytes: usize,
+    ) -> PhysicalMapping<Self, T> {
+        let pointer = NonNull::new(core::ptr::with_exposed_provenance_mut(address));
+        let pointer = pointer.unwrap_or_else(|| refuse("an ACPI table is at address zero"));
+        // SAFETY: physical memory is mapped one to one.
+        unsafe { PhysicalMapping::new(address, pointer, bytes, bytes, Self) }
+    }
+
+    fn unmap_physical_region<T>(_: &PhysicalMapping<Self, T>) {}
+}

@@ -1,0 +1,31 @@
+//! Puts into each region what the planner says.
+
+use core::ptr;
+
+use bulkhead_bundle::{Bundle, Program};
+use bulkhead_planner::{Content, Layout};
+
+/// # Safety
+/// The layout must have been planned from this bundle, and from memory that is really free.
+pub unsafe fn fill_regions(layout: &Layout, bundle: &Bundle<'_>) {
+    let entry = |name: &str| bundle.get(name).expect("the planner found it");
+    for region in &layout.regions {
+        if matches!(region.content, Content::WipedByHolder | Content::Registers) {
+            continue;
+        }
+        let start = ptr::with_exposed_provenance_mut(region.physical[0].start as usize);
+        // SAFETY: such a region is one piece of free memory, and overlaps no other.
+        let memory = unsafe { core::slice::from_raw_parts_mut(start, region.bytes() as usize) };
+        memory.fill(0);
+        let mut copy = |bytes: &[u8]| memory[..bytes.len()].copy_from_slice(bytes);
+        match &region.content {
+            Content::Entry(name) => copy(entry(name)),
+            Content::Bytes(bytes) => copy(bytes),
+            Content::Section { entry: name, section, base } => {
+                let program = Program::parse(entry(name)).expect("the planner parsed it");
+                program.load(*section, *base, memory);
+            }
+            Content::Zeros | Content::WipedByHolder | Content::Registers => {}
+        }
+    }
+}

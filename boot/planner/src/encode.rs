@@ -1,0 +1,189 @@
+//! Writes the plan for the kernel, and the start-up description for each instance.
+
+use alloc::vec;
+use alloc::vec::Vec;
+
+use bulkhead_abi::List;
+use bulkhead_abi::start::{self, Grant, Start};
+use bulkhead_plan::{self as plan, Extent, Holder, Launch, Plan, Space, TaskId};
+use serde::{Deserialize, Serialize};
+
+use crate::draft::{Draft, Right};
+use crate::kernel::KernelDraft;
+use crate::manifest::MAX_NAME_BYTES;
+use crate::{Content, Error, KernelLayout, Layout};
+
+/// The longest postcard form of a `u64`.
+const NUMBER_BYTES: usize = 10;
+
+pub(crate) fn max_start_bytes(grants: usize) -> u64 {
+    (13 * NUMBER_BYTES + grants * (8 * NUMBER_BYTES + 3 * MAX_NAME_BYTES)) as u64
+}
+
+/// With room for the plan's own region, the arena and the heaps, which are still to come.
+pub(crate) fn max_plan_bytes(draft: &Draft<'_>) -> u64 {
+    let memory = &draft.platform.memory;
+    let heap_pieces = draft.tasks.len() + memory.free.iter().count() + memory.late.iter().count();
+    let extents = draft.regions.len() + 2 + heap_pieces;
+    let holders = draft.regions.iter().map(|region| region.holders.len()).sum::<usize>();
+    let capabilities: usize = draft.tasks.iter().map(|task| task.instance.capabilities.len()).sum();
+    let numbers = 16
+        + 5 * draft.cores.len()
+        + 12 * draft.tasks.len()
+        + capabilities
+        + 3 * extents
+        + 2 * (holders + 2 + heap_pieces);
+    (numbers * NUMBER_BYTES) as u64
+}
+
+/// Items in postcard form, to be lent as a [`List`].
+struct Encoded {
+    count: u32,
+    bytes: Vec<u8>,
+}
+
+impl Encoded {
+    fn new(items: impl IntoIterator<Item = impl Serialize>) -> Self {
+        let mut encoded = Self { count: 0, bytes: Vec::new() };
+        for item in items {
+            encoded.bytes.extend(to_bytes(&item));
+            encoded.count += 1;
+        }
+        encoded
+    }
+
+    fn list<'a, T: Deserialize<'a>>(&'a self) -> List<'a, T> {
+        List::new(self.count, &self.bytes)
+    }
+}
+
+fn to_bytes(value: &impl Serialize) -> Vec<u8> {
+    postcard::to_allocvec(value).expect("a plan is plain data")
+}
+
+impl Draft<'_> {
+    pub fn finish(mut self, kernel: KernelDraft) -> Result<Layout, Error> {
+        let private_bytes = self.private_bytes();
+        let starts: Vec<_> = self.task_ids().map(|id| self.start(id, &private_bytes)).collect();
+        let plan = self.plan(&kernel, &starts);
+        Plan::parse(&plan).map_err(Error::Flawed)?;
+
+        let kernel_layout = KernelLayout {
+            entry: kernel.entry,
+            first_stack: kernel.cores[0].stack,
+            plan_address: kernel.plan.address,
+            plan_bytes: plan.len() as u64,
+        };
+        let slots = self.tasks.iter().map(|task| task.start).chain([kernel.plan]);
+        for (slot, bytes) in slots.zip(starts.into_iter().chain([plan])) {
+            let region = &mut self.regions[slot.region];
+            assert!(bytes.len() as u64 <= region.bytes(), "{} outgrew its bound", region.name);
+            region.content = Content::Bytes(bytes);
+        }
+        let instances = self.tasks.into_iter().map(|task| task.instance).collect();
+        Ok(Layout { instances, regions: self.regions, kernel: kernel_layout })
+    }
+
+    /// For each task, the memory that it can write.
+    fn private_bytes(&self) -> Vec<u64> {
+        let mut bytes = vec![0; self.tasks.len()];
+        for region in self.regions.iter().filter(|region| region.content != Content::Registers) {
+            for holder in &region.holders {
+                if let (Space::Task(id), plan::Access::ReadWrite) = (holder.space, holder.access) {
+                    bytes[usize::from(id.0)] += region.bytes();
+                }
+            }
+        }
+        bytes
+    }
+
+    fn describe(&self, id: TaskId) -> start::Instance<'_> {
+        let instance = &self.tasks[usize::from(id.0)].instance;
+        start::Instance { name: &instance.name, program: &instance.program, core: instance.core }
+    }
+
+    fn start(&self, id: TaskId, private_bytes: &[u64]) -> Vec<u8> {
+        let task = &self.tasks[usize::from(id.0)];
+        let grants = Encoded::new(task.rights.iter().map(|right| match *right {
+            Right::Channel { ref name, peer, own_ring, peer_ring, signal } => {
+                Grant::Channel { name, peer: self.describe(peer), own_ring, peer_ring, signal }
+            }
+            Right::Blob { ref name, content } => Grant::Blob { name, content },
+            Right::Kept(memory) => Grant::Kept(memory),
+            Right::Dma { memory, physical } => Grant::Dma { memory, physical },
+            Right::Window { role, registers } => Grant::Window { role, registers },
+            Right::Ports(ports) => Grant::Ports(ports),
+            Right::Supervision { task, control } => Grant::Supervision {
+                task: self.describe(task),
+                private_bytes: private_bytes[usize::from(task.0)],
+                control,
+            },
+        }));
+        to_bytes(&Start {
+            core: task.instance.core,
+            cores: self.cores.len() as u16,
+            clock: self.platform.clock,
+            data: task.data,
+            pristine_data: task.pristine_data,
+            heap: task.heap,
+            private_bytes: private_bytes[usize::from(id.0)],
+            grants: grants.list(),
+        })
+    }
+
+    fn plan(&self, kernel: &KernelDraft, starts: &[Vec<u8>]) -> Vec<u8> {
+        let (cores, tasks, extents) =
+            (Encoded::new(&kernel.cores), self.tasks(starts), self.extents());
+        to_bytes(&Plan {
+            version: plan::FORMAT_VERSION,
+            clock: self.platform.clock,
+            arena: kernel.arena,
+            interrupt_controller: kernel.interrupt_controller,
+            trampoline: self.platform.trampoline,
+            cores: cores.list(),
+            tasks: tasks.list(),
+            extents: extents.list(),
+        })
+    }
+
+    fn tasks(&self, starts: &[Vec<u8>]) -> Encoded {
+        let supervisor =
+            self.task_ids().zip(&self.tasks).find(|(_, task)| task.manifest.supervises);
+        let capabilities: Vec<_> =
+            self.tasks.iter().map(|task| Encoded::new(&task.instance.capabilities)).collect();
+        Encoded::new(self.tasks.iter().enumerate().map(|(index, task)| plan::Task {
+            name: &task.instance.name,
+            core: task.instance.core,
+            priority: task.manifest.priority,
+            budget_us: task.manifest.budget_us,
+            launch: Launch {
+                entry: task.entry,
+                stack: task.stack,
+                start_address: task.start.address,
+                start_bytes: starts[index].len() as u64,
+            },
+            interrupt: task.instance.interrupt,
+            supervisor: supervisor.map(|(id, _)| id).filter(|_| !task.manifest.supervises),
+            capabilities: capabilities[index].list(),
+        }))
+    }
+
+    fn extents(&self) -> Encoded {
+        let mut pieces = Vec::new();
+        for region in &self.regions {
+            for (offset, physical) in region.pieces() {
+                let shifted =
+                    |holder: &Holder| Holder { address: holder.address + offset, ..*holder };
+                let holders = Encoded::new(region.holders.iter().map(shifted));
+                pieces.push((physical, region.content == Content::Registers, holders));
+            }
+        }
+        pieces.sort_unstable_by_key(|(physical, ..)| physical.start);
+        Encoded::new(pieces.iter().map(|(physical, is_device, holders)| Extent {
+            physical: physical.start,
+            bytes: physical.end - physical.start,
+            is_device: *is_device,
+            holders: holders.list(),
+        }))
+    }
+}

@@ -1,0 +1,162 @@
+//! A component's `manifest.toml`: everything that it may have.
+
+use alloc::collections::BTreeMap;
+use alloc::format;
+use alloc::string::String;
+use alloc::vec::Vec;
+
+use bulkhead_bundle::{Bundle, names};
+use bulkhead_plan::{BUDGETS_US, PRIORITIES};
+use bulkhead_platform::DeviceKind;
+use serde::{Deserialize, Serialize};
+
+use crate::Error;
+
+/// Of a program, a channel, a blob or a secret.
+pub(crate) const MAX_NAME_BYTES: usize = 24;
+
+/// As a channel's peer: every program that asks for this channel.
+const ANY_PEER: &str = "*";
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Manifest {
+    pub name: String,
+    pub description: String,
+    pub replicas: Replicas,
+    /// Higher runs first.
+    pub priority: u8,
+    /// Its share of each of the scheduler's rounds.
+    pub budget_us: u32,
+    #[serde(default)]
+    pub blobs: Vec<String>,
+    /// Blobs that only one program may list.
+    #[serde(default)]
+    pub secrets: Vec<String>,
+    /// It gets the machine's first device of this kind, if there is one, with its interrupt.
+    #[serde(default)]
+    pub device: Option<DeviceKind>,
+    /// It hears of every other instance's faults, and may restart them.
+    #[serde(default)]
+    pub supervises: bool,
+    pub memory: Memory,
+    #[serde(default)]
+    pub channels: BTreeMap<String, ChannelEnd>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Replicas {
+    One,
+    PerCore,
+}
+
+/// For each instance, except the share.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Memory {
+    pub stack_kib: u32,
+    pub heap_min_kib: u32,
+    /// The weight of all its instances together, when spare memory is shared out among heaps.
+    #[serde(default)]
+    pub heap_share: u16,
+    /// Contiguous memory whose physical address it is told.
+    #[serde(default)]
+    pub dma_kib: u32,
+    /// Memory that outlives a restart.
+    #[serde(default)]
+    pub kept_kib: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ChannelEnd {
+    pub peer: String,
+    /// The size of the ring on which this side sends.
+    #[serde(default = "one_page_kib")]
+    pub ring_kib: u32,
+}
+
+fn one_page_kib() -> u32 {
+    4
+}
+
+impl Manifest {
+    pub fn all_in(bundle: &Bundle<'_>) -> Result<Vec<Self>, Error> {
+        let encoded = bundle.get(names::MANIFESTS);
+        let manifests: Option<Vec<_>> = encoded.and_then(|bytes| postcard::from_bytes(bytes).ok());
+        let manifests = manifests.ok_or_else(|| Error::BadEntry(names::MANIFESTS.into()))?;
+        check_manifests(&manifests)?;
+        Ok(manifests)
+    }
+
+    /// This side's end of the channel `name` to `other`, if both have agreed to it.
+    pub(crate) fn end_towards(&self, name: &str, other: &Self) -> Option<&ChannelEnd> {
+        let (own, theirs) = (self.channels.get(name)?, other.channels.get(name)?);
+        let (names_other, is_named) = (own.peer == other.name, theirs.peer == self.name);
+        let agreed = (names_other && (is_named || theirs.peer == ANY_PEER))
+            || (is_named && own.peer == ANY_PEER);
+        agreed.then_some(own)
+    }
+
+    fn fault(&self, all: &[Self]) -> Option<String> {
+        let rival = |clashes: &dyn Fn(&Self) -> bool| {
+            all.iter().find(|other| !core::ptr::eq(*other, self) && clashes(other))
+        };
+        let is_plain = |name: &&String| {
+            (1..=MAX_NAME_BYTES).contains(&name.len())
+                && name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
+        };
+        let mut given_names = [&self.name]
+            .into_iter()
+            .chain(&self.blobs)
+            .chain(&self.secrets)
+            .chain(self.channels.keys());
+        let holds_something_unique = self.device.is_some() || self.supervises;
+
+        if let Some(name) = given_names.find(|name| !is_plain(name)) {
+            Some(format!("has the name {name:?}; use up to {MAX_NAME_BYTES} of a-z, 0-9 and -"))
+        } else if self.name == names::KERNEL || rival(&|other| other.name == self.name).is_some() {
+            Some("has a name that is taken".into())
+        } else if !PRIORITIES.contains(&self.priority) || !BUDGETS_US.contains(&self.budget_us) {
+            Some(format!("needs a priority in {PRIORITIES:?} and a budget_us in {BUDGETS_US:?}"))
+        } else if self.memory.stack_kib == 0 || self.memory.heap_min_kib == 0 {
+            Some("needs a stack and a heap".into())
+        } else if self.memory.dma_kib > 0 && self.device.is_none() {
+            Some("asks for DMA memory without a device".into())
+        } else if holds_something_unique && self.replicas != Replicas::One {
+            Some("has a device or supervises, so it must have one replica".into())
+        } else if let Some(other) = rival(&|other| self.shares_unique_right(other)) {
+            Some(format!("claims a secret, a device or the supervision that {} has", other.name))
+        } else {
+            self.channel_fault(all)
+        }
+    }
+
+    fn shares_unique_right(&self, other: &Self) -> bool {
+        self.secrets.iter().any(|secret| other.secrets.contains(secret))
+            || (self.device.is_some() && self.device == other.device)
+            || (self.supervises && other.supervises)
+    }
+
+    fn channel_fault(&self, all: &[Self]) -> Option<String> {
+        self.channels.iter().find_map(|(name, end)| {
+            let is_answered = all.iter().any(|other| self.end_towards(name, other).is_some());
+            if end.peer != ANY_PEER && !is_answered {
+                Some(format!("lists the channel {name}, but {} does not list it back", end.peer))
+            } else if !(1..=1 << 20).contains(&end.ring_kib) {
+                Some(format!("gives the channel {name} a ring outside 1 KiB to 1 GiB"))
+            } else {
+                None
+            }
+        })
+    }
+}
+
+/// Checks each manifest, and that they agree with one another.
+pub fn check_manifests(manifests: &[Manifest]) -> Result<(), Error> {
+    manifests.iter().try_for_each(|manifest| match manifest.fault(manifests) {
+        Some(fault) => Err(Error::BadManifest { program: manifest.name.clone(), fault }),
+        None => Ok(()),
+    })
+}

@@ -1,0 +1,67 @@
+//! The one virtqueue, and the transport that sets it up (virtio 1.2).
+//!
+//! Descriptors name physical memory, so whoever links this crate is trusted with all of it. The
+//! device is not trusted in return: every index that it writes is checked against a private record.
+
+#![cfg_attr(not(test), no_std)]
+
+extern crate alloc;
+
+mod pci;
+mod queue;
+
+use core::fmt;
+
+use bulkhead_ipc::Refusal;
+
+pub use pci::PciTransport;
+pub use queue::{Buffer, Completion, Queue, QueueAddresses};
+
+/// How a driver reaches a device's registers.
+pub trait Transport {
+    /// Resets the device, which stops its DMA, and agrees on those of `wanted` that it offers.
+    fn negotiate(&mut self, wanted: u64) -> Result<u64, Error>;
+    /// The most descriptors that the queue can have, or zero if there is no such queue.
+    fn max_queue_size(&mut self, index: u16) -> u16;
+    /// Every queue raises the device's one interrupt.
+    fn enable_queue(&mut self, index: u16, size: u16, at: QueueAddresses) -> Result<(), Error>;
+    /// Tells the device that the driver is ready.
+    fn start(&mut self);
+    fn notify(&mut self, index: u16);
+    /// Reads from the registers that are special to this kind of device.
+    fn read_config(&mut self, offset: usize, into: &mut [u8]) -> Result<(), Error>;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Error {
+    Absent,
+    NoReset,
+    FeaturesRefused,
+    NoQueue,
+    NoInterrupt,
+    BadRegisters,
+    TooLittleDma,
+    /// It claims to have finished something that it was not given.
+    BadCompletion,
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Absent => "the machine has no such device with a modern virtio interface",
+            Self::NoReset => "the device does not reset",
+            Self::FeaturesRefused => "the device lacks a feature that is needed",
+            Self::NoQueue => "the device lacks a queue",
+            Self::NoInterrupt => "the device has no MSI-X interrupt",
+            Self::BadRegisters => "the device's registers are too short or misaligned",
+            Self::TooLittleDma => "the manifest gives too little DMA memory",
+            Self::BadCompletion => "the device completed a request that it did not have",
+        })
+    }
+}
+
+impl From<Error> for Refusal {
+    fn from(error: Error) -> Self {
+        Self::new(error)
+    }
+}

@@ -1,0 +1,184 @@
+//! A split virtqueue (virtio 1.2, 2.7).
+
+use alloc::vec;
+use alloc::vec::Vec;
+use core::sync::atomic::{Ordering, fence};
+
+use bulkhead_ipc::{DeviceMemory, Dma};
+
+use crate::{Error, Transport};
+
+const DESCRIPTOR_BYTES: usize = 16;
+const NEXT: u16 = 1;
+const DEVICE_WRITES: u16 = 2;
+
+// Both rings start with flags and an index.
+const FLAGS: usize = 0;
+const INDEX: usize = 2;
+const ENTRIES: usize = 4;
+const NO_INTERRUPT: u16 = 1;
+const NO_NOTIFY: u16 = 1;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct QueueAddresses {
+    pub descriptors: u64,
+    pub available: u64,
+    pub used: u64,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Buffer {
+    pub physical: u64,
+    pub bytes: u32,
+    pub device_writes: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Completion {
+    /// What the request was submitted with.
+    pub token: u16,
+    /// No more than the request offered.
+    pub written_bytes: u32,
+}
+
+/// The driver's own record of a descriptor, which the device cannot change.
+#[derive(Clone, Copy, Default)]
+struct Shadow {
+    next: Option<u16>,
+    /// On the first descriptor of a request that the device has: the most that it may answer.
+    request: Option<Completion>,
+}
+
+pub struct Queue {
+    index: u16,
+    descriptors: DeviceMemory,
+    available: DeviceMemory,
+    used: DeviceMemory,
+    shadows: Vec<Shadow>,
+    free: Vec<u16>,
+    submitted: u16,
+    published: u16,
+    completed: u16,
+}
+
+impl Queue {
+    /// Sets up a queue of `max_size` descriptors, or fewer if the device allows no more.
+    pub fn new(
+        transport: &mut impl Transport,
+        index: u16,
+        max_size: u16,
+        dma: &mut Dma,
+    ) -> Result<Self, Error> {
+        let size = transport.max_queue_size(index).min(max_size);
+        let size: u16 = 1 << size.checked_ilog2().ok_or(Error::NoQueue)?;
+        let count = usize::from(size);
+        let mut carve = |bytes| dma.carve(bytes).ok_or(Error::TooLittleDma);
+        let descriptors = carve(count * DESCRIPTOR_BYTES)?;
+        let (available, used) = (carve(ENTRIES + 2 * count + 2)?, carve(ENTRIES + 8 * count + 2)?);
+        available.memory.clear();
+        used.memory.clear();
+        let addresses = QueueAddresses {
+            descriptors: descriptors.physical,
+            available: available.physical,
+            used: used.physical,
+        };
+        fence(Ordering::SeqCst);
+        transport.enable_queue(index, size, addresses)?;
+        Ok(Self {
+            index,
+            descriptors: descriptors.memory,
+            available: available.memory,
+            used: used.memory,
+            shadows: vec![Shadow::default(); count],
+            free: (0..size).rev().collect(),
+            submitted: 0,
+            published: 0,
+            completed: 0,
+        })
+    }
+
+    pub fn size(&self) -> u16 {
+        self.shadows.len() as u16
+    }
+
+    pub fn free_descriptors(&self) -> usize {
+        self.free.len()
+    }
+
+    /// Queues one request. The device sees it after [`Self::publish`].
+    ///
+    /// # Panics
+    /// Unless there is a free descriptor for each buffer, and at least one buffer.
+    pub fn submit(&mut self, token: u16, buffers: &[Buffer]) {
+        let (mut next, mut written_bytes) = (None, 0);
+        for buffer in buffers.iter().rev() {
+            let descriptor = self.free.pop().expect("a descriptor is free");
+            let mut flags = if next.is_some() { NEXT } else { 0 };
+            if buffer.device_writes {
+                flags |= DEVICE_WRITES;
+                written_bytes += buffer.bytes;
+            }
+            let at = usize::from(descriptor) * DESCRIPTOR_BYTES;
+            self.descriptors.write(at, buffer.physical);
+            self.descriptors.write(at + 8, buffer.bytes);
+            self.descriptors.write(at + 12, flags);
+            self.descriptors.write(at + 14, next.unwrap_or(0u16));
+            self.shadows[usize::from(descriptor)] = Shadow { next, request: None };
+            next = Some(descriptor);
+        }
+        let head = next.expect("a request has a buffer");
+        self.shadows[usize::from(head)].request = Some(Completion { token, written_bytes });
+        self.available.write(ENTRIES + 2 * self.ring_slot(self.submitted), head);
+        self.submitted = self.submitted.wrapping_add(1);
+    }
+
+    /// Hands over all that was submitted, with at most one exit to the hypervisor.
+    pub fn publish(&mut self, transport: &mut impl Transport) {
+        if core::mem::replace(&mut self.published, self.submitted) == self.submitted {
+            return;
+        }
+        fence(Ordering::Release);
+        self.available.write(INDEX, self.submitted);
+        fence(Ordering::SeqCst);
+        if self.used.read::<u16>(FLAGS) & NO_NOTIFY == 0 {
+            transport.notify(self.index);
+        }
+    }
+
+    pub fn complete(&mut self) -> Result<Option<Completion>, Error> {
+        if !self.has_completion() {
+            return Ok(None);
+        }
+        fence(Ordering::Acquire);
+        let at = ENTRIES + 8 * self.ring_slot(self.completed);
+        let (head, written_bytes): (u32, u32) = (self.used.read(at), self.used.read(at + 4));
+        let request = self.shadows.get_mut(head as usize).and_then(|shadow| shadow.request.take());
+        let request = request.ok_or(Error::BadCompletion)?;
+        self.completed = self.completed.wrapping_add(1);
+        let chain = core::iter::successors(Some(head as u16), |&descriptor| {
+            self.shadows[usize::from(descriptor)].next
+        });
+        self.free.extend(chain);
+        // Some devices count the bytes that they read, too.
+        Ok(Some(Completion { written_bytes: written_bytes.min(request.written_bytes), ..request }))
+    }
+
+    pub fn disable_interrupt(&mut self) {
+        self.available.write(FLAGS, NO_INTERRUPT);
+    }
+
+    /// Asks for an interrupt, and says whether it is safe to sleep until it comes.
+    pub fn enable_interrupt(&mut self) -> bool {
+        self.available.write(FLAGS, 0u16);
+        fence(Ordering::SeqCst);
+        !self.has_completion()
+    }
+
+    fn has_completion(&self) -> bool {
+        self.used.read::<u16>(INDEX) != self.completed
+    }
+
+    fn ring_slot(&self, count: u16) -> usize {
+        usize::from(count) & (self.shadows.len() - 1)
+    }
+}

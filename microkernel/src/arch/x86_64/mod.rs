@@ -1,0 +1,55 @@
+//! x86_64, from `kvm64` up: four-level paging, the xAPIC and its one-shot timer.
+
+mod apic;
+mod context;
+mod cpu;
+mod descriptors;
+mod entry;
+mod exceptions;
+mod paging;
+mod per_core;
+mod serial;
+
+use bulkhead_abi::Clock;
+use bulkhead_plan::Plan;
+use spin::Once;
+
+pub use apic::stop_other_cores;
+pub use context::Context;
+pub use paging::AddressSpace;
+pub use per_core::Core;
+pub use serial::EmergencyConsole;
+
+/// What is the same on all cores, and fixed before any task runs.
+struct Board {
+    clock: Clock,
+    features: cpu::Features,
+    apic: apic::Apic,
+}
+
+static BOARD: Once<Board> = Once::new();
+
+pub fn configure(plan: &Plan<'_>) {
+    BOARD.call_once(|| Board {
+        clock: plan.clock,
+        features: cpu::Features::detect(),
+        // SAFETY: the plan maps the local APIC there, in the loader's tables and in the kernel's.
+        apic: unsafe { apic::Apic::at(plan.interrupt_controller) },
+    });
+}
+
+fn board() -> &'static Board {
+    BOARD.get().expect("the board is configured first")
+}
+
+pub fn now_ns() -> u64 {
+    // SAFETY: reading the counter has no effect.
+    board().clock.nanos(unsafe { core::arch::x86_64::_rdtsc() })
+}
+
+pub fn halt() -> ! {
+    loop {
+        x86_64::instructions::interrupts::disable();
+        x86_64::instructions::hlt();
+    }
+}

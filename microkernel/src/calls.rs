@@ -1,0 +1,50 @@
+//! The system calls. A caller's mistake is a fault of the caller, never an error to handle.
+
+use core::sync::atomic::Ordering;
+
+use bulkhead_abi::{Call, FaultKind, Notifications, Words};
+use bulkhead_plan::Capability;
+
+use crate::{Machine, System, Task};
+
+pub(crate) enum Outcome {
+    Return(Words),
+    Wait { deadline_ns: u64 },
+}
+
+pub(crate) fn perform(
+    system: &System<'_>,
+    caller: &Task<'_>,
+    number: u64,
+    [first, second, third]: Words,
+    machine: &impl Machine,
+) -> Result<Outcome, FaultKind> {
+    let call = Call::from_number(number).ok_or(FaultKind::BadCall)?;
+    let capability = usize::try_from(first).ok().and_then(|index| caller.capabilities.get(index));
+    let mut results = [0; 3];
+    match (call, capability.copied()) {
+        (Call::Wait, _) => return Ok(Outcome::Wait { deadline_ns: first }),
+        (Call::Abort, _) => return Err(FaultKind::Panic),
+        (Call::Signal, Some(Capability::Signal(peer))) => {
+            system.notify(system.task(peer), Notifications::SIGNAL, caller.plan.core, machine);
+        }
+        (Call::ReadPort, Some(Capability::Ports { first, count })) if second < count.into() => {
+            results[0] = machine.read_port(first + second as u16).into();
+        }
+        (Call::WritePort, Some(Capability::Ports { first, count })) if second < count.into() => {
+            machine.write_port(first + second as u16, third as u8);
+        }
+        (Call::Inspect, Some(Capability::Supervise(task))) => {
+            results = system.task(task).status().to_words();
+        }
+        (Call::Restart, Some(Capability::Supervise(task))) => {
+            let task = system.task(task);
+            task.restart_requested.store(true, Ordering::SeqCst);
+            if task.plan.core != caller.plan.core {
+                machine.kick(task.plan.core);
+            }
+        }
+        _ => return Err(FaultKind::BadCapability),
+    }
+    Ok(Outcome::Return(results))
+}

@@ -1,0 +1,34 @@
+//! The part of the kernel that knows no architecture: tasks, the scheduler and the system calls.
+//! It has no `unsafe`, and its tests run on the host. `main.rs` is the rest.
+//!
+//! The kernel trusts the loader, and nothing that a task passes to it. It creates nothing after
+//! boot, never follows a task's pointer, and runs each entry to its end with interrupts off.
+
+#![cfg_attr(not(test), no_std)]
+#![forbid(unsafe_code)]
+
+mod calls;
+mod scheduler;
+mod system;
+
+use bulkhead_abi::Words;
+use bulkhead_plan::Launch;
+
+pub use scheduler::{Dispatch, Scheduler, Thread, Trap, Unsupervised};
+pub use system::{CoreLoad, System, Task};
+
+/// What the scheduler and the system calls need of the hardware.
+pub trait Machine {
+    fn now_ns(&self) -> u64;
+    /// Makes another core enter the kernel with [`Trap::Tick`].
+    fn kick(&self, core: u16);
+    fn read_port(&self, port: u16) -> u8;
+    fn write_port(&self, port: u16, value: u8);
+}
+
+/// The registers of a task that is not running.
+pub trait Registers {
+    fn set_results(&mut self, results: Words);
+    /// Leaves nothing of what they held.
+    fn reset(&mut self, launch: &Launch, epoch: u16);
+}

@@ -1,0 +1,11 @@
+//! The kernel as the image carries it: the portable library, its start from the plan, and one
+//! architecture. See `arch/mod.rs` for what an architecture provides.
+
+#![no_std]
+#![no_main]
+#![allow(unsafe_code)]
+
+mod arch;
+mod arena;
+mod boot;
+mod fatal;

@@ -1,0 +1,223 @@
+//! One core's scheduler: priorities within rounds of budgets.
+//!
+//! Of the ready tasks that have budget left, the one of the highest priority runs, and equals take
+//! turns. When no ready task has budget left, a new round refills them all. So a task that spins
+//! delays another by one budget a round at most, the core never idles while there is work, and an
+//! idle core needs no tick.
+
+use core::cmp::Reverse;
+use core::sync::atomic::Ordering;
+
+use bulkhead_abi::{FaultKind, NO_DEADLINE, Notifications, Words};
+
+use crate::calls::{self, Outcome};
+use crate::{Machine, Registers, System, Task};
+
+/// Less budget than this is not worth a switch.
+const MIN_SLICE_NS: u64 = 20_000;
+
+/// Why the core entered the kernel.
+#[derive(Clone, Copy, Debug)]
+pub enum Trap {
+    Call {
+        number: u64,
+        arguments: Words,
+    },
+    /// With the address that the task tried to reach, if that was the fault.
+    Fault {
+        kind: FaultKind,
+        address: Option<u64>,
+    },
+    Interrupt(u32),
+    /// The timer, a kick from another core, or the core's start.
+    Tick,
+}
+
+/// What the core does next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Dispatch {
+    /// An index into [`Scheduler::threads`], or `None` to halt.
+    pub thread: Option<usize>,
+    /// When the core must enter the kernel again at the latest.
+    pub deadline_ns: u64,
+}
+
+/// A task that nobody supervises has faulted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Unsupervised<'a> {
+    pub name: &'a str,
+    pub kind: FaultKind,
+}
+
+#[derive(Clone, Copy)]
+enum State {
+    /// Among equals, the lowest turn runs.
+    Ready {
+        turn: u64,
+    },
+    Waiting {
+        deadline_ns: u64,
+    },
+    Faulted,
+}
+
+/// The part of a task that only its own core touches.
+pub struct Thread<'a, R> {
+    pub registers: R,
+    task: &'a Task<'a>,
+    state: State,
+    budget_left_ns: u64,
+}
+
+impl<'a, R: Registers> Thread<'a, R> {
+    pub fn new(task: &'a Task<'a>, mut registers: R) -> Self {
+        registers.reset(&task.plan.launch, 0);
+        Self { registers, task, state: State::Ready { turn: 0 }, budget_left_ns: 0 }
+    }
+
+    fn restart(&mut self, turn: u64) {
+        let restarts = self.task.restarts.load(Ordering::Relaxed).wrapping_add(1);
+        // Epoch zero means "first start", so the count skips it when it wraps.
+        let epoch = (restarts.wrapping_sub(1) % u32::from(u16::MAX)) as u16 + 1;
+        self.registers.reset(&self.task.plan.launch, epoch);
+        self.state = State::Ready { turn };
+        self.task.restarts.store(restarts, Ordering::Relaxed);
+        self.task.fault.store(0, Ordering::SeqCst);
+        self.task.restart_requested.store(false, Ordering::SeqCst);
+    }
+}
+
+pub struct Scheduler<'a, R> {
+    pub threads: &'a mut [Thread<'a, R>],
+    system: System<'a>,
+    core: u16,
+    running: Option<usize>,
+    running_since_ns: u64,
+    last_turn: u64,
+}
+
+impl<'a, R: Registers> Scheduler<'a, R> {
+    pub fn new(system: System<'a>, core: u16, threads: &'a mut [Thread<'a, R>]) -> Self {
+        Self { threads, system, core, running: None, running_since_ns: 0, last_turn: 0 }
+    }
+
+    /// The thread of the last [`Dispatch`].
+    pub fn running(&self) -> Option<usize> {
+        self.running
+    }
+
+    /// Takes time in proportion to the core's tasks, of which there are at most
+    /// [`bulkhead_plan::MAX_TASKS_PER_CORE`].
+    pub fn handle(
+        &mut self,
+        trap: Trap,
+        machine: &impl Machine,
+    ) -> Result<Dispatch, Unsupervised<'a>> {
+        let now_ns = machine.now_ns();
+        self.charge(now_ns);
+        match (trap, self.running) {
+            (Trap::Call { number, arguments }, Some(index)) => {
+                let thread = &mut self.threads[index];
+                match calls::perform(&self.system, thread.task, number, arguments, machine) {
+                    Ok(Outcome::Return(results)) => thread.registers.set_results(results),
+                    Ok(Outcome::Wait { deadline_ns }) => {
+                        thread.state = State::Waiting { deadline_ns };
+                    }
+                    Err(kind) => self.fault(index, kind, machine)?,
+                }
+            }
+            (Trap::Fault { kind, address }, Some(index)) => {
+                let guard = self.threads[index].task.plan.launch.stack.guard();
+                let overflowed = address.is_some_and(|address| guard.contains(&address));
+                let kind = if overflowed { FaultKind::StackOverflow } else { kind };
+                self.fault(index, kind, machine)?;
+            }
+            (Trap::Interrupt(number), _) => {
+                let mut tasks = self.threads.iter().map(|thread| thread.task);
+                if let Some(task) = tasks.find(|task| task.plan.interrupt == Some(number)) {
+                    self.system.notify(task, Notifications::INTERRUPT, self.core, machine);
+                }
+            }
+            (Trap::Tick, _) | (_, None) => {}
+        }
+        Ok(self.choose(now_ns))
+    }
+
+    fn charge(&mut self, now_ns: u64) {
+        let used_ns = now_ns.saturating_sub(self.running_since_ns);
+        self.running_since_ns = now_ns;
+        if let Some(index) = self.running {
+            let thread = &mut self.threads[index];
+            thread.budget_left_ns = thread.budget_left_ns.saturating_sub(used_ns);
+            let total = &thread.task.cpu_time_ns;
+            total.store(total.load(Ordering::Relaxed).wrapping_add(used_ns), Ordering::Relaxed);
+        }
+    }
+
+    fn fault(
+        &mut self,
+        index: usize,
+        kind: FaultKind,
+        machine: &impl Machine,
+    ) -> Result<(), Unsupervised<'a>> {
+        let thread = &mut self.threads[index];
+        thread.state = State::Faulted;
+        thread.task.fault.store(kind as u8, Ordering::SeqCst);
+        let plan = &thread.task.plan;
+        let supervisor = plan.supervisor.ok_or(Unsupervised { name: plan.name, kind })?;
+        self.system.notify(self.system.task(supervisor), Notifications::FAULT, self.core, machine);
+        Ok(())
+    }
+
+    fn choose(&mut self, now_ns: u64) -> Dispatch {
+        let load = &self.system.loads[usize::from(self.core)].0;
+        load.store(0, Ordering::SeqCst);
+        let mut deadline_ns = self.wake_threads(now_ns);
+        self.running = self.most_urgent().or_else(|| {
+            for thread in self.threads.iter_mut() {
+                thread.budget_left_ns = u64::from(thread.task.plan.budget_us) * 1000;
+            }
+            self.most_urgent()
+        });
+        if let Some(index) = self.running {
+            let thread = &self.threads[index];
+            load.store(thread.task.plan.priority, Ordering::Release);
+            deadline_ns = deadline_ns.min(now_ns.saturating_add(thread.budget_left_ns));
+        }
+        Dispatch { thread: self.running, deadline_ns }
+    }
+
+    /// Makes ready whoever has a reason, and returns the first deadline of those who still wait.
+    fn wake_threads(&mut self, now_ns: u64) -> u64 {
+        let mut first_deadline_ns = NO_DEADLINE;
+        // The thread that was running comes last, so that it queues behind whomever it signalled.
+        let split = self.running.map_or(0, |index| index + 1);
+        for index in (split..self.threads.len()).chain(0..split) {
+            let thread = &mut self.threads[index];
+            let turn = self.last_turn + 1;
+            if thread.task.restart_requested.load(Ordering::SeqCst) {
+                thread.restart(turn);
+                self.last_turn = turn;
+            } else if let State::Waiting { deadline_ns } = thread.state {
+                if deadline_ns > now_ns && thread.task.pending.load(Ordering::SeqCst) == 0 {
+                    first_deadline_ns = first_deadline_ns.min(deadline_ns);
+                    continue;
+                }
+                let notifications = thread.task.pending.swap(0, Ordering::SeqCst);
+                thread.registers.set_results([notifications.into(), 0, 0]);
+                thread.state = State::Ready { turn };
+                self.last_turn = turn;
+            }
+        }
+        first_deadline_ns
+    }
+
+    fn most_urgent(&self) -> Option<usize> {
+        let claims = self.threads.iter().enumerate().filter_map(|(index, thread)| {
+            let State::Ready { turn } = thread.state else { return None };
+            let claim = (Reverse(thread.task.plan.priority), turn, index);
+            (thread.budget_left_ns >= MIN_SLICE_NS).then_some(claim)
+        });
+        claims.min().map(|(.., index)| index)
+    }
+}

@@ -1,0 +1,87 @@
+//! What all cores share: tasks' fixed rights, and the few atomics through which cores talk.
+
+use core::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64, Ordering};
+
+use bulkhead_abi::{FaultKind, Notifications, TaskStatus};
+use bulkhead_plan::{self as plan, Capability, TaskId};
+
+use crate::Machine;
+
+/// On cache lines of its own, because other cores write `pending`.
+#[repr(align(64))]
+pub struct Task<'a> {
+    pub plan: plan::Task<'a>,
+    pub(crate) capabilities: &'a [Capability],
+    pub(crate) pending: AtomicU32,
+    pub(crate) restart_requested: AtomicBool,
+    // Only the task's own core writes the rest.
+    pub(crate) fault: AtomicU8,
+    pub(crate) restarts: AtomicU32,
+    pub(crate) cpu_time_ns: AtomicU64,
+}
+
+impl<'a> Task<'a> {
+    /// `capabilities` is `plan.capabilities`, decoded.
+    pub fn new(plan: plan::Task<'a>, capabilities: &'a [Capability]) -> Self {
+        Self {
+            plan,
+            capabilities,
+            pending: AtomicU32::new(0),
+            restart_requested: AtomicBool::new(false),
+            fault: AtomicU8::new(0),
+            restarts: AtomicU32::new(0),
+            cpu_time_ns: AtomicU64::new(0),
+        }
+    }
+
+    pub(crate) fn status(&self) -> TaskStatus {
+        // The core clears `fault` before the request, so an old fault is never reported twice.
+        let restarting = self.restart_requested.load(Ordering::SeqCst);
+        let fault = FaultKind::from_number(self.fault.load(Ordering::SeqCst));
+        TaskStatus {
+            fault: fault.filter(|_| !restarting),
+            restarts: self.restarts.load(Ordering::Relaxed),
+            cpu_time_ns: self.cpu_time_ns.load(Ordering::Relaxed),
+        }
+    }
+}
+
+/// The priority of what a core is running, or zero while it is idle or choosing.
+#[derive(Default)]
+#[repr(align(64))]
+pub struct CoreLoad(pub(crate) AtomicU8);
+
+#[derive(Clone, Copy)]
+pub struct System<'a> {
+    pub tasks: &'a [Task<'a>],
+    pub loads: &'a [CoreLoad],
+}
+
+impl<'a> System<'a> {
+    pub(crate) fn task(&self, id: TaskId) -> &'a Task<'a> {
+        &self.tasks[usize::from(id.0)]
+    }
+
+    /// Notifies a task from `from_core`, which is about to reschedule.
+    ///
+    /// Another core is interrupted only if the task should run there at once. A core zeroes its
+    /// load before it looks at `pending`, and this writes `pending` before it looks at the load, so
+    /// one of the two sees the other. A busy core that is left alone looks again when its task
+    /// waits or has used its budget.
+    pub(crate) fn notify(
+        &self,
+        task: &Task<'_>,
+        notifications: Notifications,
+        from_core: u16,
+        machine: &impl Machine,
+    ) {
+        let was_pending = task.pending.fetch_or(notifications.bits(), Ordering::SeqCst) != 0;
+        let core = task.plan.core;
+        if !was_pending
+            && core != from_core
+            && self.loads[usize::from(core)].0.load(Ordering::SeqCst) < task.plan.priority
+        {
+            machine.kick(core);
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! Makes an image by packing files beside a prebuilt template. It needs no compiler, reads no clock
+//! and does no I/O, so the same input gives the same bytes anywhere.
+//!
+//! The ISO has two El Torito entries. UEFI gets a FAT volume with the loader and the bundle. The
+//! BIOS gets a boot sector that is told where that same bundle lies, so a secret is stored once.
+
+use bulkhead_bundle::{BiosLoad, BiosLoads, Bundle, CD_SECTOR_BYTES, names};
+use hadris_fat::{FatOptions, VolumeLabel};
+use hadris_fs::{Content, Node, Report, Tree};
+use hadris_iso::{BootEntry, ElTorito, IsoId, IsoOptions};
+use zerocopy::IntoBytes;
+
+const LABEL: &str = "BULKHEAD";
+const UEFI_LOADER_PATH: &str = "EFI/BOOT/BOOTX64.EFI";
+const BIOS_PATH: &str = "BOOT/BIOS.IMG";
+const FAT_PATH: &str = "BOOT/EFI.IMG";
+
+/// For the FAT volume's tables and directories, and its files' last clusters.
+const FAT_OVERHEAD_BYTES: usize = 256 << 10;
+/// El Torito counts in sectors of 512 bytes.
+const BOOT_SECTOR_LOAD_SIZE: u16 = (CD_SECTOR_BYTES / 512) as u16;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("the template cannot be read: {0}")]
+    BadTemplate(#[from] bulkhead_bundle::Error),
+    #[error("the template has no {0}")]
+    Missing(&'static str),
+    #[error("the image would hold {0} bytes, but the limit is {max}", max = bulkhead_bundle::MAX_BYTES)]
+    TooLarge(usize),
+    #[error("the image cannot be laid out: {0}")]
+    Layout(String),
+}
+
+fn layout_error(error: impl ToString) -> Error {
+    Error::Layout(error.to_string())
+}
+
+/// `settings` is the settings blob, and `server_key` is PKCS#8 DER.
+pub fn iso(template: &[u8], settings: &[u8], server_key: &[u8]) -> Result<Vec<u8>, Error> {
+    let (settings_name, key_name) = (names::blob("settings"), names::secret("server-key"));
+    let mut bundle = Bundle::parse(template)?;
+    let mut take = |name| bundle.entries.remove(name).ok_or(Error::Missing(name));
+    let (bios_loader, uefi_loader) = (take(names::BIOS_LOADER)?, take(names::UEFI_LOADER)?);
+    if bios_loader.len() <= CD_SECTOR_BYTES {
+        return Err(Error::Missing(names::BIOS_LOADER));
+    }
+    bundle.entries.extend([(&*settings_name, settings), (&*key_name, server_key)]);
+    let bundle = bundle.to_bytes();
+    if bundle.len() > bulkhead_bundle::MAX_BYTES {
+        return Err(Error::TooLarge(bundle.len()));
+    }
+
+    let (fat, bundle_in_fat) = fat_volume(uefi_loader, &bundle)?;
+    let el_torito = ElTorito::new()
+        .with_entry(BootEntry::bios(BIOS_PATH).with_load_size(BOOT_SECTOR_LOAD_SIZE))
+        .with_entry(BootEntry::uefi(FAT_PATH));
+    let options = IsoOptions::default().with_id(IsoId::Volume, LABEL).with_el_torito(el_torito);
+    let files = tree([(BIOS_PATH, bios_loader), (FAT_PATH, &fat)])?;
+    let mut iso = Vec::new();
+    let report = hadris_iso::sync::write(&mut iso, &files, &options).map_err(layout_error)?;
+
+    let boot_sector = offset(&report, BIOS_PATH)?;
+    let loads = BiosLoads {
+        loader: sectors(boot_sector + CD_SECTOR_BYTES, bios_loader.len() - CD_SECTOR_BYTES)?,
+        bundle: sectors(offset(&report, FAT_PATH)? + bundle_in_fat, bundle.len())?,
+    };
+    loads.write_to_prefix(&mut iso[boot_sector + BiosLoads::OFFSET..]).map_err(layout_error)?;
+    Ok(iso)
+}
+
+/// The volume, and where the bundle lies in it. Its clusters are whole CD sectors.
+fn fat_volume(uefi_loader: &[u8], bundle: &[u8]) -> Result<(Vec<u8>, usize), Error> {
+    let bytes = (uefi_loader.len() + bundle.len() + FAT_OVERHEAD_BYTES).next_multiple_of(64 << 10);
+    let options = FatOptions::new()
+        .with_label(VolumeLabel::new(LABEL).map_err(layout_error)?)
+        .with_cluster_size(4 * CD_SECTOR_BYTES as u32)
+        .with_alignment(CD_SECTOR_BYTES as u32);
+    let files = tree([(UEFI_LOADER_PATH, uefi_loader), (bulkhead_bundle::PATH, bundle)])?;
+    let mut volume = vec![0; bytes];
+    let report = hadris_fat::sync::write(&mut volume, &files, &options).map_err(layout_error)?;
+    Ok((volume, offset(&report, bulkhead_bundle::PATH)?))
+}
+
+fn tree(files: [(&str, &[u8]); 2]) -> Result<Tree, Error> {
+    let mut tree = Tree::new();
+    for (path, content) in files {
+        tree.insert(path, Node::file(Content::bytes(content.to_vec()))).map_err(layout_error)?;
+    }
+    Ok(tree)
+}
+
+fn offset(report: &Report, path: &str) -> Result<usize, Error> {
+    match report.extents(path) {
+        Some([extent]) => Ok(extent.offset() as usize),
+        _ => Err(Error::Layout(format!("{path} does not lie in one piece"))),
+    }
+}
+
+fn sectors(offset: usize, bytes: usize) -> Result<BiosLoad, Error> {
+    if !offset.is_multiple_of(CD_SECTOR_BYTES) {
+        return Err(Error::Layout(format!("offset {offset} is not the start of a sector")));
+    }
+    Ok(BiosLoad {
+        first_sector: ((offset / CD_SECTOR_BYTES) as u32).into(),
+        sectors: (bytes.div_ceil(CD_SECTOR_BYTES) as u32).into(),
+    })
+}

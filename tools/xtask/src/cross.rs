@@ -1,0 +1,126 @@
+//! Cargo, for the targets inside the image.
+//!
+//! Components need vector registers, which Rust's own bare-metal target leaves out, so theirs is a
+//! JSON file and `core` is compiled from source. A stable compiler does that with `RUSTC_BOOTSTRAP`.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::Result;
+use bulkhead_planner::Manifest;
+
+use crate::setup;
+use crate::shell::{self, cargo, root, run, target_dir};
+
+const PROFILE: &str = "image";
+const COMPONENT_TARGET: &str = "x86_64-bulkhead";
+
+/// A program that is no component.
+pub struct Standalone {
+    package: &'static str,
+    feature: &'static str,
+    file: &'static str,
+    target: &'static str,
+    linker_script: Option<&'static str>,
+    flags: &'static [&'static str],
+}
+
+pub const KERNEL: Standalone = Standalone {
+    package: "bulkhead-microkernel",
+    feature: "image",
+    file: "kernel",
+    target: "x86_64-unknown-none",
+    linker_script: Some("boot/program.ld"),
+    flags: &["-Clink-arg=-znorelro"],
+};
+
+pub const BIOS_LOADER: Standalone = Standalone {
+    package: "bulkhead-loader",
+    feature: "bios",
+    file: "bios-loader",
+    target: "x86_64-unknown-none",
+    linker_script: Some("boot/loader/bios.ld"),
+    flags: &["-Crelocation-model=static", "-Clink-arg=--oformat=binary"],
+};
+
+pub const UEFI_LOADER: Standalone = Standalone {
+    package: "bulkhead-loader",
+    feature: "uefi",
+    file: "uefi-loader.efi",
+    target: "x86_64-unknown-uefi",
+    linker_script: None,
+    flags: &["-Clink-arg=/Brepro", "-Clink-arg=/debug:none"],
+};
+
+pub const STANDALONE: [Standalone; 3] = [KERNEL, BIOS_LOADER, UEFI_LOADER];
+
+pub struct Cross {
+    rust_source: PathBuf,
+    component_flags: Vec<String>,
+}
+
+impl Cross {
+    pub fn set_up() -> Result<Self> {
+        setup::install(setup::TO_BUILD)?;
+        let component_flags =
+            vec![linker_script("boot/program.ld")?, "-Clink-arg=-znorelro".into()];
+        Ok(Self { rust_source: setup::rust_source()?, component_flags })
+    }
+
+    pub fn components(&self, verb: &str, manifests: &[Manifest]) -> Command {
+        let target = root().join(format!("tools/xtask/targets/{COMPONENT_TARGET}.json"));
+        let mut command = self.cargo(verb, &target, &self.component_flags);
+        command.args(["-Zjson-target-spec", "--bins", "--features=image"]);
+        command
+            .args(manifests.iter().map(|manifest| format!("--package=bulkhead-{}", manifest.name)));
+        command
+    }
+
+    /// Returns each component's ELF file.
+    pub fn build_components(&self, manifests: &[Manifest]) -> Result<Vec<Vec<u8>>> {
+        run(&mut self.components("build", manifests))?;
+        manifests.iter().map(|manifest| artifact(COMPONENT_TARGET, &manifest.name)).collect()
+    }
+
+    pub fn standalone(&self, verb: &str, program: &Standalone) -> Command {
+        let mut command = self.cargo(verb, program.target.as_ref(), &[]);
+        command.args(["--package", program.package, "--features", program.feature]);
+        command.args(["--bin", program.file.trim_end_matches(".efi")]);
+        command
+    }
+
+    pub fn build(&self, program: &Standalone) -> Result<Vec<u8>> {
+        let script = program.linker_script.map(linker_script).transpose()?;
+        run(self.standalone("rustc", program).arg("--").args(script).args(program.flags))?;
+        artifact(program.target, program.file)
+    }
+
+    fn cargo(&self, verb: &str, target: &Path, flags: &[String]) -> Command {
+        // Panic messages name source files, and should not name the builder's folders.
+        let cargo_home = std::env::var_os("CARGO_HOME").map(PathBuf::from);
+        let private =
+            cargo_home.iter().map(|home| (home, "cargo")).chain([(&self.rust_source, "rust")]);
+        let remaps =
+            private.map(|(path, name)| format!("--remap-path-prefix={}={name}", path.display()));
+        let flags: Vec<_> = remaps.chain(flags.iter().cloned()).collect();
+
+        let mut command = cargo();
+        command.arg(verb).args(["--profile", PROFILE]).arg("--target").arg(target);
+        command.args(["-Zbuild-std=core,alloc", "-Zbuild-std-features=compiler-builtins-mem"]);
+        command.env("RUSTC_BOOTSTRAP", "1").env("__CARGO_TESTS_ONLY_SRC_ROOT", &self.rust_source);
+        command.env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"));
+        command
+    }
+}
+
+/// Cargo does not watch linker scripts, so the flag names a copy that is called after its content.
+fn linker_script(path: &str) -> Result<String> {
+    let script = shell::read(&root().join(path))?;
+    let copy = target_dir().join(format!("linker-scripts/{:08x}.ld", crc32fast::hash(&script)));
+    shell::write(&copy, &script)?;
+    Ok(format!("-Clink-arg=--script={}", copy.display()))
+}
+
+fn artifact(target: &str, file: &str) -> Result<Vec<u8>> {
+    shell::read(&target_dir().join(target).join(PROFILE).join(file))
+}

@@ -1,0 +1,102 @@
+//! `cargo xtask`: everything that takes more than plain `cargo`, with the set-up that it needs.
+
+mod cross;
+mod elf;
+mod setup;
+mod shell;
+mod template;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+
+use cross::Cross;
+use shell::{cargo, root, run, target_dir};
+use template::Contents;
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask", about = "Builds, runs and tests Bulkhead")]
+enum Task {
+    /// Builds, makes a demo site, boots it in QEMU and prints client commands
+    Run {
+        /// Passed on to `bulkhead run`
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        options: Vec<String>,
+    },
+    /// Runs every test: on the host, under loom, and in booted images
+    Test,
+    /// Builds target/dist/bulkhead, which carries the image template
+    Dist,
+    /// Checks the formatting, and runs clippy for every target
+    Lint,
+    /// Builds what the tests of booted images need. They call this themselves
+    TestImages,
+}
+
+fn main() -> ExitCode {
+    let outcome = match Task::parse() {
+        Task::Run { options } => run_demo(&options),
+        Task::Test => test(),
+        Task::Dist => dist().map(|binary| println!("{}", binary.display())),
+        Task::Lint => lint(),
+        Task::TestImages => test_images(),
+    };
+    outcome
+        .inspect_err(|error| eprintln!("error: {error:#}"))
+        .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+}
+
+fn dist() -> Result<PathBuf> {
+    let template = template::build(&Cross::set_up()?, Contents::Product)?;
+    let mut build = cargo();
+    run(build
+        .args(["build", "--release", "--package=bulkhead"])
+        .env("BULKHEAD_TEMPLATE", template))?;
+    let binary = root().join("target/dist/bulkhead");
+    shell::install(&target_dir().join("release/bulkhead"), &binary)?;
+    Ok(binary)
+}
+
+fn run_demo(options: &[String]) -> Result<()> {
+    setup::install(setup::TO_RUN)?;
+    let (bulkhead, site) = (dist()?, root().join("target/demo-site"));
+    if !site.exists() {
+        run(shell::command(&bulkhead).arg("init").arg(&site))?;
+    }
+    shell::replace_with(shell::command(&bulkhead).arg("run").arg("--site").arg(&site).args(options))
+}
+
+fn test_images() -> Result<()> {
+    setup::install(&[setup::TO_RUN, setup::TO_TEST].concat())?;
+    dist()?;
+    template::build(&Cross::set_up()?, Contents::KernelProbe).map(drop)
+}
+
+fn test() -> Result<()> {
+    test_images()?;
+    run(cargo().args(["test", "--workspace", "--no-fail-fast"]))?;
+    run(loom("test").arg("--release"))
+}
+
+fn loom(verb: &str) -> std::process::Command {
+    let mut command = cargo();
+    command.args([verb, "--package=bulkhead-ipc", "--test=wakeups"]).env("RUSTFLAGS", "--cfg loom");
+    command.arg("--target-dir").arg(target_dir().join("loom"));
+    command
+}
+
+fn lint() -> Result<()> {
+    const STRICT: [&str; 2] = ["--", "--deny=warnings"];
+    let cross = Cross::set_up()?;
+    run(cargo().args(["fmt", "--all", "--check"]))?;
+    run(cargo().args(["clippy", "--workspace", "--all-targets"]).args(STRICT))?;
+    run(loom("clippy").args(STRICT))?;
+    let manifests =
+        [template::manifests(Contents::Product)?, template::manifests(Contents::KernelProbe)?];
+    run(cross.components("clippy", &manifests.concat()).args(STRICT))?;
+    cross::STANDALONE
+        .iter()
+        .try_for_each(|program| run(cross.standalone("clippy", program).args(STRICT)))
+}

@@ -1,0 +1,88 @@
+//! Running other programs, and writing files.
+
+use std::ffi::OsStr;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
+
+use anyhow::{Context, Result, ensure};
+
+pub fn root() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).expect("xtask lies in tools/")
+}
+
+pub fn target_dir() -> PathBuf {
+    root().join(env::var_os("CARGO_TARGET_DIR").unwrap_or_else(|| "target".into()))
+}
+
+pub fn command(program: impl AsRef<OsStr>) -> Command {
+    let mut command = Command::new(program);
+    command.current_dir(root());
+    command
+}
+
+pub fn cargo() -> Command {
+    let mut cargo = command(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
+    // Cargo describes the package that it runs in these. Build scripts watch some of them, and would
+    // run again whenever xtask is started from somewhere else.
+    for (name, _) in env::vars_os() {
+        let text = name.to_string_lossy();
+        if text.starts_with("CARGO_PKG_")
+            || text.starts_with("CARGO_MANIFEST_")
+            || text == "OUT_DIR"
+        {
+            cargo.env_remove(&name);
+        }
+    }
+    cargo
+}
+
+pub fn run(command: &mut Command) -> Result<()> {
+    let status = command.status().with_context(|| format!("cannot start {}", describe(command)))?;
+    ensure!(status.success(), "{} failed", describe(command));
+    Ok(())
+}
+
+pub fn output(command: &mut Command) -> Result<String> {
+    let output = command.output().with_context(|| format!("cannot start {}", describe(command)))?;
+    let errors = String::from_utf8_lossy(&output.stderr);
+    ensure!(output.status.success(), "{} failed: {errors}", describe(command));
+    Ok(String::from_utf8_lossy(&output.stdout).trim().into())
+}
+
+/// Becomes the command, so that signals reach it.
+pub fn replace_with(command: &mut Command) -> Result<()> {
+    Err(command.exec()).with_context(|| format!("cannot start {}", describe(command)))
+}
+
+fn describe(command: &Command) -> String {
+    let words = [command.get_program()].into_iter().chain(command.get_args());
+    format!("`{}`", words.map(OsStr::to_string_lossy).collect::<Vec<_>>().join(" "))
+}
+
+pub fn read(path: &Path) -> Result<Vec<u8>> {
+    fs::read(path).with_context(|| format!("cannot read {}", path.display()))
+}
+
+/// Leaves a file that is already right untouched, so that nothing is rebuilt for it. Otherwise it
+/// replaces the file in one step, so that a running program or a reader is not disturbed.
+pub fn write(path: &Path, content: &[u8]) -> Result<()> {
+    replace(path, content, |temporary| fs::write(temporary, content))
+}
+
+/// Like [`write`], for a copy of a program.
+pub fn install(from: &Path, to: &Path) -> Result<()> {
+    replace(to, &read(from)?, |temporary| fs::copy(from, temporary).map(drop))
+}
+
+fn replace(path: &Path, content: &[u8], make: impl Fn(&Path) -> std::io::Result<()>) -> Result<()> {
+    if fs::read(path).is_ok_and(|present| present == content) {
+        return Ok(());
+    }
+    let temporary = path.with_extension(format!("{}.part", std::process::id()));
+    (fs::create_dir_all(path.with_file_name("")))
+        .and_then(|()| make(&temporary))
+        .and_then(|()| fs::rename(&temporary, path))
+        .with_context(|| format!("cannot write {}", path.display()))
+}

@@ -1,0 +1,72 @@
+//! The template: everything in an image that does not depend on the site.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use bulkhead_bundle::{Bundle, names};
+use bulkhead_planner::{Manifest, check_manifests};
+
+use crate::cross::{self, Cross};
+use crate::elf;
+use crate::shell::{self, root};
+
+#[derive(Clone, Copy)]
+pub enum Contents {
+    Product,
+    /// For the kernel's tests: a component that misbehaves, and the two that show what follows.
+    KernelProbe,
+}
+
+pub fn build(cross: &Cross, contents: Contents) -> Result<PathBuf> {
+    let manifests = manifests(contents)?;
+    let mut entries = vec![
+        (names::MANIFESTS.into(), postcard::to_allocvec(&manifests)?),
+        (names::BIOS_LOADER.into(), cross.build(&cross::BIOS_LOADER)?),
+        (names::UEFI_LOADER.into(), cross.build(&cross::UEFI_LOADER)?),
+    ];
+    let components = manifests.iter().map(|m| &*m.name).zip(cross.build_components(&manifests)?);
+    for (name, file) in components.chain([(names::KERNEL, cross.build(&cross::KERNEL)?)]) {
+        let program = elf::to_program(&file).with_context(|| format!("{name} cannot be loaded"))?;
+        entries.push((names::program(name), program));
+    }
+
+    let entries = entries.iter().map(|(name, content)| (&**name, &**content)).collect();
+    let path = root().join(match contents {
+        Contents::Product => "target/templates/product",
+        Contents::KernelProbe => "target/templates/kernel-probe",
+    });
+    shell::write(&path, &Bundle { entries }.to_bytes())?;
+    Ok(path)
+}
+
+pub fn manifests(contents: Contents) -> Result<Vec<Manifest>> {
+    let mut manifests = Vec::new();
+    collect(&root().join("components"), &mut manifests)?;
+    if let Contents::KernelProbe = contents {
+        manifests.retain(|manifest| manifest.supervises || manifest.name == "console");
+        for manifest in &mut manifests {
+            manifest.channels.retain(|name, _| name == "log" || name == "supervision");
+        }
+        collect(&root().join("tests/probe"), &mut manifests)?;
+    }
+    manifests.sort_by(|a, b| a.name.cmp(&b.name));
+    check_manifests(&manifests)?;
+    Ok(manifests)
+}
+
+fn collect(folder: &Path, manifests: &mut Vec<Manifest>) -> Result<()> {
+    let path = folder.join("manifest.toml");
+    if path.is_file() {
+        let manifest = toml::from_slice(&shell::read(&path)?);
+        manifests.push(manifest.with_context(|| format!("{} is wrong", path.display()))?);
+        return Ok(());
+    }
+    for entry in fs::read_dir(folder)? {
+        let path = entry?.path();
+        if path.is_dir() {
+            collect(&path, manifests)?;
+        }
+    }
+    Ok(())
+}
