@@ -41,7 +41,7 @@ impl Broker {
             if self.is_spent() {
                 break;
             }
-            match self.store.conduit.receive(inbox, &self.memory.0) {
+            match self.store.conduit.receive(inbox) {
                 None => return,
                 Some(Arrival::Piece) => {}
                 Some(Arrival::PeerRestarted) => {

@@ -1,6 +1,5 @@
 //! The component: its state, and the order of work in one poll.
 
-use alloc::collections::VecDeque;
 use alloc::vec::Vec;
 
 use bulkhead_ipc::messages::control::{EXCHANGE_OVERHEAD_BYTES, Exchange, MAX_ANSWER_BYTES};
@@ -10,7 +9,7 @@ use bulkhead_ipc::{
     Channel, Component, Context, Inbox, Instant, Link, Mail, Mailbox, Refusal, Report,
     WORK_PER_PASS, Wake, Wiring,
 };
-use bulkhead_routing::{Interests, Path, Trie};
+use bulkhead_routing::{Interests, Line, Path, Trie};
 use bulkhead_settings::BrokerSettings;
 use bulkhead_tables::TimerWheel;
 
@@ -57,15 +56,16 @@ pub struct Broker {
     pub(crate) reserved_bytes: usize,
 
     /// Connections whose input can go on, and those whose input waits for room.
-    pub(crate) woken: VecDeque<Ticket>,
-    pub(crate) crowded_out: VecDeque<Ticket>,
+    pub(crate) woken: Line<Ticket>,
+    pub(crate) crowded_out: Line<Ticket>,
     /// Connections that need a page from the store, now and after the next review.
-    pub(crate) readers: VecDeque<Ticket>,
-    pub(crate) unlucky_readers: VecDeque<Ticket>,
-    /// Subscribers that hold publishers up.
-    pub(crate) watched: VecDeque<Ticket>,
-    pub(crate) doomed: VecDeque<(Ticket, Cause)>,
-    pub(crate) farewells: VecDeque<Farewell>,
+    pub(crate) readers: Line<Ticket>,
+    pub(crate) unlucky_readers: Line<Ticket>,
+    /// Subscribers that take up memory, or hold publishers up.
+    pub(crate) watched: Line<Ticket>,
+    pub(crate) is_anybody_held: bool,
+    pub(crate) doomed: Line<(Ticket, Cause)>,
+    pub(crate) farewells: Line<Farewell>,
     /// Where the passes over all connections that follow a restart have come to.
     pub(crate) next_vanished: Option<u32>,
     pub(crate) next_to_refresh: Option<u32>,
@@ -115,7 +115,7 @@ impl Component for Broker {
         let mut random = || u64::from_le_bytes(context.random.bytes());
         Ok(Self {
             core,
-            max_packet_bytes: access.max_packet_bytes().min(memory.max_packet_bytes()),
+            max_packet_bytes: packet_limit(&access, &memory),
             access,
             memory,
             counters: Counters::default(),
@@ -124,8 +124,8 @@ impl Component for Broker {
                 wiring.link("control")?,
                 MAX_ANSWER_BYTES + EXCHANGE_OVERHEAD_BYTES,
             ),
-            mesh: Mesh::new(core, peers, random() as u32),
-            store: StoreLine::new(wiring.link("store")?, random(), key),
+            mesh: Mesh::new(core, peers, random() as u32, &context.heap),
+            store: StoreLine::new(wiring.link("store")?, random(), key, &context.heap),
             page: Page::default(),
             connections: Connections::new(random() as u32),
             timers: TimerWheel::new(context.now),
@@ -136,13 +136,14 @@ impl Component for Broker {
             path: Path::new(&key),
             accepted: 0,
             reserved_bytes: 0,
-            woken: VecDeque::new(),
-            crowded_out: VecDeque::new(),
-            readers: VecDeque::new(),
-            unlucky_readers: VecDeque::new(),
-            watched: VecDeque::new(),
-            doomed: VecDeque::new(),
-            farewells: VecDeque::new(),
+            woken: Line::default(),
+            crowded_out: Line::default(),
+            readers: Line::default(),
+            unlucky_readers: Line::default(),
+            watched: Line::default(),
+            is_anybody_held: false,
+            doomed: Line::default(),
+            farewells: Line::default(),
             next_vanished: None,
             next_to_refresh: None,
             is_serving: false,
@@ -166,7 +167,8 @@ impl Component for Broker {
         self.flush();
         self.start_reads();
         self.store.conduit.flush();
-        self.mesh.peers.iter_mut().for_each(|peer| peer.conduit.flush());
+        // Somebody may have been waiting for that room.
+        self.has_more |= self.mesh.flush();
         self.next_wake()
     }
 
@@ -218,7 +220,7 @@ impl Broker {
         self.is_serving |=
             self.store.has_announced && self.mesh.peers.iter().all(|peer| peer.has_announced);
         // Room that the peers have made counts for those who wait for it.
-        self.mesh.peers.iter_mut().for_each(|peer| peer.conduit.flush());
+        self.mesh.flush();
         self.settle();
         self.give_turn(Self::resume_waiting);
         self.give_turn(Self::sweep_vanished);
@@ -237,7 +239,7 @@ impl Broker {
         if self.now >= self.next_review {
             self.next_review = self.now + REVIEW_INTERVAL;
             self.review_laggards();
-            self.readers.extend(core::mem::take(&mut self.unlucky_readers));
+            self.readers.take_from(&mut self.unlucky_readers, usize::MAX);
         }
         for _ in 0..WORK_PER_PASS {
             let Some(slot) = self.timers.pop_due(self.now) else { return };
@@ -249,20 +251,17 @@ impl Broker {
     fn settle(&mut self) {
         for _ in 0..16 * WORK_PER_PASS {
             self.advance_line();
-            if let Some((ticket, cause)) = self.doomed.pop_front() {
+            if let Some((ticket, cause)) = self.doomed.pop() {
                 if let Some(slot) = self.connections.by_ticket(ticket) {
                     self.close(slot, cause);
                 }
-            } else if let Some(message) = self.mesh.loopback.pop_front() {
+            } else if let Some(message) = self.mesh.loopback.pop() {
                 self.on_connection_message(self.core, message);
             } else {
                 self.mesh.start_rounds();
                 let due =
                     self.mesh.pop_due(Depth::Mesh).or_else(|| self.mesh.pop_due(Depth::Store));
-                let Some(step) = due else {
-                    trim(&mut self.doomed);
-                    return trim(&mut self.mesh.loopback);
-                };
+                let Some(step) = due else { return };
                 self.run(step);
             }
         }
@@ -275,17 +274,19 @@ impl Broker {
         if self.has_more || is_due {
             return Wake::Now;
         }
-        let waiting = [&self.crowded_out, &self.readers, &self.unlucky_readers, &self.watched];
-        let needs_review =
-            waiting.iter().any(|line| !line.is_empty()) || self.next_vanished.is_some();
+        let waiting = [&self.crowded_out, &self.readers, &self.unlucky_readers];
+        let needs_review = waiting.iter().any(|line| !line.is_empty())
+            || self.next_vanished.is_some()
+            || self.is_anybody_held
+            || (!self.watched.is_empty() && self.memory.is_tight());
         Wake::from(self.timers.next_wake()).min(needs_review.then_some(self.next_review).into())
     }
 }
 
-/// Gives back the memory of a queue that has drained, unless it is small.
-pub(crate) fn trim<T>(queue: &mut VecDeque<T>) {
-    const KEPT_SLOTS: usize = 512;
-    if queue.is_empty() && queue.capacity() > KEPT_SLOTS {
-        *queue = VecDeque::new();
+fn packet_limit(access: &Access, memory: &Memory) -> usize {
+    let (wanted, possible) = (access.max_packet_bytes(), memory.max_packet_bytes());
+    if wanted > possible {
+        log::warn!("packets are limited to {possible} bytes: max_packet_bytes needs more memory");
     }
+    wanted.min(possible)
 }

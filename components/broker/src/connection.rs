@@ -1,7 +1,6 @@
 //! What a shard keeps for each connection: a slot always, and an [`Activity`] while it is busy.
 
 use alloc::boxed::Box;
-use alloc::collections::VecDeque;
 use alloc::vec::Vec;
 use core::num::NonZeroU64;
 use core::ops::{Index, IndexMut};
@@ -9,7 +8,7 @@ use core::ops::{Index, IndexMut};
 use bulkhead_ipc::messages::shard::Ticket;
 use bulkhead_ipc::messages::stream::{Handle, INITIAL_CREDIT_BYTES};
 use bulkhead_mqtt::{PacketId, SubscribeCode};
-use bulkhead_routing::{Shared, Trie};
+use bulkhead_routing::{Line, Shared, Trie};
 use bulkhead_tables::{OutOfMemory, Table, TimerWheel};
 
 use crate::claims::Claims;
@@ -115,6 +114,7 @@ impl Activity {
         self.input.is_empty()
             && !self.is_paused
             && self.pending.is_none()
+            && self.successor.is_none()
             && (self.awaiting_store, self.awaiting_mesh, self.holds) == (0, 0, 0)
             && self.outbox.is_idle()
     }
@@ -125,13 +125,13 @@ pub struct Connections {
     slots: Table<Option<Connection>>,
     last_serial: u32,
     /// Those whose activity has changed since they were last flushed.
-    dirty: VecDeque<Ticket>,
+    dirty: Line<Ticket>,
 }
 
 impl Connections {
     /// With a random `serial`, tickets from before a restart name nothing.
     pub fn new(serial: u32) -> Self {
-        Self { slots: Table::default(), last_serial: serial, dirty: VecDeque::new() }
+        Self { slots: Table::default(), last_serial: serial, dirty: Line::default() }
     }
 
     pub fn open(&mut self, handle: Handle, label: Label, role: u8) -> Result<(), OutOfMemory> {
@@ -185,7 +185,7 @@ impl Connections {
         let ticket = connection.ticket();
         let activity = connection.activity.get_or_insert_default();
         if !core::mem::replace(&mut activity.is_dirty, true) {
-            self.dirty.push_back(ticket);
+            self.dirty.push(ticket);
         }
         activity
     }
@@ -195,7 +195,7 @@ impl Connections {
     }
 
     pub fn pop_dirty(&mut self) -> Option<u32> {
-        while let Some(ticket) = self.dirty.pop_front() {
+        while let Some(ticket) = self.dirty.pop() {
             if let Some(slot) = self.by_ticket(ticket)
                 && let Some(activity) = &mut self[slot].activity
             {
@@ -203,7 +203,6 @@ impl Connections {
                 return Some(slot);
             }
         }
-        crate::broker::trim(&mut self.dirty);
         None
     }
 }

@@ -61,12 +61,15 @@ impl Broker {
             let slot = core::mem::replace(&mut next, connection.next_match);
             let qos = connection.matched_qos.take().unwrap_or(0).min(parcel.message.qos);
             self.deliveries += 1;
-            if qos > 0 && connection.session.is_some() {
+            let is_persistent = connection.session.is_some();
+            if is_persistent && qos > 0 && position != 0 {
                 self.note_queued(slot, publisher, position);
             } else if self.access.is_denied(connection, parcel.message.topic) {
                 self.counters.denied_deliveries += 1;
             } else {
-                self.offer(slot, parcel, qos, publisher);
+                // Only the store gives a persistent session packet ids. What it does not have,
+                // such as a will that found it full, can still go at QoS 0.
+                self.offer(slot, parcel, if is_persistent { 0 } else { qos }, publisher);
             }
         }
     }
@@ -91,7 +94,7 @@ impl Broker {
 
     pub(crate) fn remove_from_queue(&mut self, slot: u32, position: Position) {
         // A message that stays in the queue is only delivered once more.
-        if let Some(session) = self.connections[slot].session.filter(|_| self.store.can_grow()) {
+        if let Some(session) = self.connections[slot].session.filter(|_| self.memory.can_spare(0)) {
             self.store.ask(
                 ToStore::Acknowledge { session: session.get(), position },
                 None,
@@ -109,14 +112,12 @@ impl Broker {
     /// A persistent session reads the message from the store, in its place among the others. Its
     /// queue is there to spare the publisher, who waits only when the store is filling up.
     fn note_queued(&mut self, slot: u32, publisher: Remote, position: Position) {
-        if position == 0 {
-            return;
-        }
         if self.connections.activity(slot).is_none() && !self.memory.can_spare(0) {
             return self.doom(self.connections[slot].ticket(), Cause::OutOfMemory);
         }
         let outbox = &self.connections.touch(slot).outbox;
-        let is_catching_up = !outbox.is_clear() && self.now.since(outbox.progress_at) < STALL_AFTER;
+        let is_catching_up =
+            !outbox.is_clear() && self.now.since(outbox.progress_at) < ABANDON_AFTER;
         self.enqueue(slot, Item::Queue { through: position });
         if is_catching_up && self.store.is_crowded {
             self.hold_for(slot, publisher);
@@ -188,8 +189,9 @@ impl Broker {
         let ticket = self.connections[slot].ticket();
         let outbox = &mut self.connections.touch(slot).outbox;
         if !core::mem::replace(&mut outbox.is_watched, true) {
-            self.watched.push_back(ticket);
+            self.watched.push(ticket);
         }
+        self.is_anybody_held = true;
         if publisher == Ticket::NOBODY || !outbox.held.insert((core, publisher)) {
             return;
         }
@@ -214,29 +216,48 @@ impl Broker {
         }
     }
 
+    fn is_filling_store(&self, slot: u32) -> bool {
+        self.connections[slot].session.is_some() && self.store.is_crowded
+    }
+
     pub(crate) fn has_caught_up(&self, slot: u32) -> bool {
-        let is_queueing = self.connections[slot].session.is_some() && self.store.is_crowded;
         self.connections.activity(slot).is_none_or(|activity| {
             activity.outbox.backlog_bytes() <= self.memory.lag_bytes() / 4 * 3
-                && (!is_queueing || activity.outbox.is_clear())
+                && (!self.is_filling_store(slot) || activity.outbox.is_clear())
         })
     }
 
-    /// Looks at the subscribers that hold publishers up, for what only time can tell.
+    /// Looks at the subscribers that lag, for what only time can tell.
     pub(crate) fn review_laggards(&mut self) {
-        for ticket in core::mem::take(&mut self.watched) {
-            let Some(slot) = self.connections.by_ticket(ticket) else { continue };
-            let has_caught_up = self.has_caught_up(slot);
-            let outbox = &mut self.connections.touch(slot).outbox;
-            let quiet = self.now.since(outbox.progress_at);
-            if has_caught_up || (quiet >= STALL_AFTER && !outbox.is_overdrawn) {
-                outbox.is_watched = false;
-                self.release_publishers(slot);
-            } else if quiet >= ABANDON_AFTER {
-                self.doom(ticket, Cause::Stalled);
-            } else {
-                self.watched.push_back(ticket);
+        self.is_anybody_held = false;
+        for _ in 0..self.watched.len() {
+            let slot = self.watched.pop().and_then(|ticket| self.connections.by_ticket(ticket));
+            if let Some(slot) = slot {
+                self.review(slot);
             }
+        }
+    }
+
+    fn review(&mut self, slot: u32) {
+        let (ticket, has_caught_up) = (self.connections[slot].ticket(), self.has_caught_up(slot));
+        let patience = if self.is_filling_store(slot) { ABANDON_AFTER } else { STALL_AFTER };
+        let Some(outbox) = self.connections[slot].activity.as_mut().map(|it| &mut it.outbox) else {
+            return;
+        };
+        let quiet = self.now.since(outbox.progress_at);
+        let is_large = outbox.heap_bytes() >= TIGHT_LAG_BYTES;
+        if quiet >= ABANDON_AFTER && is_large && (outbox.is_overdrawn || self.memory.is_tight()) {
+            return self.doom(ticket, Cause::Stalled);
+        }
+        let lets_go = has_caught_up || (quiet >= patience && !outbox.is_overdrawn);
+        self.is_anybody_held |= outbox.is_overdrawn || !lets_go;
+        if is_large || !lets_go {
+            self.watched.push(ticket);
+        } else {
+            self.connections.touch(slot).outbox.is_watched = false;
+        }
+        if lets_go {
+            self.release_publishers(slot);
         }
     }
 }

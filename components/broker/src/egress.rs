@@ -8,9 +8,8 @@ use bulkhead_ipc::messages::stream::{Down, Ending, Handle, MAX_DATA_BYTES};
 use bulkhead_mqtt::Packet;
 
 use crate::Broker;
-use crate::broker::trim;
 use crate::connection::{Connection, Wait};
-use crate::limits::{MAX_READS, PAUSE_BYTES};
+use crate::limits::{MAX_READS, PAUSE_BYTES, TIGHT_LAG_BYTES};
 use crate::outbox::Item;
 use crate::session::Cause;
 use crate::store::Then;
@@ -60,19 +59,18 @@ impl Broker {
     /// Lets those that wait for a page ask for it, while the store and the heap have room.
     pub(crate) fn start_reads(&mut self) {
         while self.store.may_read() && self.memory.can_lend(MAX_READS * PAGE_BYTES / 4) {
-            let Some(ticket) = self.readers.pop_front() else { break };
+            let Some(ticket) = self.readers.pop() else { break };
             if let Some(slot) = self.connections.by_ticket(ticket) {
                 self.start_read(slot);
             }
         }
-        trim(&mut self.readers);
     }
 
     /// A page found no memory. The next review has it asked for again.
     pub(crate) fn read_again_later(&mut self, slot: u32) {
         let outbox = &mut self.connections.touch(slot).outbox;
         (outbox.is_reading, outbox.wants_to_read) = (false, true);
-        self.unlucky_readers.push_back(self.connections[slot].ticket());
+        self.unlucky_readers.push(self.connections[slot].ticket());
     }
 
     fn start_read(&mut self, slot: u32) {
@@ -110,7 +108,7 @@ impl Broker {
     /// Gives `None` if the ring filled up first.
     fn flush_farewells(&mut self) -> Option<()> {
         let data_bytes = self.data_bytes();
-        while let Some(Farewell { handle, bytes, ending }) = self.farewells.front_mut() {
+        while let Some(Farewell { handle, bytes, ending }) = self.farewells.first_mut() {
             while !bytes.is_empty() {
                 let length = bytes.len().min(data_bytes);
                 let data = Down::Data { connection: *handle, cost: length as u32 };
@@ -118,9 +116,8 @@ impl Broker {
                 bytes.drain(..length);
             }
             self.plaintext.send(Down::Close { connection: *handle, ending: *ending }, &[]).ok()?;
-            self.farewells.pop_front();
+            self.farewells.pop();
         }
-        trim(&mut self.farewells);
         Some(())
     }
 
@@ -143,6 +140,7 @@ impl Broker {
         }
 
         let (outbox, goal) = (&mut activity.outbox, data_bytes.min(connection.credit as usize));
+        outbox.is_memory_tight = self.memory.is_tight();
         if outbox.fill_wire(goal, &mut connection.last_packet_id).is_err() {
             return self.doom(ticket, Cause::OutOfMemory);
         }
@@ -160,7 +158,13 @@ impl Broker {
         };
         if needs_page && !outbox.is_reading && !core::mem::replace(&mut outbox.wants_to_read, true)
         {
-            self.readers.push_back(ticket);
+            self.readers.push(ticket);
+        }
+        if outbox.heap_bytes() >= TIGHT_LAG_BYTES
+            && !core::mem::replace(&mut outbox.is_watched, true)
+        {
+            outbox.note_progress(self.now);
+            self.watched.push(ticket);
         }
         let holds_others = !outbox.held.is_empty();
         let has_been_read = activity.wait == Wait::Reader && length > 0;

@@ -5,9 +5,9 @@ use alloc::vec::Vec;
 use bulkhead_ipc::messages::stream::{MAX_DATA_BYTES, MAX_SLOTS, Up};
 use bulkhead_ipc::{Event, Inbox, WORK_PER_PASS};
 use bulkhead_mqtt::{ConnectCode, Error, FixedHeader, Kind, Packet};
+use bulkhead_routing::Line;
 
 use crate::Broker;
-use crate::broker::trim;
 use crate::connection::{Phase, Wait};
 use crate::limits::{
     LARGE_PACKET_BYTES, MAX_PAUSED_BYTES, MAX_REPLY_BYTES, MAX_SCANS, PAUSE_BYTES,
@@ -70,7 +70,7 @@ impl Broker {
                 None => {}
             },
             Up::AllClosed => {
-                self.farewells.clear();
+                self.farewells = Line::default();
                 self.next_vanished = Some(0);
             }
             Up::Open { .. } | Up::Released { .. } => {
@@ -97,17 +97,22 @@ impl Broker {
 
     fn on_data(&mut self, slot: u32, bytes: &[u8]) {
         self.restart_timer(slot);
-        if self.connections.activity(slot).is_none_or(|activity| activity.input.is_empty()) {
+        let wait = if self.connections.activity(slot).is_none_or(|it| it.input.is_empty()) {
             let (used, wait) = self.consume(slot, bytes, Pace::Paced);
-            if used < bytes.len() {
-                self.append(slot, &bytes[used..]);
-                self.wait_for(slot, wait);
+            if used == bytes.len() {
+                return;
             }
+            self.append(slot, &bytes[used..]);
+            self.wait_for(slot, wait)
         } else {
             self.append(slot, bytes);
-            if self.connections.touch(slot).wait == Wait::Bytes {
-                self.resume(slot);
+            if self.connections.touch(slot).wait != Wait::Bytes {
+                return;
             }
+            self.resume(slot).1
+        };
+        if wait == Wait::Room {
+            self.crowded_out.push(self.connections[slot].ticket());
         }
     }
 
@@ -135,57 +140,54 @@ impl Broker {
         let activity = self.connections.touch(slot);
         if matches!(activity.wait, Wait::Event | Wait::Reader) {
             activity.wait = Wait::Room;
-            self.woken.push_back(ticket);
+            self.woken.push(ticket);
         }
     }
 
     /// Gives the connections that were woken, and those that wait for room, another try.
     pub(crate) fn resume_waiting(&mut self) {
-        for _ in 0..self.crowded_out.len().min(WORK_PER_PASS) {
-            self.woken.extend(self.crowded_out.pop_front());
-        }
+        self.woken.take_from(&mut self.crowded_out, WORK_PER_PASS);
+        let mut served = Line::default();
         for _ in 0..self.woken.len() {
             if self.is_spent() {
                 break;
             }
-            if let Some(slot) = self.woken.pop_front().and_then(|it| self.connections.by_ticket(it))
-            {
-                self.resume(slot);
+            let Some(ticket) = self.woken.pop() else { break };
+            let Some(slot) = self.connections.by_ticket(ticket) else { continue };
+            match self.resume(slot) {
+                (0, Wait::Room) => self.crowded_out.push(ticket),
+                (_, Wait::Room) => served.push(ticket),
+                _ => {}
             }
         }
-        trim(&mut self.woken);
-        trim(&mut self.crowded_out);
+        // Those that got nothing come first next time.
+        self.crowded_out.take_from(&mut served, usize::MAX);
     }
 
-    fn resume(&mut self, slot: u32) {
+    /// Gives the bytes of input that were taken, and what the rest waits for.
+    fn resume(&mut self, slot: u32) -> (usize, Wait) {
         let mut input = core::mem::take(&mut self.connections.touch(slot).input);
         let (used, wait) = self.consume(slot, &input, Pace::Paced);
         let activity = self.connections.touch(slot);
         if used > 0 {
-            input.drain(..used);
+            discard_front(&mut input, used);
             self.has_more |= !self.crowded_out.is_empty();
-            if activity.reserved_bytes > 0 || input.len() <= input.capacity() / 4 {
-                input.shrink_to_fit();
-            }
             self.reserved_bytes -= core::mem::take(&mut activity.reserved_bytes);
-        }
-        activity.input = input;
-        self.wait_for(slot, wait);
-        if used > 0 {
             self.restart_timer(slot);
         }
+        self.connections.touch(slot).input = input;
+        (used, self.wait_for(slot, wait))
     }
 
-    fn wait_for(&mut self, slot: u32, wait: Wait) {
+    /// The caller puts a connection that waits for room in the line for it.
+    fn wait_for(&mut self, slot: u32, wait: Wait) -> Wait {
         let wait = match wait {
             _ if self.connections.touch(slot).input.is_empty() => Wait::Bytes,
             Wait::Bytes if !self.reserve_packet(slot) => Wait::Room,
             _ => wait,
         };
         self.connections.touch(slot).wait = wait;
-        if wait == Wait::Room {
-            self.crowded_out.push_back(self.connections[slot].ticket());
-        }
+        wait
     }
 
     /// Sets memory aside for all of a large packet. Packets that grew as they came could each get
@@ -326,5 +328,16 @@ impl Broker {
             _ => activity.awaiting_store + activity.awaiting_mesh,
         };
         if awaited > 0 { Err(Wait::Event) } else { Ok(()) }
+    }
+}
+
+/// Moves what is left to a smaller buffer, if it is little and the heap has one.
+fn discard_front(input: &mut Vec<u8>, used: usize) {
+    let (rest, mut smaller) = (&input[used..], Vec::new());
+    if rest.len() <= input.capacity() / 4 && smaller.try_reserve_exact(rest.len()).is_ok() {
+        smaller.extend_from_slice(rest);
+        *input = smaller;
+    } else {
+        input.drain(..used);
     }
 }

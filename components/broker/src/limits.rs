@@ -22,12 +22,14 @@ pub const MAX_REPLY_BYTES: usize = 1 << 20;
 pub const LAG_BYTES: usize = 1 << 20;
 /// The same while memory is tight.
 pub const TIGHT_LAG_BYTES: usize = 32 * 1024;
+/// The QoS 1 messages that a client may leave unacknowledged while memory is tight.
+pub const TIGHT_IN_FLIGHT: usize = 256;
 /// Taking this much counts as progress, so that a trickle cannot hold publishers for ever.
 pub const PROGRESS_BYTES: usize = 32 * 1024;
 /// Without progress for this long, a subscriber has stalled.
 pub const STALL_AFTER: Duration = Duration::from_secs(2);
-/// A stalled subscriber whose QoS 1 messages have filled its allowance is disconnected this long
-/// after its last progress. It outlasts three retransmission time-outs in a row (RFC 6298).
+/// A stalled subscriber is disconnected this long after its last progress, if it has filled its
+/// allowance or memory is tight. It outlasts three retransmission time-outs in a row (RFC 6298).
 pub const ABANDON_AFTER: Duration = Duration::from_secs(8);
 const MAX_ALLOWANCE_BYTES: usize = 64 << 20;
 /// How often whatever waits for time or memory is looked at again.

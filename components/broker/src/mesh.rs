@@ -1,16 +1,15 @@
 //! The channels to the other shards, and waiting until those have caught up.
 
-use alloc::collections::VecDeque;
+use alloc::boxed::Box;
 use alloc::vec::Vec;
 
-use bulkhead_ipc::Link;
 use bulkhead_ipc::messages::shard::{Depth, ShardMessage, Ticket};
+use bulkhead_ipc::{HeapGauge, Link};
 use bulkhead_mqtt::PacketId;
-use bulkhead_routing::{Announcer, Conduit, Listing};
+use bulkhead_routing::{Announcer, Conduit, Line, Listing};
 use bulkhead_tables::OutOfMemory;
 
 use crate::answers::Page;
-use crate::broker::trim;
 use crate::limits::{MAX_AWAITING_MESH, MESH_BACKLOG_BYTES, Memory};
 use crate::parcel::Parcel;
 
@@ -21,7 +20,7 @@ pub enum Step {
     Refuse(Ticket),
     /// Answers a connection's pending packet.
     Answer(Ticket),
-    SendRetained(Ticket, alloc::boxed::Box<Page>),
+    SendRetained(Ticket, Box<Page>),
     Tell(u8, ShardMessage),
 }
 
@@ -43,7 +42,7 @@ pub struct Peer {
 struct Rounds {
     /// The round that has not been sent yet.
     open: u64,
-    waiting: VecDeque<(u64, Step)>,
+    waiting: Line<(u64, Step)>,
 }
 
 pub struct Mesh {
@@ -51,17 +50,22 @@ pub struct Mesh {
     /// In the order of their cores.
     pub peers: Vec<Peer>,
     /// What this shard has said to itself.
-    pub loopback: VecDeque<ShardMessage>,
+    pub loopback: Line<ShardMessage>,
     rounds: [Rounds; 2],
 }
 
 impl Mesh {
     /// With a random `round`, answers to an earlier instance of this shard mean nothing.
-    pub fn new(core: u8, links: impl Iterator<Item = (u8, Link)>, round: u32) -> Self {
+    pub fn new(
+        core: u8,
+        links: impl Iterator<Item = (u8, Link)>,
+        round: u32,
+        heap: &HeapGauge,
+    ) -> Self {
         let round = u64::from(round) << 24;
         let peer = |(core, link)| Peer {
             core,
-            conduit: Conduit::new(link),
+            conduit: Conduit::new(link, heap),
             has_announced: false,
             announcer: Announcer::default(),
             next_slot: Some(0),
@@ -71,8 +75,8 @@ impl Mesh {
         Self {
             core,
             peers: links.map(peer).collect(),
-            loopback: VecDeque::new(),
-            rounds: [(); 2].map(|()| Rounds { open: round + 1, waiting: VecDeque::new() }),
+            loopback: Line::default(),
+            rounds: [(); 2].map(|()| Rounds { open: round + 1, waiting: Line::default() }),
         }
     }
 
@@ -83,7 +87,7 @@ impl Mesh {
     /// A core that does not exist is sent nothing.
     pub fn tell(&mut self, core: u8, message: ShardMessage) {
         if core == self.core {
-            self.loopback.push_back(message);
+            self.loopback.push(message);
         } else if let Some(peer) =
             self.peers.get_mut(usize::from(core - u8::from(core > self.core)))
         {
@@ -133,10 +137,15 @@ impl Mesh {
                 && !self.peers.iter().any(is_full))
     }
 
+    /// Says whether any backlog has shrunk.
+    pub fn flush(&mut self) -> bool {
+        self.peers.iter_mut().fold(false, |shrunk, peer| peer.conduit.flush() | shrunk)
+    }
+
     /// Steps of one depth are due in the order in which they were deferred.
     pub fn defer(&mut self, depth: Depth, step: Step) {
         let rounds = &mut self.rounds[depth as usize];
-        rounds.waiting.push_back((rounds.open, step));
+        rounds.waiting.push((rounds.open, step));
     }
 
     /// Sends the open rounds that any step waits for.
@@ -144,7 +153,7 @@ impl Mesh {
         for depth in [Depth::Mesh, Depth::Store] {
             let rounds = &mut self.rounds[depth as usize];
             let round = rounds.open;
-            if rounds.waiting.back().is_none_or(|(awaited, _)| *awaited != round) {
+            if rounds.waiting.last().is_none_or(|(awaited, _)| *awaited != round) {
                 continue;
             }
             rounds.open += 1;
@@ -159,13 +168,12 @@ impl Mesh {
 
     pub fn pop_due(&mut self, depth: Depth) -> Option<Step> {
         let rounds = &mut self.rounds[depth as usize];
-        let &(round, _) = rounds.waiting.front().filter(|(round, _)| *round < rounds.open)?;
+        let &(round, _) = rounds.waiting.first().filter(|(round, _)| *round < rounds.open)?;
         let mut progress = self.peers.iter().map(|peer| peer.rounds[depth as usize]);
         if progress.any(|(asked, answered)| answered < asked.min(round)) {
             return None;
         }
-        let (_, step) = rounds.waiting.pop_front()?;
-        trim(&mut rounds.waiting);
+        let (_, step) = rounds.waiting.pop()?;
         Some(step)
     }
 }

@@ -9,13 +9,14 @@ use bulkhead_mqtt::{Delivery, Packet, PacketId, Publish};
 use bulkhead_routing::Shared;
 use bulkhead_tables::OutOfMemory;
 
-use crate::broker::trim;
 use crate::connection::Remote;
-use crate::limits::PROGRESS_BYTES;
+use crate::limits::{PROGRESS_BYTES, TIGHT_IN_FLIGHT};
 use crate::parcel::view;
 
 /// What a waiting message takes beside its bytes: its item, its count and the heap's overhead.
 const MESSAGE_OVERHEAD_BYTES: usize = 128;
+/// What an unacknowledged message takes, with the slack in the nodes of its tree.
+const IN_FLIGHT_BYTES: usize = 24;
 
 /// How a message is to be sent.
 #[derive(Clone, Copy)]
@@ -86,6 +87,8 @@ pub struct Outbox {
     pub is_watched: bool,
     /// It has stalled, and has had QoS 1 messages beyond its allowance.
     pub is_overdrawn: bool,
+    /// As it was at the last flush.
+    pub is_memory_tight: bool,
 }
 
 impl Outbox {
@@ -106,8 +109,13 @@ impl Outbox {
         self.wire.len() + self.replies.len()
     }
 
+    pub fn heap_bytes(&self) -> usize {
+        self.backlog_bytes() + self.unsent_bytes() + self.in_flight.len() * IN_FLIGHT_BYTES
+    }
+
     pub fn window(&self) -> usize {
-        MAX_IN_FLIGHT.saturating_sub(self.in_flight.len())
+        let limit = if self.is_memory_tight { TIGHT_IN_FLIGHT } else { MAX_IN_FLIGHT };
+        limit.saturating_sub(self.in_flight.len())
     }
 
     /// The item that is due, if nothing is still being sent.
@@ -217,7 +225,7 @@ impl Outbox {
         }
     }
 
-    fn note_progress(&mut self, now: Instant) {
+    pub fn note_progress(&mut self, now: Instant) {
         (self.progress_at, self.bytes_since_progress, self.is_overdrawn) = (now, 0, false);
     }
 
@@ -225,7 +233,9 @@ impl Outbox {
         let item = self.items.pop_front()?;
         self.item_bytes -= item.weight();
         self.scans -= u32::from(matches!(item, Item::Scan { .. }));
-        trim(&mut self.items);
+        if self.items.is_empty() {
+            self.items = VecDeque::new();
+        }
         Some(item)
     }
 

@@ -29,7 +29,7 @@ impl Broker {
             if self.is_spent() {
                 break;
             }
-            match self.mesh.peers[index].conduit.receive(inbox, &self.memory.0) {
+            match self.mesh.peers[index].conduit.receive(inbox) {
                 None => return,
                 Some(Arrival::Piece) => {}
                 Some(Arrival::PeerRestarted) => self.on_peer_restarted(index),

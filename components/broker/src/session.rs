@@ -85,7 +85,7 @@ impl Broker {
             identity.and_then(|it| Some((it, self.access.role_for(it, listener)?)))
         else {
             self.counters.refused_identities += 1;
-            return self.farewells.push_back(Farewell::abort(handle));
+            return self.farewells.push(Farewell::abort(handle));
         };
         let label = Label::new(Names { identity, client_id: "" });
         if !self.memory.can_lend(0)
@@ -93,7 +93,7 @@ impl Broker {
             || self.connections.open(handle, label, role).is_err()
         {
             self.counters.out_of_memory += 1;
-            return self.farewells.push_back(Farewell::abort(handle));
+            return self.farewells.push(Farewell::abort(handle));
         }
         self.timers.set(handle.slot, self.now + CONNECT_DEADLINE);
     }
@@ -270,7 +270,7 @@ impl Broker {
         if let Some(slot) = self.connections.by_ticket(ticket)
             && core::mem::replace(&mut self.connections[slot].phase, Phase::Doomed) != Phase::Doomed
         {
-            self.doomed.push_back((ticket, cause));
+            self.doomed.push((ticket, cause));
         }
     }
 
@@ -297,7 +297,7 @@ impl Broker {
             self.tell_when_settled(name.home(self.mesh.cores()), release);
         }
         if let Some(ending) = cause.ending() {
-            self.farewells.push_back(Farewell::new(&connection, activity.outbox.wire, ending));
+            self.farewells.push(Farewell::new(&connection, activity.outbox.wire, ending));
         }
     }
 }

@@ -1,14 +1,11 @@
 //! The channel to the store, and the one line in which everything waits that must follow it.
 
-use alloc::collections::VecDeque;
-
-use bulkhead_ipc::Link;
 use bulkhead_ipc::messages::shard::{Depth, Ticket};
 use bulkhead_ipc::messages::store::{FromStore, MAX_UNANSWERED_PUBLISHES, ToStore};
+use bulkhead_ipc::{HeapGauge, Link};
 use bulkhead_mqtt::PacketId;
-use bulkhead_routing::{Conduit, Shared};
+use bulkhead_routing::{Conduit, Line, Shared};
 
-use crate::broker::trim;
 use crate::limits::{MAX_READS, STORE_BACKLOG_BYTES};
 use crate::mesh::Step;
 
@@ -54,7 +51,7 @@ impl Entry {
 
 pub struct StoreLine {
     pub conduit: Conduit<ToStore, FromStore>,
-    entries: VecDeque<Entry>,
+    entries: Line<Entry>,
     tail_bytes: usize,
     reads: usize,
     incarnation: u64,
@@ -69,10 +66,10 @@ pub struct StoreLine {
 }
 
 impl StoreLine {
-    pub fn new(link: Link, incarnation: u64, proposed_key: [u8; 16]) -> Self {
+    pub fn new(link: Link, incarnation: u64, proposed_key: [u8; 16], heap: &HeapGauge) -> Self {
         let mut line = Self {
-            conduit: Conduit::new(link),
-            entries: VecDeque::new(),
+            conduit: Conduit::new(link, heap),
+            entries: Line::default(),
             tail_bytes: 0,
             reads: 0,
             incarnation,
@@ -91,7 +88,7 @@ impl StoreLine {
         self.has_announced = false;
         let Self { incarnation, next_answer: next_request, key, key_in_use, .. } = *self;
         self.conduit.send(ToStore::Hello { incarnation, next_request, key, key_in_use }, None);
-        for entry in &self.entries {
+        for entry in self.entries.iter() {
             if let Some(request) = entry.request {
                 self.conduit.send(request, entry.tail.as_ref());
             }
@@ -100,11 +97,6 @@ impl StoreLine {
 
     pub fn has_room(&self) -> bool {
         self.entries.len() < MAX_UNANSWERED_PUBLISHES && self.tail_bytes < STORE_BACKLOG_BYTES
-    }
-
-    /// For requests of which one packet can bring any number. Others come a few at a time.
-    pub fn can_grow(&mut self) -> bool {
-        self.entries.try_reserve(MAX_READS).is_ok()
     }
 
     pub fn may_read(&self) -> bool {
@@ -122,15 +114,14 @@ impl StoreLine {
     }
 
     pub fn first(&self) -> Option<&Entry> {
-        self.entries.front()
+        self.entries.first()
     }
 
     pub fn pop(&mut self) -> Option<Entry> {
-        let entry = self.entries.pop_front()?;
+        let entry = self.entries.pop()?;
         self.tail_bytes -= entry.tail_bytes();
         self.reads -= usize::from(entry.is_read());
         self.next_answer += u64::from(entry.request.is_some());
-        trim(&mut self.entries);
         Some(entry)
     }
 
@@ -142,6 +133,6 @@ impl StoreLine {
     fn push(&mut self, entry: Entry) {
         self.tail_bytes += entry.tail_bytes();
         self.reads += usize::from(entry.is_read());
-        self.entries.push_back(entry);
+        self.entries.push(entry);
     }
 }

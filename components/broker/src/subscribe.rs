@@ -55,9 +55,7 @@ impl Broker {
         for filter in unsubscribe.filters.iter() {
             self.unlist(slot, filter);
             let Some(session) = session else { continue };
-            let (Ok(tail), true) =
-                (join(&[filter.as_bytes()], &self.memory.0), self.store.can_grow())
-            else {
+            let Ok(tail) = join(&[filter.as_bytes()], &self.memory.0) else {
                 return self.doom(ticket, Cause::OutOfMemory);
             };
             self.store.ask(
@@ -107,7 +105,7 @@ impl Broker {
         qos: u8,
         index: u32,
     ) -> Result<(), OutOfMemory> {
-        if self.memory.is_tight() || !self.store.can_grow() {
+        if self.memory.is_tight() {
             return Err(OutOfMemory);
         }
         let tail = join(&[filter.as_bytes()], &self.memory.0)?;

@@ -3,7 +3,7 @@
 use alloc::collections::VecDeque;
 
 use bulkhead_ipc::messages::store::{FromStore, MAX_UNANSWERED_PUBLISHES, Outcome, ToStore};
-use bulkhead_ipc::{Link, WORK_PER_PASS};
+use bulkhead_ipc::{HeapGauge, Link, WORK_PER_PASS};
 use bulkhead_routing::{Announcer, Conduit, Listing, Trie};
 
 pub enum Stage {
@@ -24,9 +24,9 @@ pub struct Shard {
 }
 
 impl Shard {
-    pub fn new(link: Link) -> Self {
+    pub fn new(link: Link, heap: &HeapGauge) -> Self {
         Self {
-            conduit: Conduit::new(link),
+            conduit: Conduit::new(link, heap),
             stage: Stage::Silent,
             next_request: 0,
             ledger: Ledger::default(),
@@ -63,6 +63,8 @@ pub struct Ledger {
     incarnation: u64,
     latest: Option<u64>,
     refused: VecDeque<u64>,
+    /// The latest refusal that no longer has a place above.
+    forgotten: Option<u64>,
 }
 
 impl Ledger {
@@ -74,14 +76,15 @@ impl Ledger {
 
     pub fn outcome_of(&self, request: u64) -> Option<Outcome> {
         self.latest.filter(|&latest| request <= latest)?;
-        Some(if self.refused.contains(&request) { Outcome::Full } else { Outcome::Done })
+        let is_refused = Some(request) <= self.forgotten || self.refused.contains(&request);
+        Some(if is_refused { Outcome::Full } else { Outcome::Done })
     }
 
     pub fn record(&mut self, request: u64, outcome: Outcome) {
         self.latest = Some(request);
         if outcome == Outcome::Full {
             if self.refused.len() == MAX_UNANSWERED_PUBLISHES {
-                self.refused.pop_front();
+                self.forgotten = self.refused.pop_front();
             }
             self.refused.push_back(request);
         }

@@ -36,8 +36,12 @@ struct Answer {
 impl Component for DbWorker {
     type Settings = ();
 
-    fn start(wiring: &mut Wiring, (): (), _: &mut Context) -> Result<Self, Refusal> {
-        let shards = wiring.links("store").into_iter().map(|(_, link)| Shard::new(link)).collect();
+    fn start(wiring: &mut Wiring, (): (), context: &mut Context) -> Result<Self, Refusal> {
+        let shards = wiring
+            .links("store")
+            .into_iter()
+            .map(|(_, link)| Shard::new(link, &context.heap))
+            .collect();
         Ok(Self { shards, epoch: wiring.epoch, store: None, refused: 0, violations: 0 })
     }
 
@@ -76,7 +80,7 @@ impl DbWorker {
             if matches!(shard.stage, Stage::Greeted { .. }) {
                 return false;
             }
-            match shard.conduit.receive(&mut context.inbox, &context.heap) {
+            match shard.conduit.receive(&mut context.inbox) {
                 None => return false,
                 Some(Arrival::Piece) => {}
                 Some(Arrival::PeerRestarted) => shard.stage = Stage::Silent,

@@ -19,7 +19,8 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, TryFromBytes};
 
 use crate::protocol;
 
-/// A shard never has more publishes unanswered, which bounds what a store must remember of them.
+/// A shard makes its publishers wait while this many records are unanswered. A store remembers as
+/// many refusals, and refuses a repeat that is older than those, which is always safe.
 pub const MAX_UNANSWERED_PUBLISHES: usize = 1024;
 
 /// A page ends at this many messages, or with the message that takes it to this many bytes.

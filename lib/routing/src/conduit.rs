@@ -1,12 +1,13 @@
 //! A channel whose tails may have any length, and whose sender need not wait for room.
 
-use alloc::collections::VecDeque;
 use alloc::rc::Rc;
 use alloc::vec::Vec;
 
 use bulkhead_ipc::messages::store::Message;
 use bulkhead_ipc::{Channel, Event, HeapGauge, Inbox, Link, MAX_HEAD_BYTES, Protocol};
 use bulkhead_tables::OutOfMemory;
+
+use crate::Line;
 
 /// Bytes that several queues hold without a copy.
 pub type Shared = Rc<Vec<u8>>;
@@ -17,9 +18,8 @@ const MAX_TAIL_BYTES: usize = 1 << 28;
 const STUMP_BYTES: usize = Message::HEAD_BYTES + u16::MAX as usize;
 /// Copies leave this fraction of the heap to the small allocations that cannot fail.
 const RESERVED_HEAP_DIVISOR: usize = 16;
-/// The slots that an empty backlog may keep.
-const IDLE_BACKLOG_SLOTS: usize = 64;
-const MAX_BACKLOG_SLOTS: usize = 1 << 20;
+/// A backlog of more messages than this may not take the last of the heap.
+const SHORT_BACKLOG: usize = 4096;
 
 /// Copies `parts` into one allocation, if the heap can spare it.
 pub fn join(parts: &[&[u8]], heap: &HeapGauge) -> Result<Shared, OutOfMemory> {
@@ -28,9 +28,13 @@ pub fn join(parts: &[&[u8]], heap: &HeapGauge) -> Result<Shared, OutOfMemory> {
     Ok(Rc::new(bytes))
 }
 
-fn allocate(length: usize, heap: &HeapGauge) -> Result<Vec<u8>, OutOfMemory> {
+fn leaves(heap: &HeapGauge, divisor: usize, bytes: usize) -> bool {
     let usage = heap.usage();
-    if usage.free_bytes < usage.capacity_bytes / RESERVED_HEAP_DIVISOR + length {
+    usage.free_bytes >= usage.capacity_bytes / divisor + bytes
+}
+
+fn allocate(length: usize, heap: &HeapGauge) -> Result<Vec<u8>, OutOfMemory> {
+    if !leaves(heap, RESERVED_HEAP_DIVISOR, length) {
         return Err(OutOfMemory);
     }
     let mut bytes = Vec::new();
@@ -129,21 +133,23 @@ impl Assembly {
 /// work while [`Self::backlog_bytes`] is high, and calls [`Self::flush`] on every poll.
 pub struct Conduit<Tx, Rx> {
     channel: Channel<Frame<Tx>, Frame<Rx>>,
-    backlog: VecDeque<(Tx, Option<Shared>)>,
+    backlog: Line<(Tx, Option<Shared>)>,
     backlog_bytes: usize,
     /// How much of the first tail in the backlog is in the ring.
     sent_bytes: usize,
     assembly: Option<Assembly>,
+    heap: HeapGauge,
 }
 
 impl<Tx: Protocol + Copy, Rx: Protocol> Conduit<Tx, Rx> {
-    pub fn new(link: Link) -> Self {
+    pub fn new(link: Link, heap: &HeapGauge) -> Self {
         Self {
             channel: Channel::new(link),
-            backlog: VecDeque::new(),
+            backlog: Line::default(),
             backlog_bytes: 0,
             sent_bytes: 0,
             assembly: None,
+            heap: heap.clone(),
         }
     }
 
@@ -166,20 +172,23 @@ impl<Tx: Protocol + Copy, Rx: Protocol> Conduit<Tx, Rx> {
             && self.channel.send_parts(Frame::Last(message), parts).is_ok()
     }
 
-    /// A peer that leaves more unread than the backlog can hold is rejected.
+    /// A peer that leaves more unread than the heap can hold is rejected.
     pub fn send(&mut self, message: Tx, tail: Option<&Shared>) {
         if self.try_send(message, &[bytes_of(tail)]) || self.channel.violation().is_some() {
             return;
         }
-        if self.backlog.len() == MAX_BACKLOG_SLOTS || self.backlog.try_reserve(1).is_err() {
+        if self.backlog.len() >= SHORT_BACKLOG && !leaves(&self.heap, 2 * RESERVED_HEAP_DIVISOR, 0)
+        {
             return self.reject_peer();
         }
         self.backlog_bytes += Self::weight(bytes_of(tail));
-        self.backlog.push_back((message, tail.cloned()));
+        self.backlog.push((message, tail.cloned()));
     }
 
-    pub fn flush(&mut self) {
-        while let Some((message, tail)) = self.backlog.front() {
+    /// Says whether the backlog has shrunk.
+    pub fn flush(&mut self) -> bool {
+        let before = self.backlog_bytes;
+        while let Some((message, tail)) = self.backlog.first() {
             let tail = bytes_of(tail.as_ref());
             let rest = &tail[self.sent_bytes..];
             let length = rest.len().min(self.channel.max_tail_bytes());
@@ -187,29 +196,25 @@ impl<Tx: Protocol + Copy, Rx: Protocol> Conduit<Tx, Rx> {
             let piece = Frame::Piece { tail_bytes: tail.len() as u32 };
             let frame = if is_last { Frame::Last(*message) } else { piece };
             if self.channel.send(frame, &rest[..length]).is_err() {
-                return;
+                break;
             }
             self.sent_bytes += length;
             if is_last {
                 self.backlog_bytes -= Self::weight(tail);
                 self.sent_bytes = 0;
-                self.backlog.pop_front();
+                self.backlog.pop();
             }
         }
-        self.backlog.shrink_to(IDLE_BACKLOG_SLOTS);
+        self.backlog_bytes < before
     }
 
-    pub fn receive<'a>(
-        &mut self,
-        inbox: &'a mut Inbox,
-        heap: &HeapGauge,
-    ) -> Option<Arrival<'a, Rx>> {
+    pub fn receive<'a>(&mut self, inbox: &'a mut Inbox) -> Option<Arrival<'a, Rx>> {
         let Event::Message(frame, piece) = self.channel.receive(inbox)? else {
-            self.backlog = VecDeque::new();
+            self.backlog = Line::default();
             (self.backlog_bytes, self.sent_bytes, self.assembly) = (0, 0, None);
             return Some(Arrival::PeerRestarted);
         };
-        let arrival = self.assemble(frame, piece, heap);
+        let arrival = self.assemble(frame, piece);
         if arrival.is_none() {
             self.assembly = None;
             self.reject_peer();
@@ -217,16 +222,13 @@ impl<Tx: Protocol + Copy, Rx: Protocol> Conduit<Tx, Rx> {
         arrival
     }
 
-    fn assemble<'a>(
-        &mut self,
-        frame: Frame<Rx>,
-        piece: &'a [u8],
-        heap: &HeapGauge,
-    ) -> Option<Arrival<'a, Rx>> {
+    fn assemble<'a>(&mut self, frame: Frame<Rx>, piece: &'a [u8]) -> Option<Arrival<'a, Rx>> {
         match frame {
             Frame::Piece { tail_bytes } => {
                 let tail_bytes = Some(tail_bytes as usize).filter(|&all| all <= MAX_TAIL_BYTES)?;
-                self.assembly.get_or_insert_with(|| Assembly::new(tail_bytes, heap)).add(piece)?;
+                self.assembly
+                    .get_or_insert_with(|| Assembly::new(tail_bytes, &self.heap))
+                    .add(piece)?;
                 Some(Arrival::Piece)
             }
             Frame::Last(message) => {

@@ -10,10 +10,12 @@ extern crate alloc;
 
 mod conduit;
 mod interests;
+mod line;
 mod path;
 mod trie;
 
 pub use conduit::{Arrival, Conduit, Shared, Tail, join};
 pub use interests::{Interests, MAX_OWNERS};
+pub use line::Line;
 pub use path::{MAX_FILTER_LEVELS, Path};
 pub use trie::{Announcer, Listing, Subscribed, Trie};

@@ -172,3 +172,44 @@ fn a_store_that_lags_closes_admission_until_it_has_caught_up() {
     assert!(rig.cores[0].is_admitting);
     assert_eq!(rig[writer].acknowledged().len(), 5000);
 }
+
+#[test]
+fn readers_that_sit_on_memory_are_disconnected_only_when_it_is_tight() {
+    let mut rig = Rig::new(1);
+    let (deaf, mute, writer) = (rig.reader(0, "t", 0), rig.reader(0, "t", 1), rig.backend(0));
+    let healthy = rig.reader(0, "t", 1);
+    (rig[deaf].appetite_bytes, rig[mute].acknowledges) = (0, false);
+    (0..3000).for_each(|_| rig[writer].publish("t", [0; 50], 1, false));
+    rig.pass_ms(20_000);
+    assert_eq!(rig.connections(), 4);
+    rig.shards[0].set_free_percent(20);
+    rig.pass_ms(100);
+    assert_eq!([deaf, mute, healthy].map(|client| rig[client].is_closed), [true, true, false]);
+}
+
+#[test]
+fn a_crowded_store_slows_publishers_to_the_pace_of_a_persistent_reader() {
+    let mut rig = Rig::new(2);
+    let (reader, writer) = (rig.connect(0, "backend", lasting("keeper")), rig.backend(1));
+    rig.store().set_free_percent(40);
+    rig.subscribe(reader, "t", 1);
+    rig[reader].appetite_bytes = 0;
+    (0..10_000).for_each(|number| rig[writer].publish("t", format!("{number:<200}"), 1, false));
+    rig.pass_ms(7_000);
+    assert!(rig[writer].replies.len() < 5_000);
+    rig[reader].appetite_bytes = usize::MAX;
+    rig.run();
+    assert_eq!(rig[reader].numbers(), up_to(10_000));
+}
+
+#[test]
+fn a_flood_to_the_store_starves_no_other_client() {
+    let mut rig = Rig::new(1);
+    let (flooder, modest) = (rig.backend(0), rig.backend(0));
+    (0..50_000).for_each(|_| rig[flooder].publish("t", "x", 1, true));
+    while rig[flooder].replies.is_empty() {
+        rig.step();
+    }
+    rig.subscribe(modest, "other", 0);
+    assert!(rig[flooder].replies.len() < 5_000);
+}

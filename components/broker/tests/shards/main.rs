@@ -4,6 +4,7 @@ mod client;
 mod rig;
 
 mod flow;
+mod misbehaving;
 mod packets;
 mod persistence;
 mod random;

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use bulkhead_mqtt::Connect;
+use bulkhead_mqtt::{Connect, Packet};
 use rand_chacha::rand_core::RngCore;
 
-use crate::rig::{Id, Rig, clean, settings};
+use crate::rig::{Id, Rig, clean, settings, with_will};
 
 fn reference_matches(filter: &[&str], name: &[&str]) -> bool {
     match (filter, name) {
@@ -135,5 +135,70 @@ fn every_session_gets_exactly_what_the_model_says_and_nothing_leaks() {
         run.sessions.iter().filter_map(|it| it.client).for_each(|it| run.rig.disconnect(it));
         let left = ["subscriptions", "names", "peer_violations"].map(|name| run.rig.counter(name));
         assert_eq!((run.rig.connections(), left), (0, [0; 3]), "seed {seed}");
+    }
+}
+
+impl Run {
+    /// Does one thing without waiting for what came before, so that everything overlaps.
+    fn disturb(&mut self, clients: &mut Vec<Id>) {
+        let (core, topic) = (self.below(self.rig.shards.len()), self.topic(&["a", "b"]));
+        let (qos, flag) = (self.below(2) as u8, self.below(2) == 0);
+        let client = clients[clients.len() - 1 - self.below(clients.len().min(8))];
+        match self.below(64) {
+            0..8 => {
+                let (client, name) = (self.rig.open(core, "backend"), self.below(6).to_string());
+                let connect =
+                    Connect { clean_session: flag, ..with_will(clean(&name), &topic, "will") };
+                self.rig[client].send(Packet::Connect(connect));
+                clients.push(client);
+            }
+            8..16 => self.rig[client].unsent.extend([0x82, 8, 0, 1, 0, 3, b'a', b'/', b'#', qos]),
+            16 | 17 => self.rig[client].unsent.extend(b"\xa2\x07\0\x01\0\x03a/#"),
+            18 => self.rig[client].hang_up(),
+            19 => self.rig[client].unsent.extend([0xe0 >> qos, 0]),
+            20..23 => self.rig[client].appetite_bytes = [0, 100, usize::MAX][self.below(3)],
+            23..27 => {
+                let percent = [3, 10, 20, 60, 60, 90, 90, 90][self.below(8)];
+                if flag {
+                    self.rig.shards[core].set_free_percent(percent)
+                } else {
+                    self.rig.store().set_free_percent(percent)
+                }
+            }
+            27 if flag => self.rig.restart_shard(core),
+            28 if flag => self.rig.restart_store(),
+            29 if flag => self.rig.restart_record_layer(core),
+            30 => self.rig.pass_ms(3_000),
+            _ => {
+                let payload = vec![0; [0, 10, 10, 3_000, 70_000][self.below(5)]];
+                self.rig[client].publish(&topic, payload, qos, flag);
+            }
+        }
+    }
+}
+
+#[test]
+fn service_recovers_from_any_overlap_of_restarts_shortages_and_clients() {
+    for seed in 0..60 {
+        let mut rig = Rig::with(1 + seed as usize % 4, settings(), seed);
+        let mut clients = vec![rig.backend(0)];
+        let mut run = Run { rig, sessions: Default::default(), retained: BTreeMap::new() };
+        for _ in 0..600 {
+            run.disturb(&mut clients);
+            (0..run.below(4)).for_each(|_| _ = run.rig.step());
+        }
+        let mut rig = run.rig;
+        rig.shards.iter_mut().for_each(|shard| shard.set_free_percent(90));
+        rig.store().set_free_percent(90);
+        for client in clients {
+            rig[client].appetite_bytes = usize::MAX;
+            rig[client].hang_up();
+        }
+        rig.pass_ms(11_000);
+        let left = ["subscriptions", "names", "peer_violations"].map(|name| rig.counter(name));
+        assert_eq!((rig.connections(), left), (0, [0; 3]), "seed {seed}");
+        let (reader, writer) = (rig.reader(0, "fresh", 1), rig.backend(3));
+        rig.publish(writer, "fresh", "served", 1, true);
+        assert_eq!(rig[reader].texts(), ["served"], "seed {seed}");
     }
 }

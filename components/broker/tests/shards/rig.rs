@@ -216,6 +216,11 @@ impl Rig {
         self.store = Some(Hosted::start(wiring, links, (), 0));
     }
 
+    /// Gives the ends of the store's channels, for a test that plays the store from now on.
+    pub fn replace_store(&mut self) -> Vec<Link> {
+        self.store.take().unwrap().component.into_links().into_iter().map(Link::restarted).collect()
+    }
+
     pub fn restart_record_layer(&mut self, core: usize) {
         let unused = Channel::new(Link::pair(128).0);
         let link = std::mem::replace(&mut self.cores[core].ring, unused).into_link();
@@ -257,7 +262,7 @@ impl Rig {
             is_busy |= shard.step(self.now, self.chance.next_u32().is_multiple_of(3));
         }
         let (now, skip) = (self.now, self.chance.next_u32().is_multiple_of(3));
-        self.store().step(now, skip) || is_busy
+        self.store.as_mut().is_some_and(|store| store.step(now, skip)) || is_busy
     }
 
     /// Runs until nothing more happens without time passing.

@@ -1,0 +1,54 @@
+//! A store and a record layer that say what no correct one would.
+
+use std::rc::Rc;
+
+use bulkhead_ipc::Context;
+use bulkhead_ipc::messages::store::{FromStore, Outcome, ToStore};
+use bulkhead_ipc::messages::stream::{Endpoint, Handle, MAX_SLOTS, Up};
+use bulkhead_routing::Conduit;
+
+use crate::rig::Rig;
+
+#[test]
+fn an_answer_that_does_not_fit_its_request_cuts_the_store_off() {
+    let queued = FromStore::Queued { position: 1, packet_id: 1, duplicate: false, retained: false };
+    let cases: [(FromStore, &[u8]); 6] = [
+        (FromStore::Retained, b"\0\x01\x05\0otherx"),
+        (FromStore::Retained, b"\0\x01\x03\0t/#x"),
+        (FromStore::Retained, b"\0\x01\xff\0t"),
+        (queued, b"\x01\0\x01\0tx"),
+        (FromStore::Done { request: 99, outcome: Outcome::Done, value: 0, crowded: false }, b""),
+        (FromStore::Welcome { key: [0; 16] }, b""),
+    ];
+    for (answer, tail) in cases {
+        let mut rig = Rig::new(1);
+        let reader = rig.backend(0);
+        let mut store =
+            Conduit::<_, ToStore>::new(rig.replace_store().remove(0), &Context::seeded(0).heap);
+        rig.subscribe(reader, "t/#", 1);
+        rig.run();
+        store.send(answer, Some(&Rc::new(tail.to_vec())));
+        rig.run();
+        assert_eq!(rig.counter("peer_violations"), 1, "{answer:?}");
+        rig.ping(reader);
+        assert_eq!(rig[reader].messages, []);
+    }
+}
+
+#[test]
+fn stale_handles_and_unusable_identities_touch_no_connection() {
+    let mut rig = Rig::new(1);
+    let client = rig.backend(0);
+    let stale = Handle { generation: 77, ..rig[client].handle };
+    let (free, peer) = (Handle { slot: MAX_SLOTS - 1, ..stale }, Endpoint::default());
+    let messages: [(Up, &[u8]); 5] = [
+        (Up::Data { connection: stale }, b"\xe0\0"),
+        (Up::Closed { connection: stale }, b""),
+        (Up::Open { connection: free, listener: 0, peer }, b""),
+        (Up::Open { connection: free, listener: 0, peer }, b"\xff"),
+        (Up::Open { connection: free, listener: 9, peer }, b"backend"),
+    ];
+    messages.into_iter().for_each(|(message, tail)| rig.cores[0].ring.send(message, tail).unwrap());
+    rig.ping(client);
+    assert_eq!(rig.counter("refused_identities"), 3);
+}
