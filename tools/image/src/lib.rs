@@ -78,8 +78,10 @@ fn fat_volume(uefi_loader: &[u8], bundle: &[u8]) -> Result<(Vec<u8>, usize), Err
         .with_alignment(CD_SECTOR_BYTES as u32);
     let files = tree([(UEFI_LOADER_PATH, uefi_loader), (bulkhead_bundle::PATH, bundle)])?;
     let mut volume = vec![0; bytes];
-    let report = hadris_fat::sync::write(&mut volume, &files, &options).map_err(layout_error)?;
-    Ok((volume, offset(&report, bulkhead_bundle::PATH)?))
+    hadris_fat::sync::write(&mut volume, &files, &options).map_err(layout_error)?;
+    // The writer does not say where a file went. Finding all of it shows that it is in one piece.
+    let found = (0..bytes).step_by(CD_SECTOR_BYTES).find(|&at| volume[at..].starts_with(bundle));
+    Ok((volume, found.ok_or_else(|| layout_error("the bundle does not lie in one piece"))?))
 }
 
 fn tree(files: [(&str, &[u8]); 2]) -> Result<Tree, Error> {

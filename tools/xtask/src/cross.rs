@@ -40,7 +40,7 @@ pub const BIOS_LOADER: Standalone = Standalone {
     file: "bios-loader",
     target: "x86_64-unknown-none",
     linker_script: Some("boot/loader/bios.ld"),
-    flags: &["-Crelocation-model=static", "-Clink-arg=--oformat=binary"],
+    flags: &["-Crelocation-model=static"],
 };
 
 pub const UEFI_LOADER: Standalone = Standalone {
@@ -118,7 +118,7 @@ fn linker_script(path: &str) -> Result<String> {
     let script = shell::read(&root().join(path))?;
     let copy = target_dir().join(format!("linker-scripts/{:08x}.ld", crc32fast::hash(&script)));
     shell::write(&copy, &script)?;
-    Ok(format!("-Clink-arg=--script={}", copy.display()))
+    Ok(format!("-Clink-arg=--script={}", copy.strip_prefix(root()).unwrap_or(&copy).display()))
 }
 
 fn artifact(target: &str, file: &str) -> Result<Vec<u8>> {

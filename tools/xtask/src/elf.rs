@@ -1,5 +1,4 @@
-//! Reduces an ELF file that `boot/program.ld` laid out to a [`Program`], so that no loader needs to
-//! know ELF.
+//! Reduces the linker's ELF files to simpler forms, so that no loader needs to know ELF.
 
 use anyhow::{Context, Result, ensure};
 use bulkhead_bundle::{Program, Relocation, Section};
@@ -7,6 +6,13 @@ use object::elf::R_X86_64_RELATIVE;
 use object::read::elf::ElfFile64;
 use object::{Endianness, Object, ObjectSegment, RelocationFlags};
 
+/// The content of each segment, one after the other.
+pub fn to_flat(file: &[u8]) -> Result<Vec<u8>> {
+    let elf = ElfFile64::<Endianness>::parse(file)?;
+    Ok(elf.segments().map(|segment| segment.data()).collect::<Result<Vec<_>, _>>()?.concat())
+}
+
+/// An encoded [`Program`], from a file that `boot/program.ld` laid out.
 pub fn to_program(file: &[u8]) -> Result<Vec<u8>> {
     let elf = ElfFile64::<Endianness>::parse(file)?;
     let segments: Vec<_> = elf.segments().collect();

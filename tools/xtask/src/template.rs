@@ -22,7 +22,7 @@ pub fn build(cross: &Cross, contents: Contents) -> Result<PathBuf> {
     let manifests = manifests(contents)?;
     let mut entries = vec![
         (names::MANIFESTS.into(), postcard::to_allocvec(&manifests)?),
-        (names::BIOS_LOADER.into(), cross.build(&cross::BIOS_LOADER)?),
+        (names::BIOS_LOADER.into(), elf::to_flat(&cross.build(&cross::BIOS_LOADER)?)?),
         (names::UEFI_LOADER.into(), cross.build(&cross::UEFI_LOADER)?),
     ];
     let components = manifests.iter().map(|m| &*m.name).zip(cross.build_components(&manifests)?);
