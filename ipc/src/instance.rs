@@ -83,7 +83,11 @@ impl<C: Component> Instance<C> {
     }
 
     fn try_to_start(&mut self, context: &mut Context) {
-        let Phase::Waiting(wiring) = &mut self.phase else { return };
+        let Phase::Waiting(wiring) = &mut self.phase else {
+            // After a restart, `config` sends the same part again.
+            self.settings.as_mut().and_then(|mailbox| mailbox.receive(&mut context.inbox));
+            return;
+        };
         let lacks_seed = self.entropy.is_some() && !context.random.is_seeded();
         if lacks_seed || (self.clock.is_some() && !self.knows_wall_time) {
             return;

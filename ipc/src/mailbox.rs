@@ -52,6 +52,10 @@ impl<Tx: Serialize, Rx: DeserializeOwned> Mailbox<Tx, Rx> {
         }
     }
 
+    pub fn into_link(self) -> Link {
+        self.channel.into_link()
+    }
+
     /// Sends what fits now. [`Self::receive`] sends the rest, so call it on every poll.
     pub fn send(&mut self, document: &Tx) -> Result<(), Full> {
         if self.waiting.len() == MAX_WAITING {

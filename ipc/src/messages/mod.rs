@@ -1,10 +1,12 @@
 //! What components say to each other: one module for each kind of channel.
 
 pub mod addressing;
+pub mod block;
 pub mod control;
 pub mod frames;
 pub mod services;
 pub mod shard;
 pub mod store;
 pub mod stream;
+pub mod telemetry;
 pub mod tls;
