@@ -3,6 +3,7 @@
 mod allocator;
 #[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
 mod arch;
+pub mod drill;
 mod event_loop;
 mod grants;
 mod logger;

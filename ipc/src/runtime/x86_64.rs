@@ -45,3 +45,10 @@ pub fn ticks() -> u64 {
     // SAFETY: the kernel lets user mode read the counter.
     unsafe { core::arch::x86_64::_rdtsc() }
 }
+
+pub const RETURN_INSTRUCTION: u8 = 0xc3;
+
+pub fn privileged_instruction() {
+    // SAFETY: in user mode this faults.
+    unsafe { asm!("cli", options(nomem, nostack)) }
+}

@@ -41,7 +41,7 @@ fn main() -> ExitCode {
         Task::Test => test(),
         Task::Dist => dist().map(|binary| println!("{}", binary.display())),
         Task::Lint => lint(),
-        Task::TestImages => test_images(),
+        Task::TestImages => test_images().map(drop),
     };
     outcome
         .inspect_err(|error| eprintln!("error: {error:#}"))
@@ -68,15 +68,16 @@ fn run_demo(options: &[String]) -> Result<()> {
     shell::replace_with(shell::command(&bulkhead).arg("run").arg("--site").arg(&site).args(options))
 }
 
-fn test_images() -> Result<()> {
+/// Returns the `bulkhead` command.
+fn test_images() -> Result<PathBuf> {
     setup::install(&[setup::TO_RUN, setup::TO_TEST].concat())?;
-    dist()?;
-    template::build(&Cross::set_up()?, Contents::KernelProbe).map(drop)
+    template::build(&Cross::set_up()?, Contents::KernelProbe)?;
+    dist()
 }
 
 fn test() -> Result<()> {
-    test_images()?;
-    run(cargo().args(["test", "--workspace", "--no-fail-fast"]))?;
+    let bulkhead = test_images()?;
+    run(cargo().args(["test", "--workspace", "--no-fail-fast"]).env("BULKHEAD", bulkhead))?;
     run(loom("test").arg("--release"))
 }
 

@@ -1,0 +1,188 @@
+//! A blocking MQTT client that shows exactly what the broker sent.
+
+use std::collections::VecDeque;
+use std::io::{self, ErrorKind, Read, Write};
+use std::net::{SocketAddr, TcpStream};
+use std::sync::Arc;
+use std::time::Duration;
+
+use bulkhead_mqtt::{
+    Connect, ConnectCode, Delivery, Packet, PacketId, Publish, QoS, Subscribe, SubscribeCode,
+    Subscription,
+};
+use rustls::{ClientConfig, ClientConnection, StreamOwned};
+
+use crate::PATIENCE;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Message {
+    pub topic: String,
+    pub payload: Vec<u8>,
+    pub delivery: Delivery,
+    pub retain: bool,
+}
+
+/// An error means that the connection has ended, or that the broker has been silent for too long.
+pub struct Client {
+    pub session_present: bool,
+    /// Whether messages are acknowledged as they arrive.
+    pub acknowledges: bool,
+    pub stream: StreamOwned<ClientConnection, TcpStream>,
+    arrived: Vec<u8>,
+    parsed_bytes: usize,
+    messages: VecDeque<Message>,
+    /// Acknowledgements, which go out together before the next read.
+    unsent: Vec<u8>,
+    last_packet_id: u16,
+}
+
+impl Client {
+    pub fn connect(
+        address: SocketAddr,
+        tls: Arc<ClientConfig>,
+        connect: Connect<'_>,
+    ) -> io::Result<Self> {
+        let socket = TcpStream::connect_timeout(&address, PATIENCE)?;
+        socket.set_nodelay(true)?;
+        socket.set_read_timeout(Some(PATIENCE))?;
+        socket.set_write_timeout(Some(PATIENCE))?;
+        let tls = ClientConnection::new(tls, "localhost".try_into().unwrap()).unwrap();
+        let mut client = Self {
+            session_present: false,
+            acknowledges: true,
+            stream: StreamOwned::new(tls, socket),
+            arrived: Vec::new(),
+            parsed_bytes: 0,
+            messages: VecDeque::new(),
+            unsent: Vec::new(),
+            last_packet_id: 0,
+        };
+        client.send(Packet::Connect(connect))?;
+        let answer = client.expect(|packet| match packet {
+            Packet::ConnAck(answer) => Some(answer),
+            _ => None,
+        })?;
+        if answer.code != ConnectCode::Accepted {
+            return Err(io::Error::new(ErrorKind::PermissionDenied, answer.code.to_string()));
+        }
+        client.session_present = answer.session_present;
+        Ok(client)
+    }
+
+    pub fn send(&mut self, packet: Packet<'_>) -> io::Result<()> {
+        self.queue(packet);
+        self.flush()
+    }
+
+    /// A refusal is an error of the kind `PermissionDenied`.
+    pub fn subscribe(&mut self, filter: &str, qos: QoS) -> io::Result<()> {
+        let (packet_id, subscriptions) = (self.packet_id(), &[Subscription { filter, qos }][..]);
+        self.send(Packet::Subscribe(Subscribe { packet_id, subscriptions: subscriptions.into() }))?;
+        let code = self.expect(|packet| match packet {
+            Packet::SubAck(answer) => answer.codes.iter().next(),
+            _ => None,
+        })?;
+        (code != SubscribeCode::Failure).then_some(()).ok_or(ErrorKind::PermissionDenied.into())
+    }
+
+    /// Publishes at QoS 1, and waits for the acknowledgement.
+    pub fn publish(&mut self, topic: &str, payload: &[u8]) -> io::Result<()> {
+        let packet_id = self.start_publish(topic, payload, false);
+        self.finish_publish(packet_id)
+    }
+
+    pub fn publish_retained(&mut self, topic: &str, payload: &[u8]) -> io::Result<()> {
+        let packet_id = self.start_publish(topic, payload, true);
+        self.finish_publish(packet_id)
+    }
+
+    /// Queues a message at QoS 1. It goes out with the next [`Self::flush`], or before the next read.
+    pub fn start_publish(&mut self, topic: &str, payload: &[u8], retain: bool) -> PacketId {
+        let packet_id = self.packet_id();
+        let delivery = Delivery::AtLeastOnce { packet_id, duplicate: false };
+        self.queue(Packet::Publish(Publish { topic, payload, delivery, retain }));
+        packet_id
+    }
+
+    /// Waits for the next acknowledgement, which must be this one.
+    pub fn finish_publish(&mut self, packet_id: PacketId) -> io::Result<()> {
+        self.expect(|packet| (packet == Packet::PubAck(packet_id)).then_some(()))
+    }
+
+    pub fn ping(&mut self) -> io::Result<()> {
+        self.send(Packet::PingReq)?;
+        self.expect(|packet| (packet == Packet::PingResp).then_some(()))
+    }
+
+    pub fn receive(&mut self) -> io::Result<Message> {
+        while self.messages.is_empty() {
+            self.step(|_| None::<()>)?;
+        }
+        Ok(self.messages.pop_front().unwrap())
+    }
+
+    /// Every message that arrives until none has for `quiet`.
+    pub fn drain(&mut self, quiet: Duration) -> Vec<Message> {
+        self.stream.sock.set_read_timeout(Some(quiet)).unwrap();
+        let messages = std::iter::from_fn(|| self.receive().ok()).collect();
+        self.stream.sock.set_read_timeout(Some(PATIENCE)).unwrap();
+        messages
+    }
+
+    /// Says goodbye, and waits until the broker has closed the connection.
+    pub fn disconnect(mut self) {
+        self.acknowledges = false;
+        self.send(Packet::Disconnect).ok();
+        while self.receive().is_ok() {}
+    }
+
+    pub fn flush(&mut self) -> io::Result<()> {
+        self.stream.write_all(&std::mem::take(&mut self.unsent))?;
+        self.stream.flush()
+    }
+
+    fn queue(&mut self, packet: Packet<'_>) {
+        packet.encode(|bytes| self.unsent.extend_from_slice(bytes));
+    }
+
+    fn packet_id(&mut self) -> PacketId {
+        self.last_packet_id = self.last_packet_id % u16::MAX + 1;
+        PacketId::new(self.last_packet_id).unwrap()
+    }
+
+    fn expect<T>(&mut self, pick: impl Fn(Packet<'_>) -> Option<T>) -> io::Result<T> {
+        loop {
+            if let Some(picked) = self.step(&pick)? {
+                return Ok(picked);
+            }
+        }
+    }
+
+    /// Deals with one packet, or reads more. Any packet but a message must be picked.
+    fn step<T>(&mut self, pick: impl Fn(Packet<'_>) -> Option<T>) -> io::Result<Option<T>> {
+        let parsed = Packet::parse(&self.arrived[self.parsed_bytes..]);
+        let Some((packet, length)) = parsed.expect("the broker's packets are well formed") else {
+            return self.read_more().map(|()| None);
+        };
+        self.parsed_bytes += length;
+        let Packet::Publish(Publish { topic, payload, delivery, retain }) = packet else {
+            return Ok(Some(pick(packet).unwrap_or_else(|| panic!("unexpected {packet:?}"))));
+        };
+        let message = Message { topic: topic.into(), payload: payload.into(), delivery, retain };
+        self.messages.push_back(message);
+        if let Some(packet_id) = delivery.packet_id().filter(|_| self.acknowledges) {
+            self.queue(Packet::PubAck(packet_id));
+        }
+        Ok(None)
+    }
+
+    fn read_more(&mut self) -> io::Result<()> {
+        self.flush()?;
+        self.arrived.drain(..std::mem::take(&mut self.parsed_bytes));
+        let mut chunk = [0; 16 << 10];
+        match self.stream.read(&mut chunk)? {
+            0 => Err(ErrorKind::UnexpectedEof.into()),
+            length => self.arrived.write_all(&chunk[..length]),
+        }
+    }
+}

@@ -1,0 +1,214 @@
+//! An image that runs in QEMU.
+
+use std::fs::{self, File};
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use bulkhead_mqtt::{Connect, QoS};
+use serde_json::Value;
+use tempfile::TempDir;
+
+use crate::{Client, PATIENCE, Site, monitor, succeed};
+
+const MQTT_PORT: u16 = 8883;
+
+#[derive(Clone)]
+pub struct Hardware {
+    pub cpus: usize,
+    pub memory_mib: usize,
+    pub uefi: bool,
+    pub board: &'static str,
+    pub cpu: &'static str,
+    pub has_card: bool,
+    pub has_rng: bool,
+    /// A tap device and the guest's address on it, in place of QEMU's own network.
+    pub tap: Option<(&'static str, Ipv4Addr)>,
+    /// Further arguments for QEMU.
+    pub extra: Vec<String>,
+}
+
+impl Default for Hardware {
+    fn default() -> Self {
+        Self {
+            cpus: 2,
+            memory_mib: 256,
+            uefi: false,
+            board: "q35",
+            cpu: "max",
+            has_card: true,
+            has_rng: true,
+            tap: None,
+            extra: Vec::new(),
+        }
+    }
+}
+
+impl Hardware {
+    pub fn with(mut self, arguments: &[&str]) -> Self {
+        self.extra.extend(arguments.iter().map(|argument| argument.to_string()));
+        self
+    }
+
+    /// Adds a virtio-blk disk, whose drive is called `data`.
+    pub fn with_disk(self, file: &Path) -> Self {
+        let drive = format!("if=none,id=data,format=raw,file={}", file.display());
+        self.with(&["-drive", &drive, "-device", "virtio-blk-pci,drive=data"])
+    }
+}
+
+pub struct Guest<'a> {
+    pub site: &'a Site,
+    /// Where its MQTT port is.
+    pub address: SocketAddr,
+    pub process: Child,
+    qemu: Command,
+    folder: TempDir,
+}
+
+impl<'a> Guest<'a> {
+    /// Boots the site's image, and waits until it serves.
+    #[track_caller]
+    pub fn boot(site: &'a Site, hardware: Hardware) -> Self {
+        let mut guest = Self::start(site, &site.image(), hardware);
+        guest.wait_for("bulkhead ready");
+        guest
+    }
+
+    /// Starts QEMU on `image`, and waits for nothing.
+    pub fn start(site: &'a Site, image: &Path, hardware: Hardware) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let (address, network) = match hardware.tap {
+            Some((tap, guest)) => {
+                ((guest, MQTT_PORT).into(), format!("tap,ifname={tap},script=no,downscript=no"))
+            }
+            None => {
+                let free = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+                (free, format!("user,restrict=on,hostfwd=tcp:{free}-:{MQTT_PORT}"))
+            }
+        };
+        let mut qemu = Command::new("qemu-system-x86_64");
+        qemu.args(["-accel", "tcg", "-M", hardware.board, "-cpu", hardware.cpu]);
+        qemu.args(["-smp", &hardware.cpus.to_string(), "-m", &hardware.memory_mib.to_string()]);
+        qemu.args(["-display", "none", "-monitor", "none", "-serial", "stdio", "-no-reboot"]);
+        qemu.arg("-qmp").arg(format!("unix:{}/qmp,server=on,wait=off", folder.path().display()));
+        let cd =
+            format!("if=none,id=cd,media=cdrom,readonly=on,format=raw,file={}", image.display());
+        qemu.args(["-drive", &cd, "-device", "ide-cd,drive=cd,bootindex=0", "-nic", "none"]);
+        if hardware.has_card {
+            qemu.args(["-netdev", &format!("{network},id=net")]);
+            qemu.args(["-device", "virtio-net-pci,netdev=net,romfile="]);
+        }
+        if hardware.has_rng {
+            qemu.args(["-device", "virtio-rng-pci"]);
+        }
+        if hardware.uefi {
+            qemu.args(["-bios", "/usr/share/ovmf/OVMF.fd", "-boot", "menu=on,splash-time=0"]);
+        }
+        qemu.args(&hardware.extra);
+        let process = spawn(&mut qemu, folder.path());
+        Self { site, address, process, qemu, folder }
+    }
+
+    /// Kills QEMU, starts it again, and waits until it serves.
+    #[track_caller]
+    pub fn cut_power(&mut self) {
+        self.kill();
+        self.process = spawn(&mut self.qemu, self.folder.path());
+        self.wait_for("bulkhead ready");
+    }
+
+    pub fn kill(&mut self) {
+        self.process.kill().ok();
+        self.process.wait().ok();
+    }
+
+    pub fn console(&self) -> String {
+        String::from_utf8_lossy(&fs::read(console_file(self.folder.path())).unwrap()).into()
+    }
+
+    #[track_caller]
+    pub fn wait_for(&mut self, text: &str) {
+        let deadline = Instant::now() + PATIENCE;
+        loop {
+            let is_running = self.process.try_wait().unwrap().is_none();
+            if self.console().contains(text) {
+                return;
+            }
+            assert!(is_running && Instant::now() < deadline, "the console never shows {text:?}");
+            std::thread::sleep(Duration::from_millis(10));
+        }
+    }
+
+    /// Runs a QMP command, and returns its result.
+    pub fn qmp(&self, command: &str, arguments: Value) -> Value {
+        monitor::execute(&self.folder.path().join("qmp"), command, arguments)
+    }
+
+    /// `bulkhead ARGUMENTS --site SITE --broker ADDRESS --format json`
+    pub fn operate(&self, arguments: &[&str]) -> Command {
+        let mut command = self.site.command(arguments);
+        command.args(["--broker", &self.address.to_string(), "--format", "json"]);
+        command
+    }
+
+    #[track_caller]
+    pub fn status(&self) -> Value {
+        serde_json::from_str(&succeed(&mut self.operate(&["status"]))).unwrap()
+    }
+
+    /// The sum of a counter over all instances of a program.
+    #[track_caller]
+    pub fn counter(&self, program: &str, name: &str) -> u64 {
+        let status = self.status();
+        let instances = status["components"].as_array().unwrap().iter();
+        let of_program = instances.filter(|instance| instance["program"] == program);
+        of_program.map(|instance| instance["counters"][name].as_u64().expect(name)).sum()
+    }
+
+    /// A clean session of the `backend` identity, with a name of its own.
+    #[track_caller]
+    pub fn client(&self) -> Client {
+        self.connect("backend", Connect { clean_session: true, ..Connect::default() })
+    }
+
+    /// A persistent session of the `backend` identity.
+    #[track_caller]
+    pub fn persistent_client(&self, client_id: &str) -> Client {
+        self.connect("backend", Connect { client_id, ..Connect::default() })
+    }
+
+    #[track_caller]
+    pub fn connect(&self, identity: &str, connect: Connect<'_>) -> Client {
+        Client::connect(self.address, self.site.tls(identity), connect).unwrap()
+    }
+
+    /// Shows that a message gets from one new client to another.
+    #[track_caller]
+    pub fn assert_serves(&self) {
+        let (mut reader, mut writer) = (self.client(), self.client());
+        reader.subscribe("probe", QoS::AtLeastOnce).unwrap();
+        writer.publish("probe", b"alive").unwrap();
+        assert_eq!(reader.receive().unwrap().payload, b"alive");
+    }
+}
+
+impl Drop for Guest<'_> {
+    fn drop(&mut self) {
+        self.kill();
+        if std::thread::panicking() {
+            eprintln!("the guest's console:\n{}", self.console());
+        }
+    }
+}
+
+fn console_file(folder: &Path) -> PathBuf {
+    folder.join("console")
+}
+
+fn spawn(qemu: &mut Command, folder: &Path) -> Child {
+    let console = File::create(console_file(folder)).unwrap();
+    qemu.stdin(Stdio::piped()).stderr(console.try_clone().unwrap()).stdout(console);
+    qemu.spawn().expect("QEMU starts")
+}

@@ -1,0 +1,71 @@
+//! A site in a temporary folder.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::Arc;
+
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::{ClientConfig, RootCertStore};
+use tempfile::TempDir;
+
+use crate::{bulkhead, succeed};
+
+pub struct Site {
+    folder: TempDir,
+    pub path: PathBuf,
+}
+
+impl Site {
+    /// A new site whose `bulkhead.toml` holds only `settings`.
+    pub fn new(settings: &str) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("site");
+        succeed(Command::new(bulkhead()).arg("init").arg(&path));
+        fs::write(path.join("bulkhead.toml"), settings).unwrap();
+        Self { folder, path }
+    }
+
+    /// A place for files that go when the site does.
+    pub fn scratch(&self) -> &Path {
+        self.folder.path()
+    }
+
+    /// `bulkhead ARGUMENTS --site SITE`
+    pub fn command(&self, arguments: &[&str]) -> Command {
+        let mut command = Command::new(bulkhead());
+        command.args(arguments).arg("--site").arg(&self.path);
+        command
+    }
+
+    pub fn image(&self) -> PathBuf {
+        let image = self.scratch().join("image.iso");
+        succeed(self.command(&["image"]).arg("--output").arg(&image));
+        image
+    }
+
+    /// The certificate and the key of `identity`, which are issued if need be.
+    pub fn credentials(&self, identity: &str) -> (PathBuf, PathBuf) {
+        let file = |ending| self.path.join(format!("clients/{identity}.{ending}"));
+        if !file("crt").exists() {
+            succeed(&mut self.command(&["cert", "issue", identity]));
+        }
+        (file("crt"), file("key"))
+    }
+
+    pub fn tls(&self, identity: &str) -> Arc<ClientConfig> {
+        let (certificate, key) = self.credentials(identity);
+        let mut authorities = RootCertStore::empty();
+        authorities.add(CertificateDer::from_pem_file(self.path.join("ca.crt")).unwrap()).unwrap();
+        let chain = vec![CertificateDer::from_pem_file(certificate).unwrap()];
+        #[allow(deprecated, reason = "ring is the provider that the project builds")]
+        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let config = ClientConfig::builder_with_provider(provider)
+            .with_safe_default_protocol_versions()
+            .unwrap()
+            .with_root_certificates(authorities)
+            .with_client_auth_cert(chain, PrivateKeyDer::from_pem_file(key).unwrap());
+        Arc::new(config.unwrap())
+    }
+}

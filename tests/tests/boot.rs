@@ -1,0 +1,135 @@
+//! The ISO boots on each kind of machine, or says why it will not serve.
+
+use std::fs;
+use std::process::Command;
+
+use bulkhead_tests::{Guest, Hardware, Site, succeed, template};
+
+fn serves_with_a_shard_on_each_core(hardware: Hardware) {
+    let (site, cpus) = (Site::new(""), hardware.cpus);
+    let guest = Guest::boot(&site, hardware);
+    guest.assert_serves();
+    let status = guest.status();
+    let components = status["components"].as_array().unwrap();
+    let shards = components.iter().filter(|component| component["program"] == "broker");
+    assert!(shards.map(|shard| shard["core"].as_u64().unwrap()).eq(0..cpus as u64));
+    for component in components {
+        assert!(component["state"] == "running" && component["restarts"] == 0, "{component}");
+    }
+}
+
+#[test]
+fn bios_with_one_core_and_little_memory() {
+    serves_with_a_shard_on_each_core(Hardware { cpus: 1, memory_mib: 128, ..Hardware::default() });
+}
+
+#[test]
+fn bios_with_four_cores() {
+    serves_with_a_shard_on_each_core(Hardware { cpus: 4, ..Hardware::default() });
+}
+
+#[test]
+fn uefi_with_one_core_and_little_memory() {
+    let hardware = Hardware { cpus: 1, memory_mib: 128, uefi: true, ..Hardware::default() };
+    serves_with_a_shard_on_each_core(hardware);
+}
+
+#[test]
+fn uefi_with_four_cores() {
+    serves_with_a_shard_on_each_core(Hardware { cpus: 4, uefi: true, ..Hardware::default() });
+}
+
+#[test]
+fn sixty_four_cores_and_memory_above_4_gib() {
+    serves_with_a_shard_on_each_core(Hardware {
+        cpus: 64,
+        memory_mib: 3072,
+        ..Hardware::default()
+    });
+}
+
+#[test]
+fn an_old_board_and_a_cpu_without_aes_or_xsave() {
+    serves_with_a_shard_on_each_core(Hardware { board: "pc", cpu: "kvm64", ..Hardware::default() });
+}
+
+#[test]
+fn entropy_from_the_cpu_alone() {
+    serves_with_a_shard_on_each_core(Hardware { has_rng: false, ..Hardware::default() });
+}
+
+#[test]
+fn the_console_shows_the_fingerprint_that_the_command_printed() {
+    let site = Site::new("");
+    let printed =
+        succeed(site.command(&["image"]).arg("--output").arg(site.scratch().join("a.iso")));
+    let fingerprint = printed.split_whitespace().find(|word| word.starts_with("sha256:")).unwrap();
+    assert!(Guest::boot(&site, Hardware::default()).console().contains(fingerprint));
+}
+
+#[test]
+fn the_iso_is_small_and_another_tool_finds_both_boot_entries() {
+    let site = Site::new("");
+    let image = site.image();
+    assert!(fs::metadata(&image).unwrap().len() < 16_000_000);
+    let mut xorriso = Command::new("xorriso");
+    let report = succeed(xorriso.arg("-indev").arg(&image).args(["-report_el_torito", "plain"]));
+    let entries = report.lines().filter(|line| line.starts_with("El Torito boot img"));
+    let platforms: Vec<_> = entries.map(|line| line.split_whitespace().nth(6).unwrap()).collect();
+    assert_eq!(platforms, ["BIOS", "UEFI"]);
+}
+
+fn refuses(iso: impl FnOnce(&Site) -> Vec<u8>, hardware: Hardware, reason: &str) {
+    let site = Site::new("");
+    let image = site.scratch().join("altered.iso");
+    fs::write(&image, iso(&site)).unwrap();
+    let mut guest = Guest::start(&site, &image, hardware);
+    guest.wait_for(reason);
+    let console = guest.console();
+    assert!(
+        console.lines().any(|line| line.contains("refusing to serve") && line.contains(reason))
+    );
+    assert!(!console.contains("bulkhead ready"));
+}
+
+fn unaltered(site: &Site) -> Vec<u8> {
+    fs::read(site.image()).unwrap()
+}
+
+#[test]
+fn invalid_settings_are_refused() {
+    let iso = |_: &Site| bulkhead_image::iso(&template("product"), &[1; 100], b"").unwrap();
+    refuses(iso, Hardware::default(), "the settings are damaged");
+}
+
+#[test]
+fn a_damaged_image_is_refused() {
+    let iso = |site: &Site| {
+        let mut iso = unaltered(site);
+        let middle = iso.len() / 2;
+        iso[middle] ^= 1;
+        iso
+    };
+    refuses(iso, Hardware::default(), "the image is damaged");
+}
+
+#[test]
+fn a_machine_without_a_network_card_is_refused() {
+    refuses(unaltered, Hardware { has_card: false, ..Hardware::default() }, "virtio-net");
+}
+
+#[test]
+fn a_machine_without_entropy_is_refused() {
+    refuses(unaltered, Hardware { has_rng: false, cpu: "qemu64", ..Hardware::default() }, "RDRAND");
+}
+
+#[test]
+fn a_machine_with_too_little_memory_is_refused() {
+    let hardware = Hardware { cpus: 8, memory_mib: 64, ..Hardware::default() };
+    refuses(unaltered, hardware, "too little for 8 core");
+}
+
+#[test]
+fn a_32_bit_cpu_is_refused() {
+    refuses(unaltered, Hardware { cpu: "qemu32", ..Hardware::default() }, "no 64-bit mode");
+}
