@@ -6,7 +6,10 @@ use core::time::Duration;
 
 use bulkhead_ipc::messages::control::MAX_ANSWER_BYTES;
 use bulkhead_ipc::{Context, Link, Mail, Mailbox, Peer, Refusal, Report, Wake};
-use bulkhead_settings::{Addressing, BrokerSettings, NetstackSettings, Settings, TlsSettings};
+use bulkhead_settings::{
+    Addressing, BrokerSettings, NetstackSettings, Settings, StorageSettings, StoreSettings,
+    TelemetrySettings, TlsSettings,
+};
 use serde::{Deserialize, Serialize};
 
 /// A vector that grows by doubling holds up to three times its content while it moves.
@@ -23,6 +26,9 @@ enum Part {
     Dhcp(Addressing),
     Tls(TlsSettings),
     Broker(BrokerSettings),
+    Storage(StorageSettings),
+    Store(StoreSettings),
+    Telemetry(TelemetrySettings),
 }
 
 /// No document is one of these, so a peer that sends anything is rejected.
@@ -38,7 +44,7 @@ struct Recipient {
 
 pub(crate) struct Handout {
     /// Each with the program that it is for.
-    parts: [(&'static str, Part); 4],
+    parts: [(&'static str, Part); 7],
     /// No part is longer than the blob that it came from.
     max_part_bytes: usize,
     recipients: Vec<Recipient>,
@@ -52,6 +58,9 @@ impl Handout {
         links: Vec<(Peer, Link)>,
     ) -> Result<Self, Refusal> {
         let parts = [
+            ("volumes", Part::Storage(settings.storage_part())),
+            ("dbworker", Part::Store(settings.store_part())),
+            ("telemetry", Part::Telemetry(settings.telemetry)),
             ("netstack", Part::Netstack(settings.netstack)),
             ("dhcp", Part::Dhcp(settings.addressing)),
             ("tls-handshake", Part::Tls(settings.tls)),

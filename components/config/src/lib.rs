@@ -39,7 +39,7 @@ impl Component for Config {
             Settings::from_blob(blob).map_err(|error| Refusal(format!("{error}; {REMEDY}")))?;
         log::info!("settings fingerprint {fingerprint}");
         let why = match settings.storage {
-            StorageMode::Auto => "this release uses no disk",
+            StorageMode::Auto | StorageMode::Disk => "this release uses no disk",
             StorageMode::Memory => "as the settings ask",
         };
         log::info!("running from memory ({why}): messages and sessions do not outlive a reboot");

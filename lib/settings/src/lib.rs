@@ -28,8 +28,22 @@ pub struct Settings {
     pub tls: TlsSettings,
     pub broker: BrokerSettings,
     pub storage: StorageMode,
+    pub telemetry: TelemetrySettings,
+    /// Whether an operator may make a component misbehave.
+    pub drills_enabled: bool,
     /// Any of them may sign commands.
     pub control_keys: Vec<ControlKey>,
+}
+
+impl Settings {
+    pub fn storage_part(&self) -> StorageSettings {
+        let has_telemetry = !self.broker.telemetry_topics.is_empty();
+        StorageSettings { mode: self.storage, has_telemetry }
+    }
+
+    pub fn store_part(&self) -> StoreSettings {
+        StoreSettings { telemetry_topics: self.broker.telemetry_topics.clone() }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -38,6 +52,8 @@ pub enum StorageMode {
     Auto,
     /// Touch no disk.
     Memory,
+    /// Refuse to serve without a disk.
+    Disk,
 }
 
 /// An Ed25519 public key (RFC 8032, 5.1.5).

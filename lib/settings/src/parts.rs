@@ -6,6 +6,8 @@ use core::net::Ipv4Addr;
 
 use serde::{Deserialize, Serialize};
 
+use crate::StorageMode;
+
 /// The part of each netstack.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct NetstackSettings {
@@ -71,6 +73,8 @@ pub struct BrokerSettings {
     pub operator_role: u8,
     /// Of a whole packet, with its fixed header.
     pub max_packet_bytes: u32,
+    /// Filters whose messages go into the telemetry log.
+    pub telemetry_topics: Vec<String>,
 }
 
 impl BrokerSettings {
@@ -116,4 +120,26 @@ pub enum QueueFull {
     DropOldest,
     /// Refuse the publish.
     Refuse,
+}
+
+/// The part of `volumes`, which decides whether a disk is used and how it is shared out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct StorageSettings {
+    pub mode: StorageMode,
+    /// Whether any topic goes into the telemetry log.
+    pub has_telemetry: bool,
+}
+
+/// The part of `dbworker`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct StoreSettings {
+    /// The same filters as the broker's.
+    pub telemetry_topics: Vec<String>,
+}
+
+/// The part of `telemetry`. Without limits, the log keeps what its volume holds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TelemetrySettings {
+    pub max_bytes: Option<u64>,
+    pub max_age_s: Option<u64>,
 }

@@ -6,7 +6,9 @@ use alloc::string::String;
 use core::fmt;
 use core::ops::RangeInclusive;
 
-use crate::{Addressing, BrokerSettings, NetstackSettings, Role, Settings, TlsSettings};
+use crate::{
+    Addressing, BrokerSettings, NetstackSettings, Role, Settings, TelemetrySettings, TlsSettings,
+};
 
 pub const MAX_LISTENERS: usize = 16;
 /// Of one listener. They are searched for every SYN.
@@ -22,6 +24,10 @@ pub const MAX_CONTROL_KEYS: usize = 16;
 pub const MAX_MEMBER_BYTES: usize = 255;
 /// From what an operator's request needs to the longest packet (MQTT 3.1.1, 2.2.3).
 pub const PACKET_LIMIT_BYTES: RangeInclusive<u32> = 64..=268_435_455 + 5;
+/// They are searched for every message.
+pub const MAX_TELEMETRY_TOPICS: usize = 64;
+/// The log gives up its oldest messages in large pieces, so it cannot keep to a smaller limit.
+pub const MIN_TELEMETRY_BYTES: u64 = 1 << 20;
 
 /// The first thing found that makes settings unusable.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -50,6 +56,7 @@ impl Settings {
         validate_listeners(&self.netstack)?;
         validate_tls(&self.tls)?;
         validate_broker(&self.broker, self.netstack.listeners.len())?;
+        validate_telemetry(&self.broker.telemetry_topics, self.telemetry)?;
         count("control keys", self.control_keys.len(), 1..=MAX_CONTROL_KEYS)
     }
 }
@@ -118,6 +125,17 @@ fn validate_broker(broker: &BrokerSettings, listeners: usize) -> Result<(), Flaw
     require!(!operators.is_empty(), "the operator role has no members");
     let limit = broker.max_packet_bytes;
     require!(PACKET_LIMIT_BYTES.contains(&limit), "max_packet_bytes cannot be {limit}");
+    Ok(())
+}
+
+fn validate_telemetry(topics: &[String], limits: TelemetrySettings) -> Result<(), Flaw> {
+    count("telemetry topics", topics.len(), 0..=MAX_TELEMETRY_TOPICS)?;
+    for filter in topics {
+        bulkhead_topic::validate_filter(filter)
+            .map_err(|why| Flaw(format!("telemetry topic {filter:?}: {why}")))?;
+    }
+    let has_room = limits.max_bytes.is_none_or(|bytes| bytes >= MIN_TELEMETRY_BYTES);
+    require!(has_room && limits.max_age_s != Some(0), "the telemetry log holds nothing");
     Ok(())
 }
 

@@ -50,8 +50,11 @@ fn small() -> Settings {
             listener_roles: vec![0],
             operator_role: 1,
             max_packet_bytes: 2048,
+            telemetry_topics: vec!["t/#".into()],
         },
-        storage: StorageMode::Memory,
+        storage: StorageMode::Disk,
+        telemetry: TelemetrySettings { max_bytes: Some(1 << 30), max_age_s: None },
+        drills_enabled: true,
         control_keys: vec![ControlKey([9; 32])],
     }
 }
@@ -66,7 +69,7 @@ fn a_version_1_blob_opens_for_ever() {
     assert_eq!(settings, small());
     assert_eq!(
         fingerprint.to_string(),
-        "sha256:c9531e5129b8b578d73ca8d5d787c9aff648bacac83d021c64247d878ae2c073"
+        "sha256:97935b892737f395f3753bf1a380f6d3bf23b154c8f353014fb92f6b6180a2a5"
     );
 }
 
@@ -109,7 +112,7 @@ fn the_size_limit_binds_both_ways() {
 #[test]
 fn invalid_settings_are_neither_written_nor_opened() {
     type Spoil = fn(&mut Settings);
-    let cases: [(Spoil, &str); 14] = [
+    let cases: [(Spoil, &str); 17] = [
         (|s| s.netstack.listeners.clear(), "0 listeners"),
         (|s| s.netstack.listeners[0].number = 0, "port 0"),
         (|s| s.netstack.listeners.extend_from_within(..), "port 8883"),
@@ -123,6 +126,9 @@ fn invalid_settings_are_neither_written_nor_opened() {
         (|s| s.broker.roles[0].members.push("op*".into()), "member twice"),
         (|s| s.broker.roles[0].deny.push("a/#/b".into()), "a/#/b"),
         (|s| s.broker.max_packet_bytes = 0, "max_packet_bytes"),
+        (|s| s.broker.telemetry_topics.push("t+".into()), "t+"),
+        (|s| s.telemetry.max_bytes = Some(1), "holds nothing"),
+        (|s| s.telemetry.max_age_s = Some(0), "holds nothing"),
         (|s| s.control_keys.clear(), "control keys"),
     ];
     for (spoil, cause) in cases {

@@ -61,6 +61,8 @@ pub fn check(files: &dyn Files, now: OffsetDateTime, findings: &mut Findings) ->
         },
         broker: config.broker,
         storage: config.storage,
+        telemetry: config.telemetry,
+        drills_enabled: config.drills_enabled,
         control_keys,
     };
     let encoded =

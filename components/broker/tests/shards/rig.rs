@@ -48,6 +48,7 @@ pub fn settings() -> BrokerSettings {
         listener_roles: vec![0],
         operator_role: 2,
         max_packet_bytes: 1 << 20,
+        telemetry_topics: Vec::new(),
     }
 }
 

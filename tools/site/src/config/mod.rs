@@ -6,9 +6,11 @@ mod listeners;
 mod network;
 mod reader;
 mod roles;
+mod storage;
 
 use bulkhead_settings::{
-    Addressing, BrokerSettings, MAX_CONTROL_KEYS, NetstackSettings, PACKET_LIMIT_BYTES, StorageMode,
+    Addressing, BrokerSettings, MAX_CONTROL_KEYS, NetstackSettings, PACKET_LIMIT_BYTES,
+    StorageMode, TelemetrySettings,
 };
 
 use crate::{Files, Finding, Findings, files, layout, text};
@@ -22,6 +24,8 @@ pub(crate) struct Config {
     pub netstack: NetstackSettings,
     pub broker: BrokerSettings,
     pub storage: StorageMode,
+    pub telemetry: TelemetrySettings,
+    pub drills_enabled: bool,
     pub tls: TlsFiles,
     pub control_keys: Vec<NamedFile>,
     /// The line that changes the operator role's members, if one does.
@@ -99,7 +103,7 @@ impl Config {
             ]);
         read_auth(auth);
         read_metrics(metrics);
-        read_drills(drills);
+        let storage = storage::read(storage);
         let roles = roles::read(role);
         let (listeners, listener_roles) = listeners::read(listener, &roles.all).into_iter().unzip();
         Self {
@@ -110,8 +114,11 @@ impl Config {
                 listener_roles,
                 operator_role: roles::OPERATOR,
                 max_packet_bytes: read_packet_limit(limits),
+                telemetry_topics: storage.telemetry_topics,
             },
-            storage: read_storage(storage),
+            storage: storage.mode,
+            telemetry: storage.telemetry,
+            drills_enabled: read_drills(drills),
             tls: read_tls(tls),
             control_keys: read_control_keys(control),
             operators_line: roles.operators_line,
@@ -159,20 +166,6 @@ fn read_packet_limit(limits: Option<Value>) -> u32 {
     limit.and_then(|limit| limit.integer(PACKET_LIMIT_BYTES)).unwrap_or(DEFAULT_MAX_PACKET_BYTES)
 }
 
-fn read_storage(storage: Option<Value>) -> StorageMode {
-    let [mode, topics] = section(storage, ["mode", "telemetry_topics"]);
-    if let Some(topics) = topics.filter(|t| t.list(usize::MAX).is_some_and(|t| !t.is_empty())) {
-        topics.lacks("the telemetry log", "leave the list empty");
-    }
-    let Some(mode) = mode else { return StorageMode::Auto };
-    match mode.choice(&["auto", "disk", "memory"]) {
-        Some("memory") => return StorageMode::Memory,
-        Some("disk") => mode.lacks("disk storage", "use \"auto\" or \"memory\""),
-        _ => {}
-    }
-    StorageMode::Auto
-}
-
 fn read_metrics(metrics: Option<Value>) {
     let [port, allow_from] = section(metrics, ["port", "allow_from"]);
     if let Some(networks) = allow_from {
@@ -186,9 +179,7 @@ fn read_metrics(metrics: Option<Value>) {
     }
 }
 
-fn read_drills(drills: Option<Value>) {
+fn read_drills(drills: Option<Value>) -> bool {
     let [enabled] = section(drills, ["enabled"]);
-    if let Some(enabled) = enabled.filter(|enabled| enabled.boolean() == Some(true)) {
-        enabled.lacks("drills", "use false");
-    }
+    enabled.and_then(|enabled| enabled.boolean()).unwrap_or(false)
 }

@@ -61,6 +61,23 @@ fn given_values_reach_the_settings() {
 }
 
 #[test]
+fn storage_and_drills_reach_their_parts() {
+    let text = r#"
+        drills.enabled = true
+        [storage]
+        mode = "disk"
+        telemetry_topics = ["devices/+/telemetry/#"]
+        telemetry_max_bytes = 5_000_000
+        telemetry_max_age_days = 2"#;
+    let settings = Fixture::new().configure(text).valid().settings;
+    let (storage, limits) = (settings.storage_part(), settings.telemetry);
+    assert_eq!((storage.mode, storage.has_telemetry), (StorageMode::Disk, true));
+    assert_eq!(settings.store_part().telemetry_topics, ["devices/+/telemetry/#"]);
+    assert_eq!((limits.max_bytes, limits.max_age_s), (Some(5_000_000), Some(172_800)));
+    assert!(settings.drills_enabled);
+}
+
+#[test]
 fn a_mistake_is_named_with_its_line() {
     let site = Fixture::new();
     for (text, words) in [
@@ -87,6 +104,10 @@ fn a_mistake_is_named_with_its_line() {
         ("[role.x]\nmembers = ['*a']", &["only at the end"]),
         ("[role.x]\nmax_queued_messages = -1", &["from 1 to"]),
         ("[limits]\nmax_packet_bytes = 99999999999999999999", &[":2:"]),
+        ("[storage]\ntelemetry_topics = ['a/#/b']", &[":2:", "a/#/b"]),
+        ("[storage]\ntelemetry_topics = ['a/{id}']", &[":2:", "write +"]),
+        ("[storage]\ntelemetry_max_bytes = 5", &[":2:", "from 1048576"]),
+        ("[storage]\ntelemetry_max_age_days = 0", &[":2:", "from 1 to"]),
         ("[network]\nmode = 'static'", &[":2:", "address"]),
         ("[network]\nmode = 'DHCP'", &["did you mean \"dhcp\""]),
         ("[network]\nmode = 'dhcp'\naddress = '10.0.0.2/8'", &[":3:", "never uses"]),
@@ -117,10 +138,7 @@ fn a_feature_that_does_not_exist_is_never_ignored() {
         "tls.crl = 'revoked.crl'",
         "auth.password_file = 'passwords'",
         "role.x.members = ['password:lamp']",
-        "storage.mode = 'disk'",
-        "storage.telemetry_topics = ['a']",
         "metrics.port = 9100",
-        "drills.enabled = true",
     ] {
         site.configure(text).fails_with(&["bulkhead.toml:1:", "this release lacks"]);
     }
