@@ -1,12 +1,14 @@
 //! `bulkhead run`.
 
 mod console;
+mod disk;
 mod examples;
 mod network;
 mod qemu;
 
 use std::io::Write;
 use std::net::{Ipv4Addr, TcpListener};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::RecvTimeoutError;
@@ -43,6 +45,10 @@ pub struct Options {
     #[arg(long, value_name = "MIB", default_value_t = 512)]
     #[arg(value_parser = value_parser!(u32).range(128..))]
     memory: u32,
+    /// The data disk, which is made if it is absent [default: SITE/data.img, if the settings say
+    /// mode = "disk"]
+    #[arg(long, value_name = "FILE")]
+    disk: Option<PathBuf>,
     /// The port on 127.0.0.1 that leads to the broker
     #[arg(long, value_name = "P", default_value_t = 8883)]
     #[arg(value_parser = value_parser!(u16).range(1..))]
@@ -67,6 +73,7 @@ pub fn run(options: &Options) -> Result<()> {
         format!("cannot use port {} on 127.0.0.1; choose another with --port", options.port)
     })?;
     let iso = image::build(&site)?;
+    let disk = disk::provide(options.disk.as_deref(), site.settings.storage, &folder)?;
     // From here on, a signal ends the run through the destructors of the image and of QEMU.
     let stop = catch_signals()?;
     let mut file = tempfile::Builder::new()
@@ -75,7 +82,7 @@ pub fn run(options: &Options) -> Result<()> {
         .tempfile()
         .context("cannot make a temporary image")?;
     file.write_all(&iso).context("cannot write the temporary image")?;
-    let mut qemu = Qemu::start(qemu::command(options, &network, file.path())?)?;
+    let mut qemu = Qemu::start(qemu::command(options, &network, file.path(), disk.as_deref())?)?;
     follow(&mut qemu, &stop, &advice)
 }
 

@@ -24,7 +24,17 @@ const UEFI_FIRMWARE: [&str; 8] = [
     "/opt/homebrew/share/qemu/edk2-x86_64-code.fd",
 ];
 
-pub fn command(options: &Options, network: &Network, image: &Path) -> Result<Command> {
+/// The guest's flushes reach the host's disk, and the host's errors reach the guest, which QEMU
+/// would otherwise pause in silence.
+const DATA_DRIVE: &str =
+    "if=none,id=data,cache=writeback,discard=unmap,werror=report,rerror=report";
+
+pub fn command(
+    options: &Options,
+    network: &Network,
+    image: &Path,
+    disk: Option<&Path>,
+) -> Result<Command> {
     let mut command = Command::new(match options.arch {
         Arch::X86_64 => "qemu-system-x86_64",
     });
@@ -34,23 +44,27 @@ pub fn command(options: &Options, network: &Network, image: &Path) -> Result<Com
         .args(["-display", "none", "-monitor", "none", "-serial", "stdio", "-no-reboot"])
         .args(["-netdev", &format!("user,id=net,{}", network.qemu_options(options.port))])
         .args(["-device", "virtio-net-pci,netdev=net,romfile=", "-device", "virtio-rng-pci"])
-        .args(["-device", "ide-cd,drive=cd,bootindex=0"])
+        .args(["-device", "ide-cd,drive=cd,bootindex=0", "-device", "i6300esb"])
         .arg("-drive")
-        .arg(read_only_drive("if=none,id=cd,media=cdrom", image)?);
+        .arg(drive("if=none,id=cd,media=cdrom,readonly=on", image)?);
+    if let Some(disk) = disk {
+        command.arg("-drive").arg(drive(DATA_DRIVE, disk)?);
+        command.args(["-device", "virtio-blk-pci,drive=data"]);
+    }
     if options.uefi {
         let firmware = UEFI_FIRMWARE.iter().map(Path::new).find(|path| path.is_file());
         let firmware = firmware.context("--uefi needs OVMF; install the package ovmf")?;
-        command.arg("-drive").arg(read_only_drive("if=pflash", firmware)?);
+        command.arg("-drive").arg(drive("if=pflash,readonly=on", firmware)?);
         command.args(["-boot", "menu=on,splash-time=0"]);
     }
     Ok(command)
 }
 
-fn read_only_drive(options: &str, file: &Path) -> Result<OsString> {
+fn drive(options: &str, file: &Path) -> Result<OsString> {
     // A relative name with a colon in it would be taken for a protocol.
     let file = std::path::absolute(file)?;
     let file = file.to_str().with_context(|| format!("{} is not UTF-8", file.display()))?;
-    Ok(format!("{options},readonly=on,format=raw,file={}", file.replace(',', ",,")).into())
+    Ok(format!("{options},format=raw,file={}", file.replace(',', ",,")).into())
 }
 
 /// Some virtual hosts offer the device although guests hang on it, so the CPU must agree.
@@ -91,7 +105,7 @@ impl Qemu {
 
 impl Drop for Qemu {
     fn drop(&mut self) {
-        // The guest has nothing to save. These fail only if the process has gone already.
+        // What the guest acknowledged is flushed. These fail only if the process has gone already.
         let _ = self.process.kill();
         let _ = self.process.wait();
     }
@@ -111,7 +125,7 @@ mod tests {
     #[test]
     #[cfg(unix)]
     fn a_comma_in_a_path_adds_no_option() {
-        let drive = read_only_drive("if=none", Path::new("/a,b=c")).unwrap();
-        assert_eq!(drive, "if=none,readonly=on,format=raw,file=/a,,b=c");
+        let drive = drive("if=none", Path::new("/a,b=c")).unwrap();
+        assert_eq!(drive, "if=none,format=raw,file=/a,,b=c");
     }
 }
