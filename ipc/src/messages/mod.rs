@@ -3,6 +3,7 @@
 pub mod addressing;
 pub mod block;
 pub mod control;
+pub mod drives;
 pub mod frames;
 pub mod services;
 pub mod shard;

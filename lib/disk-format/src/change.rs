@@ -1,0 +1,125 @@
+//! All that writes: formatting, mending and growing. Each step is flushed before the next.
+
+use alloc::vec;
+
+use bulkhead_ipc::messages::block::BLOCK_BYTES;
+
+use crate::gpt::{self, Gpt, SECTOR_SIZES};
+use crate::{Geometry, MIB, MIN_DISK_BYTES, Medium, Patch, SUPERBLOCK_OFFSETS, Table, Unfit};
+
+/// What a disk is formatted from. It is written first, as a superblock without extents, so that
+/// formatting can be recognised and finished after a power cut.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Recipe(Table);
+
+impl Recipe {
+    /// `id` and `salt` are random.
+    pub fn new(geometry: Geometry, id: [u8; 16], salt: [u8; 16]) -> Result<Self, Unfit> {
+        if !SECTOR_SIZES.contains(&geometry.sector_bytes) {
+            return Err(Unfit::Sectors { bytes: geometry.sector_bytes });
+        }
+        if geometry.bytes < MIN_DISK_BYTES {
+            return Err(Unfit::TooSmall { bytes: geometry.bytes });
+        }
+        Ok(Self(Table { generation: 0, geometry, id, salt, extents: vec![] }))
+    }
+
+    pub(crate) fn gpt(&self) -> Gpt {
+        Gpt::new(self.0.geometry, self.0.id)
+    }
+}
+
+/// A disk of ours, as it was found.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Disk {
+    pub table: Table,
+    /// For each superblock, whether it says what `table` does.
+    pub whole_superblocks: [bool; 2],
+    /// Whether the primary and the backup partition table are valid.
+    pub whole_gpts: [bool; 2],
+    pub(crate) gpt: Gpt,
+}
+
+/// Formats a disk that is [`Blank`](crate::Content::Blank), or finishes an
+/// [`Unfinished`](crate::Content::Unfinished) one with the recipe that it holds.
+pub fn format<M: Medium>(
+    medium: &mut M,
+    recipe: &Recipe,
+    has_telemetry: bool,
+) -> Result<Disk, M::Error> {
+    // All but its first 512 bytes are zeros, like the disk, so this write cannot be torn.
+    superblock(&recipe.0, 0).commit(medium)?;
+
+    let (gpt, mut table) = (recipe.gpt(), Table { generation: 1, ..recipe.0.clone() });
+    table.lay_out(gpt::last_data_end(table.geometry.bytes), has_telemetry);
+    for patch in gpt.patches() {
+        medium.write(patch.offset, &patch.bytes)?;
+    }
+    let zeros = vec![0; 2 * BLOCK_BYTES];
+    for extent in &table.extents {
+        medium.write(extent.offset, &zeros)?;
+    }
+    medium.flush()?;
+
+    // The recipe goes last. No volume is used while it is there.
+    superblock(&table, 1).commit(medium)?;
+    superblock(&table, 0).commit(medium)?;
+    Ok(Disk { table, whole_superblocks: [true; 2], whole_gpts: [true; 2], gpt })
+}
+
+fn superblock(table: &Table, copy: usize) -> Patch {
+    Patch { offset: SUPERBLOCK_OFFSETS[copy], bytes: table.to_bytes() }
+}
+
+impl Disk {
+    pub fn is_whole(&self) -> bool {
+        self.whole_superblocks == [true; 2] && self.whole_gpts == [true; 2]
+    }
+
+    /// Mends the copies that are not whole, and takes new room into use. It must come before a
+    /// volume is written, so that either superblock alone tells of every run that holds data.
+    /// After an error, examine the disk again.
+    pub fn tend<M: Medium>(
+        mut self,
+        medium: &mut M,
+        has_telemetry: bool,
+    ) -> Result<Self, M::Error> {
+        // What was read may have come from a cache, if the last writer stopped before its flush.
+        medium.flush()?;
+        for copy in (0..2).filter(|&copy| !self.whole_superblocks[copy]) {
+            superblock(&self.table, copy).commit(medium)?;
+        }
+        self.fit_gpt(medium)?;
+
+        let mut table = Table { geometry: self.gpt.geometry(), ..self.table.clone() };
+        if let Some(data_end) = self.gpt.data_end() {
+            table.share_out(data_end, has_telemetry);
+        }
+        if table != self.table {
+            table.generation += 1;
+            superblock(&table, 0).commit(medium)?;
+            superblock(&table, 1).commit(medium)?;
+        }
+        Ok(Self { table, whole_superblocks: [true; 2], whole_gpts: [true; 2], gpt: self.gpt })
+    }
+
+    fn fit_gpt<M: Medium>(&mut self, medium: &mut M) -> Result<(), M::Error> {
+        let (old, new) = (self.gpt.geometry(), medium.geometry());
+        // A new backup must not overlap the old one, which is still needed if the power fails.
+        let has_changed =
+            new.bytes.saturating_sub(old.bytes) >= MIB || new.sector_bytes != old.sector_bytes;
+        let gpt = self.gpt.fitted_to(if has_changed { new } else { old });
+        if gpt == self.gpt && self.whole_gpts == [true; 2] {
+            return Ok(());
+        }
+        let [primary, backup] = gpt.patches();
+        // The copy that is relied on is replaced last.
+        for patch in if self.whole_gpts[0] { [backup, primary] } else { [primary, backup] } {
+            if !patch.is_on(medium)? {
+                patch.commit(medium)?;
+            }
+        }
+        self.gpt = gpt;
+        Ok(())
+    }
+}
