@@ -3,7 +3,7 @@
 //! Components need vector registers, which Rust's own bare-metal target leaves out, so theirs is a
 //! JSON file and `core` is compiled from source. A stable compiler does that with `RUSTC_BOOTSTRAP`.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::Result;
@@ -13,6 +13,7 @@ use crate::setup;
 use crate::shell::{self, cargo, root, run, target_dir};
 
 const PROFILE: &str = "image";
+const TARGETS: &str = "tools/xtask/targets";
 const COMPONENT_TARGET: &str = "x86_64-bulkhead";
 
 /// A program that is no component.
@@ -62,15 +63,21 @@ pub struct Cross {
 impl Cross {
     pub fn set_up() -> Result<Self> {
         setup::install(setup::TO_BUILD)?;
-        let component_flags =
-            vec![linker_script("boot/program.ld")?, "-Clink-arg=-znorelro".into()];
+        // The target goes by its name, as its path would enter the symbols' hashes. Cargo then does
+        // not watch the file, so a flag carries its checksum.
+        let target = shell::read(&root().join(format!("{TARGETS}/{COMPONENT_TARGET}.json")))?;
+        let component_flags = vec![
+            "-Zunstable-options".into(),
+            format!("-Cmetadata={:08x}", crc32fast::hash(&target)),
+            linker_script("boot/program.ld")?,
+            "-Clink-arg=-znorelro".into(),
+        ];
         Ok(Self { rust_source: setup::rust_source()?, component_flags })
     }
 
     pub fn components(&self, verb: &str, manifests: &[Manifest]) -> Command {
-        let target = root().join(format!("tools/xtask/targets/{COMPONENT_TARGET}.json"));
-        let mut command = self.cargo(verb, &target, &self.component_flags);
-        command.args(["-Zjson-target-spec", "--bins", "--features=image"]);
+        let mut command = self.cargo(verb, COMPONENT_TARGET, &self.component_flags);
+        command.env("RUST_TARGET_PATH", root().join(TARGETS)).args(["--bins", "--features=image"]);
         command
             .args(manifests.iter().map(|manifest| format!("--package=bulkhead-{}", manifest.name)));
         command
@@ -83,7 +90,7 @@ impl Cross {
     }
 
     pub fn standalone(&self, verb: &str, program: &Standalone) -> Command {
-        let mut command = self.cargo(verb, program.target.as_ref(), &[]);
+        let mut command = self.cargo(verb, program.target, &[]);
         command.args(["--package", program.package, "--features", program.feature]);
         command.args(["--bin", program.file.trim_end_matches(".efi")]);
         command
@@ -95,7 +102,7 @@ impl Cross {
         artifact(program.target, program.file)
     }
 
-    fn cargo(&self, verb: &str, target: &Path, flags: &[String]) -> Command {
+    fn cargo(&self, verb: &str, target: &str, flags: &[String]) -> Command {
         // Panic messages name source files, and should not name the builder's folders.
         let cargo_home = std::env::var_os("CARGO_HOME").map(PathBuf::from);
         let private =
