@@ -5,6 +5,7 @@ pub mod block;
 pub mod control;
 pub mod drives;
 pub mod frames;
+pub mod replay;
 pub mod services;
 pub mod shard;
 pub mod store;

@@ -42,8 +42,9 @@ fn allocate(length: usize, heap: &HeapGauge) -> Result<Vec<u8>, OutOfMemory> {
     Ok(bytes)
 }
 
-/// A long tail goes ahead of its message in pieces, which take kind zero.
-enum Frame<M> {
+/// A long tail goes ahead of its message in pieces, which take kind zero. A `Channel` of these
+/// lets a receiver deal with each piece as it comes.
+pub enum Frame<M> {
     Piece { tail_bytes: u32 },
     Last(M),
 }

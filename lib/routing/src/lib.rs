@@ -14,7 +14,7 @@ mod line;
 mod path;
 mod trie;
 
-pub use conduit::{Arrival, Conduit, Shared, Tail, join};
+pub use conduit::{Arrival, Conduit, Frame, Shared, Tail, join};
 pub use interests::{Interests, MAX_OWNERS};
 pub use line::Line;
 pub use path::{MAX_FILTER_LEVELS, Path};
