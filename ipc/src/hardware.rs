@@ -3,19 +3,37 @@
 use alloc::boxed::Box;
 use alloc::vec::Vec;
 
-use bulkhead_abi::TaskStatus;
-use bulkhead_abi::start::WindowRole;
+use bulkhead_abi::start::{DeviceKind, InterruptKind, WindowRole};
+use bulkhead_abi::{PortAccess, PortWidth, TaskStatus};
 
 use crate::{DeviceMemory, Peer};
 
 #[derive(Default)]
 pub struct Hardware {
-    pub windows: Vec<(WindowRole, DeviceMemory)>,
+    /// In the order of the manifest's kinds, and within a kind in the order of the bus.
+    pub devices: Vec<Device>,
     pub dma: Option<Dma>,
     /// Memory that outlives a restart. It is zero at boot, and untrusted input after a restart.
     pub kept: Option<&'static mut [u8]>,
-    pub ports: Option<Box<dyn Ports>>,
     pub supervised: Vec<Supervised>,
+}
+
+pub struct Device {
+    pub kind: DeviceKind,
+    pub interrupt: InterruptKind,
+    pub windows: Vec<(WindowRole, DeviceMemory)>,
+    pub ports: Option<Box<dyn Ports>>,
+}
+
+impl Device {
+    /// A device that has no windows or ports yet.
+    pub fn new(kind: DeviceKind, interrupt: InterruptKind) -> Self {
+        Self { kind, interrupt, windows: Vec::new(), ports: None }
+    }
+
+    pub fn window(&self, role: WindowRole) -> Option<DeviceMemory> {
+        self.windows.iter().find(|(found, _)| *found == role).map(|(_, window)| window.clone())
+    }
 }
 
 /// Physically contiguous memory that a device may read and write.
@@ -38,8 +56,16 @@ impl Dma {
 
 /// One device's range of I/O ports.
 pub trait Ports {
-    fn read(&mut self, offset: u8) -> u8;
-    fn write(&mut self, offset: u8, value: u8);
+    fn input(&mut self, access: PortAccess) -> u32;
+    fn output(&mut self, access: PortAccess, value: u32);
+
+    fn read(&mut self, offset: u8) -> u8 {
+        self.input(PortAccess { offset, width: PortWidth::Byte }) as u8
+    }
+
+    fn write(&mut self, offset: u8, value: u8) {
+        self.output(PortAccess { offset, width: PortWidth::Byte }, value.into());
+    }
 }
 
 pub struct Supervised {

@@ -2,7 +2,7 @@
 
 use core::sync::atomic::{AtomicUsize, Ordering};
 
-use bulkhead_microkernel::{CoreLoad, Scheduler, System, Task, Thread};
+use bulkhead_microkernel::{CoreLoad, Lines, Scheduler, System, Task, Thread};
 use bulkhead_plan::{Capability, Flaw, Plan, Space, arena_bytes};
 use spin::Once;
 
@@ -23,6 +23,7 @@ const _: () = {
 const WAKE_ATTEMPTS: u32 = 100;
 const WAKE_INTERVAL_NS: u64 = 100_000_000;
 
+static LINES: Once<Lines> = Once::new();
 static CORES: Once<&'static [Core]> = Once::new();
 /// Cores wake one at a time, so this is also the index of the one that is waking.
 static CORES_AWAKE: AtomicUsize = AtomicUsize::new(1);
@@ -84,7 +85,7 @@ fn build(plan: &Plan<'static>, mut arena: Arena) -> Result<&'static [Core], Flaw
         Ok(Task::new(task, arena.collect(task.capabilities.len(), task.capabilities.iter())?))
     })?;
     let loads = arena.slice(plan.cores.len(), |_| Ok(CoreLoad::default()))?;
-    let system = System { tasks, loads };
+    let system = System { tasks, loads, lines: LINES.call_once(Lines::default) };
 
     let mut planned = (0..).zip(plan.cores.iter());
     let cores = arena.slice(plan.cores.len(), |arena| {

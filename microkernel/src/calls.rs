@@ -2,7 +2,7 @@
 
 use core::sync::atomic::Ordering;
 
-use bulkhead_abi::{Call, FaultKind, Notifications, Words};
+use bulkhead_abi::{Call, FaultKind, Notifications, PortAccess, PortWidth, Words};
 use bulkhead_plan::Capability;
 
 use crate::{Machine, System, Task};
@@ -23,16 +23,21 @@ pub(crate) fn perform(
     let capability = usize::try_from(first).ok().and_then(|index| caller.capabilities.get(index));
     let mut results = [0; 3];
     match (call, capability.copied()) {
-        (Call::Wait, _) => return Ok(Outcome::Wait { deadline_ns: first }),
+        (Call::Wait, _) => {
+            system.release_lines(caller, machine);
+            return Ok(Outcome::Wait { deadline_ns: first });
+        }
         (Call::Abort, _) => return Err(FaultKind::Panic),
         (Call::Signal, Some(Capability::Signal(peer))) => {
             system.notify(system.task(peer), Notifications::SIGNAL, caller.plan.core, machine);
         }
-        (Call::ReadPort, Some(Capability::Ports { first, count })) if second < count.into() => {
-            results[0] = machine.read_port(first + second as u16).into();
+        (Call::ReadPort, Some(Capability::Ports { first, count })) => {
+            let (port, width) = port_within(first, count, second)?;
+            results[0] = machine.read_port(port, width).into();
         }
-        (Call::WritePort, Some(Capability::Ports { first, count })) if second < count.into() => {
-            machine.write_port(first + second as u16, third as u8);
+        (Call::WritePort, Some(Capability::Ports { first, count })) => {
+            let (port, width) = port_within(first, count, second)?;
+            machine.write_port(port, width, third as u32);
         }
         (Call::Inspect, Some(Capability::Supervise(task))) => {
             results = system.task(task).status().to_words();
@@ -47,4 +52,12 @@ pub(crate) fn perform(
         _ => return Err(FaultKind::BadCapability),
     }
     Ok(Outcome::Return(results))
+}
+
+fn port_within(first: u16, count: u8, access: u64) -> Result<(u16, PortWidth), FaultKind> {
+    let PortAccess { offset, width } = PortAccess::from_word(access).ok_or(FaultKind::BadCall)?;
+    if u16::from(offset) + width as u16 > count.into() {
+        return Err(FaultKind::BadCapability);
+    }
+    Ok((first + u16::from(offset), width))
 }

@@ -8,12 +8,14 @@
 #![forbid(unsafe_code)]
 
 mod calls;
+mod lines;
 mod scheduler;
 mod system;
 
-use bulkhead_abi::Words;
+use bulkhead_abi::{PortWidth, Words};
 use bulkhead_plan::Launch;
 
+pub use lines::Lines;
 pub use scheduler::{Dispatch, Scheduler, Thread, Trap, Unsupervised};
 pub use system::{CoreLoad, System, Task};
 
@@ -22,8 +24,10 @@ pub trait Machine {
     fn now_ns(&self) -> u64;
     /// Makes another core enter the kernel with [`Trap::Tick`].
     fn kick(&self, core: u16);
-    fn read_port(&self, port: u16) -> u8;
-    fn write_port(&self, port: u16, value: u8);
+    fn read_port(&self, port: u16, width: PortWidth) -> u32;
+    fn write_port(&self, port: u16, width: PortWidth, value: u32);
+    /// Calls never overlap, on whichever cores they are made.
+    fn mask_line(&self, line: u8, masked: bool);
 }
 
 /// The registers of a task that is not running.

@@ -29,6 +29,8 @@ pub enum Trap {
         address: Option<u64>,
     },
     Interrupt(u32),
+    /// A level-triggered line, which is still raised.
+    Line(u8),
     /// The timer, a kick from another core, or the core's start.
     Tick,
 }
@@ -138,6 +140,7 @@ impl<'a, R: Registers> Scheduler<'a, R> {
                     self.system.notify(task, Notifications::INTERRUPT, self.core, machine);
                 }
             }
+            (Trap::Line(line), _) => self.system.raise_line(line, self.core, machine),
             (Trap::Tick, _) | (_, None) => {}
         }
         Ok(self.choose(now_ns))

@@ -5,7 +5,7 @@ use core::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64, Ordering};
 use bulkhead_abi::{FaultKind, Notifications, TaskStatus};
 use bulkhead_plan::{self as plan, Capability, TaskId};
 
-use crate::Machine;
+use crate::{Lines, Machine};
 
 /// On cache lines of its own, because other cores write `pending`.
 #[repr(align(64))]
@@ -14,6 +14,7 @@ pub struct Task<'a> {
     pub(crate) capabilities: &'a [Capability],
     pub(crate) pending: AtomicU32,
     pub(crate) restart_requested: AtomicBool,
+    pub(crate) unserved_lines: AtomicU32,
     // Only the task's own core writes the rest.
     pub(crate) fault: AtomicU8,
     pub(crate) restarts: AtomicU32,
@@ -28,6 +29,7 @@ impl<'a> Task<'a> {
             capabilities,
             pending: AtomicU32::new(0),
             restart_requested: AtomicBool::new(false),
+            unserved_lines: AtomicU32::new(0),
             fault: AtomicU8::new(0),
             restarts: AtomicU32::new(0),
             cpu_time_ns: AtomicU64::new(0),
@@ -55,6 +57,7 @@ pub struct CoreLoad(pub(crate) AtomicU8);
 pub struct System<'a> {
     pub tasks: &'a [Task<'a>],
     pub loads: &'a [CoreLoad],
+    pub lines: &'a Lines,
 }
 
 impl<'a> System<'a> {

@@ -7,11 +7,12 @@ use core::ptr::NonNull;
 
 use acpi::{AcpiHandler, AcpiTables, PhysicalMapping};
 use bulkhead_abi::PAGE_BYTES;
-use bulkhead_platform::{Device, MemoryMap, PC_DEVICES, Platform, pci, virtio};
+use bulkhead_platform::acpi::Lines;
+use bulkhead_platform::{Device, DeviceKind, Platform, pc, pci};
 use x86_64::registers::control::{Cr4, Cr4Flags};
 
 use crate::pci::ConfigPorts;
-use crate::{interrupts, refuse, timer};
+use crate::{Firmware, interrupts, refuse, timer};
 
 /// A core wakes in real mode, so below this. Above the BIOS loader's own low memory.
 const TRAMPOLINE_PLACES: Range<u64> = 0x2_0000..0xa_0000;
@@ -22,7 +23,8 @@ const HIGH_MEMORY: Range<u64> = 1 << 32..u64::MAX;
 
 /// # Safety
 /// As for [`crate::boot`].
-pub unsafe fn platform(mut memory: MemoryMap, acpi_root: Option<usize>) -> Platform {
+pub unsafe fn platform(firmware: Firmware<'_>) -> Platform {
+    let Firmware { mut memory, acpi_root, mapped, screen, .. } = firmware;
     check_cpu();
     let trampoline = memory.free.remove(TRAMPOLINE_PLACES).take(PAGE_BYTES);
     let trampoline = trampoline.unwrap_or_else(|| refuse("no memory is free below 640 KiB"));
@@ -39,15 +41,17 @@ pub unsafe fn platform(mut memory: MemoryMap, acpi_root: Option<usize>) -> Platf
     };
     let tables = tables.unwrap_or_else(|_| refuse("the machine has no valid ACPI tables"));
     let clock = bulkhead_platform::acpi::pm_timer_port(&tables).and_then(timer::calibrate);
+    let lines = Lines::find(&tables);
     Platform {
         cores: bulkhead_platform::acpi::cores(&tables, __cpuid(1).ebx >> 24),
         memory,
         clock: clock.unwrap_or_else(|| refuse("the machine has no steady ACPI timer")),
         // SAFETY: the caller's promise.
         interrupt_controller: unsafe { interrupts::take_over() },
+        line_controller: lines.controller,
         trampoline,
         // SAFETY: the caller's promise.
-        devices: devices(&unsafe { ConfigPorts::new() }),
+        devices: devices(&unsafe { ConfigPorts::new() }, &lines, &mapped, screen),
     }
 }
 
@@ -61,11 +65,25 @@ fn check_cpu() {
     }
 }
 
-fn devices(config: &ConfigPorts) -> Vec<Device> {
+fn devices(
+    config: &ConfigPorts,
+    lines: &Lines,
+    mapped: &Range<u64>,
+    screen: Option<Device>,
+) -> Vec<Device> {
+    let line = |irq| lines.of_irq(irq);
+    let mut devices = Vec::from(pc::fixed_devices(line));
     let functions = pci::functions(config);
-    functions.iter().for_each(|function| function.silence(config));
-    let virtio = functions.into_iter().filter_map(|function| virtio::describe(config, function));
-    PC_DEVICES.into_iter().chain(virtio).collect()
+    let has_vga = functions.iter().any(|function| function.is_vga(config));
+    devices.extend(screen.filter(|screen| screen.kind != DeviceKind::VgaText || has_vga));
+    for function in functions {
+        function.silence(config);
+        if let Some(mut device) = Device::on_pci(config, function) {
+            pc::fall_back_to_line(&mut device, config, mapped, line);
+            devices.push(device);
+        }
+    }
+    devices
 }
 
 #[derive(Clone)]

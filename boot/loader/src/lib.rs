@@ -21,7 +21,7 @@ mod timer;
 use core::ops::Range;
 
 use bulkhead_bundle::Bundle;
-use bulkhead_platform::MemoryMap;
+use bulkhead_platform::{Device, MemoryMap};
 use linked_list_allocator::LockedHeap;
 
 pub use console::{open_console, refuse};
@@ -48,6 +48,8 @@ pub struct Firmware<'a> {
     pub acpi_root: Option<usize>,
     /// The physical addresses that the firmware's page tables reach.
     pub mapped: Range<u64>,
+    /// The screen that it has set up.
+    pub screen: Option<Device>,
 }
 
 /// # Safety
@@ -57,12 +59,12 @@ pub unsafe fn boot(firmware: Firmware<'_>) -> ! {
     let bundle = Bundle::parse(firmware.bundle).unwrap_or_else(|error| refuse(error));
     // SAFETY: the caller's promise, and each step writes only memory that the step before set aside.
     unsafe {
-        let mut platform = discover::platform(firmware.memory, firmware.acpi_root);
+        let mut platform = discover::platform(firmware);
         let tables = handoff::Tables::reserve(&mut platform.memory);
         let layout =
             bulkhead_planner::plan(&bundle, &platform).unwrap_or_else(|error| refuse(error));
         load::fill_regions(&layout, &bundle);
-        interrupts::connect_devices(&layout, &platform, firmware.mapped);
+        interrupts::connect_devices(&layout, &platform);
         handoff::enter_kernel(&layout, tables, platform.trampoline)
     }
 }

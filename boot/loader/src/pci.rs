@@ -15,11 +15,11 @@ impl ConfigPorts {
         Self(())
     }
 
-    fn select(&self, at: Function, offset: u8) -> Port<u32> {
+    fn select<T>(&self, at: Function, offset: u8) -> Port<T> {
         let address = [0x80, at.bus, at.device << 3 | at.function, offset & !3];
         // SAFETY: choosing a register has no effect of its own.
         unsafe { Port::new(ADDRESS).write(u32::from_be_bytes(address)) };
-        Port::new(DATA)
+        Port::new(DATA + u16::from(offset & 3))
     }
 }
 
@@ -30,6 +30,16 @@ impl ConfigSpace for ConfigPorts {
     }
 
     fn write(&self, function: Function, offset: u8, value: u32) {
+        // SAFETY: as for `read`.
+        unsafe { self.select(function, offset).write(value) }
+    }
+
+    fn write_u16(&self, function: Function, offset: u8, value: u16) {
+        // SAFETY: as for `read`.
+        unsafe { self.select(function, offset).write(value) }
+    }
+
+    fn write_u8(&self, function: Function, offset: u8, value: u8) {
         // SAFETY: as for `read`.
         unsafe { self.select(function, offset).write(value) }
     }

@@ -82,6 +82,8 @@ impl<'a> Plan<'a> {
                 && TASK_ADDRESSES.contains(&task.launch.entry)
                 && TASK_ADDRESSES.contains(&task.launch.stack.bottom)
                 && task.interrupt.is_none_or(|number| DEVICE_INTERRUPTS.contains(&number))
+                && task.lines >> LINES == 0
+                && (task.lines == 0 || self.line_controller.is_some())
                 && task.supervisor.is_none_or(|other| other != id && self.has(other));
             if !sound {
                 return Err(Flaw::BadTask(id));

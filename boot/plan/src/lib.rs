@@ -30,6 +30,11 @@ pub const KERNEL_ADDRESSES: core::ops::Range<u64> = 0xffff_8000_0000_0000..0xfff
 /// The interrupt numbers that devices may use. The kernel keeps the others.
 pub const DEVICE_INTERRUPTS: core::ops::Range<u32> = 0x40..0xf0;
 
+/// Level-triggered interrupt lines, which devices may share, are numbered below this.
+pub const LINES: u8 = 24;
+/// The interrupt number of line zero.
+pub const FIRST_LINE_INTERRUPT: u32 = 0x20;
+
 /// What the kernel takes from its [`Arena`] at most, beside page tables.
 pub mod arena_bytes {
     pub const PER_CORE: u64 = 1024;
@@ -44,6 +49,8 @@ pub struct Plan<'a> {
     pub arena: Arena,
     /// Where the kernel's space holds the interrupt controller.
     pub interrupt_controller: u64,
+    /// Where it holds the controller of interrupt lines, if a task has one.
+    pub line_controller: Option<u64>,
     /// The physical address of the loader's code in which further cores wake up.
     pub trampoline: u64,
     /// The boot core comes first.
@@ -97,6 +104,8 @@ pub struct Task<'a> {
     pub budget_us: u32,
     pub launch: Launch,
     pub interrupt: Option<u32>,
+    /// A bit for each interrupt line that one of its devices is on.
+    pub lines: u32,
     /// Who is told of its faults. A fault that nobody supervises stops the machine.
     pub supervisor: Option<TaskId>,
     #[serde(borrow)]

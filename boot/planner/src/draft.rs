@@ -6,7 +6,7 @@ use alloc::vec;
 use alloc::vec::Vec;
 use core::ops::Range;
 
-use bulkhead_abi::start::{Span, WindowRole};
+use bulkhead_abi::start::{DeviceKind, InterruptKind, Span, WindowRole};
 use bulkhead_abi::{CapabilityIndex, PAGE_BYTES};
 use bulkhead_bundle::{Bundle, Program, Section, names};
 use bulkhead_plan::{Access, Capability, Holder, MAX_CORES, Space, Stack, TaskId};
@@ -24,6 +24,7 @@ pub(crate) enum Right {
     Blob { name: String, content: Span },
     Kept(Span),
     Dma { memory: Span, physical: u64 },
+    Device { kind: DeviceKind, interrupt: InterruptKind },
     Window { role: WindowRole, registers: Span },
     Ports(CapabilityIndex),
     Supervision { task: TaskId, control: CapabilityIndex },

@@ -23,13 +23,13 @@ pub(crate) fn max_start_bytes(grants: usize) -> u64 {
 /// With room for the plan's own region, the arena and the heaps, which are still to come.
 pub(crate) fn max_plan_bytes(draft: &Draft<'_>) -> u64 {
     let memory = &draft.platform.memory;
-    let heap_pieces = draft.tasks.len() + memory.free.iter().count() + memory.late.iter().count();
+    let heap_pieces = 2 * draft.tasks.len() + memory.free.iter().count() + memory.late.iter().count();
     let extents = draft.regions.len() + 2 + heap_pieces;
     let holders = draft.regions.iter().map(|region| region.holders.len()).sum::<usize>();
     let capabilities: usize = draft.tasks.iter().map(|task| task.instance.capabilities.len()).sum();
     let numbers = 16
         + 5 * draft.cores.len()
-        + 12 * draft.tasks.len()
+        + 13 * draft.tasks.len()
         + capabilities
         + 3 * extents
         + 2 * (holders + 2 + heap_pieces);
@@ -111,6 +111,7 @@ impl Draft<'_> {
             Right::Blob { ref name, content } => Grant::Blob { name, content },
             Right::Kept(memory) => Grant::Kept(memory),
             Right::Dma { memory, physical } => Grant::Dma { memory, physical },
+            Right::Device { kind, interrupt } => Grant::Device { kind, interrupt },
             Right::Window { role, registers } => Grant::Window { role, registers },
             Right::Ports(ports) => Grant::Ports(ports),
             Right::Supervision { task, control } => Grant::Supervision {
@@ -139,6 +140,7 @@ impl Draft<'_> {
             clock: self.platform.clock,
             arena: kernel.arena,
             interrupt_controller: kernel.interrupt_controller,
+            line_controller: kernel.line_controller,
             trampoline: self.platform.trampoline,
             cores: cores.list(),
             tasks: tasks.list(),
@@ -163,6 +165,7 @@ impl Draft<'_> {
                 start_bytes: starts[index].len() as u64,
             },
             interrupt: task.instance.interrupt,
+            lines: task.instance.lines(),
             supervisor: supervisor.map(|(id, _)| id).filter(|_| !task.manifest.supervises),
             capabilities: capabilities[index].list(),
         }))

@@ -5,47 +5,80 @@ use alloc::vec::Vec;
 use core::ops::Range;
 
 use bulkhead_abi::PAGE_BYTES;
-use bulkhead_plan::{Access, Holder, LARGE_PAGE_BYTES, Space};
+use bulkhead_plan::{Access, Holder, LARGE_PAGE_BYTES, Space, TaskId};
 
-use crate::draft::{Draft, TaskDraft, kib};
+use crate::draft::{Draft, Right, kib};
 use crate::{Content, Error, Replicas};
 
-/// One heap stays within half of its program's addresses.
-const MAX_HEAP_PAGES: u64 = (1 << 39) / LARGE_PAGE_BYTES - 1024;
+/// A heap and kept memory together stay within their program's addresses.
+const MAX_PAGES: u64 = (1 << 39) / LARGE_PAGE_BYTES - 1024;
+
+/// A region that grows with the machine.
+struct Claim {
+    task: TaskId,
+    is_kept: bool,
+    minimum_pages: u64,
+    weight: u64,
+}
 
 impl Draft<'_> {
     pub fn share_out_heaps(&mut self) -> Result<(), Error> {
-        let (growing, fixed): (Vec<_>, Vec<_>) = self
-            .task_ids()
-            .partition(|id| self.tasks[usize::from(id.0)].manifest.memory.heap_share > 0);
-        for id in fixed {
-            let bytes = kib(self.task(id).manifest.memory.heap_min_kib);
-            self.task(id).heap = self.private(id, "heap", bytes, Content::WipedByHolder)?;
+        for id in self.task_ids() {
+            let memory = self.task(id).manifest.memory;
+            if memory.heap_share == 0 {
+                let bytes = kib(memory.heap_min_kib);
+                self.task(id).heap = self.private(id, "heap", bytes, Content::WipedByHolder)?;
+            }
         }
 
+        let claims: Vec<_> = self.task_ids().flat_map(|id| self.claims(id)).collect();
         let mut pool = self.large_pages();
-        let cores = self.cores.len() as u64;
-        let tasks = || growing.iter().map(|id| &self.tasks[usize::from(id.0)]);
         let available: u64 = pool.iter().map(|piece| piece.end - piece.start).sum();
-        let spare = (available / LARGE_PAGE_BYTES).checked_sub(tasks().map(minimum_pages).sum());
+        let minimum = claims.iter().map(|claim| claim.minimum_pages).sum();
+        let spare = (available / LARGE_PAGE_BYTES).checked_sub(minimum);
         let mut spare = spare.ok_or_else(|| self.out_of_memory())?;
-        let mut weights: u64 = tasks().map(|task| weight(task, cores)).sum();
+        let mut weights: u64 = claims.iter().map(|claim| claim.weight).sum();
 
-        for id in growing {
+        for claim in claims {
             // Each takes its part of what is still there, so that rounding wastes nothing.
-            let task = self.task(id);
-            let extra = spare * weight(task, cores) / weights;
-            (spare, weights) = (spare - extra, weights - weight(task, cores));
-            let pages = (minimum_pages(task) + extra).min(MAX_HEAP_PAGES);
+            let extra = spare * claim.weight / weights;
+            (spare, weights) = (spare - extra, weights - claim.weight);
+            let pages = (claim.minimum_pages + extra).min(MAX_PAGES);
 
-            let name = format!("{}.heap", task.instance.name);
+            let task = self.task(claim.task);
+            let part = if claim.is_kept { "kept" } else { "heap" };
+            let name = format!("{}.{part}", task.instance.name);
             let address = (task.addresses.end + PAGE_BYTES).next_multiple_of(LARGE_PAGE_BYTES);
             let physical = take(&mut pool, pages * LARGE_PAGE_BYTES);
             let region = self.add_region(name, physical, Content::WipedByHolder);
-            let holder = Holder { space: Space::Task(id), address, access: Access::ReadWrite };
-            self.task(id).heap = self.map_at(region, holder);
+            let space = Space::Task(claim.task);
+            let span = self.map_at(region, Holder { space, address, access: Access::ReadWrite });
+            if claim.is_kept {
+                self.task(claim.task).rights.push(Right::Kept(span));
+            } else {
+                self.task(claim.task).heap = span;
+            }
         }
         Ok(())
+    }
+
+    fn claims(&self, task: TaskId) -> impl Iterator<Item = Claim> {
+        let manifest = self.tasks[usize::from(task.0)].manifest;
+        // A per-core program's share is split among its instances.
+        let factor = match manifest.replicas {
+            Replicas::One => self.cores.len() as u64,
+            Replicas::PerCore => 1,
+        };
+        let claim = |is_kept, minimum_kib, share: u16| Claim {
+            task,
+            is_kept,
+            minimum_pages: kib(minimum_kib).div_ceil(LARGE_PAGE_BYTES).max(1),
+            weight: u64::from(share) * factor,
+        };
+        let memory = manifest.memory;
+        let heap = claim(false, memory.heap_min_kib, memory.heap_share);
+        let kept = claim(true, memory.kept_kib, memory.kept_share);
+        [heap, kept].into_iter().filter(|claim| claim.weight > 0)
     }
 
     /// All memory that is left, in aligned large pages.
@@ -57,19 +90,6 @@ impl Draft<'_> {
                 ..range.end / LARGE_PAGE_BYTES * LARGE_PAGE_BYTES
         });
         aligned.filter(|range| !range.is_empty()).collect()
-    }
-}
-
-fn minimum_pages(task: &TaskDraft<'_>) -> u64 {
-    kib(task.manifest.memory.heap_min_kib).div_ceil(LARGE_PAGE_BYTES)
-}
-
-/// A per-core program's share is split among its instances.
-fn weight(task: &TaskDraft<'_>, cores: u64) -> u64 {
-    let share = u64::from(task.manifest.memory.heap_share);
-    match task.manifest.replicas {
-        Replicas::One => share * cores,
-        Replicas::PerCore => share,
     }
 }
 

@@ -22,6 +22,7 @@ pub(crate) struct KernelDraft {
     pub entry: u64,
     pub cores: Vec<Core>,
     pub interrupt_controller: u64,
+    pub line_controller: Option<u64>,
     pub plan: Slot,
     pub arena: Arena,
 }
@@ -46,10 +47,10 @@ impl Draft<'_> {
         }
 
         let page = self.platform.interrupt_controller;
-        let page = page..page + PAGE_BYTES;
-        let name = "kernel.interrupt-controller".into();
-        let region = self.add_region(name, vec![page], Content::Registers);
-        let interrupt_controller = self.map(region, Space::Kernel, Access::ReadWrite).address;
+        let interrupt_controller = self.kernel_registers("kernel.interrupt-controller", page);
+        let has_lines = self.tasks.iter().any(|task| task.instance.lines() != 0);
+        let page = self.platform.line_controller.filter(|_| has_lines);
+        let line_controller = page.map(|page| self.kernel_registers("kernel.line-controller", page));
 
         let region =
             self.allocate("kernel.plan".into(), encode::max_plan_bytes(self), Content::Zeros)?;
@@ -61,7 +62,13 @@ impl Draft<'_> {
         let arena = Arena { address: span.address, physical, bytes: span.bytes };
 
         let entry = KERNEL_BASE + u64::from(program.entry);
-        Ok(KernelDraft { entry, cores, interrupt_controller, plan, arena })
+        Ok(KernelDraft { entry, cores, interrupt_controller, line_controller, plan, arena })
+    }
+
+    fn kernel_registers(&mut self, name: &str, page: u64) -> u64 {
+        let physical = page..page + PAGE_BYTES;
+        let region = self.add_region(name.into(), vec![physical], Content::Registers);
+        self.map(region, Space::Kernel, Access::ReadWrite).address
     }
 
     fn kernel_stack(&mut self, name: String, bytes: u64) -> Result<Stack, Error> {
@@ -79,7 +86,7 @@ impl Draft<'_> {
         // A heap that has a share lies in large pages. Any other is as small as its manifest says.
         let task_tables = self.tasks.iter().map(|task| {
             let heap_bytes = crate::draft::kib(task.manifest.memory.heap_min_kib);
-            tables_for(&task.addresses) + heap_bytes / LARGE_PAGE_BYTES
+            tables_for(&task.addresses) + heap_bytes / LARGE_PAGE_BYTES + 1
         });
         let memory = &self.platform.memory;
         let heap_tables = (memory.free.bytes() + memory.late.bytes()) / DIRECTORY_BYTES;

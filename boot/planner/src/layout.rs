@@ -6,7 +6,7 @@ use core::ops::Range;
 
 use bulkhead_bundle::Section;
 use bulkhead_plan::{Capability, Holder, Stack};
-use bulkhead_platform::Device;
+use bulkhead_platform::{Device, Interrupt};
 
 #[derive(Clone, Debug)]
 pub struct Layout {
@@ -23,8 +23,19 @@ pub struct Instance {
     pub program: String,
     pub core: u16,
     pub capabilities: Vec<Capability>,
-    pub device: Option<Device>,
+    pub devices: Vec<Device>,
+    /// What its devices raise, unless they are on a line that may be shared.
     pub interrupt: Option<u32>,
+}
+
+impl Instance {
+    /// As [`bulkhead_plan::Task::lines`].
+    pub fn lines(&self) -> u32 {
+        self.devices.iter().fold(0, |lines, device| match device.interrupt {
+            Some(Interrupt::Level(line)) => lines | 1 << line.pin,
+            _ => lines,
+        })
+    }
 }
 
 /// What the loader needs to enter the kernel.
@@ -41,7 +52,7 @@ pub struct KernelLayout {
 pub struct Region {
     /// Unique in the system.
     pub name: String,
-    /// Only a heap has more than one piece.
+    /// Only a share of the spare memory has more than one piece.
     pub physical: Vec<Range<u64>>,
     pub content: Content,
     pub holders: Vec<Holder>,

@@ -33,9 +33,11 @@ pub struct Manifest {
     /// Blobs that only one program may list.
     #[serde(default)]
     pub secrets: Vec<String>,
-    /// It gets the machine's first device of this kind, if there is one, with its interrupt.
+    /// It gets the machine's devices of these kinds, in this order, with their interrupts.
     #[serde(default)]
-    pub device: Option<DeviceKind>,
+    pub devices: Vec<DeviceKind>,
+    #[serde(default = "one")]
+    pub max_devices: u8,
     /// It hears of every other instance's faults, and may restart them.
     #[serde(default)]
     pub supervises: bool,
@@ -66,6 +68,9 @@ pub struct Memory {
     /// Memory that outlives a restart.
     #[serde(default)]
     pub kept_kib: u32,
+    /// Like `heap_share`, with `kept_kib` as the minimum.
+    #[serde(default)]
+    pub kept_share: u16,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -75,6 +80,10 @@ pub struct ChannelEnd {
     /// The size of the ring on which this side sends.
     #[serde(default = "one_page_kib")]
     pub ring_kib: u32,
+}
+
+fn one() -> u8 {
+    1
 }
 
 fn one_page_kib() -> u32 {
@@ -112,7 +121,7 @@ impl Manifest {
             .chain(&self.blobs)
             .chain(&self.secrets)
             .chain(self.channels.keys());
-        let holds_something_unique = self.device.is_some() || self.supervises;
+        let holds_something_unique = !self.devices.is_empty() || self.supervises;
 
         if let Some(name) = given_names.find(|name| !is_plain(name)) {
             Some(format!("has the name {name:?}; use up to {MAX_NAME_BYTES} of a-z, 0-9 and -"))
@@ -122,7 +131,7 @@ impl Manifest {
             Some(format!("needs a priority in {PRIORITIES:?} and a budget_us in {BUDGETS_US:?}"))
         } else if self.memory.stack_kib == 0 || self.memory.heap_min_kib == 0 {
             Some("needs a stack and a heap".into())
-        } else if self.memory.dma_kib > 0 && self.device.is_none() {
+        } else if self.memory.dma_kib > 0 && self.devices.is_empty() {
             Some("asks for DMA memory without a device".into())
         } else if holds_something_unique && self.replicas != Replicas::One {
             Some("has a device or supervises, so it must have one replica".into())
@@ -135,7 +144,7 @@ impl Manifest {
 
     fn shares_unique_right(&self, other: &Self) -> bool {
         self.secrets.iter().any(|secret| other.secrets.contains(secret))
-            || (self.device.is_some() && self.device == other.device)
+            || self.devices.iter().any(|kind| other.devices.contains(kind))
             || (self.supervises && other.supervises)
     }
 

@@ -3,11 +3,12 @@
 use alloc::format;
 use alloc::string::String;
 use alloc::vec;
+use alloc::vec::Vec;
 
-use bulkhead_abi::start::Span;
+use bulkhead_abi::start::{InterruptKind, Span};
 use bulkhead_bundle::names;
 use bulkhead_plan::{Access, Capability, DEVICE_INTERRUPTS, Space, TaskId};
-use bulkhead_platform::{Attachment, Device, Ranges, Window};
+use bulkhead_platform::{Device, Interrupt, PortRange, Ranges};
 
 use crate::draft::{Draft, Right, Slot, kib};
 use crate::{Content, Error, encode};
@@ -23,11 +24,8 @@ impl Draft<'_> {
             for name in &manifest.secrets {
                 self.grant_blob(id, name, names::secret(name))?;
             }
-            let mut devices = self.platform.devices.iter();
-            if let Some(device) = devices.find(|device| Some(device.kind) == manifest.device) {
-                self.grant_device(id, device, &mut interrupts)?;
-            }
-            if manifest.memory.kept_kib > 0 {
+            self.grant_devices(id, &mut interrupts)?;
+            if manifest.memory.kept_kib > 0 && manifest.memory.kept_share == 0 {
                 let kept =
                     self.private(id, "kept", kib(manifest.memory.kept_kib), Content::Zeros)?;
                 self.task(id).rights.push(Right::Kept(kept));
@@ -37,7 +35,8 @@ impl Draft<'_> {
                 self.task(id).rights.push(Right::Supervision { task, control });
             }
 
-            let bytes = encode::max_start_bytes(self.task(id).rights.len());
+            // A share of kept memory is granted later.
+            let bytes = encode::max_start_bytes(self.task(id).rights.len() + 1);
             let name = format!("{}.start", self.task(id).instance.name);
             let region = self.allocate(name, bytes, Content::Zeros)?;
             let address = self.map(region, Space::Task(id), Access::Read).address;
@@ -60,47 +59,64 @@ impl Draft<'_> {
         Ok(())
     }
 
-    fn grant_device(
+    fn grant_devices(
         &mut self,
         id: TaskId,
-        device: &Device,
         interrupts: &mut impl Iterator<Item = u32>,
     ) -> Result<(), Error> {
-        self.task(id).instance.device = Some(device.clone());
-        match &device.attachment {
-            &Attachment::Ports { first, count } => {
-                let ports = self.capability(id, Capability::Ports { first, count });
-                self.task(id).rights.push(Right::Ports(ports));
-            }
-            Attachment::Pci { windows, msix, .. } => {
-                self.grant_windows(id, windows);
-                self.task(id).instance.interrupt = msix.and_then(|_| interrupts.next());
-            }
-        }
-        let dma_kib = self.task(id).manifest.memory.dma_kib;
-        if dma_kib > 0 {
-            let memory = self.private(id, "dma", kib(dma_kib), Content::Zeros)?;
-            let physical = self.regions[self.regions.len() - 1].physical[0].start;
-            self.task(id).rights.push(Right::Dma { memory, physical });
-        }
-        Ok(())
-    }
+        let (manifest, platform) = (self.task(id).manifest, self.platform);
+        let of_kind = |&kind| platform.devices.iter().filter(move |device| device.kind == kind);
+        let devices = manifest.devices.iter().flat_map(of_kind).take(manifest.max_devices.into());
+        let devices: Vec<_> = devices.cloned().collect();
 
-    /// Windows may share a page, so it is their pages that are mapped.
-    fn grant_windows(&mut self, id: TaskId, windows: &[Window]) {
-        let mut pages = Ranges::default();
-        for window in windows {
-            pages.add_touched(window.physical..window.physical.saturating_add(window.bytes));
-        }
-        for (index, physical) in pages.iter().enumerate() {
-            let name = format!("{}.registers.{index}", self.task(id).instance.name);
-            let region = self.add_region(name, vec![physical.clone()], Content::Registers);
-            let start = self.map(region, Space::Task(id), Access::ReadWrite).address;
-            for window in windows.iter().filter(|window| physical.contains(&window.physical)) {
-                let address = start + (window.physical - physical.start);
+        let pages = self.map_registers(id, &devices);
+        for device in &devices {
+            let interrupt = match device.interrupt {
+                None => InterruptKind::None,
+                Some(Interrupt::Message(_)) => InterruptKind::Message,
+                Some(Interrupt::Level(_) | Interrupt::Edge(_)) => InterruptKind::Line,
+            };
+            self.task(id).rights.push(Right::Device { kind: device.kind, interrupt });
+            for window in &device.windows {
+                let around = pages.iter().rfind(|(physical, _)| *physical <= window.physical);
+                let (physical, address) = around.expect("every window is mapped");
+                let address = address + (window.physical - physical);
                 let registers = Span { address, bytes: window.bytes };
                 self.task(id).rights.push(Right::Window { role: window.role, registers });
             }
+            if let Some(PortRange { first, count }) = device.ports {
+                let ports = self.capability(id, Capability::Ports { first, count });
+                self.task(id).rights.push(Right::Ports(ports));
+            }
         }
+
+        let is_private = |device: &Device| {
+            matches!(device.interrupt, Some(Interrupt::Message(_) | Interrupt::Edge(_)))
+        };
+        if devices.iter().any(is_private) {
+            self.task(id).instance.interrupt = interrupts.next();
+        }
+        if manifest.memory.dma_kib > 0 && devices.iter().any(|device| device.function.is_some()) {
+            let memory = self.private(id, "dma", kib(manifest.memory.dma_kib), Content::Zeros)?;
+            let physical = self.regions[self.regions.len() - 1].physical[0].start;
+            self.task(id).rights.push(Right::Dma { memory, physical });
+        }
+        self.task(id).instance.devices = devices;
+        Ok(())
+    }
+
+    /// Windows may share a page, so it is their pages that are mapped. Returns where each run of
+    /// pages begins, physically and for the task, in ascending order.
+    fn map_registers(&mut self, id: TaskId, devices: &[Device]) -> Vec<(u64, u64)> {
+        let mut pages = Ranges::default();
+        for window in devices.iter().flat_map(|device| &device.windows) {
+            pages.add_touched(window.physical..window.physical.saturating_add(window.bytes));
+        }
+        let map = |(index, physical): (usize, core::ops::Range<u64>)| {
+            let name = format!("{}.registers.{index}", self.task(id).instance.name);
+            let region = self.add_region(name, vec![physical.clone()], Content::Registers);
+            (physical.start, self.map(region, Space::Task(id), Access::ReadWrite).address)
+        };
+        pages.iter().enumerate().map(map).collect()
     }
 }

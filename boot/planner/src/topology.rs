@@ -24,7 +24,7 @@ pub(crate) fn instances(manifests: &[Manifest], cores: usize) -> Vec<(usize, Ins
             program: manifest.name.clone(),
             core: core as u16,
             capabilities: Vec::new(),
-            device: None,
+            devices: Vec::new(),
             interrupt: None,
         };
         match singles.iter().position(|single| single.name == manifest.name) {

@@ -1,4 +1,4 @@
-//! What is needed of ACPI's static tables: the cores, and a timer of known frequency.
+//! What is needed of ACPI's static tables: the cores, interrupt lines, and a timer of known frequency.
 
 use alloc::vec;
 use alloc::vec::Vec;
@@ -7,6 +7,8 @@ use acpi::address::AddressSpace;
 use acpi::fadt::Fadt;
 use acpi::madt::{Madt, MadtEntry};
 use acpi::{AcpiHandler, AcpiTables};
+
+use crate::Line;
 
 /// ACPI 6.5, 4.8.3.3. It has at least 24 bits.
 pub const PM_TIMER_HZ: u64 = 3_579_545;
@@ -36,4 +38,41 @@ pub fn cores<H: AcpiHandler>(tables: &AcpiTables<H>, boot_core: u32) -> Vec<u32>
 pub fn pm_timer_port<H: AcpiHandler>(tables: &AcpiTables<H>) -> Option<u16> {
     let block = tables.find_table::<Fadt>().ok()?.pm_timer_block().ok()??;
     u16::try_from(block.address).ok().filter(|_| block.address_space == AddressSpace::SystemIo)
+}
+
+/// The first I/O APIC, and which of its inputs the ISA interrupts reach.
+pub struct Lines {
+    pub controller: Option<u64>,
+    of_irq: [Option<Line>; 16],
+}
+
+impl Lines {
+    pub fn find<H: AcpiHandler>(tables: &AcpiTables<H>) -> Self {
+        /// ACPI 6.5, table 5.26.
+        const ACTIVE_LOW: u16 = 0b11;
+        const PINS: u8 = 24;
+
+        let of_irq = core::array::from_fn(|irq| Some(Line { pin: irq as u8, is_active_low: false }));
+        let mut lines = Self { controller: None, of_irq };
+        let Ok(madt) = tables.find_table::<Madt>() else { return lines };
+        for entry in madt.get().entries() {
+            match entry {
+                MadtEntry::IoApic(apic) if { apic.global_system_interrupt_base } == 0 => {
+                    lines.controller = Some(apic.io_apic_address.into());
+                }
+                MadtEntry::InterruptSourceOverride(route) if route.irq < 16 => {
+                    let pin = u8::try_from(route.global_system_interrupt).ok();
+                    let is_active_low = route.flags & ACTIVE_LOW == ACTIVE_LOW;
+                    lines.of_irq[usize::from(route.irq)] =
+                        pin.filter(|&pin| pin < PINS).map(|pin| Line { pin, is_active_low });
+                }
+                _ => {}
+            }
+        }
+        lines
+    }
+
+    pub fn of_irq(&self, irq: u8) -> Option<Line> {
+        self.controller.and(*self.of_irq.get(usize::from(irq))?)
+    }
 }

@@ -3,6 +3,8 @@
 use alloc::vec;
 use alloc::vec::Vec;
 
+use crate::PortRange;
+
 const IDS: u8 = 0x00;
 const COMMAND: u8 = 0x04;
 const CLASS: u8 = 0x08;
@@ -11,13 +13,16 @@ const FIRST_BAR: u8 = 0x10;
 const BRIDGE_BUSES: u8 = 0x18;
 const SUBSYSTEM: u8 = 0x2c;
 const CAPABILITIES: u8 = 0x34;
+const INTERRUPT: u8 = 0x3c;
 
+const PORTS_ENABLE: u32 = 1;
 const MEMORY_ENABLE: u32 = 1 << 1;
 const BUS_MASTER: u32 = 1 << 2;
 const LINE_INTERRUPT_DISABLE: u32 = 1 << 10;
 const HAS_CAPABILITIES: u32 = 1 << 20;
 const MULTI_FUNCTION: u32 = 1 << 23;
 const BRIDGE_CLASS: u32 = 0x06;
+const VGA_CLASS: u32 = 0x0300;
 const BRIDGE_HEADER: u32 = 1;
 const NO_VENDOR: u16 = 0xffff;
 
@@ -36,7 +41,7 @@ pub struct Function {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Msix {
-    capability: u8,
+    pub capability: u8,
     /// The physical address of the table of vectors.
     pub table: u64,
 }
@@ -45,6 +50,9 @@ pub struct Msix {
 pub trait ConfigSpace {
     fn read(&self, function: Function, offset: u8) -> u32;
     fn write(&self, function: Function, offset: u8, value: u32);
+    /// For registers that answer only to an access of their own width.
+    fn write_u16(&self, function: Function, offset: u8, value: u16);
+    fn write_u8(&self, function: Function, offset: u8, value: u8);
 }
 
 /// Every function on bus 0 and behind its bridges, in order.
@@ -63,7 +71,7 @@ pub fn functions(config: &impl ConfigSpace) -> Vec<Function> {
                 let is_bridge = config.read(function, HEADER) >> 16 & 0x7f == BRIDGE_HEADER;
                 if is_bridge && secondary > bus {
                     buses.push(secondary);
-                    function.change_command(config, BUS_MASTER, 0);
+                    function.enable(config);
                 }
             }
         }
@@ -110,6 +118,28 @@ impl Function {
         Some(u64::from(high) << 32 | u64::from(low & !0xf)).filter(|&address| address != 0)
     }
 
+    /// The first BAR, if it is one of I/O ports. Of a longer range, the first 128.
+    pub fn ports(self, config: &impl ConfigSpace) -> Option<PortRange> {
+        let bar = Some(config.read(self, FIRST_BAR)).filter(|bar| bar & 1 != 0)?;
+        let first = u16::try_from(bar & !3).ok().filter(|&first| first != 0)?;
+        // Only the bits that take a one are the address (6.2.5.1).
+        self.change_command(config, 0, PORTS_ENABLE);
+        config.write(self, FIRST_BAR, u32::MAX);
+        let size_bits = (config.read(self, FIRST_BAR) & !3).trailing_zeros();
+        config.write(self, FIRST_BAR, bar);
+        Some(PortRange { first, count: 1 << size_bits.min(7) })
+    }
+
+    /// The ISA interrupt to which the firmware has routed its pin.
+    pub fn legacy_irq(self, config: &impl ConfigSpace) -> Option<u8> {
+        let [irq, pin, ..] = config.read(self, INTERRUPT).to_le_bytes();
+        (pin != 0 && (1..16).contains(&irq)).then_some(irq)
+    }
+
+    pub fn is_vga(self, config: &impl ConfigSpace) -> bool {
+        config.read(self, CLASS) >> 16 == VGA_CLASS
+    }
+
     pub fn msix(self, config: &impl ConfigSpace) -> Option<Msix> {
         let (_, capability) = self.capabilities(config).find(|(id, _)| *id == MSIX_CAPABILITY)?;
         let place = config.read(self, capability.checked_add(4)?);
@@ -125,7 +155,11 @@ impl Function {
     }
 
     pub fn enable(self, config: &impl ConfigSpace) {
-        self.change_command(config, MEMORY_ENABLE | BUS_MASTER, 0);
+        self.change_command(config, PORTS_ENABLE | MEMORY_ENABLE | BUS_MASTER, 0);
+    }
+
+    pub fn enable_line(self, config: &impl ConfigSpace) {
+        self.change_command(config, 0, LINE_INTERRUPT_DISABLE);
     }
 
     pub fn enable_msix(self, config: &impl ConfigSpace, msix: Msix) {

@@ -41,7 +41,8 @@ impl Component for WallClock {
     type Settings = ();
 
     fn start(wiring: &mut Wiring, (): (), context: &mut Context) -> Result<Self, Refusal> {
-        let mut rtc = wiring.hardware.ports.take().ok_or(Refusal::new("no real-time clock"))?;
+        let ports = wiring.hardware.devices.pop().and_then(|device| device.ports);
+        let mut rtc = ports.ok_or(Refusal::new("no real-time clock"))?;
         let second = rtc::unix_seconds(&mut *rtc);
         let second = second.ok_or(Refusal::new("the real-time clock holds no valid date"))?;
         let channels = wiring.channels("clock").into_iter();

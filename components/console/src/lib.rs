@@ -45,7 +45,8 @@ impl Component for Console {
     type Settings = ();
 
     fn start(wiring: &mut Wiring, (): (), _: &mut Context) -> Result<Self, Refusal> {
-        let serial = wiring.hardware.ports.take().ok_or(Refusal::new("no serial port"))?;
+        let ports = wiring.hardware.devices.pop().and_then(|device| device.ports);
+        let serial = ports.ok_or(Refusal::new("no serial port"))?;
         let sources = wiring.links("log").into_iter().map(|(peer, link)| Source {
             prefix: if peer.program == "supervisor" { String::new() } else { peer.name + ": " },
             channel: Channel::new(link),

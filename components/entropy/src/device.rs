@@ -15,7 +15,7 @@ pub struct Device {
 
 impl Device {
     pub fn start(hardware: &mut Hardware) -> Result<Self, Error> {
-        let mut transport = PciTransport::new(&hardware.windows)?;
+        let mut transport = PciTransport::new(hardware.devices.pop().ok_or(Error::Absent)?)?;
         let mut dma = hardware.dma.take().ok_or(Error::TooLittleDma)?;
         transport.negotiate(0)?;
         dma.memory.clear();
@@ -23,6 +23,10 @@ impl Device {
         let buffer = dma.carve(SAMPLE_BYTES).ok_or(Error::TooLittleDma)?;
         transport.start();
         Ok(Self { transport, queue, buffer, filled_bytes: 0 })
+    }
+
+    pub fn acknowledge_interrupt(&mut self) {
+        self.transport.acknowledge_interrupt();
     }
 
     /// A whole sample, or else an interrupt will come when there is more.

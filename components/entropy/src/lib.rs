@@ -56,6 +56,7 @@ impl Component for EntropySource {
     }
 
     fn poll(&mut self, context: &mut Context) -> Wake {
+        self.device.iter_mut().for_each(Device::acknowledge_interrupt);
         let mut wake = self.gather(context.now);
         for client in &mut self.clients {
             if let Some(Event::PeerRestarted) = client.channel.receive(&mut context.inbox) {

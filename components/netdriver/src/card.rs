@@ -108,6 +108,7 @@ impl<T: Transport> Card<T> {
     }
 
     pub fn disable_interrupts(&mut self) {
+        self.transport.acknowledge_interrupt();
         self.receiving.queue.disable_interrupt();
         self.sending.queue.disable_interrupt();
     }

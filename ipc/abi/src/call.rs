@@ -16,15 +16,16 @@ pub struct CapabilityIndex(pub u16);
 #[repr(u64)]
 pub enum Call {
     /// `(deadline_ns) -> notifications`: sleeps until a notification or the deadline. Even if one
-    /// of them has already come, the other tasks of the same priority get their turn first.
+    /// of them has already come, the other tasks of the same priority get their turn first. It
+    /// also says that the caller has served the interrupts that it was told of.
     Wait,
     /// `(peer)`: sets [`Notifications::SIGNAL`] for the peer.
     Signal,
     /// `()`: ends the caller with [`FaultKind::Panic`].
     Abort,
-    /// `(ports, offset) -> byte`
+    /// `(ports, access) -> value`: see [`PortAccess`].
     ReadPort,
-    /// `(ports, offset, byte)`
+    /// `(ports, access, value)`
     WritePort,
     /// `(task) -> status`: see [`TaskStatus`].
     Inspect,
@@ -40,12 +41,39 @@ impl Call {
     }
 }
 
+/// Which of a range of I/O ports a call means.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PortAccess {
+    pub offset: u8,
+    pub width: PortWidth,
+}
+
+/// Its number is its bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PortWidth {
+    Byte = 1,
+    Word = 2,
+    Long = 4,
+}
+
+impl PortAccess {
+    pub fn to_word(self) -> u64 {
+        u64::from(self.offset) | (self.width as u64) << 8
+    }
+
+    pub fn from_word(word: u64) -> Option<Self> {
+        let widths = [PortWidth::Byte, PortWidth::Word, PortWidth::Long];
+        let width = widths.into_iter().find(|&width| width as u64 == word >> 8)?;
+        Some(Self { offset: word as u8, width })
+    }
+}
+
 bitflags::bitflags! {
     #[derive(Clone, Copy, Debug, PartialEq, Eq)]
     pub struct Notifications: u32 {
         /// A peer has moved a cursor.
         const SIGNAL = 1;
-        /// The task's device has raised its interrupt.
+        /// One of the task's devices has raised its interrupt.
         const INTERRUPT = 2;
         /// A task that this one supervises has faulted.
         const FAULT = 4;

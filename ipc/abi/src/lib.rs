@@ -8,7 +8,7 @@ mod clock;
 mod list;
 pub mod start;
 
-pub use call::{Call, CapabilityIndex, FaultKind, NO_DEADLINE, Notifications, TaskStatus, Words};
+pub use call::{PortAccess, PortWidth, Call, CapabilityIndex, FaultKind, NO_DEADLINE, Notifications, TaskStatus, Words};
 pub use clock::Clock;
 pub use list::{List, Malformed};
 

@@ -49,6 +49,11 @@ pub enum Grant<'a> {
         memory: Span,
         physical: u64,
     },
+    /// The windows and ports that follow are this device's.
+    Device {
+        kind: DeviceKind,
+        interrupt: InterruptKind,
+    },
     Window {
         role: WindowRole,
         registers: Span,
@@ -69,6 +74,35 @@ pub struct Instance<'a> {
     pub core: u16,
 }
 
+/// What a manifest can ask for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum DeviceKind {
+    Serial,
+    Rtc,
+    VirtioNet,
+    VirtioRng,
+    VirtioBlk,
+    VirtioScsi,
+    VirtioGpu,
+    VirtioInput,
+    /// An i6300esb.
+    Watchdog,
+    Ps2Keyboard,
+    VgaText,
+    Framebuffer,
+}
+
+/// How a device raises its holder's one interrupt.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum InterruptKind {
+    None,
+    /// The first entry of its MSI-X table.
+    Message,
+    /// The driver must make the device let go of the line before it waits again.
+    Line,
+}
+
 /// Which of a device's registers a window holds (virtio 1.2, 4.1.4).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum WindowRole {
@@ -78,4 +112,13 @@ pub enum WindowRole {
         stride: u32,
     },
     VirtioDevice,
+    VirtioInterruptStatus,
+    /// The only window of a simple device.
+    Registers,
+    /// Rows of `stride` pixels, of four bytes each.
+    Pixels {
+        width: u16,
+        height: u16,
+        stride: u16,
+    },
 }

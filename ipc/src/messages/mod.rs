@@ -11,4 +11,5 @@ pub mod shard;
 pub mod store;
 pub mod stream;
 pub mod telemetry;
+pub mod terminal;
 pub mod tls;

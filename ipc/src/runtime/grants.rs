@@ -7,9 +7,9 @@ use alloc::vec::Vec;
 use bulkhead_abi::CapabilityIndex;
 use bulkhead_abi::start::{Grant, Instance, Start};
 
-use super::start::memory;
+use super::start::{memory, wipe};
 use super::syscall::{PortCapability, TaskCapability};
-use crate::{DeviceMemory, Dma, Doorbell, Link, Peer, Supervised, Wiring};
+use crate::{Device, DeviceMemory, Dma, Doorbell, Link, Peer, Supervised, Wiring};
 
 /// The way to wake the peer on one channel.
 pub(super) struct Bell {
@@ -40,18 +40,26 @@ pub(super) unsafe fn take(start: &Start<'static>, epoch: u16) -> (Wiring, Vec<Be
             }
             Grant::Kept(span) => {
                 // SAFETY: the region is private, and this is the only reference to it.
-                hardware.kept = Some(unsafe { memory(span).as_mut() });
+                hardware.kept = Some(unsafe {
+                    // The loader may have run in it.
+                    if epoch == 0 {
+                        wipe(memory(span));
+                    }
+                    memory(span).as_mut()
+                });
             }
             Grant::Dma { memory: span, physical } => {
                 // SAFETY: the region is writable, and nothing else points into it.
                 let memory = unsafe { DeviceMemory::mapped(memory(span)) };
                 hardware.dma = Some(Dma { memory, physical });
             }
+            Grant::Device { kind, interrupt } => hardware.devices.push(Device::new(kind, interrupt)),
             Grant::Window { role, registers } => {
                 // SAFETY: the window is writable, and no reference points into it.
-                hardware.windows.push((role, unsafe { DeviceMemory::mapped(memory(registers)) }));
+                let window = unsafe { DeviceMemory::mapped(memory(registers)) };
+                latest(&mut hardware.devices).windows.push((role, window));
             }
-            Grant::Ports(index) => hardware.ports = Some(Box::new(PortCapability(index))),
+            Grant::Ports(index) => latest(&mut hardware.devices).ports = Some(Box::new(PortCapability(index))),
             Grant::Supervision { task, private_bytes, control } => {
                 let control = Box::new(TaskCapability(control));
                 hardware.supervised.push(Supervised {
@@ -63,6 +71,10 @@ pub(super) unsafe fn take(start: &Start<'static>, epoch: u16) -> (Wiring, Vec<Be
         }
     }
     (wiring, bells)
+}
+
+fn latest(devices: &mut [Device]) -> &mut Device {
+    devices.last_mut().expect("a device is granted before its registers")
 }
 
 fn owned(instance: Instance<'_>) -> Peer {

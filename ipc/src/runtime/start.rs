@@ -41,7 +41,7 @@ pub(super) fn memory(span: Span) -> NonNull<[u8]> {
 ///
 /// # Safety
 /// `memory` must be whole pages that are writable and not in use.
-unsafe fn wipe(memory: NonNull<[u8]>) {
+pub(super) unsafe fn wipe(memory: NonNull<[u8]>) {
     type Page = [u64; PAGE_BYTES as usize / 8];
     let pages = NonNull::slice_from_raw_parts(memory.cast(), memory.len() / size_of::<Page>());
     // SAFETY: the caller's promise. Memory from the kernel is initialised, if only with rubbish.

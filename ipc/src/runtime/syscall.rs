@@ -1,6 +1,6 @@
 //! The system calls, typed. See [`Call`] for what each does.
 
-use bulkhead_abi::{Call, CapabilityIndex, Notifications, TaskStatus, Words};
+use bulkhead_abi::{Call, CapabilityIndex, Notifications, PortAccess, TaskStatus, Words};
 
 use super::arch;
 use crate::{Ports, TaskControl};
@@ -27,12 +27,12 @@ pub fn abort() -> ! {
 pub(super) struct PortCapability(pub CapabilityIndex);
 
 impl Ports for PortCapability {
-    fn read(&mut self, offset: u8) -> u8 {
-        call(Call::ReadPort, [self.0.0.into(), offset.into(), 0])[0] as u8
+    fn input(&mut self, access: PortAccess) -> u32 {
+        call(Call::ReadPort, [self.0.0.into(), access.to_word(), 0])[0] as u32
     }
 
-    fn write(&mut self, offset: u8, value: u8) {
-        call(Call::WritePort, [self.0.0.into(), offset.into(), value.into()]);
+    fn output(&mut self, access: PortAccess, value: u32) {
+        call(Call::WritePort, [self.0.0.into(), access.to_word(), value.into()]);
     }
 }
 

@@ -7,6 +7,8 @@
 
 extern crate alloc;
 
+mod legacy;
+mod modern;
 mod pci;
 mod queue;
 
@@ -17,18 +19,35 @@ use bulkhead_ipc::Refusal;
 pub use pci::PciTransport;
 pub use queue::{Buffer, Completion, Queue, QueueAddresses};
 
+/// Among the agreed features, unless the device has only the legacy interface.
+pub const VERSION_1: u64 = 1 << 32;
+
+// Device status (2.1).
+const ACKNOWLEDGE_AND_DRIVER: u8 = 1 | 2;
+const DRIVER_OK: u8 = 4;
+/// The one entry of the MSI-X table that the loader has filled in.
+const VECTOR: u16 = 0;
+
 /// How a driver reaches a device's registers.
 pub trait Transport {
     /// Resets the device, which stops its DMA, and agrees on those of `wanted` that it offers.
     fn negotiate(&mut self, wanted: u64) -> Result<u64, Error>;
     /// The most descriptors that the queue can have, or zero if there is no such queue.
     fn max_queue_size(&mut self, index: u16) -> u16;
-    /// Every queue raises the device's one interrupt.
+    /// Whether each queue must have exactly its greatest size.
+    fn has_fixed_queue_sizes(&self) -> bool {
+        false
+    }
+    /// Every queue raises the device's one interrupt, and so does a change of its configuration.
     fn enable_queue(&mut self, index: u16, size: u16, at: QueueAddresses) -> Result<(), Error>;
     /// Tells the device that the driver is ready.
     fn start(&mut self);
     fn notify(&mut self, index: u16);
-    /// Reads from the registers that are special to this kind of device.
+    /// Makes the device let go of its interrupt line, if it has one. A driver calls this for each
+    /// of its devices at the start of every poll, before it looks at a queue.
+    fn acknowledge_interrupt(&mut self) {}
+    /// Reads one field of the registers that are special to this kind of device. A field of two,
+    /// four or eight bytes is a little-endian number, and any other is a string of bytes.
     fn read_config(&mut self, offset: usize, into: &mut [u8]) -> Result<(), Error>;
 }
 
@@ -48,11 +67,11 @@ pub enum Error {
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
-            Self::Absent => "the machine has no such device with a modern virtio interface",
+            Self::Absent => "the machine has no such device",
             Self::NoReset => "the device does not reset",
             Self::FeaturesRefused => "the device lacks a feature that is needed",
             Self::NoQueue => "the device lacks a queue",
-            Self::NoInterrupt => "the device has no MSI-X interrupt",
+            Self::NoInterrupt => "the device has neither MSI-X nor an interrupt line",
             Self::BadRegisters => "the device's registers are too short or misaligned",
             Self::TooLittleDma => "the manifest gives too little DMA memory",
             Self::BadCompletion => "the device completed a request that it did not have",

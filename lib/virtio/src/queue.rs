@@ -51,6 +51,7 @@ struct Shadow {
 
 pub struct Queue {
     index: u16,
+    ring_size: u16,
     descriptors: DeviceMemory,
     available: DeviceMemory,
     used: DeviceMemory,
@@ -62,34 +63,39 @@ pub struct Queue {
 }
 
 impl Queue {
-    /// Sets up a queue of `max_size` descriptors, or fewer if the device allows no more.
+    /// Sets up a queue of `max_size` descriptors, or fewer if the device allows no more. A legacy
+    /// device dictates the size of the rings, which take 32 KiB of `dma` for 1,024 entries.
     pub fn new(
         transport: &mut impl Transport,
         index: u16,
         max_size: u16,
         dma: &mut Dma,
     ) -> Result<Self, Error> {
-        let size = transport.max_queue_size(index).min(max_size);
-        let size: u16 = 1 << size.checked_ilog2().ok_or(Error::NoQueue)?;
-        let count = usize::from(size);
-        let mut carve = |bytes| dma.carve(bytes).ok_or(Error::TooLittleDma);
-        let descriptors = carve(count * DESCRIPTOR_BYTES)?;
-        let (available, used) = (carve(ENTRIES + 2 * count + 2)?, carve(ENTRIES + 8 * count + 2)?);
-        available.memory.clear();
+        let offered = transport.max_queue_size(index);
+        let size: u16 = 1 << offered.min(max_size).checked_ilog2().ok_or(Error::NoQueue)?;
+        let ring_size = if transport.has_fixed_queue_sizes() { 1 << offered.ilog2() } else { size };
+        // The layout that a legacy device expects (2.7.2) suits a modern one too.
+        let (count, mut carve) = (usize::from(ring_size), |bytes| dma.carve(bytes));
+        let table_bytes = count * DESCRIPTOR_BYTES;
+        let ours = carve(table_bytes + ENTRIES + 2 * count + 2).ok_or(Error::TooLittleDma)?;
+        let used = carve(ENTRIES + 8 * count + 2).ok_or(Error::TooLittleDma)?;
+        ours.memory.clear();
         used.memory.clear();
+        let (descriptors, available) = ours.memory.split_at(table_bytes).expect("it was carved");
         let addresses = QueueAddresses {
-            descriptors: descriptors.physical,
-            available: available.physical,
+            descriptors: ours.physical,
+            available: ours.physical + table_bytes as u64,
             used: used.physical,
         };
         fence(Ordering::SeqCst);
-        transport.enable_queue(index, size, addresses)?;
+        transport.enable_queue(index, ring_size, addresses)?;
         Ok(Self {
             index,
-            descriptors: descriptors.memory,
-            available: available.memory,
+            ring_size,
+            descriptors,
+            available,
             used: used.memory,
-            shadows: vec![Shadow::default(); count],
+            shadows: vec![Shadow::default(); size.into()],
             free: (0..size).rev().collect(),
             submitted: 0,
             published: 0,
@@ -179,6 +185,6 @@ impl Queue {
     }
 
     fn ring_slot(&self, count: u16) -> usize {
-        usize::from(count) & (self.shadows.len() - 1)
+        usize::from(count & (self.ring_size - 1))
     }
 }

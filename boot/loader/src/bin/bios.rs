@@ -9,7 +9,7 @@ use core::{ptr, slice};
 
 use bulkhead_bundle::{BiosLoads, CD_SECTOR_BYTES, bios_addresses};
 use bulkhead_loader::{Firmware, HEAP_BYTES, refuse};
-use bulkhead_platform::MemoryMap;
+use bulkhead_platform::{MemoryMap, pc};
 
 core::arch::global_asm!(
     include_str!("boot_sector.s"),
@@ -67,6 +67,7 @@ unsafe extern "C" fn main(map: *const MemoryMapEntry, entries: usize, bundle_sec
     // SAFETY: the boot sector has read the bundle to there, and the BIOS is not called again.
     unsafe {
         let bundle = slice::from_raw_parts(ptr::with_exposed_provenance(bundle), bundle_bytes);
-        bulkhead_loader::boot(Firmware { bundle, memory, acpi_root: None, mapped: 0..1 << 32 })
+        let (mapped, screen) = (0..1 << 32, Some(pc::vga_text()));
+        bulkhead_loader::boot(Firmware { bundle, memory, acpi_root: None, mapped, screen })
     }
 }

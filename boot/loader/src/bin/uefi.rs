@@ -11,9 +11,11 @@ use core::slice;
 
 use bulkhead_abi::PAGE_BYTES;
 use bulkhead_loader::{Firmware, HEAP_BYTES, refuse};
-use bulkhead_platform::MemoryMap;
-use uefi::boot::{self, AllocateType, MemoryType};
+use bulkhead_abi::start::WindowRole;
+use bulkhead_platform::{Device, DeviceKind, MemoryMap};
+use uefi::boot::{self, AllocateType, MemoryType, OpenProtocolAttributes, OpenProtocolParams, SearchType};
 use uefi::mem::memory_map::{MemoryAttribute, MemoryMap as _, MemoryMapOwned};
+use uefi::proto::console::gop::{GraphicsOutput, PixelFormat};
 use uefi::proto::media::file::{File, FileAttribute, FileMode, RegularFile};
 use uefi::table::cfg::ConfigTableEntry;
 use uefi::{CStr16, Status};
@@ -31,10 +33,11 @@ fn main() -> Status {
         let root = find(ConfigTableEntry::ACPI2_GUID).or_else(|| find(ConfigTableEntry::ACPI_GUID));
         root.map(|table| table.address.addr())
     });
+    let screen = framebuffer();
     // SAFETY: no protocol is open any more, and the memory map is the firmware's last word.
     unsafe {
         let memory = usable_memory(&boot::exit_boot_services(None));
-        bulkhead_loader::boot(Firmware { bundle, memory, acpi_root, mapped: 0..u64::MAX })
+        bulkhead_loader::boot(Firmware { bundle, memory, acpi_root, mapped: 0..u64::MAX, screen })
     }
 }
 
@@ -63,6 +66,31 @@ fn read_bundle() -> Result<&'static [u8], Status> {
     let buffer = allocate(bytes.min(bulkhead_bundle::MAX_BYTES));
     let read = file.read(buffer).map_err(status)?;
     Ok(&buffer[..read])
+}
+
+/// The first screen whose pixels can still be written when the firmware is gone.
+fn framebuffer() -> Option<Device> {
+    let screens = boot::locate_handle_buffer(SearchType::from_proto::<GraphicsOutput>()).ok()?;
+    screens.iter().find_map(|&handle| {
+        let parameters = OpenProtocolParams { handle, agent: boot::image_handle(), controller: None };
+        // SAFETY: nothing removes the protocol while it is looked at. To open it exclusively would
+        // take it from the firmware's own console.
+        let output = unsafe { boot::open_protocol(parameters, OpenProtocolAttributes::GetProtocol) };
+        let mut output: boot::ScopedProtocol<GraphicsOutput> = output.ok()?;
+        let mode = output.current_mode_info();
+        if !matches!(mode.pixel_format(), PixelFormat::Rgb | PixelFormat::Bgr) {
+            return None;
+        }
+        let (width, height) = mode.resolution();
+        let [width, height, stride] = [width, height, mode.stride()].map(u16::try_from);
+        let (width, height, stride) = (width.ok()?, height.ok()?, stride.ok()?);
+        let mut pixels = output.frame_buffer();
+        let physical = pixels.as_mut_ptr().addr() as u64;
+        let bytes = 4 * u64::from(stride) * u64::from(height);
+        let role = WindowRole::Pixels { width, height, stride };
+        (physical != 0 && width <= stride && (1..=pixels.size() as u64).contains(&bytes))
+            .then(|| Device::in_memory(DeviceKind::Framebuffer, role, physical, bytes))
+    })
 }
 
 fn usable_memory(map: &MemoryMapOwned) -> MemoryMap {

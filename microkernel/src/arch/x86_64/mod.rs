@@ -6,6 +6,7 @@ mod cpu;
 mod descriptors;
 mod entry;
 mod exceptions;
+mod io_apic;
 mod paging;
 mod per_core;
 mod serial;
@@ -25,6 +26,7 @@ struct Board {
     clock: Clock,
     features: cpu::Features,
     apic: apic::Apic,
+    io_apic: Option<io_apic::IoApic>,
 }
 
 static BOARD: Once<Board> = Once::new();
@@ -35,6 +37,8 @@ pub fn configure(plan: &Plan<'_>) {
         features: cpu::Features::detect(),
         // SAFETY: the plan maps the local APIC there, in the loader's tables and in the kernel's.
         apic: unsafe { apic::Apic::at(plan.interrupt_controller) },
+        // SAFETY: the plan maps the I/O APIC there.
+        io_apic: plan.line_controller.map(|base| unsafe { io_apic::IoApic::at(base) }),
     });
 }
 

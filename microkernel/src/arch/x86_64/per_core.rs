@@ -4,9 +4,9 @@ use core::arch::asm;
 use core::ptr;
 use core::sync::atomic::Ordering;
 
-use bulkhead_abi::NO_DEADLINE;
+use bulkhead_abi::{NO_DEADLINE, PortWidth};
 use bulkhead_microkernel::{Machine, Scheduler, Trap, Unsupervised};
-use bulkhead_plan as plan;
+use bulkhead_plan::{self as plan, DEVICE_INTERRUPTS, FIRST_LINE_INTERRUPT};
 use spin::Once;
 use spin::mutex::SpinMutex;
 use x86_64::instructions::port::Port;
@@ -106,6 +106,10 @@ pub unsafe extern "C" fn trap(frame: *mut Frame) {
         local.scheduler.handle(trap, anchor).unwrap_or_else(|Unsupervised { name, kind }| {
             fatal(format_args!("{name} has failed: {}", kind.name()))
         });
+    // A line ends only now that it is masked, or it would fire again at once.
+    if let Trap::Line(_) = trap {
+        board().apic.end_interrupt();
+    }
     if registers.vector == TIMER_VECTOR.into() {
         local.armed_ns = NO_DEADLINE;
     }
@@ -123,6 +127,9 @@ fn classify(frame: &Frame) -> Trap {
         }
         0..exceptions::COUNT => exceptions::decode(frame),
         vector if vector == SPURIOUS_VECTOR.into() => Trap::Tick,
+        vector if vector < DEVICE_INTERRUPTS.start.into() => {
+            Trap::Line((vector - u64::from(FIRST_LINE_INTERRUPT)) as u8)
+        }
         vector => {
             board().apic.end_interrupt();
             match vector as u8 {
@@ -164,13 +171,31 @@ impl Machine for Anchor {
         board().apic.kick(self.cores[usize::from(core)].plan.hardware_id);
     }
 
-    fn read_port(&self, port: u16) -> u8 {
-        // SAFETY: the plan gave the caller this port, and with it the device behind.
-        unsafe { Port::new(port).read() }
+    fn read_port(&self, port: u16, width: PortWidth) -> u32 {
+        // SAFETY: the plan gave the caller these ports, and with them the device behind.
+        unsafe {
+            match width {
+                PortWidth::Byte => Port::<u8>::new(port).read().into(),
+                PortWidth::Word => Port::<u16>::new(port).read().into(),
+                PortWidth::Long => Port::new(port).read(),
+            }
+        }
     }
 
-    fn write_port(&self, port: u16, value: u8) {
+    fn write_port(&self, port: u16, width: PortWidth, value: u32) {
         // SAFETY: as for `read_port`.
-        unsafe { Port::new(port).write(value) }
+        unsafe {
+            match width {
+                PortWidth::Byte => Port::new(port).write(value as u8),
+                PortWidth::Word => Port::new(port).write(value as u16),
+                PortWidth::Long => Port::new(port).write(value),
+            }
+        }
+    }
+
+    fn mask_line(&self, line: u8, masked: bool) {
+        if let Some(io_apic) = &board().io_apic {
+            io_apic.mask(line, masked);
+        }
     }
 }

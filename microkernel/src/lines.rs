@@ -1,0 +1,48 @@
+//! Level-triggered interrupt lines, for machines whose devices send no messages.
+//!
+//! A line stays raised until a driver has served its device, and several devices may be on one. So
+//! it is masked when it fires, and unmasked when each of its holders has been told and waits again.
+
+use core::sync::atomic::Ordering;
+
+use bulkhead_abi::Notifications;
+use bulkhead_plan::LINES;
+use spin::mutex::SpinMutex;
+
+use crate::{Machine, System, Task};
+
+/// For each line, how many holders have yet to serve it. The lock also covers the controller, and
+/// every change of a task's `unserved_lines`.
+#[derive(Default)]
+pub struct Lines(SpinMutex<[u16; LINES as usize]>);
+
+impl System<'_> {
+    pub(crate) fn raise_line(&self, line: u8, from_core: u16, machine: &impl Machine) {
+        let mut debtors = self.lines.0.lock();
+        let Some(debtors) = debtors.get_mut(usize::from(line)) else { return };
+        machine.mask_line(line, true);
+        let bit = 1 << line;
+        for task in self.tasks.iter().filter(|task| task.plan.lines & bit != 0) {
+            *debtors += u16::from(task.unserved_lines.fetch_or(bit, Ordering::Relaxed) & bit == 0);
+            self.notify(task, Notifications::INTERRUPT, from_core, machine);
+        }
+    }
+
+    /// For a task that is about to wait. One that has not yet heard of an interrupt keeps its debt.
+    pub(crate) fn release_lines(&self, task: &Task<'_>, machine: &impl Machine) {
+        if task.unserved_lines.load(Ordering::Relaxed) == 0 {
+            return;
+        }
+        let mut debtors = self.lines.0.lock();
+        if task.pending.load(Ordering::SeqCst) & Notifications::INTERRUPT.bits() != 0 {
+            return;
+        }
+        let served = task.unserved_lines.swap(0, Ordering::Relaxed);
+        for (line, debtors) in (0..).zip(&mut *debtors).filter(|(line, _)| served >> line & 1 != 0) {
+            *debtors -= 1;
+            if *debtors == 0 {
+                machine.mask_line(line, false);
+            }
+        }
+    }
+}
