@@ -38,7 +38,8 @@ impl System<'_> {
             return;
         }
         let served = task.unserved_lines.swap(0, Ordering::Relaxed);
-        for (line, debtors) in (0..).zip(&mut *debtors).filter(|(line, _)| served >> line & 1 != 0) {
+        for (line, debtors) in (0..).zip(&mut *debtors).filter(|(line, _)| served >> line & 1 != 0)
+        {
             *debtors -= 1;
             if *debtors == 0 {
                 machine.mask_line(line, false);

@@ -23,7 +23,8 @@ pub(crate) fn max_start_bytes(grants: usize) -> u64 {
 /// With room for the plan's own region, the arena and the heaps, which are still to come.
 pub(crate) fn max_plan_bytes(draft: &Draft<'_>) -> u64 {
     let memory = &draft.platform.memory;
-    let heap_pieces = 2 * draft.tasks.len() + memory.free.iter().count() + memory.late.iter().count();
+    let heap_pieces =
+        2 * draft.tasks.len() + memory.free.iter().count() + memory.late.iter().count();
     let extents = draft.regions.len() + 2 + heap_pieces;
     let holders = draft.regions.iter().map(|region| region.holders.len()).sum::<usize>();
     let capabilities: usize = draft.tasks.iter().map(|task| task.instance.capabilities.len()).sum();

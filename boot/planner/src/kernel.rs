@@ -50,7 +50,8 @@ impl Draft<'_> {
         let interrupt_controller = self.kernel_registers("kernel.interrupt-controller", page);
         let has_lines = self.tasks.iter().any(|task| task.instance.lines() != 0);
         let page = self.platform.line_controller.filter(|_| has_lines);
-        let line_controller = page.map(|page| self.kernel_registers("kernel.line-controller", page));
+        let line_controller =
+            page.map(|page| self.kernel_registers("kernel.line-controller", page));
 
         let region =
             self.allocate("kernel.plan".into(), encode::max_plan_bytes(self), Content::Zeros)?;

@@ -52,7 +52,8 @@ impl Lines {
         const ACTIVE_LOW: u16 = 0b11;
         const PINS: u8 = 24;
 
-        let of_irq = core::array::from_fn(|irq| Some(Line { pin: irq as u8, is_active_low: false }));
+        let of_irq =
+            core::array::from_fn(|irq| Some(Line { pin: irq as u8, is_active_low: false }));
         let mut lines = Self { controller: None, of_irq };
         let Ok(madt) = tables.find_table::<Madt>() else { return lines };
         for entry in madt.get().entries() {

@@ -58,7 +58,8 @@ impl Device {
 
     /// The device at `function`, if it is of a kind that has a driver. Its interrupt is MSI-X, or none.
     pub fn on_pci(config: &impl ConfigSpace, function: Function) -> Option<Self> {
-        let device = virtio::describe(config, function).or_else(|| pc::watchdog(config, function))?;
+        let device =
+            virtio::describe(config, function).or_else(|| pc::watchdog(config, function))?;
         Some(Self { function: Some(function), ..device })
     }
 

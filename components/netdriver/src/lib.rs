@@ -50,7 +50,8 @@ impl Component for NetDriver {
     type Settings = ();
 
     fn start(wiring: &mut Wiring, (): (), context: &mut Context) -> Result<Self, Refusal> {
-        let transport = wiring.hardware.devices.pop().ok_or(Error::Absent).and_then(PciTransport::new);
+        let transport =
+            wiring.hardware.devices.pop().ok_or(Error::Absent).and_then(PciTransport::new);
         let driver = transport.and_then(|transport| Self::with(transport, wiring, context));
         driver.map_err(|error| Refusal::new(format_args!("virtio-net: {error}")))
     }

@@ -8,7 +8,10 @@ mod clock;
 mod list;
 pub mod start;
 
-pub use call::{PortAccess, PortWidth, Call, CapabilityIndex, FaultKind, NO_DEADLINE, Notifications, TaskStatus, Words};
+pub use call::{
+    Call, CapabilityIndex, FaultKind, NO_DEADLINE, Notifications, PortAccess, PortWidth,
+    TaskStatus, Words,
+};
 pub use clock::Clock;
 pub use list::{List, Malformed};
 

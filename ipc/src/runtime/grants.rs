@@ -53,13 +53,17 @@ pub(super) unsafe fn take(start: &Start<'static>, epoch: u16) -> (Wiring, Vec<Be
                 let memory = unsafe { DeviceMemory::mapped(memory(span)) };
                 hardware.dma = Some(Dma { memory, physical });
             }
-            Grant::Device { kind, interrupt } => hardware.devices.push(Device::new(kind, interrupt)),
+            Grant::Device { kind, interrupt } => {
+                hardware.devices.push(Device::new(kind, interrupt))
+            }
             Grant::Window { role, registers } => {
                 // SAFETY: the window is writable, and no reference points into it.
                 let window = unsafe { DeviceMemory::mapped(memory(registers)) };
                 latest(&mut hardware.devices).windows.push((role, window));
             }
-            Grant::Ports(index) => latest(&mut hardware.devices).ports = Some(Box::new(PortCapability(index))),
+            Grant::Ports(index) => {
+                latest(&mut hardware.devices).ports = Some(Box::new(PortCapability(index)))
+            }
             Grant::Supervision { task, private_bytes, control } => {
                 let control = Box::new(TaskCapability(control));
                 hardware.supervised.push(Supervised {

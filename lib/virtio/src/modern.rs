@@ -2,10 +2,12 @@
 
 use alloc::vec::Vec;
 
-use bulkhead_ipc::{Device, DeviceMemory};
 use bulkhead_ipc::abi::start::WindowRole;
+use bulkhead_ipc::{Device, DeviceMemory};
 
-use crate::{ACKNOWLEDGE_AND_DRIVER, DRIVER_OK, Error, QueueAddresses, Transport, VECTOR, VERSION_1};
+use crate::{
+    ACKNOWLEDGE_AND_DRIVER, DRIVER_OK, Error, QueueAddresses, Transport, VECTOR, VERSION_1,
+};
 
 // `virtio_pci_common_cfg` (4.1.4.3).
 const DEVICE_FEATURE_SELECT: usize = 0;
@@ -49,7 +51,8 @@ impl Modern {
         });
         let (common, (notify, notify_stride)) =
             device.window(WindowRole::VirtioCommon).zip(notify).ok_or(Error::BadRegisters)?;
-        let interrupt_status = device.window(WindowRole::VirtioInterruptStatus).filter(|_| has_line);
+        let interrupt_status =
+            device.window(WindowRole::VirtioInterruptStatus).filter(|_| has_line);
         if common.bytes() < COMMON_BYTES || interrupt_status.is_some() != has_line {
             return Err(Error::BadRegisters);
         }

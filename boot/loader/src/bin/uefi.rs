@@ -10,10 +10,12 @@ use alloc::vec::Vec;
 use core::slice;
 
 use bulkhead_abi::PAGE_BYTES;
-use bulkhead_loader::{Firmware, HEAP_BYTES, refuse};
 use bulkhead_abi::start::WindowRole;
+use bulkhead_loader::{Firmware, HEAP_BYTES, refuse};
 use bulkhead_platform::{Device, DeviceKind, MemoryMap};
-use uefi::boot::{self, AllocateType, MemoryType, OpenProtocolAttributes, OpenProtocolParams, SearchType};
+use uefi::boot::{
+    self, AllocateType, MemoryType, OpenProtocolAttributes, OpenProtocolParams, SearchType,
+};
 use uefi::mem::memory_map::{MemoryAttribute, MemoryMap as _, MemoryMapOwned};
 use uefi::proto::console::gop::{GraphicsOutput, PixelFormat};
 use uefi::proto::media::file::{File, FileAttribute, FileMode, RegularFile};
@@ -72,10 +74,12 @@ fn read_bundle() -> Result<&'static [u8], Status> {
 fn framebuffer() -> Option<Device> {
     let screens = boot::locate_handle_buffer(SearchType::from_proto::<GraphicsOutput>()).ok()?;
     screens.iter().find_map(|&handle| {
-        let parameters = OpenProtocolParams { handle, agent: boot::image_handle(), controller: None };
+        let parameters =
+            OpenProtocolParams { handle, agent: boot::image_handle(), controller: None };
         // SAFETY: nothing removes the protocol while it is looked at. To open it exclusively would
         // take it from the firmware's own console.
-        let output = unsafe { boot::open_protocol(parameters, OpenProtocolAttributes::GetProtocol) };
+        let output =
+            unsafe { boot::open_protocol(parameters, OpenProtocolAttributes::GetProtocol) };
         let mut output: boot::ScopedProtocol<GraphicsOutput> = output.ok()?;
         let mode = output.current_mode_info();
         if !matches!(mode.pixel_format(), PixelFormat::Rgb | PixelFormat::Bgr) {
