@@ -1,0 +1,104 @@
+//! A sound plan, and each way of spoiling it.
+
+use bulkhead_abi::{Clock, List};
+use bulkhead_plan::Access::{Read, ReadExecute, ReadWrite};
+use bulkhead_plan::*;
+use serde::{Deserialize, Serialize};
+
+const STACK: Stack = Stack { bottom: 0x10_000, top: 0x20_000 };
+const PAGE: u64 = 0x5000;
+
+fn list<T: Serialize + Deserialize<'static>>(items: &[T]) -> List<'static, T> {
+    let encode = |item| postcard::to_slice(item, &mut [0; 256]).unwrap().to_vec();
+    List::new(items.len() as u32, items.iter().flat_map(encode).collect::<Vec<_>>().leak())
+}
+
+fn task() -> Task<'static> {
+    Task {
+        name: "task",
+        core: 0,
+        priority: 1,
+        budget_us: 1000,
+        launch: Launch { entry: 0x1000, stack: STACK, start_address: 0, start_bytes: 0 },
+        interrupt: None,
+        lines: 0,
+        supervisor: None,
+        capabilities: list(&[Capability::Signal(TaskId(1))]),
+    }
+}
+
+fn holder(task: u16, access: Access) -> Holder {
+    Holder { space: Space::Task(TaskId(task)), address: 0x1000, access }
+}
+
+fn extent(holders: &[Holder]) -> Extent<'static> {
+    Extent { physical: PAGE, bytes: 0x2000, is_device: false, holders: list(holders) }
+}
+
+fn encode(first: Task<'static>, extents: &[Extent<'static>]) -> Vec<u8> {
+    let plan = Plan {
+        version: FORMAT_VERSION,
+        clock: Clock::new(0, 1),
+        arena: Arena { address: 0, physical: 0, bytes: 0 },
+        interrupt_controller: 0,
+        line_controller: None,
+        trampoline: 0,
+        cores: list(&[Core { hardware_id: 0, stack: STACK, emergency_stack: STACK }]),
+        tasks: list(&[first, Task { interrupt: Some(0x40), ..task() }]),
+        extents: list(extents),
+    };
+    postcard::to_slice(&plan, &mut [0; 1024]).unwrap().to_vec()
+}
+
+fn flaw(first: Task<'static>, extents: &[Extent<'static>]) -> Option<Flaw> {
+    Plan::parse(&encode(first, extents)).err()
+}
+
+#[test]
+fn a_sound_plan_passes_only_whole() {
+    let bytes = encode(task(), &[extent(&[holder(0, ReadWrite), holder(1, Read)])]);
+    assert!(Plan::parse(&bytes).is_ok());
+    for length in 0..bytes.len() {
+        assert_eq!(Plan::parse(&bytes[..length]).err(), Some(Flaw::Malformed));
+    }
+}
+
+#[test]
+fn memory_that_would_breach_a_compartment_is_refused() {
+    use ExtentFlaw::*;
+    let kernel = Holder { space: Space::Kernel, address: KERNEL_ADDRESSES.start, access: Read };
+    let shared = extent(&[holder(0, Read), holder(1, Read)]);
+    let cases = [
+        (extent(&[holder(0, ReadWrite), holder(1, ReadWrite)]), SeveralWriters),
+        (extent(&[holder(0, ReadWrite), holder(1, ReadExecute)]), WritableAndExecutable),
+        (extent(&[holder(0, Read), kernel]), SharedWithTheKernel),
+        (extent(&[Holder { address: kernel.address, ..holder(0, Read) }]), OutsideItsSpace),
+        (extent(&[Holder { address: 0, ..holder(0, Read) }]), OutsideItsSpace),
+        (extent(&[holder(2, Read)]), OutsideItsSpace),
+        (Extent { is_device: true, ..shared }, SharedDevice),
+        (Extent { bytes: 100, ..shared }, NotWholePages),
+    ];
+    for (extent, expected) in cases {
+        assert_eq!(flaw(task(), &[extent]), Some(Flaw::Extent(PAGE, expected)));
+    }
+    let alias = Extent { physical: PAGE + 0x1000, ..shared };
+    assert_eq!(flaw(task(), &[shared, alias]), Some(Flaw::Extent(alias.physical, OverlapsAnother)));
+}
+
+#[test]
+fn a_task_that_names_what_does_not_exist_is_refused() {
+    let bad = Flaw::BadTask(TaskId(0));
+    let stranger = list(&[Capability::Supervise(TaskId(2))]);
+    let cases = [
+        (Task { core: 1, ..task() }, bad),
+        (Task { priority: 8, ..task() }, bad),
+        (Task { interrupt: Some(14), ..task() }, bad),
+        (Task { lines: 1, ..task() }, bad),
+        (Task { supervisor: Some(TaskId(0)), ..task() }, bad),
+        (Task { interrupt: Some(0x40), ..task() }, Flaw::SharedInterrupt(0x40)),
+        (Task { capabilities: stranger, ..task() }, Flaw::BadCapability(TaskId(0))),
+    ];
+    for (task, expected) in cases {
+        assert_eq!(flaw(task, &[]), Some(expected));
+    }
+}

@@ -1,0 +1,132 @@
+//! The product's own manifests, planned for machines from the smallest to the largest.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::Path;
+
+use bulkhead_abi::Clock;
+use bulkhead_bundle::{Bundle, Program, names};
+use bulkhead_plan::{Access, Space, TaskId};
+use bulkhead_planner::{Error, Layout, Manifest, Replicas, check_manifests, plan};
+use bulkhead_platform::{DeviceKind, MemoryMap, Platform, pc};
+
+const MIB: u64 = 1 << 20;
+
+fn collect(folder: &Path) -> Vec<Manifest> {
+    match fs::read(folder.join("manifest.toml")) {
+        Ok(text) => vec![toml::from_slice(&text).unwrap()],
+        Err(_) => {
+            let entries = fs::read_dir(folder).into_iter().flatten();
+            entries.flat_map(|entry| collect(&entry.unwrap().path())).collect()
+        }
+    }
+}
+
+fn manifests() -> Vec<Manifest> {
+    collect(&Path::new(env!("CARGO_MANIFEST_DIR")).join("../../components"))
+}
+
+/// A PC: up to 3 GiB of its memory lie low, and the rest above 4 GiB.
+fn platform(cores: u32, memory_mib: u64) -> Platform {
+    let mut memory = MemoryMap::default();
+    let low = (memory_mib * MIB).min(3072 * MIB);
+    memory.late.add(MIB..12 * MIB);
+    memory.free.add(12 * MIB..low);
+    memory.late.add(4096 * MIB..4096 * MIB + memory_mib * MIB - low);
+    Platform {
+        cores: (0..cores).collect(),
+        memory,
+        clock: Clock::new(0, 1_000_000_000),
+        interrupt_controller: 0xfee0_0000,
+        line_controller: None,
+        trampoline: 0x8000,
+        devices: pc::fixed_devices(|_| None).into(),
+    }
+}
+
+fn plan_for(platform: &Platform) -> Result<Layout, Error> {
+    let manifests = manifests();
+    let code = vec![0x90; 400 << 10];
+    let program = Program { code: &code, data_bytes: 4096, ..Program::default() }.to_bytes();
+    let programs = manifests.iter().map(|manifest| &*manifest.name).chain([names::KERNEL]);
+    let mut entries: Vec<_> = programs.map(|name| (names::program(name), &*program)).collect();
+    let encoded = postcard::to_allocvec(&manifests).unwrap();
+    entries.push((names::MANIFESTS.into(), &encoded));
+    entries.push((names::secret("server-key"), b"key"));
+    plan(&Bundle { entries: entries.iter().map(|(name, e)| (&**name, *e)).collect() }, platform)
+}
+
+/// Who holds the region of that name, and how.
+fn holders<'a>(layout: &'a Layout, region: &str) -> Vec<(&'a str, Access)> {
+    let name = |space| match space {
+        Space::Task(TaskId(index)) => &*layout.instances[usize::from(index)].name,
+        Space::Kernel => "kernel",
+    };
+    let named = layout.regions.iter().filter(|found| found.name == region);
+    named.flat_map(|found| &found.holders).map(|held| (name(held.space), held.access)).collect()
+}
+
+#[test]
+fn one_image_fits_every_size_of_machine_and_uses_its_memory() {
+    for (cores, memory_mib) in [(1, 128), (2, 128), (3, 777), (16, 4096), (64, 256 << 10)] {
+        let platform = platform(cores, memory_mib);
+        let layout = plan_for(&platform).unwrap();
+        let brokers = layout.instances.iter().filter(|instance| instance.program == "broker");
+        assert!(brokers.map(|broker| u32::from(broker.core)).eq(0..cores));
+        let names: BTreeSet<_> = layout.regions.iter().map(|region| &region.name).collect();
+        assert_eq!(names.len(), layout.regions.len());
+
+        let mut unused = platform.memory.free.clone();
+        unused.extend(platform.memory.late.iter());
+        for region in layout.regions.iter().filter(|r| r.name != "kernel.interrupt-controller") {
+            let taken = region.physical.iter().map(|piece| unused.remove(piece.clone()).bytes());
+            assert_eq!(taken.sum::<u64>(), region.bytes(), "{} is not in free memory", region.name);
+        }
+        assert!(unused.bytes() < 6 * MIB, "{cores} cores leave {} bytes", unused.bytes());
+    }
+}
+
+#[test]
+fn too_little_memory_is_named_and_cores_past_the_limit_stay_unused() {
+    let refusal = plan_for(&platform(16, 128)).unwrap_err();
+    assert_eq!(refusal, Error::TooLittleMemory { cores: 16, available_mib: 127 });
+    let layout = plan_for(&platform(96, 64 << 10)).unwrap();
+    assert_eq!(layout.instances.iter().map(|instance| instance.core).max(), Some(63));
+}
+
+#[test]
+fn rights_go_only_where_a_manifest_lists_them() {
+    let layout = plan_for(&platform(2, 512)).unwrap();
+    assert_eq!(holders(&layout, "secret/server-key"), [("signer", Access::Read)]);
+    assert_eq!(holders(&layout, "broker.1.heap"), [("broker.1", Access::ReadWrite)]);
+    let ring = holders(&layout, "broker.1.plaintext.to.tls-record.1");
+    assert_eq!(ring.len(), 2);
+    assert!(ring.contains(&("broker.1", Access::ReadWrite)));
+    assert!(ring.contains(&("tls-record.1", Access::Read)));
+    assert_eq!(holders(&layout, "broker.1.plaintext.to.tls-record.0"), []);
+
+    let has_rtc = |instance: &&bulkhead_planner::Instance| {
+        instance.devices.iter().any(|device| device.kind == DeviceKind::Rtc)
+    };
+    assert!(layout.instances.iter().filter(has_rtc).map(|instance| &instance.name).eq(["clock"]));
+}
+
+#[test]
+fn a_manifest_cannot_take_what_is_anothers() {
+    type Change = fn(&mut Manifest);
+    let cases: [(Change, &str); 5] = [
+        (|broker| broker.secrets.push("server-key".into()), "claims a secret"),
+        (|broker| broker.devices.push(DeviceKind::Watchdog), "must have one replica"),
+        (|broker| broker.memory.dma_kib = 4, "DMA memory without a device"),
+        (|broker| broker.channels.get_mut("log").unwrap().peer = "signer".into(), "list it back"),
+        (|broker| broker.blobs.push("../secret/server-key".into()), "has the name"),
+    ];
+    for (change, cause) in cases {
+        let mut manifests = manifests();
+        let broker = manifests.iter_mut().find(|manifest| manifest.name == "broker").unwrap();
+        assert_eq!(broker.replicas, Replicas::PerCore);
+        change(broker);
+        let error = check_manifests(&manifests).unwrap_err().to_string();
+        assert!(error.contains(cause), "{error}");
+    }
+}
