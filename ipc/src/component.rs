@@ -20,6 +20,10 @@ pub trait Component: Sized {
     /// This component's part of the settings, or `()` if it has no `settings` channel.
     type Settings: DeserializeOwned;
 
+    /// Has the runtime zero all that is freed, and the stack after each poll. It is for a component
+    /// whose libraries drop secrets without wiping them.
+    const LEAVES_NO_TRACE: bool = false;
+
     fn start(
         wiring: &mut Wiring,
         settings: Self::Settings,

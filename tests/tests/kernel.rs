@@ -47,7 +47,7 @@ fn a_spinning_task_of_the_highest_priority_starves_nobody() {
 }
 
 #[test]
-fn a_restart_leaves_nothing_of_the_last_life_in_memory() {
+fn nothing_stays_in_memory_of_a_past_life_or_of_what_was_freed() {
     let marks_after = |script: &str, last_words: &str| {
         let site = Site::new("");
         let mut guest =
@@ -60,6 +60,7 @@ fn a_restart_leaves_nothing_of_the_last_life_in_memory() {
     };
     assert!(marks_after("scribble-and-stay", "nothing stopped it") > 50_000);
     assert_eq!(marks_after("scribble", "life 1 with variable 7"), 0);
+    assert_eq!(marks_after("scribble-and-drop", "nothing stopped it"), 0);
 }
 
 #[test]

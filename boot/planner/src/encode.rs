@@ -17,7 +17,7 @@ use crate::{Content, Error, KernelLayout, Layout};
 const NUMBER_BYTES: usize = 10;
 
 pub(crate) fn max_start_bytes(grants: usize) -> u64 {
-    (13 * NUMBER_BYTES + grants * (8 * NUMBER_BYTES + 3 * MAX_NAME_BYTES)) as u64
+    (14 * NUMBER_BYTES + grants * (8 * NUMBER_BYTES + 3 * MAX_NAME_BYTES)) as u64
 }
 
 /// With room for the plan's own region, the arena and the heaps, which are still to come.
@@ -128,6 +128,7 @@ impl Draft<'_> {
             data: task.data,
             pristine_data: task.pristine_data,
             heap: task.heap,
+            stack_bottom: task.stack.bottom,
             private_bytes: private_bytes[usize::from(id.0)],
             grants: grants.list(),
         })

@@ -23,6 +23,7 @@ pub struct Start<'a> {
     pub data: Span,
     pub pristine_data: Span,
     pub heap: Span,
+    pub stack_bottom: u64,
     /// All the memory that it can write.
     pub private_bytes: u64,
     #[serde(borrow)]

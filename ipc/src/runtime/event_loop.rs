@@ -4,6 +4,7 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::time::Duration;
 
+use bulkhead_abi::start::Start;
 use bulkhead_abi::{Clock, NO_DEADLINE, Notifications};
 use spin::mutex::SpinMutex;
 
@@ -24,13 +25,13 @@ struct Scheduling {
     poll_again: bool,
 }
 
-pub(super) fn run<C: Component>(clock: Clock, mut wiring: Wiring, bells: Vec<Bell>) -> ! {
+pub(super) fn run<C: Component>(start: &Start<'_>, mut wiring: Wiring, bells: Vec<Bell>) -> ! {
     if let Some(link) = wiring.link_to("log", "console") {
         let bell = bells.iter().find(|bell| bell.peer_name == "console");
         logger::connect(link, bell.expect("every link has a bell").signal);
     }
     let scheduling = Arc::new(SpinMutex::<_>::new(Scheduling {
-        clock,
+        clock: start.clock,
         now: Instant::ZERO,
         denounced: alloc::vec![false; bells.len()],
         bells,
@@ -65,8 +66,18 @@ pub(super) fn run<C: Component>(clock: Clock, mut wiring: Wiring, bells: Vec<Bel
                 core::mem::replace(&mut scheduling.notifications, Notifications::empty());
         }
         logger::follow_restarts(&mut context.inbox);
-        wake = instance.poll(&mut context);
+        wake = poll(&mut instance, &mut context);
+        if C::LEAVES_NO_TRACE {
+            // SAFETY: this is the component's own stack.
+            unsafe { arch::wipe_unused_stack(start.stack_bottom) };
+        }
     }
+}
+
+/// Out of line, so that what a poll leaves on the stack lies below the loop's own frame.
+#[inline(never)]
+fn poll<C: Component>(instance: &mut Instance<C>, context: &mut Context) -> Wake {
+    instance.poll(context)
 }
 
 impl Scheduling {

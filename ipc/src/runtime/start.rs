@@ -29,7 +29,8 @@ pub unsafe fn run<C: Component>(start: *const u8, start_bytes: usize, epoch: u16
         allocator::HEAP.lock().init(memory(start.heap));
         grants::take(&start, epoch)
     };
-    event_loop::run::<C>(start.clock, wiring, doorbells)
+    allocator::WIPES_FREED_BLOCKS.store(C::LEAVES_NO_TRACE, Ordering::Relaxed);
+    event_loop::run::<C>(&start, wiring, doorbells)
 }
 
 pub(super) fn memory(span: Span) -> NonNull<[u8]> {

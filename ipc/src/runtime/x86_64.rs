@@ -46,6 +46,23 @@ pub fn ticks() -> u64 {
     unsafe { core::arch::x86_64::_rdtsc() }
 }
 
+/// # Safety
+/// `bottom` must be the lowest address of the stack that is in use.
+pub unsafe fn wipe_unused_stack(bottom: u64) {
+    // SAFETY: without `nostack`, the compiler keeps nothing below the stack pointer.
+    unsafe {
+        asm!(
+            "mov rcx, rsp",
+            "sub rcx, rdi",
+            "shr rcx, 3",
+            "rep stosq",
+            inout("rdi") bottom => _,
+            in("rax") 0u64,
+            out("rcx") _,
+        );
+    }
+}
+
 pub const RETURN_INSTRUCTION: u8 = 0xc3;
 
 pub fn privileged_instruction() {

@@ -2,7 +2,7 @@
 //!
 //! In place of settings it is given a script: a line for each core, and on it a word for each life.
 //! A word is a drill, or `scribble`, which leaves a mark in every kind of memory and then panics,
-//! or `scribble-and-stay`.
+//! or `scribble-and-stay`, or `scribble-and-drop`, which marks only what it then gives back.
 
 #![no_std]
 #![no_main]
@@ -31,6 +31,8 @@ struct Probe {
 impl Component for Probe {
     type Settings = ();
 
+    const LEAVES_NO_TRACE: bool = true;
+
     fn start(wiring: &mut Wiring, (): (), context: &mut Context) -> Result<Self, Refusal> {
         let script = str::from_utf8(wiring.blob("settings").unwrap_or_default());
         let line = script.map_err(Refusal::new)?.lines().nth(wiring.core).unwrap_or_default();
@@ -47,8 +49,14 @@ impl Component for Probe {
             Some(deed @ ("scribble" | "scribble-and-stay")) => {
                 let mark = !black_box(INVERTED_MARK);
                 VARIABLE.store(mark, Ordering::Relaxed);
-                black_box((&[mark; 4096], alloc::vec![mark; 100_000].leak()));
+                black_box((&[mark; 4096], alloc::vec![mark; 110_000].leak()));
                 assert!(deed != "scribble");
+            }
+            Some("scribble-and-drop") => {
+                let mark = !black_box(INVERTED_MARK);
+                black_box((&[mark; 4096], alloc::vec![mark; 100_000], alloc::vec![mark; 50]));
+                (self.deed, self.due) = (Some("nothing"), context.now + DELAY);
+                return Wake::Now;
             }
             Some(kind) => drill::commit(kind),
         }
