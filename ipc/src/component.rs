@@ -39,6 +39,11 @@ pub trait Component: Sized {
         true
     }
 
+    /// Why it will never be ready, if it has found that out since it started.
+    fn refusal(&self) -> Option<Refusal> {
+        None
+    }
+
     /// Gives the figures for `bulkhead status`.
     fn report(&self, _report: &mut Report) {}
 }

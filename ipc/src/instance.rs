@@ -12,7 +12,8 @@ enum Phase<C> {
     Waiting(Wiring),
     Started {
         component: C,
-        said_ready: bool,
+        /// It has told the supervisor that it is ready, or that it refuses.
+        has_spoken: bool,
     },
     Refused,
 }
@@ -45,11 +46,15 @@ impl<C: Component> Instance<C> {
         let services = self.take_seeds(context).min(self.take_wall_time(context));
         self.try_to_start(context);
         let mut wake = Wake::OnEvent;
-        if let Phase::Started { component, said_ready } = &mut self.phase {
+        if let Phase::Started { component, has_spoken } = &mut self.phase {
             wake = component.poll(context);
-            if !*said_ready && component.is_ready() {
-                *said_ready = true;
-                self.notify(&Notice::Ready);
+            let verdict = || {
+                let refusal = component.refusal().map(|Refusal(reason)| Notice::Refusing(reason));
+                refusal.or(component.is_ready().then_some(Notice::Ready))
+            };
+            if let Some(notice) = (!*has_spoken).then(verdict).flatten() {
+                *has_spoken = true;
+                self.notify(&notice);
             }
         }
         wake.min(services).min(self.answer_supervisor(context))
@@ -104,7 +109,7 @@ impl<C: Component> Instance<C> {
             },
         };
         match settings.and_then(|settings| C::start(wiring, settings, context)) {
-            Ok(component) => self.phase = Phase::Started { component, said_ready: false },
+            Ok(component) => self.phase = Phase::Started { component, has_spoken: false },
             Err(Refusal(reason)) => {
                 self.phase = Phase::Refused;
                 self.notify(&Notice::Refusing(reason));

@@ -7,6 +7,7 @@ use bulkhead_ipc::Refusal;
 use bulkhead_settings::{BrokerSettings, ClientIdRule, Role};
 
 use crate::connection::Connection;
+use crate::replay::is_replay;
 
 /// No rule opens these topics, so nobody can forge a command's answer.
 const CONTROL_PREFIX: &str = "$CONTROL/bulkhead/";
@@ -27,6 +28,10 @@ impl Access {
 
     pub fn max_packet_bytes(&self) -> usize {
         self.0.max_packet_bytes as usize
+    }
+
+    pub fn is_logged(&self, topic: &str) -> bool {
+        self.0.telemetry_topics.iter().any(|filter| bulkhead_topic::matches(filter, topic))
     }
 
     pub fn role_for(&self, identity: &str, listener: u8) -> Option<u8> {
@@ -50,6 +55,7 @@ impl Access {
 
     pub fn may_publish(&self, connection: &Connection, topic: &str) -> bool {
         !topic.starts_with(CONTROL_PREFIX)
+            && !is_replay(topic)
             && self.allows(connection, &self.role(connection).publish, topic)
     }
 

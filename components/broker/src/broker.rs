@@ -21,6 +21,7 @@ use crate::counters::Counters;
 use crate::egress::Farewell;
 use crate::limits::{DELIVERIES_PER_POLL, Memory, REVIEW_INTERVAL, STORE_LAG};
 use crate::mesh::Mesh;
+use crate::replay::Replays;
 use crate::session::Cause;
 use crate::store::StoreLine;
 
@@ -42,6 +43,7 @@ pub struct Broker {
     pub(crate) store: StoreLine,
     /// The items so far of the store's next answer.
     pub(crate) page: Page,
+    pub(crate) replays: Replays,
 
     pub(crate) connections: Connections,
     pub(crate) timers: TimerWheel,
@@ -89,6 +91,7 @@ pub struct Broker {
 pub struct Links {
     pub plaintext: Link,
     pub store: Link,
+    pub replay: Option<Link>,
     /// In the order of the peers' cores.
     pub shards: Vec<Link>,
 }
@@ -110,6 +113,8 @@ impl Component for Broker {
         }
         let core = wiring.core as u8;
         let peers = peers.into_iter().map(|(peer, link)| (peer.core as u8, link));
+        let log = wiring.link("replay").ok();
+        let replays = Replays::new(log, !settings.telemetry_topics.is_empty());
         let (access, memory) = (Access::new(settings)?, Memory(context.heap.clone()));
         let key = context.random.bytes();
         let mut random = || u64::from_le_bytes(context.random.bytes());
@@ -127,6 +132,7 @@ impl Component for Broker {
             mesh: Mesh::new(core, peers, random() as u32, &context.heap),
             store: StoreLine::new(wiring.link("store")?, random(), key, &context.heap),
             page: Page::default(),
+            replays,
             connections: Connections::new(random() as u32),
             timers: TimerWheel::new(context.now),
             claims: Claims::default(),
@@ -166,10 +172,11 @@ impl Component for Broker {
         self.settle();
         self.flush();
         self.start_reads();
+        self.ask_log();
         self.store.conduit.flush();
         // Somebody may have been waiting for that room.
         self.has_more |= self.mesh.flush();
-        self.next_wake()
+        self.next_wake().min(self.replays.next_wake())
     }
 
     fn is_ready(&self) -> bool {
@@ -180,6 +187,7 @@ impl Component for Broker {
         report.connections = self.accepted;
         report.count("subscriptions", self.trie.subscriptions().into());
         report.count("names", self.claims.count().into());
+        report.count("replays", self.replays.count());
         self.counters.report(report);
     }
 }
@@ -190,6 +198,7 @@ impl Broker {
         Links {
             plaintext: self.plaintext.into_link(),
             store: self.store.conduit.into_link(),
+            replay: self.replays.into_link(),
             shards: self.mesh.peers.into_iter().map(|peer| peer.conduit.into_link()).collect(),
         }
     }
@@ -222,6 +231,7 @@ impl Broker {
         // Room that the peers have made counts for those who wait for it.
         self.mesh.flush();
         self.settle();
+        self.hear_log(inbox);
         self.give_turn(Self::resume_waiting);
         self.give_turn(Self::sweep_vanished);
         if self.is_serving {

@@ -166,6 +166,7 @@ impl Broker {
             outbox.note_progress(self.now);
             self.watched.push(ticket);
         }
+        self.replays.on_flushed(slot, outbox);
         let holds_others = !outbox.held.is_empty();
         let has_been_read = activity.wait == Wait::Reader && length > 0;
         if activity.is_idle() {

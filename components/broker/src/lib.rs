@@ -8,7 +8,8 @@
 //! Bytes come in through `intake`, which hands packets to `session`, `publish` and `subscribe`.
 //! What must wait for the store goes through `store` and comes back in `answers`; what must wait
 //! for other shards goes through `mesh` and comes back in `peers`. `deliver` puts messages in a
-//! connection's `outbox`, and `egress` sends them as credit allows.
+//! connection's `outbox`, and `egress` sends them as credit allows. `replay` fills outboxes from the
+//! telemetry log.
 
 #![cfg_attr(not(test), no_std)]
 
@@ -30,6 +31,7 @@ mod outbox;
 mod parcel;
 mod peers;
 mod publish;
+mod replay;
 mod session;
 mod store;
 mod subscribe;

@@ -141,7 +141,10 @@ impl Broker {
     fn reach(&mut self, message: &Message<'_>) -> Reach {
         let owners = self.interests.owners(self.path.set(message.topic));
         let is_queued = owners >> STORE & 1 == 1 || !self.store.has_announced;
-        Reach { cores: owners as u64, store: message.retain || (message.qos > 0 && is_queued) }
+        let store = message.retain
+            || (message.qos > 0 && is_queued)
+            || self.access.is_logged(message.topic);
+        Reach { cores: owners as u64, store }
     }
 
     fn has_room_for(&self, message: &Message<'_>, cores: u64, needs_line: bool) -> bool {

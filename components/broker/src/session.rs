@@ -280,6 +280,7 @@ impl Broker {
         }
         self.timers.cancel(slot);
         self.trie.unsubscribe_all(slot, |listing| self.mesh.unlist(listing));
+        self.replays.end_all(slot);
         self.release_publishers(slot);
         let Some(mut connection) = self.connections.remove(slot) else { return };
         let activity = connection.activity.take().map(|activity| *activity).unwrap_or_default();

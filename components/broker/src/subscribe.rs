@@ -12,6 +12,7 @@ use crate::Broker;
 use crate::connection::{Pending, Phase};
 use crate::mesh::Step;
 use crate::outbox::Item;
+use crate::replay::is_replay;
 use crate::session::Cause;
 use crate::store::Then;
 
@@ -27,7 +28,9 @@ impl Broker {
         self.enqueue(slot, Item::Gate);
         for (Subscription { filter, qos }, index) in subscribe.subscriptions.iter().zip(0..) {
             let qos = qos.min(QoS::AtLeastOnce);
-            codes.push(if !self.access.may_read(&self.connections[slot], filter) {
+            codes.push(if is_replay(filter) {
+                self.begin_replay(slot, filter, qos)
+            } else if !self.access.may_read(&self.connections[slot], filter) {
                 self.counters.denied_subscriptions += 1;
                 SubscribeCode::Failure
             } else if self.add_subscription(slot, filter, qos as u8, index).is_err() {
@@ -53,6 +56,10 @@ impl Broker {
         self.connections.touch(slot).pending =
             Some(Pending::Unsubscribe { packet_id: unsubscribe.packet_id });
         for filter in unsubscribe.filters.iter() {
+            if is_replay(filter) {
+                self.replays.end(slot, filter);
+                continue;
+            }
             self.unlist(slot, filter);
             let Some(session) = session else { continue };
             let Ok(tail) = join(&[filter.as_bytes()], &self.memory.0) else {

@@ -15,7 +15,7 @@ mod status;
 use alloc::format;
 
 use bulkhead_ipc::{Component, Context, Refusal, Report, Wake, Wiring};
-use bulkhead_settings::{Settings, StorageMode};
+use bulkhead_settings::Settings;
 
 use desk::Desk;
 pub use desk::MAX_WAITING_PER_SHARD;
@@ -38,11 +38,6 @@ impl Component for Config {
         let (settings, fingerprint) =
             Settings::from_blob(blob).map_err(|error| Refusal(format!("{error}; {REMEDY}")))?;
         log::info!("settings fingerprint {fingerprint}");
-        let why = match settings.storage {
-            StorageMode::Auto | StorageMode::Disk => "this release uses no disk",
-            StorageMode::Memory => "as the settings ask",
-        };
-        log::info!("running from memory ({why}): messages and sessions do not outlive a reboot");
         Ok(Self {
             handout: Handout::new(settings, blob.len(), wiring.links("settings"))?,
             desk: Desk::new(wiring, fingerprint)?,

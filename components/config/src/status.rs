@@ -4,6 +4,7 @@ use alloc::vec::Vec;
 
 use bulkhead_control::{ComponentStatus, Status};
 use bulkhead_ipc::messages::control::{InstanceStatus, State};
+use bulkhead_ipc::messages::store::health;
 use bulkhead_settings::Fingerprint;
 
 pub(crate) fn summarise(instances: Vec<InstanceStatus>, fingerprint: Fingerprint) -> Status {
@@ -11,9 +12,24 @@ pub(crate) fn summarise(instances: Vec<InstanceStatus>, fingerprint: Fingerprint
     let running = instances.iter().filter(|instance| instance.state == State::Running);
     Status {
         connections: running.map(|shard| shard.report.connections).fold(0, u64::saturating_add),
+        storage: storage(&instances).into(),
         components: instances.into_iter().map(describe).collect(),
-        durable: false,
         settings_fingerprint: fingerprint.0,
+    }
+}
+
+fn storage(instances: &[InstanceStatus]) -> &'static str {
+    let store = instances.iter().find(|instance| instance.program == "dbworker");
+    let gauge = |name| store.and_then(|store| store.report.counter(name)).map(|value| value != 0);
+    let troubles =
+        [(health::DAMAGED, "damaged"), (health::FAILING, "failing"), (health::FULL, "full")];
+    match (troubles.into_iter().find(|(name, _)| gauge(name) == Some(true)), gauge(health::ON_DISK))
+    {
+        (Some((_, trouble)), _) => trouble,
+        (None, _) if store.is_none_or(|store| store.state != State::Running) => "starting",
+        (None, Some(true)) => Status::ON_DISK,
+        (None, Some(false)) => "memory",
+        (None, None) => "starting",
     }
 }
 

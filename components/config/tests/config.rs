@@ -232,7 +232,7 @@ fn a_status_goes_to_its_caller_alone_and_counts_running_shards() {
         &[(State::Running, 5), (State::Faulted, 9), (State::Running, 1)],
     );
     let status = only_status(rig.answers(&mut second), 7);
-    assert_eq!((status.connections, status.durable), (6, false));
+    assert_eq!((status.connections, status.is_durable()), (6, false));
     assert_eq!(status.settings_fingerprint, settings().1.0);
     assert_eq!(status.components[1].state, "faulted");
     assert_eq!(status.components[1].counters, [("lost".into(), 4)]);

@@ -1,17 +1,22 @@
 //! The store: persistent sessions with their subscriptions and queues, and retained messages.
 //!
-//! It answers the requests of `bulkhead_ipc::messages::store` from its heap, so what it holds ends
-//! with it. It trusts the shards to apply the topic rules, and for nothing else: one that breaks
-//! the protocol is no longer listened to.
+//! It answers the requests of `bulkhead_ipc::messages::store` from SQLite, and only after their
+//! commit. It trusts the shards to apply the topic rules, and for nothing else: one that breaks the
+//! protocol is no longer listened to.
+//!
+//! `shard` takes requests in, `batch` makes one commit of all that have come, and `store` says what
+//! each does. `feed` passes records on to the telemetry log, and `upkeep` backs up and scrubs.
 
 #![cfg_attr(not(test), no_std)]
 
 extern crate alloc;
 
-mod queue;
-mod retained;
+mod batch;
+mod feed;
+mod ledger;
 mod shard;
 mod store;
+mod upkeep;
 mod worker;
 
-pub use worker::DbWorker;
+pub use worker::{DbWorker, Links};

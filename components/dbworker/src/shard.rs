@@ -1,26 +1,50 @@
-//! What the store knows of one broker shard.
+//! What the store knows of one broker shard, and how its requests come in.
 
 use alloc::collections::VecDeque;
+use alloc::rc::Rc;
 
-use bulkhead_ipc::messages::store::{FromStore, MAX_UNANSWERED_PUBLISHES, Outcome, ToStore};
-use bulkhead_ipc::{HeapGauge, Link, WORK_PER_PASS};
-use bulkhead_routing::{Announcer, Conduit, Listing, Trie};
+use bulkhead_ipc::messages::store::{FromStore, Message, ToStore};
+use bulkhead_ipc::{Context, HeapGauge, Link, WORK_PER_PASS};
+use bulkhead_routing::{Announcer, Arrival, Conduit, Listing, Shared, Tail, Trie};
+use bulkhead_topic::{validate_filter, validate_name};
+
+use crate::ledger::Ledger;
+
+/// A tail up to this long is copied even when the heap is nearly full, so that the requests which
+/// free memory still work then.
+const SMALL_TAIL_BYTES: usize = 1024;
+/// A shard's requests wait while it has yet to read this much of its answers.
+const MAX_BACKLOG_BYTES: usize = 128 << 10;
+/// The requests that are taken from a shard before a commit.
+const MAX_WAITING: usize = 512;
 
 pub enum Stage {
     Silent,
     /// It has said hello, and waits for the key.
     Greeted {
+        incarnation: u64,
         key: [u8; 16],
         key_in_use: bool,
     },
     Welcome(Announcer),
 }
 
+/// It is well formed.
+pub struct Request {
+    pub number: u64,
+    pub head: ToStore,
+    /// `None` if there was no memory for it.
+    pub tail: Option<Shared>,
+}
+
 pub struct Shard {
     pub conduit: Conduit<FromStore, ToStore>,
     pub stage: Stage,
-    pub next_request: u64,
+    /// Requests that have been taken and not answered.
+    pub waiting: VecDeque<Request>,
     pub ledger: Ledger,
+    pub violations: u64,
+    next_request: u64,
 }
 
 impl Shard {
@@ -28,9 +52,66 @@ impl Shard {
         Self {
             conduit: Conduit::new(link, heap),
             stage: Stage::Silent,
-            next_request: 0,
+            waiting: VecDeque::new(),
             ledger: Ledger::default(),
+            violations: 0,
+            next_request: 0,
         }
+    }
+
+    /// Takes requests until those that wait hold `max_bytes`, and says whether more may have come.
+    pub fn listen(&mut self, context: &mut Context, max_bytes: usize) -> bool {
+        let tails = self.waiting.iter().filter_map(|request| request.tail.as_ref());
+        let mut bytes: usize = tails.map(|tail| tail.len()).sum();
+        for _ in self.waiting.len()..MAX_WAITING {
+            let must_wait = matches!(self.stage, Stage::Greeted { .. })
+                || self.conduit.backlog_bytes() > MAX_BACKLOG_BYTES;
+            if must_wait && !self.conduit.peer_has_restarted() {
+                return false;
+            }
+            if bytes >= max_bytes {
+                break;
+            }
+            match self.conduit.receive(&mut context.inbox) {
+                None => return false,
+                Some(Arrival::Piece) => {}
+                Some(Arrival::PeerRestarted) => self.fall_silent(),
+                Some(Arrival::Message(head, tail)) => {
+                    bytes += tail.bytes().len();
+                    if self.take(head, &tail, &context.heap).is_none() {
+                        self.violations += 1;
+                        self.fall_silent();
+                        self.conduit.reject_peer();
+                    }
+                }
+            }
+        }
+        true
+    }
+
+    fn fall_silent(&mut self) {
+        self.stage = Stage::Silent;
+        self.waiting.clear();
+    }
+
+    /// Gives `None` if the shard broke the protocol.
+    fn take(&mut self, head: ToStore, tail: &Tail<'_>, heap: &HeapGauge) -> Option<()> {
+        if let ToStore::Hello { incarnation, next_request, key, key_in_use } = head {
+            self.fall_silent();
+            self.stage = Stage::Greeted { incarnation, key, key_in_use };
+            self.next_request = next_request;
+            return Some(());
+        }
+        let tail = match tail {
+            Tail::Short(bytes) if bytes.len() <= SMALL_TAIL_BYTES => Some(Rc::new(bytes.to_vec())),
+            _ => tail.share(heap).ok(),
+        };
+        let is_sound = tail.as_ref().is_none_or(|tail| is_well_formed(head, tail));
+        (is_sound && matches!(self.stage, Stage::Welcome(_))).then_some(())?;
+        let number = self.next_request;
+        self.next_request = number.checked_add(1)?;
+        self.waiting.push_back(Request { number, head, tail });
+        Some(())
     }
 
     /// Passes on a change of interest, unless the announcement has yet to reach it.
@@ -57,36 +138,14 @@ impl Shard {
     }
 }
 
-/// What became of the records of one incarnation of a shard, so that a repeat has no effect.
-#[derive(Default)]
-pub struct Ledger {
-    incarnation: u64,
-    latest: Option<u64>,
-    refused: VecDeque<u64>,
-    /// The latest refusal that no longer has a place above.
-    forgotten: Option<u64>,
-}
-
-impl Ledger {
-    pub fn continue_with(&mut self, incarnation: u64) {
-        if incarnation != self.incarnation {
-            *self = Self { incarnation, ..Self::default() };
-        }
-    }
-
-    pub fn outcome_of(&self, request: u64) -> Option<Outcome> {
-        self.latest.filter(|&latest| request <= latest)?;
-        let is_refused = Some(request) <= self.forgotten || self.refused.contains(&request);
-        Some(if is_refused { Outcome::Full } else { Outcome::Done })
-    }
-
-    pub fn record(&mut self, request: u64, outcome: Outcome) {
-        self.latest = Some(request);
-        if outcome == Outcome::Full {
-            if self.refused.len() == MAX_UNANSWERED_PUBLISHES {
-                self.forgotten = self.refused.pop_front();
-            }
-            self.refused.push_back(request);
-        }
+fn is_well_formed(head: ToStore, tail: &[u8]) -> bool {
+    let is_filter = |bytes| str::from_utf8(bytes).is_ok_and(|text| validate_filter(text).is_ok());
+    match head {
+        ToStore::Subscribe { qos: 3.., .. } => false,
+        ToStore::Subscribe { .. } | ToStore::Unsubscribe { .. } => is_filter(tail),
+        ToStore::Publish => Message::parse(tail).is_some_and(|it| validate_name(it.topic).is_ok()),
+        ToStore::Scan { filter_bytes } => (tail.split_at_checked(filter_bytes.into()))
+            .is_some_and(|(filter, after)| is_filter(filter) && str::from_utf8(after).is_ok()),
+        _ => true,
     }
 }

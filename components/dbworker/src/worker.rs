@@ -1,212 +1,232 @@
-//! The component: takes requests from the shards, checks them, and answers them in order.
+//! The component: opens the database, serves the shards, and rides out a disk that fails.
 
 use alloc::rc::Rc;
 use alloc::vec::Vec;
+use core::cell::RefCell;
+use core::time::Duration;
 
-use bulkhead_ipc::messages::store::{FromStore, Message, Outcome, ToStore};
-use bulkhead_ipc::{
-    Component, Context, HeapGauge, Link, Refusal, Report, WORK_PER_PASS, Wake, Wiring,
-};
-use bulkhead_routing::{Announcer, Arrival, Shared, Tail};
-use bulkhead_topic::{validate_filter, validate_name};
+use bulkhead_database::{Database, Disk, Error, fall_back};
+use bulkhead_disk_client::{Blocks, ChannelDisk};
+use bulkhead_ipc::messages::store::{FromStore, health};
+use bulkhead_ipc::{Component, Context, Instant, Link, Refusal, Report, Wake, Wiring};
+use bulkhead_routing::Announcer;
+use bulkhead_settings::StoreSettings;
 
-use crate::queue::Limits;
+use crate::batch::Batches;
+use crate::feed::Feed;
+use crate::ledger::Ledger;
 use crate::shard::{Shard, Stage};
-use crate::store::{Change, Store};
+use crate::store::{Store, budget};
+use crate::upkeep::Upkeep;
 
-/// A tail up to this long is copied even when the heap is nearly full, so that the requests which
-/// free memory still work then.
-const SMALL_TAIL_BYTES: usize = 1024;
+/// How soon a disk that has failed is tried again.
+const RETRY_INTERVAL: Duration = Duration::from_secs(1);
+/// Tidying rides on the commits of requests, and has one of its own only after this long.
+const TIDY_AFTER: Duration = Duration::from_millis(20);
 
 pub struct DbWorker {
+    disk: Rc<RefCell<ChannelDisk>>,
+    settings: StoreSettings,
     shards: Vec<Shard>,
-    epoch: u16,
-    /// With the shards' common key, once that is known.
-    store: Option<(Store, [u8; 16])>,
-    refused: u64,
-    violations: u64,
+    feed: Feed,
+    batches: Batches,
+    /// The shards' common hash key, once it is settled.
+    key: Option<[u8; 16]>,
+    open: Option<(Store, Upkeep)>,
+    /// Why nothing can be written, and when to try again.
+    trouble: Option<(Error, Instant)>,
+    last_commit: Instant,
+    was_full: bool,
+    disk_errors: u64,
 }
 
-struct Answer {
-    outcome: Outcome,
-    value: u64,
-    tail: Option<Shared>,
+/// The component's ends of its channels.
+pub struct Links {
+    pub disk: Link,
+    pub journal: Link,
+    /// In the order of the shards' cores.
+    pub store: Vec<Link>,
 }
 
 impl Component for DbWorker {
-    type Settings = ();
+    type Settings = StoreSettings;
 
-    fn start(wiring: &mut Wiring, (): (), context: &mut Context) -> Result<Self, Refusal> {
-        let shards = wiring
-            .links("store")
-            .into_iter()
-            .map(|(_, link)| Shard::new(link, &context.heap))
-            .collect();
-        Ok(Self { shards, epoch: wiring.epoch, store: None, refused: 0, violations: 0 })
+    fn start(
+        wiring: &mut Wiring,
+        settings: StoreSettings,
+        context: &mut Context,
+    ) -> Result<Self, Refusal> {
+        bulkhead_sqlite::seed(context.random.bytes());
+        // A host's tests run many stores, and SQLite has one heap for all.
+        if cfg!(target_os = "none") {
+            bulkhead_sqlite::limit_heap(context.heap.usage().capacity_bytes / 2);
+        }
+        let links = wiring.links("store").into_iter();
+        Ok(Self {
+            disk: Rc::new(RefCell::new(ChannelDisk::from_wiring(wiring)?)),
+            settings,
+            shards: links.map(|(_, link)| Shard::new(link, &context.heap)).collect(),
+            feed: Feed::new(wiring.link("journal")?, &context.heap),
+            batches: Batches::default(),
+            key: None,
+            open: None,
+            trouble: None,
+            last_commit: context.now,
+            was_full: false,
+            disk_errors: 0,
+        })
     }
 
     fn poll(&mut self, context: &mut Context) -> Wake {
-        let mut has_more = false;
-        for index in 0..self.shards.len() {
-            has_more |= self.serve(index, context);
-        }
-        has_more |= self.welcome(&context.heap);
+        let mut wake = self.disk.borrow_mut().poll();
+        let max_bytes = context.heap.usage().capacity_bytes / 16 / self.shards.len();
         for shard in &mut self.shards {
             shard.conduit.flush();
-            has_more |= self.store.as_ref().is_some_and(|(store, _)| shard.announce(&store.trie));
+            if shard.listen(context, max_bytes) {
+                wake = Wake::Now;
+            }
         }
-        if has_more { Wake::Now } else { Wake::OnEvent }
+        let worked = self.work(context).unwrap_or_else(|error| self.fail(error, context.now));
+        let retry_at = self.trouble.map(|(_, at)| at);
+        wake.min(worked).min(self.tell_shards()).min(retry_at.into())
+    }
+
+    fn is_ready(&self) -> bool {
+        self.open.is_some()
+    }
+
+    fn refusal(&self) -> Option<Refusal> {
+        let (error, _) = self.trouble.filter(|_| self.open.is_none())?;
+        let remedy = match error {
+            Error::Disk(_) => return None,
+            Error::NoRoom => "give the machine more memory",
+            Error::Damaged(_) => "there is no backup, so see `bulkhead disk verify` and `restore`",
+            Error::Newer => "boot that release",
+        };
+        Some(Refusal::new(format_args!("{error}; {remedy}")))
     }
 
     fn report(&self, report: &mut Report) {
-        if let Some((store, _)) = &self.store {
+        let is_damaged = matches!(self.trouble, Some((Error::Damaged(_), _)));
+        report.count(health::ON_DISK, self.disk.borrow().is_durable().into());
+        report.count(health::FAILING, (self.trouble.is_some() && !is_damaged).into());
+        report.count(health::DAMAGED, is_damaged.into());
+        if let Some((store, upkeep)) = &self.open {
             store.report(report);
+            upkeep.report(report);
         }
-        report.count("refused_full", self.refused);
-        report.count("peer_violations", self.violations);
+        report.count("disk_errors", self.disk_errors);
+        report.count("refused_full", self.batches.refused);
+        report.count("peer_violations", self.shards.iter().map(|shard| shard.violations).sum());
     }
 }
 
 impl DbWorker {
-    /// Gives the links back, in the order of the shards' cores, to a host that restarts this.
-    pub fn into_links(self) -> Vec<Link> {
-        self.shards.into_iter().map(|shard| shard.conduit.into_link()).collect()
-    }
-
-    /// Takes one pass of a shard's requests, and says whether more may be waiting.
-    fn serve(&mut self, index: usize, context: &mut Context) -> bool {
-        for _ in 0..WORK_PER_PASS {
-            let shard = &mut self.shards[index];
-            if matches!(shard.stage, Stage::Greeted { .. }) {
-                return false;
-            }
-            match shard.conduit.receive(&mut context.inbox) {
-                None => return false,
-                Some(Arrival::Piece) => {}
-                Some(Arrival::PeerRestarted) => shard.stage = Stage::Silent,
-                Some(Arrival::Message(request, tail)) => {
-                    if self.handle(index, request, &tail, &context.heap).is_none() {
-                        self.violations += 1;
-                        self.shards[index].stage = Stage::Silent;
-                        self.shards[index].conduit.reject_peer();
-                    }
-                }
-            }
+    /// Gives the links back, to a host that restarts this component.
+    pub fn into_links(self) -> Links {
+        drop(self.open);
+        let disk = Rc::into_inner(self.disk).expect("the database is closed");
+        Links {
+            disk: disk.into_inner().into_link(),
+            journal: self.feed.into_link(),
+            store: self.shards.into_iter().map(|shard| shard.conduit.into_link()).collect(),
         }
-        true
     }
 
-    /// Settles the key and gives it out. A key in use wins, so the choice waits for every shard.
-    fn welcome(&mut self, heap: &HeapGauge) -> bool {
-        let proposals = self.shards.iter().map(|shard| match shard.stage {
-            Stage::Greeted { key, key_in_use } => Some((key_in_use, key)),
-            _ => None,
-        });
-        if self.store.is_none()
-            && let Some(Some((key_in_use, key))) = proposals.clone().max()
-            && (key_in_use || proposals.clone().all(|proposal| proposal.is_some()))
+    fn work(&mut self, context: &mut Context) -> Result<Wake, Error> {
+        let (now, may_retry) = (context.now, self.trouble.is_none_or(|(_, at)| context.now >= at));
+        if self.open.is_none() && may_retry {
+            self.try_to_open(context)?;
+        }
+        let Some((store, upkeep)) = &mut self.open else { return Ok(Wake::OnEvent) };
+        store.state.unix_ms = context.unix_time().as_millis() as u64;
+        if !store.is_writable && may_retry {
+            store.probe()?;
+            log::info!("the disk takes writes again");
+            (store.is_writable, self.trouble) = (true, None);
+        }
+
+        let mut wake = self.feed.listen(store, context);
+        let has_requests = |shards: &[Shard]| shards.iter().any(|it| !it.waiting.is_empty());
+        if has_requests(&self.shards) || (store.is_untidy() && now >= self.last_commit + TIDY_AFTER)
         {
-            self.store = Store::new(&key, self.epoch, heap.clone()).ok().map(|store| (store, key));
+            self.batches.run(store, &mut self.shards)?;
+            self.last_commit = now;
+            wake = Wake::Now;
         }
-        let Some((_, key)) = self.store else { return false };
-        let mut welcomed = false;
-        for shard in self.shards.iter_mut().filter(|it| matches!(it.stage, Stage::Greeted { .. })) {
-            shard.conduit.send(FromStore::Welcome { key }, None);
-            shard.stage = Stage::Welcome(Announcer::default());
-            welcomed = true;
+        if !store.is_writable {
+            return Ok(wake);
         }
-        welcomed
+        if store.is_full() != self.was_full {
+            self.was_full = store.is_full();
+            log::warn!("the store {}", if self.was_full { "is full" } else { "has room again" });
+        }
+        if store.database.needs_checkpoint() {
+            store.database.checkpoint()?;
+        }
+        wake = wake.min(store.is_untidy().then_some(self.last_commit + TIDY_AFTER).into());
+        Ok(wake.min(self.feed.send(store)?).min(upkeep.step(&mut store.database, now)?))
     }
 
-    /// Gives `None` if the shard broke the protocol.
-    fn handle(
-        &mut self,
-        index: usize,
-        request: ToStore,
-        tail: &Tail<'_>,
-        heap: &HeapGauge,
-    ) -> Option<()> {
-        let shard = &mut self.shards[index];
-        if let ToStore::Hello { incarnation, next_request, key, key_in_use } = request {
-            shard.stage = Stage::Greeted { key, key_in_use };
-            shard.next_request = next_request;
-            shard.ledger.continue_with(incarnation);
-            return Some(());
+    fn try_to_open(&mut self, context: &Context) -> Result<(), Error> {
+        self.key = self.key.or_else(|| choose_key(&self.shards));
+        let Some(key) = self.key.filter(|_| self.disk.borrow().is_attached()) else {
+            return Ok(());
+        };
+        let disk: Disk = self.disk.clone();
+        let database = Database::open_or_fall_back(&disk, budget(&context.heap))?;
+        for (core, shard) in self.shards.iter_mut().enumerate() {
+            shard.ledger = Ledger::load(database.sql(), core).map_err(|e| database.explain(e))?;
         }
-        let (Stage::Welcome(_), Some((store, _))) = (&shard.stage, &mut self.store) else {
-            return None;
-        };
-        let number = shard.next_request;
-        shard.next_request = number.checked_add(1)?;
-        let tail = match tail {
-            Tail::Short(bytes) if bytes.len() <= SMALL_TAIL_BYTES => Ok(Rc::new(bytes.to_vec())),
-            _ => tail.share(heap),
-        };
-        let is_record = request == ToStore::Publish;
-        let repeated = is_record.then(|| shard.ledger.outcome_of(number)).flatten();
-        let answer = match (repeated, tail) {
-            (Some(outcome), _) => Answer { outcome, value: store.latest, tail: None },
-            (None, Err(_)) => Answer { outcome: Outcome::Full, value: 0, tail: None },
-            (None, Ok(tail)) => apply(store, shard, request, &tail)?,
-        };
-        if is_record && repeated.is_none() {
-            shard.ledger.record(number, answer.outcome);
-        }
-        self.refused += u64::from(answer.outcome == Outcome::Full);
+        let (upkeep, topics) =
+            (Upkeep::new(&database, context), self.settings.telemetry_topics.clone());
+        self.open = Some((Store::load(database, &key, topics, context.heap.clone())?, upkeep));
+        self.trouble = None;
+        Ok(())
+    }
 
-        for change in core::mem::take(&mut store.changes) {
-            let (listing, change) = match change {
-                Change::Listed(it) => (it, FromStore::Interested { interest: it.interest }),
-                Change::Unlisted(it) => (it, FromStore::Uninterested { interest: it.interest }),
-            };
-            self.shards.iter_mut().for_each(|shard| shard.tell(listing, change));
+    fn fail(&mut self, error: Error, now: Instant) -> Wake {
+        if self.trouble.is_none_or(|(earlier, _)| earlier != error) {
+            log::error!("durable messages are refused: {error}");
         }
-        let Answer { outcome, value, tail } = answer;
-        let done = FromStore::Done { request: number, outcome, value, crowded: store.is_crowded() };
-        self.shards[index].conduit.send(done, tail.as_ref());
-        Some(())
+        self.disk_errors += 1;
+        self.trouble = Some((error, now + RETRY_INTERVAL));
+        if let Some((store, _)) = &mut self.open {
+            store.is_writable = false;
+        }
+        if let Error::Damaged(_) = error {
+            self.trouble = Some((error, Instant::from_nanos(u64::MAX)));
+            match fall_back(&mut *self.disk.borrow_mut()) {
+                Ok(None) | Err(Error::Damaged(_)) => {}
+                // The shards too must forget what they know of the store, which a restart makes them.
+                _ => panic!("the database is damaged, and the store starts again from a backup"),
+            }
+        }
+        Wake::Now
+    }
+
+    fn tell_shards(&mut self) -> Wake {
+        let (Some((store, _)), Some(key)) = (&self.open, self.key) else { return Wake::OnEvent };
+        let mut has_more = false;
+        for shard in &mut self.shards {
+            if let Stage::Greeted { incarnation, .. } = shard.stage {
+                shard.ledger.continue_with(incarnation);
+                shard.conduit.send(FromStore::Welcome { key }, None);
+                shard.stage = Stage::Welcome(Announcer::default());
+                has_more = true;
+            }
+            has_more |= shard.conduit.flush() | shard.announce(&store.index.trie);
+        }
+        if has_more { Wake::Now } else { Wake::OnEvent }
     }
 }
 
-/// Carries out a request and sends its items, or gives `None` if it is malformed.
-fn apply(store: &mut Store, shard: &mut Shard, request: ToStore, tail: &Shared) -> Option<Answer> {
-    let item = |head, tail: &Shared| shard.conduit.send(head, Some(tail));
-    let done = |result: Result<(), Outcome>| result.err().unwrap_or(Outcome::Done);
-    let outcome = match request {
-        ToStore::Hello { .. } | ToStore::Subscribe { qos: 3.., .. } => return None,
-        ToStore::Ping => Outcome::Done,
-        ToStore::Open { max_messages, max_bytes, refuse_when_full } => {
-            let limits = Limits { max_messages, max_bytes, refuse_when_full };
-            let opened = store.open(tail.clone(), limits, item);
-            let (outcome, value) = opened.unwrap_or_else(|failure| (failure, 0));
-            return Some(Answer { outcome, value, tail: None });
-        }
-        ToStore::Discard => {
-            store.discard(tail);
-            Outcome::Done
-        }
-        ToStore::Subscribe { session, qos } => {
-            done(store.subscribe(session, filter(tail)?, tail, qos))
-        }
-        ToStore::Unsubscribe { session } => done(store.unsubscribe(session, filter(tail)?, tail)),
-        ToStore::Publish => {
-            let message = Message::parse(tail).filter(|it| validate_name(it.topic).is_ok())?;
-            done(store.publish(&message, tail))
-        }
-        ToStore::Fetch { session, after, through, max_messages } => store
-            .fetch(session, (after, through), max_messages.into(), item)
-            .unwrap_or_else(|failure| failure),
-        ToStore::Acknowledge { session, position } => done(store.acknowledge(session, position)),
-        ToStore::Scan { filter_bytes } => {
-            let (text, after) = tail.split_at_checked(filter_bytes.into())?;
-            let tail = store.scan(filter(text)?, after, item).map(|topic| Rc::new(topic.to_vec()));
-            let outcome = if tail.is_some() { Outcome::More } else { Outcome::Done };
-            return Some(Answer { outcome, value: 0, tail });
-        }
-    };
-    Some(Answer { outcome, value: store.latest, tail: None })
-}
-
-fn filter(bytes: &[u8]) -> Option<&str> {
-    str::from_utf8(bytes).ok().filter(|filter| validate_filter(filter).is_ok())
+/// A key in use wins, so the choice waits for every shard.
+fn choose_key(shards: &[Shard]) -> Option<[u8; 16]> {
+    let mut proposals = shards.iter().map(|shard| match shard.stage {
+        Stage::Greeted { key, key_in_use, .. } => Some((key_in_use, key)),
+        _ => None,
+    });
+    let (key_in_use, key) = proposals.clone().max()??;
+    (key_in_use || proposals.all(|proposal| proposal.is_some())).then_some(key)
 }

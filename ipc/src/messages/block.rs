@@ -23,7 +23,7 @@ pub const MAX_REQUEST_BLOCKS: usize = 4;
 )]
 #[repr(u8)]
 pub enum Volume {
-    /// dbworker's: the database, its write-ahead log, and two backups as large as the database.
+    /// dbworker's: its write-ahead log, and three of one size for the database and its backups.
     Database = 1,
     Journal,
     BackupA,
@@ -31,6 +31,10 @@ pub enum Volume {
     /// The telemetry log's.
     Telemetry,
 }
+
+/// Every volume, in the order of their numbers.
+pub const VOLUMES: [Volume; 5] =
+    [Volume::Database, Volume::Journal, Volume::BackupA, Volume::BackupB, Volume::Telemetry];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, TryFromBytes, IntoBytes, Immutable)]
 #[repr(u8)]

@@ -39,6 +39,14 @@ pub type Position = u64;
 /// Never zero, and never given to a second session.
 pub type SessionId = u64;
 
+/// The gauges in the store's report from which a status tells how storage stands.
+pub mod health {
+    pub const ON_DISK: &str = "on_disk";
+    pub const FULL: &str = "full";
+    pub const FAILING: &str = "disk_failing";
+    pub const DAMAGED: &str = "damaged";
+}
+
 /// The shape of a topic filter and a keyed hash of it. See `bulkhead_routing::Interests`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
 #[repr(transparent)]
@@ -52,7 +60,7 @@ pub enum Outcome {
     Resumed,
     /// The page is not the last.
     More,
-    /// There was no room, in the store or in a queue that refuses. Nothing has changed.
+    /// There was no room, in the store or in a queue that refuses, or the disk is failing.
     Full,
     /// There is no such session.
     Gone,

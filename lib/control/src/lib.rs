@@ -51,10 +51,19 @@ pub struct Status {
     pub components: Vec<ComponentStatus>,
     /// MQTT connections, over all cores.
     pub connections: u64,
-    /// Whether acknowledged messages outlive a power cut.
-    pub durable: bool,
+    /// A word: `disk`, `memory`, `starting`, `full`, `failing` or `damaged`.
+    pub storage: String,
     /// The SHA-256 that names the settings in force.
     pub settings_fingerprint: [u8; 32],
+}
+
+impl Status {
+    pub const ON_DISK: &str = "disk";
+
+    /// Whether messages are being stored so that they outlive a power cut.
+    pub fn is_durable(&self) -> bool {
+        self.storage == Self::ON_DISK
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -140,10 +149,10 @@ mod tests {
                 counters: vec![("e".into(), 6)],
             }],
             connections: 8,
-            durable: false,
+            storage: "f".into(),
             settings_fingerprint: [9; 32],
         });
-        let fields = b"\x01\x01\x01a\x01b\x02\x01c\x03\x04\x05\x01\x01d\x01\x01e\x06\x08\x00";
+        let fields = b"\x01\x01\x01a\x01b\x02\x01c\x03\x04\x05\x01\x01d\x01\x01e\x06\x08\x01f";
         let bytes = payload(1, &[&fields[..], &[9; 32]].concat());
         assert_eq!(answer.encode(ID), bytes);
         assert_eq!(Answer::decode(&bytes), (ID, Ok(answer)));

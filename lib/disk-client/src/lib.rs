@@ -18,13 +18,9 @@ mod span;
 use alloc::boxed::Box;
 use core::fmt;
 
-pub use bulkhead_ipc::messages::block::{BLOCK_BYTES, Volume};
+pub use bulkhead_ipc::messages::block::{BLOCK_BYTES, VOLUMES, Volume};
 pub use channel::{ChannelDisk, DEFAULT_PATIENCE, MAX_PENDING_BLOCKS};
 pub use span::Span;
-
-/// Every volume, in the order of their numbers.
-pub const VOLUMES: [Volume; 5] =
-    [Volume::Database, Volume::Journal, Volume::BackupA, Volume::BackupB, Volume::Telemetry];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum DiskError {

@@ -2,13 +2,11 @@
 
 use alloc::vec::Vec;
 
+pub use bulkhead_ipc::messages::block::VOLUMES;
 use bulkhead_ipc::messages::block::{BLOCK_BYTES, Volume};
 pub use bulkhead_ipc::messages::drives::Owner;
 
 use crate::{Geometry, MIB};
-
-pub const VOLUMES: [Volume; 5] =
-    [Volume::Database, Volume::Journal, Volume::BackupA, Volume::BackupB, Volume::Telemetry];
 
 /// What an extent is for. One that this version does not know is left alone, and stays in the table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -162,6 +162,10 @@ impl<Tx: Protocol + Copy, Rx: Protocol> Conduit<Tx, Rx> {
         self.backlog_bytes
     }
 
+    pub fn peer_has_restarted(&self) -> bool {
+        self.channel.peer_has_restarted()
+    }
+
     pub fn reject_peer(&mut self) {
         self.channel.reject_peer();
     }

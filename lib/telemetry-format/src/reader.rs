@@ -48,7 +48,10 @@ impl Log {
             {
                 return Ok(Progress::AtEnd);
             }
-            cursor.position = self.seek(disk, cursor)?.position;
+            let wants_all =
+                cursor.next_offset <= self.checkpoint.first_offset && cursor.not_before_ms == 0;
+            cursor.position =
+                if wants_all { self.checkpoint.start } else { self.seek(disk, cursor)?.position };
         }
         if cursor.position == self.head.end {
             return Ok(Progress::AtEnd);

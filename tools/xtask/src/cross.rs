@@ -14,6 +14,7 @@ use crate::shell::{self, cargo, root, run, target_dir};
 
 const PROFILE: &str = "image";
 const TARGETS: &str = "tools/xtask/targets";
+const C_HEADERS: &str = "lib/sqlite/include";
 const COMPONENT_TARGET: &str = "x86_64-bulkhead";
 
 /// A program that is no component.
@@ -78,6 +79,9 @@ impl Cross {
     pub fn components(&self, verb: &str, manifests: &[Manifest]) -> Command {
         let mut command = self.cargo(verb, COMPONENT_TARGET, &self.component_flags);
         command.env("RUST_TARGET_PATH", root().join(TARGETS)).args(["--bins", "--features=image"]);
+        // SQLite's build script needs a target family, and its source a few C headers.
+        command.env("CARGO_CFG_TARGET_FAMILY", "none");
+        command.env("TARGET_CFLAGS", format!("-isystem{}", root().join(C_HEADERS).display()));
         command
             .args(manifests.iter().map(|manifest| format!("--package=bulkhead-{}", manifest.name)));
         command

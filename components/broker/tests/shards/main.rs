@@ -8,6 +8,7 @@ mod misbehaving;
 mod packets;
 mod persistence;
 mod random;
+mod replay;
 mod restarts;
 mod routing;
 mod rules;

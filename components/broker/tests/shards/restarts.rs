@@ -80,7 +80,7 @@ fn a_publisher_does_not_wait_for_a_subscriber_whose_shard_restarted() {
 }
 
 #[test]
-fn a_restarted_store_is_asked_again_and_lost_sessions_are_told() {
+fn a_restarted_store_is_asked_again_and_keeps_its_sessions() {
     let mut rig = Rig::new(2);
     let (writer, keeper) =
         (rig.connect(0, "backend", clean("one")), rig.connect(1, "backend", lasting("keeper")));
@@ -91,7 +91,9 @@ fn a_restarted_store_is_asked_again_and_lost_sessions_are_told() {
     rig.restart_store();
     rig.run();
     assert_eq!(rig[writer].acknowledged(), [1]);
-    assert!(rig[keeper].is_closed);
+    rig.subscribe(keeper, "t", 1);
+    rig.run();
+    assert_eq!(rig[keeper].texts(), ["unanswered"]);
 
     let successor = rig.connect(1, "backend", clean("one"));
     rig.subscribe(successor, "t", 0);
@@ -140,4 +142,17 @@ fn connections_that_the_layers_below_lose_send_their_wills() {
         assert_eq!(rig[reader].numbers(), up_to(300));
         assert_eq!((rig.connections(), rig.counter("names")), (2, 2));
     }
+}
+
+#[test]
+fn clients_whose_sessions_the_store_has_lost_are_told() {
+    let mut rig = Rig::new(2);
+    let before = rig.disk.lock().clone();
+    let (bystander, keeper) = (rig.backend(0), rig.connect(1, "backend", lasting("keeper")));
+    rig.run();
+    *rig.disk.lock() = before;
+    rig.restart_store();
+    rig.run();
+    assert!(rig[keeper].is_closed);
+    rig.ping(bystander);
 }

@@ -8,6 +8,8 @@ use std::time::Duration;
 
 use bulkhead_broker::Broker;
 use bulkhead_dbworker::DbWorker;
+use bulkhead_disk_client::Volume;
+use bulkhead_disk_client::model::{ModelDisk, ModelDriver, SharedDisk};
 use bulkhead_ipc::messages::control::Exchange;
 use bulkhead_ipc::messages::stream::{Down, Handle, Up};
 use bulkhead_ipc::{
@@ -17,7 +19,7 @@ use bulkhead_ipc::{
 use bulkhead_mqtt::{
     ConnAck, Connect, ConnectCode, List, Packet, QoS, Subscribe, Subscription, Unsubscribe,
 };
-use bulkhead_settings::{BrokerSettings, ClientIdRule, QueueFull, Role};
+use bulkhead_settings::{BrokerSettings, ClientIdRule, QueueFull, Role, StoreSettings};
 use rand_chacha::ChaCha8Rng;
 use rand_chacha::rand_core::{RngCore, SeedableRng};
 
@@ -133,6 +135,12 @@ pub struct Id(usize);
 pub struct Rig {
     pub shards: Vec<Hosted<Broker>>,
     pub cores: Vec<Core>,
+    /// The telemetry log's ends of its channels to the shards.
+    pub replay_links: Vec<Link>,
+    /// And of its channel to the store.
+    pub journal_link: Option<Link>,
+    pub disk: SharedDisk,
+    driver: ModelDriver,
     store: Option<Hosted<DbWorker>>,
     clients: Vec<Client>,
     settings: BrokerSettings,
@@ -155,9 +163,17 @@ impl Rig {
             links[one].push(("shards", other, near));
             links[other].push(("shards", one, far));
         }
+        let disk =
+            SharedDisk::new(ModelDisk::new(&[(Volume::Database, 8192), (Volume::Journal, 2048)]));
+        let (driver, disk_link) = ModelDriver::with_link(disk.clone());
+        let (journal, journal_link) = Link::pair(128 << 10);
         let mut rig = Self {
+            journal_link: Some(journal_link),
+            disk,
+            driver,
             shards: Vec::new(),
             cores: Vec::new(),
+            replay_links: Vec::new(),
             store: None,
             clients: Vec::new(),
             settings,
@@ -165,10 +181,13 @@ impl Rig {
             inbox: Inbox::default(),
             now: Instant::ZERO,
         };
-        let mut store_links = Vec::new();
+        let mut store_links = vec![("disk", 0, disk_link), ("journal", 0, journal)];
         for (core, mut links) in links.into_iter().enumerate() {
             let ((plaintext, below), (store, far)) = (Link::pair(128 << 10), Link::pair(128 << 10));
             links.extend([("plaintext", core, plaintext), ("store", 0, store)]);
+            let (replay, log) = Link::pair(64 << 10);
+            links.push(("replay", 0, replay));
+            rig.replay_links.push(log);
             store_links.push(("store", core, far));
             let (shard, config) = rig.start_shard(Wiring::new(core, cores), links);
             rig.shards.push(shard);
@@ -179,7 +198,7 @@ impl Rig {
                 slots: Vec::new(),
             });
         }
-        rig.store = Some(Hosted::start(Wiring::new(0, cores), store_links, (), 0));
+        rig.start_store(Wiring::new(0, cores), store_links);
         rig.run();
         assert!(rig.shards.iter().all(|shard| shard.component.is_ready()));
         rig
@@ -201,6 +220,7 @@ impl Rig {
         links.extend([
             ("plaintext", core, ends.plaintext.restarted()),
             ("store", 0, ends.store.restarted()),
+            ("replay", 0, ends.replay.unwrap().restarted()),
         ]);
         let (shard, config) = self.start_shard(wiring, links);
         self.shards.insert(core, shard);
@@ -212,14 +232,32 @@ impl Rig {
         let old = self.store.take().unwrap();
         let mut wiring = Wiring::new(0, self.shards.len());
         wiring.epoch = old.epoch + 1;
-        let links = old.component.into_links().into_iter().zip(0..);
-        let links = links.map(|(link, core)| ("store", core, link.restarted())).collect();
-        self.store = Some(Hosted::start(wiring, links, (), 0));
+        let ends = old.component.into_links();
+        let shards = ends.store.into_iter().zip(0..).map(|(link, core)| ("store", core, link));
+        let links = shards.chain([("disk", 0, ends.disk), ("journal", 0, ends.journal)]);
+        self.start_store(
+            wiring,
+            links.map(|(name, core, it)| (name, core, it.restarted())).collect(),
+        );
+    }
+
+    fn start_store(&mut self, mut wiring: Wiring, links: Vec<(&str, usize, Link)>) {
+        wiring.waiter = self.driver.waiter();
+        let settings = StoreSettings { telemetry_topics: self.settings.telemetry_topics.clone() };
+        self.store = Some(Hosted::start(wiring, links, settings, 0));
     }
 
     /// Gives the ends of the store's channels, for a test that plays the store from now on.
     pub fn replace_store(&mut self) -> Vec<Link> {
-        self.store.take().unwrap().component.into_links().into_iter().map(Link::restarted).collect()
+        self.store
+            .take()
+            .unwrap()
+            .component
+            .into_links()
+            .store
+            .into_iter()
+            .map(Link::restarted)
+            .collect()
     }
 
     pub fn restart_record_layer(&mut self, core: usize) {
@@ -238,7 +276,7 @@ impl Rig {
 
     /// Gives most parts a turn, and says whether any had something to do.
     pub fn step(&mut self) -> bool {
-        let mut is_busy = false;
+        let mut is_busy = self.driver.poll();
         for (core, shard) in self.cores.iter_mut().zip(&mut self.shards) {
             while let Some(event) = core.ring.receive(&mut self.inbox) {
                 is_busy = true;

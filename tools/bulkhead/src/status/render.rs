@@ -33,7 +33,8 @@ pub fn json(status: &Status) -> Value {
         "components": Vec::from_iter(status.components.iter().map(component)),
         "connections": status.connections,
         "memory_used_bytes": memory_used_bytes(status),
-        "durable": status.durable,
+        "durable": status.is_durable(),
+        "storage": status.storage,
         "settings_fingerprint": Fingerprint(status.settings_fingerprint).to_string(),
     })
 }
@@ -51,7 +52,12 @@ pub fn table(status: &Status) -> Vec<String> {
             as_text(component.last_fault.as_deref().unwrap_or("-")),
         ]
     }));
-    let storage = if status.durable { "on disk" } else { "in memory only, and lost at a reboot" };
+    let storage = match &*status.storage {
+        Status::ON_DISK => "on disk".into(),
+        "memory" => "in memory only, and lost at a reboot".into(),
+        "starting" => "waiting for the store to start".into(),
+        trouble => format!("REFUSED if they must be stored: the store is {}", as_text(trouble)),
+    };
     let mut lines = align(&rows);
     lines.extend([
         String::new(),

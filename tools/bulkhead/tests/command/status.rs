@@ -43,7 +43,7 @@ fn status() -> Status {
     };
     let awkward = ComponentStatus { name: AWKWARD_NAME.into(), last_fault: None, ..broker.clone() };
     let components = vec![broker, awkward];
-    Status { components, connections: 12, durable: false, settings_fingerprint: [0; 32] }
+    Status { components, connections: 12, storage: "memory".into(), settings_fingerprint: [0; 32] }
 }
 
 /// Starts an appliance with the certificate of `server`, for the clients of `clients`, and gives

@@ -1,0 +1,117 @@
+//! Group commit: every request that has come is applied, one flush follows, and then the answers.
+//!
+//! Nothing waits for a batch to fill. What arrives during a flush makes up the next one.
+
+use alloc::vec::Vec;
+
+use bulkhead_database::Error;
+use bulkhead_ipc::messages::store::{FromStore, Outcome, ToStore};
+
+use crate::ledger::Ledger;
+use crate::shard::Shard;
+use crate::store::{Answer, Store};
+
+/// Bounds the time for which a commit keeps the store from hearing anybody.
+const MAX_REQUESTS: usize = 1024;
+
+#[derive(Default)]
+pub struct Batches {
+    /// So many requests are committed one by one, to find the one that does not fit.
+    singly: usize,
+    first_shard: usize,
+    pub refused: u64,
+}
+
+impl Batches {
+    /// Answers some of the requests that wait. After an error they all still do.
+    pub fn run(&mut self, store: &mut Store, shards: &mut [Shard]) -> Result<(), Error> {
+        self.first_shard = (self.first_shard + 1) % shards.len();
+        let turns = self.turns(shards);
+        let mut ledgers: Vec<_> = shards.iter().map(|shard| shard.ledger.clone()).collect();
+        let mut answers = Vec::new();
+        match apply(store, shards, &turns, &mut ledgers, &mut answers, self.singly == 0) {
+            Ok(()) => {}
+            Err(Error::NoRoom) if turns.len() > 1 || (self.singly == 0 && !turns.is_empty()) => {
+                store.roll_back();
+                self.singly = turns.len();
+                return store.database.checkpoint();
+            }
+            Err(Error::NoRoom) if let [(core, _)] = turns[..] => {
+                store.roll_back();
+                ledgers[core] = shards[core].ledger.clone();
+                let request = &shards[core].waiting[0];
+                if request.head == ToStore::Publish {
+                    ledgers[core].record(request.number, Outcome::Full);
+                }
+                answers = Vec::from([Answer::bare(Outcome::Full, 0)]);
+            }
+            Err(error) => {
+                store.roll_back();
+                return Err(error);
+            }
+        }
+        self.singly = self.singly.saturating_sub(1);
+        shards.iter_mut().zip(ledgers).for_each(|(shard, ledger)| shard.ledger = ledger);
+        for (listing, change) in store.index.settle() {
+            shards.iter_mut().for_each(|shard| shard.tell(listing, change));
+        }
+        for (&(core, _), answer) in turns.iter().zip(answers) {
+            self.send(&mut shards[core], answer, store.is_crowded());
+        }
+        Ok(())
+    }
+
+    /// Each request's shard and its place there, with the shards in turn.
+    fn turns(&self, shards: &[Shard]) -> Vec<(usize, usize)> {
+        let longest = shards.iter().map(|shard| shard.waiting.len()).max().unwrap_or(0);
+        let cores = (self.first_shard..shards.len()).chain(0..self.first_shard);
+        let places = (0..longest).flat_map(|place| cores.clone().map(move |core| (core, place)));
+        let taken = places.filter(|&(core, place)| place < shards[core].waiting.len());
+        taken.take(if self.singly > 0 { 1 } else { MAX_REQUESTS }).collect()
+    }
+
+    fn send(&mut self, shard: &mut Shard, answer: Answer, crowded: bool) {
+        let Answer { outcome, value, items, tail } = answer;
+        let request = shard.waiting.pop_front().expect("it has just been applied").number;
+        self.refused += u64::from(outcome == Outcome::Full);
+        items.iter().for_each(|(item, tail)| shard.conduit.send(*item, Some(tail)));
+        shard.conduit.send(FromStore::Done { request, outcome, value, crowded }, tail.as_ref());
+    }
+}
+
+/// Applies the first of `turns`, or more, and commits.
+fn apply(
+    store: &mut Store,
+    shards: &[Shard],
+    turns: &[(usize, usize)],
+    ledgers: &mut [Ledger],
+    answers: &mut Vec<Answer>,
+    may_tidy: bool,
+) -> Result<(), Error> {
+    let mut answer_bytes = 0;
+    for &(core, place) in turns {
+        let (request, ledger) = (&shards[core].waiting[place], &mut ledgers[core]);
+        let is_record = request.head == ToStore::Publish;
+        let repeated = is_record.then(|| ledger.outcome_of(request.number)).flatten();
+        let answer = match (repeated, &request.tail) {
+            (Some(outcome), _) => Answer::bare(outcome, store.state.position),
+            (None, None) => Answer::bare(Outcome::Full, 0),
+            (None, Some(tail)) => store.apply(request.head, tail)?,
+        };
+        if is_record && repeated.is_none() {
+            ledger.record(request.number, answer.outcome);
+        }
+        answer_bytes += answer.bytes();
+        answers.push(answer);
+        if answer_bytes >= store.batch_bytes() || store.is_transaction_large() {
+            break;
+        }
+    }
+    if may_tidy && (turns.is_empty() || store.database.sql().is_in_transaction()) {
+        store.tidy()?;
+    }
+    store.commit(|sql| {
+        let mut changed = ledgers.iter().enumerate().filter(|(n, it)| **it != shards[*n].ledger);
+        changed.try_for_each(|(core, ledger)| ledger.save(sql, core))
+    })
+}

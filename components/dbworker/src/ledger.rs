@@ -1,0 +1,62 @@
+//! What became of the records of one incarnation of a shard, so that a repeat has no effect.
+
+use alloc::collections::VecDeque;
+use alloc::vec::Vec;
+
+use bulkhead_ipc::messages::store::{MAX_UNANSWERED_PUBLISHES, Outcome};
+use bulkhead_sqlite::{Connection, Error, values};
+
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct Ledger {
+    incarnation: u64,
+    /// No record from here on has been applied.
+    next_request: u64,
+    /// Older refusals have no place below.
+    remembered_from: u64,
+    refused: VecDeque<u64>,
+}
+
+impl Ledger {
+    pub fn load(sql: &Connection, core: usize) -> Result<Self, Error> {
+        let select =
+            "SELECT incarnation, next_request, remembered_from, refused FROM ledger WHERE core = ?";
+        let found = sql.first(select, values![core as u64], |row| {
+            let [incarnation, next_request, remembered_from] = row.integers();
+            let words = row.bytes(3)?.as_chunks().0.iter().take(MAX_UNANSWERED_PUBLISHES);
+            let refused = words.map(|word| u64::from_le_bytes(*word)).collect();
+            Ok(Self { incarnation, next_request, remembered_from, refused })
+        });
+        Ok(found?.unwrap_or_default())
+    }
+
+    pub fn save(&self, sql: &Connection, core: usize) -> Result<(), Error> {
+        let refused: Vec<_> = self.refused.iter().flat_map(|number| number.to_le_bytes()).collect();
+        let Self { incarnation, next_request, remembered_from, .. } = *self;
+        sql.execute(
+            "INSERT OR REPLACE INTO ledger VALUES (?, ?, ?, ?, ?)",
+            values![core as u64, incarnation, next_request, remembered_from, &refused[..]],
+        )
+    }
+
+    pub fn continue_with(&mut self, incarnation: u64) {
+        if incarnation != self.incarnation {
+            *self = Self { incarnation, ..Self::default() };
+        }
+    }
+
+    pub fn outcome_of(&self, request: u64) -> Option<Outcome> {
+        let is_refused = || request < self.remembered_from || self.refused.contains(&request);
+        (request < self.next_request)
+            .then(|| if is_refused() { Outcome::Full } else { Outcome::Done })
+    }
+
+    pub fn record(&mut self, request: u64, outcome: Outcome) {
+        self.next_request = request + 1;
+        if outcome == Outcome::Full {
+            self.refused.push_back(request);
+        }
+        if self.refused.len() > MAX_UNANSWERED_PUBLISHES {
+            self.remembered_from = self.refused.pop_front().map_or(0, |old| old.saturating_add(1));
+        }
+    }
+}

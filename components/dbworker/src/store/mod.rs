@@ -1,0 +1,260 @@
+//! The stored state, and what each request does to it.
+
+mod index;
+mod messages;
+mod queues;
+mod retained;
+mod room;
+mod sessions;
+
+use alloc::string::String;
+use alloc::vec::Vec;
+
+use bulkhead_database::{Database, Error, State};
+use bulkhead_ipc::messages::store::{
+    FromStore, Message, Outcome, PAGE_BYTES, PAGE_MESSAGES, ToStore,
+};
+use bulkhead_ipc::{HeapGauge, Report};
+use bulkhead_routing::Shared;
+use bulkhead_sqlite::{self as sqlite, Connection};
+
+use index::Index;
+use room::Room;
+pub use room::budget;
+use sessions::Limits;
+
+pub struct Store {
+    pub database: Database,
+    pub index: Index,
+    /// With the open transaction.
+    pub state: State,
+    /// False while the disk fails. Then a request that would write is refused.
+    pub is_writable: bool,
+    /// The telemetry log has flushed all below this offset.
+    pub logged_through: u64,
+    telemetry_topics: Vec<String>,
+    heap: HeapGauge,
+    room: Room,
+    /// Rows that nobody needs may be waiting to be deleted.
+    is_untidy: bool,
+    /// By the open transaction.
+    dropping: u64,
+    dropped: u64,
+    unreadable_scans: u64,
+}
+
+/// Why a request has not been carried out.
+enum Failure {
+    /// Nothing has changed.
+    Refused(Outcome),
+    /// The transaction must be rolled back.
+    Sql(sqlite::Error),
+}
+
+const FULL: Failure = Failure::Refused(Outcome::Full);
+
+impl From<sqlite::Error> for Failure {
+    fn from(error: sqlite::Error) -> Self {
+        Self::Sql(error)
+    }
+}
+
+type Items = Vec<(FromStore, Shared)>;
+
+pub struct Answer {
+    pub outcome: Outcome,
+    pub value: u64,
+    pub items: Items,
+    pub tail: Option<Shared>,
+}
+
+impl Answer {
+    pub fn bare(outcome: Outcome, value: u64) -> Self {
+        Self { outcome, value, items: Vec::new(), tail: None }
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.items.iter().map(|(_, tail)| ITEM_OVERHEAD_BYTES + tail.len()).sum()
+    }
+}
+
+const ITEM_OVERHEAD_BYTES: usize = 96;
+
+impl Store {
+    /// `key` is the shards' common hash key.
+    pub fn load(
+        database: Database,
+        key: &[u8; 16],
+        telemetry_topics: Vec<String>,
+        heap: HeapGauge,
+    ) -> Result<Self, Error> {
+        let explain = |error| database.explain(error);
+        Ok(Self {
+            index: Index::load(database.sql(), key, &heap).map_err(explain)?,
+            room: Room::measured(&database).map_err(explain)?,
+            state: database.state(),
+            database,
+            is_writable: true,
+            logged_through: 0,
+            telemetry_topics,
+            heap,
+            is_untidy: true,
+            dropping: 0,
+            dropped: 0,
+            unreadable_scans: 0,
+        })
+    }
+
+    /// Carries out a well-formed request. After an error, call [`Self::roll_back`].
+    pub fn apply(&mut self, request: ToStore, tail: &Shared) -> Result<Answer, Error> {
+        let mut answer = Answer::bare(Outcome::Done, 0);
+        let outcome = match self.carry_out(request, tail, &mut answer) {
+            Ok(()) => return Ok(answer),
+            Err(Failure::Refused(outcome)) => outcome,
+            Err(Failure::Sql(error)) => match (self.database.explain(error), request) {
+                (error, _) if self.is_writable => return Err(error),
+                // A subscriber should not lose its live messages along with the retained ones.
+                (_, ToStore::Scan { .. }) => {
+                    self.unreadable_scans += 1;
+                    Outcome::Done
+                }
+                _ => Outcome::Full,
+            },
+        };
+        Ok(Answer::bare(outcome, self.state.position))
+    }
+
+    fn carry_out(
+        &mut self,
+        request: ToStore,
+        tail: &Shared,
+        to: &mut Answer,
+    ) -> Result<(), Failure> {
+        let text = |bytes| str::from_utf8(bytes).expect("it was checked on arrival");
+        match request {
+            ToStore::Hello { .. } | ToStore::Ping => {}
+            ToStore::Open { max_messages, max_bytes, refuse_when_full } => {
+                let limits = Limits { max_messages, max_bytes, refuses: refuse_when_full };
+                (to.outcome, to.value) = self.open(tail, limits, &mut to.items)?;
+                return Ok(());
+            }
+            ToStore::Discard => self.discard(tail)?,
+            ToStore::Subscribe { session, qos } => self.subscribe(session, tail, Some(qos))?,
+            ToStore::Unsubscribe { session } => self.subscribe(session, tail, None)?,
+            ToStore::Publish => {
+                self.publish(&Message::parse(tail).expect("it was checked on arrival"))?;
+            }
+            ToStore::Fetch { session, after, through, max_messages } => {
+                let page = Page::new(max_messages.into(), &mut to.items);
+                to.outcome = self.fetch(session, (after, through), page)?;
+            }
+            ToStore::Acknowledge { session, position } => self.acknowledge(session, position)?,
+            ToStore::Scan { filter_bytes } => {
+                let (filter, after) = tail.split_at(filter_bytes.into());
+                let page = Page::new(PAGE_MESSAGES, &mut to.items);
+                to.tail = self.scan(text(filter), text(after), page)?;
+                to.outcome = if to.tail.is_some() { Outcome::More } else { Outcome::Done };
+            }
+        }
+        to.value = self.state.position;
+        Ok(())
+    }
+
+    fn sql(&self) -> &Connection {
+        self.database.sql()
+    }
+
+    /// Must come before a request changes anything.
+    fn begin(&mut self) -> Result<(), Failure> {
+        if !self.is_writable {
+            return Err(FULL);
+        }
+        self.room.changed_pages += 1;
+        Ok(self.database.begin()?)
+    }
+
+    fn next_position(&mut self) -> u64 {
+        self.state.position += 1;
+        self.state.position
+    }
+
+    /// If anything has changed, adds what `finish` writes, and returns when all is durable.
+    pub fn commit(
+        &mut self,
+        finish: impl FnOnce(&Connection) -> Result<(), sqlite::Error>,
+    ) -> Result<(), Error> {
+        if !self.sql().is_in_transaction() {
+            return Ok(());
+        }
+        let measured = finish(self.sql()).and_then(|()| self.room.measure(&self.database));
+        measured.map_err(|error| self.database.explain(error))?;
+        self.database.commit(self.state)?;
+        self.room.changed_pages = 0;
+        let before = self.dropped;
+        self.dropped += core::mem::take(&mut self.dropping);
+        if self.dropped.leading_zeros() < before.leading_zeros() {
+            log::warn!("full queues have dropped {} messages so far", self.dropped);
+        }
+        Ok(())
+    }
+
+    pub fn roll_back(&mut self) {
+        self.database.roll_back();
+        self.index.roll_back();
+        let State { unix_ms, next_offset, .. } = self.database.state();
+        self.state = State {
+            unix_ms: unix_ms.max(self.state.unix_ms),
+            next_offset: next_offset.max(self.logged_through),
+            ..self.database.state()
+        };
+        (self.room.changed_pages, self.dropping, self.is_untidy) = (0, 0, true);
+    }
+
+    /// Shows that the disk takes a checkpoint and a commit.
+    pub fn probe(&mut self) -> Result<(), Error> {
+        self.database.checkpoint()?;
+        self.database.begin().map_err(|error| self.database.explain(error))?;
+        self.commit(|_| Ok(())).inspect_err(|_| self.roll_back())
+    }
+
+    pub fn report(&self, report: &mut Report) {
+        let (state, root) = (self.database.state(), self.database.root());
+        report.count("sessions", self.index.count().into());
+        report.count("queued_messages", state.queued);
+        report.count("retained_messages", state.retained);
+        report.count("stored_messages", state.published);
+        report.count("commits", state.commits);
+        report.count("dropped_oldest", self.dropped);
+        report.count("unreadable_scans", self.unreadable_scans);
+        report.count("mended_pages", self.database.mended_pages());
+        let backup_ms = root.newest_backup().map_or(0, |(_, backup)| backup.state.unix_ms);
+        report.count("backup_unix_ms", backup_ms);
+        report.count("fall_backs", root.fall_backs.into());
+        report.count("lost_messages", root.last_loss.map_or(0, |loss| loss.messages()));
+        report.count("lost_after_unix_ms", root.last_loss.map_or(0, |loss| loss.kept.unix_ms));
+        self.report_room(report);
+    }
+}
+
+/// The items of one answer, and what is left of its limits.
+struct Page<'a> {
+    items: &'a mut Items,
+    messages: usize,
+    bytes: usize,
+}
+
+impl<'a> Page<'a> {
+    fn new(max_messages: usize, items: &'a mut Items) -> Self {
+        Self { items, messages: max_messages.min(PAGE_MESSAGES), bytes: PAGE_BYTES }
+    }
+
+    fn is_full(&self) -> bool {
+        self.messages == 0 || self.bytes == 0
+    }
+
+    fn add(&mut self, item: FromStore, tail: Shared) {
+        self.messages -= 1;
+        self.bytes = self.bytes.saturating_sub(tail.len());
+        self.items.push((item, tail));
+    }
+}

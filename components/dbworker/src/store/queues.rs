@@ -1,0 +1,246 @@
+//! The messages that each session has yet to acknowledge.
+
+use alloc::collections::BTreeSet;
+use alloc::vec::Vec;
+use core::ops::ControlFlow;
+
+use bulkhead_ipc::messages::store::{FromStore, MAX_IN_FLIGHT, Outcome, Position, SessionId};
+use bulkhead_sqlite::{Connection, Error, values};
+
+use super::sessions::Limits;
+use super::{Failure, Page, Store};
+
+const PACKET_IDS: u64 = u16::MAX as u64;
+/// SQLite compares signed numbers.
+const LAST_POSITION: Position = i64::MAX as u64;
+
+/// A session's row.
+pub struct Queue {
+    session: u64,
+    pub limits: Limits,
+    pub subscriptions: u64,
+    /// These two count against the limits.
+    messages: u64,
+    bytes: u64,
+    /// Retained messages for new subscriptions lie outside the limits, as a set of them may be
+    /// larger than any backlog, and their payloads are in the store anyway.
+    retained: u64,
+    in_flight: u64,
+    /// Numbers the messages as they are first fetched. A packet id follows from that number.
+    sent: u64,
+    /// No entry up to here may be dropped.
+    kept_through: Position,
+}
+
+/// A row of a queue.
+#[derive(Clone, Copy)]
+pub struct Entry {
+    pub position: Position,
+    pub message: u64,
+    pub bytes: u64,
+    pub qos: u8,
+    pub is_retained: bool,
+}
+
+impl Queue {
+    pub fn has_room(&self, bytes: u64) -> bool {
+        self.messages < self.limits.max_messages.into()
+            && self.bytes.saturating_add(bytes) <= self.limits.max_bytes
+    }
+
+    /// Whether another subscription may add its retained messages.
+    pub fn takes_retained(&self) -> bool {
+        self.retained <= self.limits.max_messages.into()
+    }
+
+    /// The caller counts the entry among the message's holders.
+    pub fn push(&mut self, sql: &Connection, entry: Entry) -> Result<(), Error> {
+        let Entry { position, message, bytes, qos, is_retained } = entry;
+        self.retained += u64::from(is_retained);
+        self.messages += u64::from(!is_retained);
+        self.bytes += bytes;
+        sql.execute(
+            "INSERT INTO queue VALUES (?, ?, ?, ?, ?, ?, 0, 0)",
+            values![self.session, position, message, bytes, qos, is_retained],
+        )
+    }
+}
+
+fn packet_id(sent: u64) -> u16 {
+    ((sent - 1) % PACKET_IDS + 1) as u16
+}
+
+impl Store {
+    pub(super) fn queue(&self, session: u64) -> Result<Queue, Error> {
+        let select = "SELECT max_messages, max_bytes, refuses, subscriptions, messages, bytes, \
+                      retained, in_flight, sent, kept_through FROM session WHERE id = ?";
+        let row = self.sql().integers::<10>(select, values![session])?.ok_or(Error::Corrupt)?;
+        let [max_messages, max_bytes, refuses, counts @ ..] = row;
+        let [subscriptions, messages, bytes, retained, in_flight, sent, kept_through] = counts;
+        Ok(Queue {
+            session,
+            limits: Limits { max_messages: max_messages as u32, max_bytes, refuses: refuses != 0 },
+            subscriptions,
+            messages,
+            bytes,
+            retained,
+            in_flight,
+            sent,
+            kept_through,
+        })
+    }
+
+    pub(super) fn save(&self, queue: &Queue) -> Result<(), Error> {
+        let Queue { subscriptions, messages, bytes, retained, in_flight, sent, .. } = *queue;
+        let Queue { session, kept_through, .. } = *queue;
+        self.sql().execute(
+            "UPDATE session SET subscriptions = ?, messages = ?, bytes = ?, retained = ?, \
+             in_flight = ?, sent = ?, kept_through = ? WHERE id = ?",
+            values![
+                subscriptions,
+                messages,
+                bytes,
+                retained,
+                in_flight,
+                sent,
+                kept_through,
+                session
+            ],
+        )
+    }
+
+    /// Adds a message, dropping the oldest as the limits demand, and says whether it was added.
+    pub(super) fn enqueue(&mut self, session: u64, entry: Entry) -> Result<bool, Error> {
+        let mut queue = self.queue(session)?;
+        let mut can_fit = entry.bytes <= queue.limits.max_bytes;
+        while !queue.has_room(entry.bytes) && can_fit {
+            can_fit = self.drop_oldest(&mut queue, entry.position)?;
+        }
+        if can_fit {
+            queue.push(self.sql(), entry)?;
+        }
+        self.state.queued += u64::from(can_fit);
+        self.dropping += u64::from(!can_fit);
+        self.save(&queue).map(|()| can_fit)
+    }
+
+    /// A message in flight stays, because the client may hold its packet id.
+    fn drop_oldest(&mut self, queue: &mut Queue, newcomer: Position) -> Result<bool, Error> {
+        let oldest = self.sql().integers(
+            "SELECT position FROM queue WHERE session = ? AND position > ? \
+             AND sent = 0 AND NOT is_retained ORDER BY position LIMIT 1",
+            values![queue.session, queue.kept_through],
+        )?;
+        let Some([position]) = oldest else {
+            queue.kept_through = newcomer - 1;
+            return Ok(false);
+        };
+        queue.kept_through = position;
+        self.dropping += 1;
+        self.remove(queue, position).map(|()| true)
+    }
+
+    fn remove(&mut self, queue: &mut Queue, position: Position) -> Result<(), Error> {
+        let select = "SELECT message, bytes, is_retained, sent FROM queue WHERE session = ? AND position = ?";
+        let found = self.sql().integers(select, values![queue.session, position])?;
+        let Some([message, bytes, is_retained, sent]) = found else { return Ok(()) };
+        let count = if is_retained != 0 { &mut queue.retained } else { &mut queue.messages };
+        *count = count.saturating_sub(1);
+        queue.bytes = queue.bytes.saturating_sub(bytes);
+        queue.in_flight = queue.in_flight.saturating_sub((sent != 0).into());
+        self.delete_entry(queue.session, position, message)
+    }
+
+    pub(super) fn delete_entry(
+        &mut self,
+        session: u64,
+        at: Position,
+        message: u64,
+    ) -> Result<(), Error> {
+        let delete = "DELETE FROM queue WHERE session = ? AND position = ?";
+        self.sql().execute(delete, values![session, at])?;
+        self.state.queued = self.state.queued.saturating_sub(1);
+        self.release(message)
+    }
+
+    pub(super) fn acknowledge(&mut self, session: SessionId, at: Position) -> Result<(), Failure> {
+        let mut queue = self.queue(self.locate(session)?.0)?;
+        self.begin()?;
+        self.remove(&mut queue, at)?;
+        Ok(self.save(&queue)?)
+    }
+
+    pub(super) fn fetch(
+        &mut self,
+        session: SessionId,
+        (after, through): (Position, Position),
+        mut page: Page<'_>,
+    ) -> Result<Outcome, Failure> {
+        let (session, _) = self.locate(session)?;
+        let mut rows = Vec::new();
+        self.sql().query(
+            "SELECT position, message, is_retained, sent FROM queue \
+             WHERE session = ? AND position > ? AND position <= ? ORDER BY position",
+            values![session, after.min(LAST_POSITION), through.min(LAST_POSITION)],
+            |row| {
+                rows.push(row.integers());
+                let is_enough = rows.len() > page.messages;
+                Ok::<_, Error>(if is_enough {
+                    ControlFlow::Break(())
+                } else {
+                    ControlFlow::Continue(())
+                })
+            },
+        )?;
+        if rows.is_empty() {
+            return Ok(Outcome::Done);
+        }
+
+        let mut queue = self.queue(session)?;
+        let (taken, sent_before) = (self.ids_in_the_way(&queue, rows.len())?, queue.sent);
+        let mut outcome = Outcome::Done;
+        for [position, message, is_retained, mut sent] in rows {
+            let duplicate = sent != 0;
+            if page.is_full() || (!duplicate && queue.in_flight >= MAX_IN_FLIGHT as u64) {
+                outcome = Outcome::More;
+                break;
+            }
+            let tail = self.read_message(message)?.0;
+            if !duplicate {
+                self.begin()?;
+                sent = (queue.sent + 1..)
+                    .find(|&n| !taken.contains(&packet_id(n)))
+                    .expect("half are free");
+                (queue.sent, queue.in_flight) = (sent, queue.in_flight + 1);
+                let update = "UPDATE queue SET sent = ? WHERE session = ? AND position = ?";
+                self.sql().execute(update, values![sent, session, position])?;
+            }
+            let (packet_id, retained) = (packet_id(sent), is_retained != 0);
+            page.add(FromStore::Queued { position, packet_id, duplicate, retained }, tail);
+        }
+        if queue.sent != sent_before {
+            self.save(&queue)?;
+        }
+        Ok(outcome)
+    }
+
+    /// Ids go round, so the next `count` can meet one in use only if the client has left a message
+    /// unacknowledged for a whole round. Messages in flight are the first of their queue.
+    fn ids_in_the_way(&self, queue: &Queue, count: usize) -> Result<BTreeSet<u16>, Error> {
+        let mut taken = BTreeSet::new();
+        if queue.in_flight == 0 {
+            return Ok(taken);
+        }
+        let select = "SELECT sent FROM queue WHERE session = ? ORDER BY position";
+        self.sql().query(select, values![queue.session], |row| {
+            let sent = row.integer(0);
+            let is_recent = sent.saturating_add(PACKET_IDS) > queue.sent + count as u64;
+            if sent == 0 || (taken.is_empty() && is_recent) || taken.len() >= MAX_IN_FLIGHT {
+                return Ok::<_, Error>(ControlFlow::Break(()));
+            }
+            taken.insert(packet_id(sent));
+            Ok(ControlFlow::Continue(()))
+        })?;
+        Ok(taken)
+    }
+}

@@ -1,0 +1,96 @@
+//! When the database is backed up and scrubbed.
+
+use core::time::Duration;
+
+use bulkhead_database::{Database, Error, PAGE_BYTES, Scrub};
+use bulkhead_ipc::{Context, Instant, Report, Wake};
+
+/// The clients that come back after a boot go first.
+const FIRST_AFTER: Duration = Duration::from_secs(5);
+/// A step takes 128 KiB, so these are 25 MiB and 1.25 MiB a second.
+const QUICK_STEP: Duration = Duration::from_millis(5);
+const SLOW_STEP: Duration = Duration::from_millis(100);
+const BETWEEN_SCRUBS: Duration = Duration::from_secs(24 * 60 * 60);
+/// Backups are this far apart, or a second for each MiB if that is longer.
+const BETWEEN_BACKUPS: Duration = Duration::from_secs(10 * 60);
+
+pub struct Upkeep {
+    scrub: Scrub,
+    next_scrub_step: Instant,
+    next_backup_step: Instant,
+    is_backing_up: bool,
+    scrubs: u64,
+    backups: u64,
+    damaged_backups: u64,
+}
+
+impl Upkeep {
+    pub fn new(database: &Database, context: &Context) -> Self {
+        let taken_ms = database.root().newest_backup().map_or(0, |(_, it)| it.state.unix_ms);
+        let age = context.unix_time().saturating_sub(Duration::from_millis(taken_ms));
+        let first = context.now + FIRST_AFTER;
+        Self {
+            scrub: Scrub::default(),
+            next_scrub_step: first,
+            next_backup_step: first + backup_interval(database).saturating_sub(age),
+            is_backing_up: false,
+            scrubs: 0,
+            backups: 0,
+            damaged_backups: 0,
+        }
+    }
+
+    /// Not within a transaction.
+    pub fn step(&mut self, database: &mut Database, now: Instant) -> Result<Wake, Error> {
+        if !database.has_room_for_backups() {
+            return Ok(Wake::OnEvent);
+        }
+        if now >= self.next_backup_step && self.wants_backup(database) {
+            // After an error it waits its full time, so a bad spot in a backup stops nothing else.
+            (self.next_backup_step, self.is_backing_up) = (now + backup_interval(database), false);
+            if database.back_up()? {
+                self.backups += 1;
+            } else {
+                (self.next_backup_step, self.is_backing_up) = (now + QUICK_STEP, true);
+            }
+        } else if now >= self.next_scrub_step {
+            self.scrub_some(database, now)?;
+        }
+        let backup = self.wants_backup(database).then_some(self.next_backup_step);
+        Ok(Wake::At(self.next_scrub_step).min(backup.into()))
+    }
+
+    /// A database that has never held anything gets none: falling back to it would lose all.
+    fn wants_backup(&self, database: &Database) -> bool {
+        let (state, newest) = (database.state(), database.root().newest_backup());
+        self.is_backing_up
+            || (state.position > 0 && newest.is_none_or(|(_, it)| it.state.commits < state.commits))
+    }
+
+    /// The first pass is the check after a boot, and is quick.
+    fn scrub_some(&mut self, database: &mut Database, now: Instant) -> Result<(), Error> {
+        self.next_scrub_step = now + BETWEEN_BACKUPS;
+        let is_complete = self.scrub.step(database)?;
+        self.next_scrub_step = now + if self.scrubs == 0 { QUICK_STEP } else { SLOW_STEP };
+        if core::mem::take(&mut self.scrub.damaged_backups) > 0 {
+            self.damaged_backups += 1;
+            self.next_backup_step = now;
+        }
+        if is_complete {
+            (self.scrub, self.next_scrub_step) = (Scrub::default(), now + BETWEEN_SCRUBS);
+            self.scrubs += 1;
+        }
+        Ok(())
+    }
+
+    pub fn report(&self, report: &mut Report) {
+        report.count("scrubs", self.scrubs);
+        report.count("backups", self.backups);
+        report.count("damaged_backups", self.damaged_backups);
+    }
+}
+
+fn backup_interval(database: &Database) -> Duration {
+    let mib = (u64::from(database.root().pages) * PAGE_BYTES as u64) >> 20;
+    BETWEEN_BACKUPS.max(Duration::from_secs(mib))
+}

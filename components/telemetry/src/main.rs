@@ -1,0 +1,5 @@
+//! The telemetry log, as a program in the image.
+#![no_std]
+#![no_main]
+
+bulkhead_ipc::component!(bulkhead_telemetry::Telemetry);

@@ -1,0 +1,5 @@
+//! The component on real rings, between a model driver and peers that a test plays.
+
+mod peers;
+mod rig;
+mod upkeep;

@@ -1,0 +1,32 @@
+//! The store's SQLite database in its volumes, as `docs/disk-format.md` describes it.
+//!
+//! SQLite keeps a commit whole. This crate adds what it leaves to a file system or an operator:
+//! checksums, a record of how far the log must reach, backups, scrubbing and the fall-back. It
+//! trusts a flush to mean what it says, and nothing that it reads.
+
+#![cfg_attr(not(test), no_std)]
+
+extern crate alloc;
+
+mod database;
+mod error;
+mod files;
+mod log_file;
+mod pages;
+mod replace;
+mod root;
+mod upkeep;
+
+use alloc::rc::Rc;
+use core::cell::RefCell;
+
+use bulkhead_disk_client::Blocks;
+
+pub use database::{Budget, Database, SCHEMA_VERSION};
+pub use error::{Damage, Error};
+pub use pages::{COPIES, PAGE_BYTES, Page, RESERVED_BYTES, damaged_pages};
+pub use replace::{fall_back, replace};
+pub use root::{Backup, Loss, ROOT_VERSION, Root, State};
+pub use upkeep::Scrub;
+
+pub type Disk = Rc<RefCell<dyn Blocks>>;

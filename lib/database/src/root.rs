@@ -1,0 +1,172 @@
+//! The root: which copy of the database is live, which are backups, and how far commits have come.
+//!
+//! It fits in a sector, which a power cut cannot tear, and fills each of the journal's first 16.
+
+use core::fmt;
+
+use bulkhead_disk_client::{BLOCK_BYTES, Blocks, Volume};
+use serde::{Deserialize, Serialize};
+
+use crate::pages::{COPIES, RESERVED_BYTES, is_sealed, seal};
+use crate::{Damage, Error};
+
+pub const ROOT_VERSION: u8 = 1;
+pub(crate) const ROOT_BLOCKS: u64 = 2;
+const SECTOR_BYTES: usize = 512;
+/// In the place of a page's number, which is never zero.
+const CHECKSUM_NUMBER: u32 = 0;
+
+/// The one row of the table `state`, as of some commit.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct State {
+    pub commits: u64,
+    pub unix_ms: u64,
+    /// The last number that a session, a message or a place in a queue was given.
+    pub position: u64,
+    /// In the telemetry log.
+    pub next_offset: u64,
+    /// The messages that have ever been stored.
+    pub published: u64,
+    pub queued: u64,
+    pub retained: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Backup {
+    pub pages: u32,
+    pub state: State,
+}
+
+/// The database went back from `reached` to `kept`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Loss {
+    pub kept: State,
+    pub reached: State,
+}
+
+impl Loss {
+    pub fn messages(&self) -> u64 {
+        self.reached.published.saturating_sub(self.kept.published)
+    }
+}
+
+impl fmt::Display for Loss {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let commits = self.reached.commits.saturating_sub(self.kept.commits);
+        let (from, to) = (self.kept.unix_ms / 1000, self.reached.unix_ms / 1000);
+        write!(f, "{commits} commits with {} messages, ", self.messages())?;
+        write!(f, "made between the Unix times {from} and {to}")
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Root {
+    pub(crate) sequence: u64,
+    /// An index into [`COPIES`].
+    pub live: usize,
+    /// Of the live copy, without those that are still in the log.
+    pub pages: u32,
+    /// It was flushed before this was written, so a log that ends sooner is damaged, not torn.
+    pub sealed: State,
+    /// The live copy may hold pages of this commit, so no shorter log is of any use.
+    pub(crate) checkpoint_commits: u64,
+    /// The log belongs to a copy that is no longer live.
+    pub(crate) is_log_void: bool,
+    pub backups: [Option<Backup>; COPIES.len()],
+    /// The copy that was live before, which is the last to be overwritten.
+    pub(crate) previous: Option<usize>,
+    pub fall_backs: u32,
+    pub losses: u32,
+    pub last_loss: Option<Loss>,
+}
+
+impl Root {
+    /// The newest root, or `None` on a new disk, and the number of damaged sectors.
+    pub fn read(disk: &mut dyn Blocks) -> Result<(Option<Self>, usize), Error> {
+        let mut blocks = [0; ROOT_BLOCKS as usize * BLOCK_BYTES];
+        disk.read(Volume::Journal, 0, &mut blocks)?;
+        let (mut newest, mut damaged) = (None::<Self>, 0);
+        for sector in blocks.chunks(SECTOR_BYTES).filter(|sector| *sector != [0; SECTOR_BYTES]) {
+            let is_sound = is_sealed(&disk.salt(), CHECKSUM_NUMBER, sector);
+            if is_sound && sector[0] > ROOT_VERSION {
+                return Err(Error::Newer);
+            }
+            match postcard::from_bytes::<(u8, Self)>(sector) {
+                Ok((ROOT_VERSION, root)) if is_sound && root.live < COPIES.len() => {
+                    newest = newest.filter(|it| it.sequence > root.sequence).or(Some(root));
+                }
+                _ => damaged += 1,
+            }
+        }
+        match newest {
+            None if damaged > 0 => Err(Error::Damaged(Damage::Root)),
+            _ => Ok((newest, damaged)),
+        }
+    }
+
+    /// It is durable after the next flush.
+    pub(crate) fn write(&mut self, disk: &mut dyn Blocks) -> Result<(), Error> {
+        self.sequence = self.sequence.wrapping_add(1);
+        let mut sector = [0; SECTOR_BYTES];
+        postcard::to_slice(&(ROOT_VERSION, *self), &mut sector[..SECTOR_BYTES - RESERVED_BYTES])
+            .expect("a root fits in a sector");
+        seal(&disk.salt(), CHECKSUM_NUMBER, &mut sector);
+        let sectors = [sector; ROOT_BLOCKS as usize * BLOCK_BYTES / SECTOR_BYTES];
+        Ok(disk.write(Volume::Journal, 0, sectors.as_flattened())?)
+    }
+
+    pub(crate) fn commit(&mut self, disk: &mut dyn Blocks) -> Result<(), Error> {
+        self.write(disk)?;
+        Ok(disk.flush()?)
+    }
+
+    pub fn newest_backup(&self) -> Option<(usize, Backup)> {
+        let backups = (0..).zip(self.backups).filter_map(|(copy, backup)| Some((copy, backup?)));
+        backups.max_by_key(|(_, backup)| backup.state.commits)
+    }
+
+    /// The copy that is least worth keeping.
+    pub(crate) fn spare_copy(&self) -> usize {
+        let worth = |&copy: &usize| {
+            (self.backups[copy].map(|backup| backup.state.commits), self.previous == Some(copy))
+        };
+        (0..COPIES.len()).filter(|&copy| copy != self.live).min_by_key(worth).expect("there are 3")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use bulkhead_disk_client::model::ModelDisk;
+
+    use super::*;
+
+    #[test]
+    fn the_largest_root_fits() {
+        let most = u64::MAX;
+        let state = State {
+            commits: most,
+            unix_ms: most,
+            position: most,
+            next_offset: most,
+            published: most,
+            queued: most,
+            retained: most,
+        };
+        let mut root = Root {
+            sequence: most - 1,
+            live: 2,
+            pages: u32::MAX,
+            sealed: state,
+            checkpoint_commits: most,
+            is_log_void: true,
+            backups: [Some(Backup { pages: u32::MAX, state }); 3],
+            previous: Some(1),
+            fall_backs: u32::MAX,
+            losses: u32::MAX,
+            last_loss: Some(Loss { kept: state, reached: state }),
+        };
+        let mut disk = ModelDisk::new(&[(Volume::Journal, ROOT_BLOCKS)]);
+        root.write(&mut disk).unwrap();
+        assert_eq!(Root::read(&mut disk), Ok((Some(root), 0)));
+    }
+}

@@ -1,0 +1,137 @@
+//! Backing up and scrubbing, a few pages at a time, between transactions.
+
+use alloc::vec::Vec;
+use core::ops::Range;
+
+use crate::files::Mirror;
+use crate::pages::{self, COPIES, PAGE_BYTES, Page};
+use crate::{Backup, Damage, Database, Error, Root};
+
+impl Database {
+    /// False on the RAM disk.
+    pub fn has_room_for_backups(&self) -> bool {
+        let files = self.files.borrow();
+        COPIES.iter().all(|&copy| files.disk.borrow().blocks(copy) > 0)
+    }
+
+    /// Begins a backup or goes on with it, and says whether it is complete.
+    pub fn back_up(&mut self) -> Result<bool, Error> {
+        self.copy_some().inspect_err(|_| self.files.borrow_mut().mirror = None)
+    }
+
+    fn copy_some(&mut self) -> Result<bool, Error> {
+        let (root, mirror) = (self.root(), self.files.borrow().mirror);
+        let Some(Mirror { copy, next_page }) = mirror else {
+            let (files, copy) = (&mut *self.files.borrow_mut(), root.spare_copy());
+            files.root.backups[copy] = None;
+            files.commit_root()?;
+            files.mirror = Some(Mirror { copy, next_page: 1 });
+            return Ok(false);
+        };
+        let numbers = pages::stretch(next_page, root.pages);
+        if numbers.is_empty() {
+            return self.finish_backup(copy).map(|()| true);
+        }
+        if let Some(pages) = self.read_or_heal(numbers.clone())? {
+            let files = &mut *self.files.borrow_mut();
+            let first = u64::from(next_page - 1);
+            files.disk.borrow_mut().write(COPIES[copy], first, pages.as_flattened())?;
+            files.mirror = Some(Mirror { copy, next_page: numbers.end });
+        }
+        Ok(false)
+    }
+
+    fn finish_backup(&mut self, copy: usize) -> Result<(), Error> {
+        self.files.borrow_mut().mirror = Some(Mirror { copy, next_page: u32::MAX });
+        self.checkpoint()?;
+        let files = &mut *self.files.borrow_mut();
+        files.flush()?;
+        files.mirror = None;
+        files.root.backups[copy] = Some(Backup { pages: files.root.pages, state: self.state() });
+        files.commit_root()
+    }
+
+    /// Pages of the live copy, or `None` if one had to be healed first.
+    fn read_or_heal(&mut self, numbers: Range<u32>) -> Result<Option<Vec<Page>>, Error> {
+        let (disk, live) = (self.files.borrow().disk.clone(), self.root().live);
+        let (pages, damaged) = pages::read(&mut *disk.borrow_mut(), live, numbers)?;
+        let Some(&number) = damaged.first() else { return Ok(Some(pages)) };
+
+        let mended_before = self.mended_pages();
+        self.checkpoint()?;
+        match self.read_page(number) {
+            // The log had a newer version.
+            Ok(page) if self.mended_pages() == mended_before => {
+                self.files.borrow_mut().mend(number, page)?;
+            }
+            Err(Error::Damaged(_)) if self.is_free(number)? => {
+                self.files.borrow_mut().mend(number, [0; PAGE_BYTES])?;
+            }
+            outcome => _ = outcome?,
+        }
+        self.files.borrow_mut().flush().map(|()| None)
+    }
+
+    /// Whether a page is a leaf of the list of free ones (SQLite's file format, 1.5).
+    fn is_free(&self, number: u32) -> Result<bool, Error> {
+        let word = |page: &Page, index: usize| u32::from_be_bytes(page.as_chunks().0[index]);
+        let mut next_trunk = word(&self.read_page(1)?, 8);
+        for _ in 0..self.root().pages {
+            if next_trunk == 0 {
+                return Ok(false);
+            }
+            let trunk = self.read_page(next_trunk)?;
+            let mut leaves = (2..PAGE_BYTES / 4).take(word(&trunk, 1) as usize);
+            if leaves.any(|index| word(&trunk, index) == number) {
+                return Ok(true);
+            }
+            next_trunk = word(&trunk, 0);
+        }
+        Err(Error::Damaged(Damage::Structure))
+    }
+}
+
+/// One pass over every page of the live copy and of the backups, and over the root.
+#[derive(Default)]
+pub struct Scrub {
+    copy: usize,
+    checked_pages: u32,
+    pub damaged_backups: u64,
+}
+
+impl Scrub {
+    /// Says whether the pass is complete. A damaged backup is given up. Damage to the live copy is
+    /// mended if that loses nothing, and is an error otherwise.
+    pub fn step(&mut self, database: &mut Database) -> Result<bool, Error> {
+        let (root, disk) = (database.root(), database.files.borrow().disk.clone());
+        let Some(backup) = root.backups.get(self.copy) else {
+            if Root::read(&mut *disk.borrow_mut()).is_ok_and(|(_, damaged)| damaged == 0) {
+                return Ok(true);
+            }
+            log::warn!("the database's root was damaged, and is mended without loss");
+            return database.files.borrow_mut().commit_root().map(|()| true);
+        };
+        let is_live = self.copy == root.live;
+        let pages = if is_live { root.pages } else { backup.map_or(0, |backup| backup.pages) };
+        let numbers = pages::stretch(self.checked_pages + 1, pages);
+        let count = numbers.len() as u32;
+        if count == 0 {
+            (self.copy, self.checked_pages) = (self.copy + 1, 0);
+        } else if is_live {
+            self.checked_pages += database.read_or_heal(numbers)?.map_or(0, |_| count);
+        } else if pages::read(&mut *disk.borrow_mut(), self.copy, numbers)
+            .is_ok_and(|(_, damaged)| damaged.is_empty())
+        {
+            self.checked_pages += count;
+        } else {
+            // A disk that fails altogether is no reason to give a backup up.
+            let files = &mut *database.files.borrow_mut();
+            Root::read(&mut *disk.borrow_mut())?;
+            log::error!("a backup of the database is damaged, and will be made again");
+            self.damaged_backups += 1;
+            files.root.backups[self.copy] = None;
+            files.commit_root()?;
+        }
+        Ok(false)
+    }
+}

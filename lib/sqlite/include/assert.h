@@ -1,0 +1,2 @@
+/* SQLite is built with NDEBUG. */
+#define assert(condition) ((void)0)

@@ -1,0 +1,1 @@
+/* SQLite includes this, and uses nothing from it. */

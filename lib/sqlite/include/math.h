@@ -1,0 +1,2 @@
+/* All that SQLite uses of it. */
+#define fabs __builtin_fabs

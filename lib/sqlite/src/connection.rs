@@ -1,0 +1,299 @@
+//! A connection and its statements.
+
+use alloc::collections::BTreeMap;
+use alloc::rc::Rc;
+use core::cell::RefCell;
+use core::ffi::{CStr, c_int};
+use core::marker::PhantomData;
+use core::ops::ControlFlow;
+use core::{fmt, ptr, slice};
+
+use sqlite3_sys as ffi;
+
+use crate::vfs::Vfs;
+use crate::{Files, runtime};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Error {
+    /// [`Files`] failed.
+    File,
+    Corrupt,
+    NoMemory,
+    /// The database has as many pages as it may.
+    Full,
+    /// With SQLite's result code.
+    Other(i32),
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::File => formatter.write_str("a file cannot be read or written"),
+            Self::Corrupt => formatter.write_str("the database is malformed"),
+            Self::NoMemory => formatter.write_str("SQLite is out of memory"),
+            Self::Full => formatter.write_str("the database is full"),
+            Self::Other(code) => write!(formatter, "SQLite's result code is {code}"),
+        }
+    }
+}
+
+fn check(code: c_int) -> Result<(), Error> {
+    match code {
+        ffi::SQLITE_OK | ffi::SQLITE_ROW | ffi::SQLITE_DONE => Ok(()),
+        ffi::SQLITE_IOERR => Err(Error::File),
+        ffi::SQLITE_CORRUPT | ffi::SQLITE_NOTADB => Err(Error::Corrupt),
+        ffi::SQLITE_NOMEM | ffi::SQLITE_TOOBIG => Err(Error::NoMemory),
+        ffi::SQLITE_FULL => Err(Error::Full),
+        code => Err(Error::Other(code)),
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Value<'a> {
+    /// SQLite holds the same bits as a signed number.
+    Integer(u64),
+    Text(&'a str),
+    Blob(&'a [u8]),
+}
+
+macro_rules! integer_values {
+    ($($integer:ty),*) => {$(
+        impl From<$integer> for Value<'_> {
+            fn from(value: $integer) -> Self {
+                Self::Integer(value.into())
+            }
+        }
+    )*};
+}
+
+integer_values!(bool, u8, u16, u32, u64);
+
+/// The parameters of a statement, each converted to a [`Value`].
+#[macro_export]
+macro_rules! values {
+    ($($value:expr),* $(,)?) => { &[$($crate::Value::from($value)),*] };
+}
+
+impl<'a> From<&'a str> for Value<'a> {
+    fn from(text: &'a str) -> Self {
+        Self::Text(text)
+    }
+}
+
+impl<'a> From<&'a [u8]> for Value<'a> {
+    fn from(bytes: &'a [u8]) -> Self {
+        Self::Blob(bytes)
+    }
+}
+
+/// A column of another type is converted as SQLite does, and one that is missing is empty or zero.
+pub struct Row<'a>(*mut ffi::sqlite3_stmt, PhantomData<&'a ()>);
+
+impl Row<'_> {
+    pub fn integer(&self, column: u8) -> u64 {
+        // SAFETY: the statement stands on a row, and SQLite checks the column's number.
+        unsafe { ffi::sqlite3_column_int64(self.0, column.into()) as u64 }
+    }
+
+    pub fn integers<const N: usize>(&self) -> [u64; N] {
+        core::array::from_fn(|column| self.integer(column as u8))
+    }
+
+    pub fn bytes(&self, column: u8) -> Result<&[u8], Error> {
+        // SAFETY: as above. The bytes stay until the next step, as no other conversion is offered.
+        unsafe {
+            let start = ffi::sqlite3_column_blob(self.0, column.into());
+            if start.is_null() {
+                let code = ffi::sqlite3_errcode(ffi::sqlite3_db_handle(self.0));
+                return if code == ffi::SQLITE_NOMEM { Err(Error::NoMemory) } else { Ok(&[]) };
+            }
+            let length = ffi::sqlite3_column_bytes(self.0, column.into());
+            Ok(slice::from_raw_parts(start.cast(), length as usize))
+        }
+    }
+
+    pub fn text(&self, column: u8) -> Result<&str, Error> {
+        str::from_utf8(self.bytes(column)?).map_err(|_| Error::Corrupt)
+    }
+}
+
+/// Closing one writes nothing, so it is as good as a power cut.
+pub struct Connection {
+    handle: *mut ffi::sqlite3,
+    /// By the address and length of their text. One that is running is null here.
+    statements: RefCell<BTreeMap<(usize, usize), *mut ffi::sqlite3_stmt>>,
+    _vfs: Vfs,
+}
+
+/// A statement that goes back to its connection, without its parameters, when this is dropped.
+struct Running<'a> {
+    connection: &'a Connection,
+    key: (usize, usize),
+    statement: *mut ffi::sqlite3_stmt,
+}
+
+impl Connection {
+    pub fn open(files: Rc<RefCell<dyn Files>>) -> Result<Self, Error> {
+        check(runtime::initialize())?;
+        let vfs = Vfs::register(files);
+        let (mut handle, flags) = (ptr::null_mut(), ffi::SQLITE_OPEN_READWRITE);
+        // SAFETY: the names are strings, and the VFS is dropped after the connection is closed.
+        let code = unsafe {
+            ffi::sqlite3_open_v2(c"store".as_ptr(), &mut handle, flags, vfs.name().as_ptr())
+        };
+        let connection = Self { handle, statements: RefCell::default(), _vfs: vfs };
+        check(code)?;
+        // A database from a disk gets no say in what runs.
+        for (option, is_on) in [
+            (ffi::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true),
+            (ffi::SQLITE_DBCONFIG_DEFENSIVE, true),
+            (ffi::SQLITE_DBCONFIG_TRUSTED_SCHEMA, false),
+            (ffi::SQLITE_DBCONFIG_ENABLE_TRIGGER, false),
+            (ffi::SQLITE_DBCONFIG_ENABLE_VIEW, false),
+        ] {
+            let (is_on, unused) = (c_int::from(is_on), ptr::null_mut::<c_int>());
+            // SAFETY: each of these options takes a number and an optional pointer.
+            check(unsafe { ffi::sqlite3_db_config(handle, option, is_on, unused) })?;
+        }
+        Ok(connection)
+    }
+
+    /// Runs statements that are not worth keeping prepared.
+    pub fn run_script(&self, script: &CStr) -> Result<(), Error> {
+        let null = ptr::null_mut();
+        // SAFETY: the connection is open, and the script is a string.
+        check(unsafe { ffi::sqlite3_exec(self.handle, script.as_ptr(), None, null, null.cast()) })
+    }
+
+    pub fn execute(&self, sql: &'static str, parameters: &[Value<'_>]) -> Result<(), Error> {
+        self.query(sql, parameters, |_| Ok(ControlFlow::Continue(())))
+    }
+
+    /// What `read` makes of the first row, if there is one.
+    pub fn first<T>(
+        &self,
+        sql: &'static str,
+        parameters: &[Value<'_>],
+        mut read: impl FnMut(&Row<'_>) -> Result<T, Error>,
+    ) -> Result<Option<T>, Error> {
+        let mut first = None;
+        self.query(sql, parameters, |row| {
+            first = Some(read(row)?);
+            Ok(ControlFlow::Break(()))
+        })?;
+        Ok(first)
+    }
+
+    /// The first `N` columns of the first row, if there is one.
+    pub fn integers<const N: usize>(
+        &self,
+        sql: &'static str,
+        parameters: &[Value<'_>],
+    ) -> Result<Option<[u64; N]>, Error> {
+        self.first(sql, parameters, |row| Ok(row.integers()))
+    }
+
+    /// An error may have ended one by itself.
+    pub fn is_in_transaction(&self) -> bool {
+        // SAFETY: the connection is open.
+        unsafe { ffi::sqlite3_get_autocommit(self.handle) == 0 }
+    }
+
+    /// Gives each row to `visit`, which may run other statements, until that breaks.
+    pub fn query<E: From<Error>>(
+        &self,
+        sql: &'static str,
+        parameters: &[Value<'_>],
+        mut visit: impl FnMut(&Row<'_>) -> Result<ControlFlow<()>, E>,
+    ) -> Result<(), E> {
+        let running = self.start(sql, parameters)?;
+        loop {
+            // SAFETY: the statement is valid, and its parameters outlive `running`.
+            let code = unsafe { ffi::sqlite3_step(running.statement) };
+            check(code)?;
+            if code != ffi::SQLITE_ROW || visit(&Row(running.statement, PhantomData))?.is_break() {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Moves the whole log into the database, and truncates it.
+    pub fn checkpoint(&self) -> Result<(), Error> {
+        let (mode, unused) = (ffi::SQLITE_CHECKPOINT_TRUNCATE, ptr::null_mut());
+        // SAFETY: the connection is open, and the other pointers may be null.
+        check(unsafe {
+            ffi::sqlite3_wal_checkpoint_v2(self.handle, ptr::null(), mode, unused, unused)
+        })
+    }
+
+    fn start(&self, sql: &'static str, parameters: &[Value<'_>]) -> Result<Running<'_>, Error> {
+        let key = (sql.as_ptr().addr(), sql.len());
+        let statement = core::mem::take(self.statements.borrow_mut().entry(key).or_default());
+        let mut running = Running { connection: self, key, statement };
+        if statement.is_null() {
+            // SAFETY: the connection is open, and the text has that length.
+            check(unsafe {
+                ffi::sqlite3_prepare_v3(
+                    self.handle,
+                    sql.as_ptr().cast(),
+                    length(sql.as_bytes())?,
+                    ffi::SQLITE_PREPARE_PERSISTENT as _,
+                    &mut running.statement,
+                    ptr::null_mut(),
+                )
+            })?;
+        }
+        let statement = running.statement;
+        for (value, index) in parameters.iter().zip(1..) {
+            // SAFETY: SQLite checks the statement and the index. The caller drops `running`, which
+            // ends the borrow, before the parameters.
+            check(unsafe {
+                match *value {
+                    Value::Integer(value) => {
+                        ffi::sqlite3_bind_int64(statement, index, value as i64)
+                    }
+                    Value::Text(text) => {
+                        let (start, length) = (text.as_ptr().cast(), length(text.as_bytes())?);
+                        ffi::sqlite3_bind_text(statement, index, start, length, None)
+                    }
+                    Value::Blob(bytes) => {
+                        let (start, length) = (bytes.as_ptr().cast(), length(bytes)?);
+                        ffi::sqlite3_bind_blob(statement, index, start, length, None)
+                    }
+                }
+            })?;
+        }
+        Ok(running)
+    }
+}
+
+fn length(bytes: &[u8]) -> Result<c_int, Error> {
+    c_int::try_from(bytes.len()).map_err(|_| Error::NoMemory)
+}
+
+impl Drop for Running<'_> {
+    fn drop(&mut self) {
+        if self.statement.is_null() {
+            return;
+        }
+        let twin = self.connection.statements.borrow_mut().insert(self.key, self.statement);
+        // SAFETY: both are this connection's and idle. Finalizing null does nothing.
+        unsafe {
+            ffi::sqlite3_reset(self.statement);
+            ffi::sqlite3_clear_bindings(self.statement);
+            ffi::sqlite3_finalize(twin.unwrap_or_default());
+        }
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        // SAFETY: no statement is running, as each borrows the connection. Null is allowed.
+        unsafe {
+            for &statement in self.statements.get_mut().values() {
+                ffi::sqlite3_finalize(statement);
+            }
+            ffi::sqlite3_close(self.handle);
+        }
+    }
+}

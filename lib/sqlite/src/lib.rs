@@ -1,0 +1,20 @@
+//! SQLite without an operating system, behind a safe interface.
+//!
+//! This crate owns all of the FFI: statements, the VFS, the heap and the few C library functions.
+//! It trusts SQLite. A connection reaches nothing but the [`Files`] that it was opened on, and each
+//! thread may have its own. The C build's settings are in `.cargo/config.toml`.
+
+#![no_std]
+#![allow(unsafe_code)]
+
+extern crate alloc;
+
+mod connection;
+#[cfg(target_os = "none")]
+mod libc;
+mod runtime;
+mod vfs;
+
+pub use connection::{Connection, Error, Row, Value};
+pub use runtime::{heap_bytes, limit_heap};
+pub use vfs::{File, FileError, Files, seed};
