@@ -109,6 +109,28 @@ impl Client {
         self.expect(|packet| (packet == Packet::PubAck(packet_id)).then_some(()))
     }
 
+    /// Publishes at QoS 1 with many in flight, and waits for every acknowledgement.
+    pub fn publish_all(
+        &mut self,
+        topic: &str,
+        payloads: impl IntoIterator<Item = impl AsRef<[u8]>>,
+    ) -> io::Result<()> {
+        let mut in_flight = VecDeque::new();
+        for payload in payloads {
+            in_flight.push_back(self.start_publish(topic, payload.as_ref(), false));
+            if in_flight.len() == 2000 {
+                in_flight.drain(..1000).try_for_each(|id| self.finish_publish(id))?;
+            }
+        }
+        in_flight.into_iter().try_for_each(|id| self.finish_publish(id))
+    }
+
+    /// The payloads of the next messages, as text.
+    #[track_caller]
+    pub fn texts(&mut self, count: usize) -> Vec<String> {
+        (0..count).map(|_| String::from_utf8(self.receive().unwrap().payload).unwrap()).collect()
+    }
+
     pub fn ping(&mut self) -> io::Result<()> {
         self.send(Packet::PingReq)?;
         self.expect(|packet| (packet == Packet::PingResp).then_some(()))

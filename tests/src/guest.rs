@@ -53,8 +53,14 @@ impl Hardware {
 
     /// Adds a virtio-blk disk, whose drive is called `data`.
     pub fn with_disk(self, file: &Path) -> Self {
-        let drive = format!("if=none,id=data,format=raw,file={}", file.display());
-        self.with(&["-drive", &drive, "-device", "virtio-blk-pci,drive=data"])
+        self.with_disk_on(file, "virtio-blk-pci")
+    }
+
+    /// `device` is one of QEMU's, with its options.
+    pub fn with_disk_on(self, file: &Path, device: &str) -> Self {
+        let options = "format=raw,discard=unmap,werror=report";
+        let drive = format!("if=none,id=data,{options},file={}", file.display());
+        self.with(&["-drive", &drive, "-device", &format!("{device},drive=data")])
     }
 }
 
@@ -182,6 +188,21 @@ impl<'a> Guest<'a> {
     #[track_caller]
     pub fn connect(&self, identity: &str, connect: Connect<'_>) -> Client {
         Client::connect(self.address, self.site.tls(identity), connect).unwrap()
+    }
+
+    /// Leaves a persistent session behind that queues the filter's messages.
+    #[track_caller]
+    pub fn subscribe_and_leave(&self, client_id: &str, filter: &str) {
+        let mut client = self.persistent_client(client_id);
+        client.subscribe(filter, QoS::AtLeastOnce).unwrap();
+        client.disconnect();
+    }
+
+    /// One of QEMU's counters for the drive called `data`.
+    pub fn disk_operations(&self, counter: &str) -> u64 {
+        let drives = self.qmp("query-blockstats", serde_json::json!({}));
+        let data = drives.as_array().unwrap().iter().find(|drive| drive["device"] == "data");
+        data.unwrap()["stats"][counter].as_u64().unwrap()
     }
 
     /// Shows that a message gets from one new client to another.

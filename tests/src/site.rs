@@ -32,6 +32,13 @@ impl Site {
         self.folder.path()
     }
 
+    /// A sparse file among those.
+    pub fn blank_disk(&self, name: &str, mib: u64) -> PathBuf {
+        let path = self.scratch().join(name);
+        fs::File::create(&path).unwrap().set_len(mib << 20).unwrap();
+        path
+    }
+
     /// `bulkhead ARGUMENTS --site SITE`
     pub fn command(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(bulkhead());

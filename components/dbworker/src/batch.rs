@@ -110,8 +110,5 @@ fn apply(
     if may_tidy && (turns.is_empty() || store.database.sql().is_in_transaction()) {
         store.tidy()?;
     }
-    store.commit(|sql| {
-        let mut changed = ledgers.iter().enumerate().filter(|(n, it)| **it != shards[*n].ledger);
-        changed.try_for_each(|(core, ledger)| ledger.save(sql, core))
-    })
+    store.commit(|sql| (0..).zip(ledgers).try_for_each(|(core, ledger)| ledger.save(sql, core)))
 }

@@ -6,7 +6,7 @@ use alloc::vec::Vec;
 use bulkhead_ipc::messages::store::{MAX_UNANSWERED_PUBLISHES, Outcome};
 use bulkhead_sqlite::{Connection, Error, values};
 
-#[derive(Clone, Default, PartialEq, Eq)]
+#[derive(Clone, Default)]
 pub struct Ledger {
     incarnation: u64,
     /// No record from here on has been applied.
@@ -14,6 +14,8 @@ pub struct Ledger {
     /// Older refusals have no place below.
     remembered_from: u64,
     refused: VecDeque<u64>,
+    /// A record without effect may be applied again, so it waits for the commit of another.
+    has_changed: bool,
 }
 
 impl Ledger {
@@ -24,12 +26,15 @@ impl Ledger {
             let [incarnation, next_request, remembered_from] = row.integers();
             let words = row.bytes(3)?.as_chunks().0.iter().take(MAX_UNANSWERED_PUBLISHES);
             let refused = words.map(|word| u64::from_le_bytes(*word)).collect();
-            Ok(Self { incarnation, next_request, remembered_from, refused })
+            Ok(Self { incarnation, next_request, remembered_from, refused, has_changed: false })
         });
         Ok(found?.unwrap_or_default())
     }
 
-    pub fn save(&self, sql: &Connection, core: usize) -> Result<(), Error> {
+    pub fn save(&mut self, sql: &Connection, core: usize) -> Result<(), Error> {
+        if !core::mem::take(&mut self.has_changed) {
+            return Ok(());
+        }
         let refused: Vec<_> = self.refused.iter().flat_map(|number| number.to_le_bytes()).collect();
         let Self { incarnation, next_request, remembered_from, .. } = *self;
         sql.execute(
@@ -51,7 +56,7 @@ impl Ledger {
     }
 
     pub fn record(&mut self, request: u64, outcome: Outcome) {
-        self.next_request = request + 1;
+        (self.next_request, self.has_changed) = (request + 1, true);
         if outcome == Outcome::Full {
             self.refused.push_back(request);
         }

@@ -26,8 +26,9 @@ pub struct Upkeep {
 
 impl Upkeep {
     pub fn new(database: &Database, context: &Context) -> Self {
-        let taken_ms = database.root().newest_backup().map_or(0, |(_, it)| it.state.unix_ms);
-        let age = context.unix_time().saturating_sub(Duration::from_millis(taken_ms));
+        let age = database.root().newest_backup().map_or(Duration::MAX, |(_, backup)| {
+            context.unix_time().saturating_sub(Duration::from_millis(backup.state.unix_ms))
+        });
         let first = context.now + FIRST_AFTER;
         Self {
             scrub: Scrub::default(),

@@ -15,7 +15,7 @@ use crate::pages::{self, COPIES, PAGE_BYTES, Page};
 use crate::{Damage, Disk, Error, Loss, Root, State, fall_back};
 
 pub const SCHEMA_VERSION: u64 = 1;
-const APPLICATION_ID: u64 = u32::from_be_bytes(*b"BHKD") as u64;
+pub const APPLICATION_ID: u64 = u32::from_be_bytes(*b"BHKD") as u64;
 /// After a loss, positions go on from this far beyond any that may have been given out.
 const POSITION_GAP: u64 = 1 << 32;
 

@@ -22,7 +22,7 @@ use core::cell::RefCell;
 
 use bulkhead_disk_client::Blocks;
 
-pub use database::{Budget, Database, SCHEMA_VERSION};
+pub use database::{APPLICATION_ID, Budget, Database, SCHEMA_VERSION};
 pub use error::{Damage, Error};
 pub use pages::{COPIES, PAGE_BYTES, Page, RESERVED_BYTES, damaged_pages};
 pub use replace::{fall_back, replace};

@@ -50,6 +50,8 @@ impl Log {
             }
             let wants_all =
                 cursor.next_offset <= self.checkpoint.first_offset && cursor.not_before_ms == 0;
+            // A record that was begun twice at the log's edge may be whole, but counts as dropped.
+            cursor.next_offset = cursor.next_offset.max(self.checkpoint.first_offset);
             cursor.position =
                 if wants_all { self.checkpoint.start } else { self.seek(disk, cursor)?.position };
         }

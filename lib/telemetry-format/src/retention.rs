@@ -84,7 +84,7 @@ impl Log {
         } else {
             self.head.next_offset
         };
-        self.drop_before(disk, block * BLOCK, first_offset, Reason::Size)
+        self.drop_before(disk, block * BLOCK, first_offset.min(self.head.next_offset), Reason::Size)
     }
 
     fn drop_before(

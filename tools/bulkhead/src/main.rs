@@ -4,6 +4,7 @@
 //! files with keys, and trusts nothing that an appliance says to be safe for a terminal.
 
 mod create;
+mod disk;
 mod folder;
 mod image;
 mod run;
@@ -14,7 +15,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, Parser, Subcommand, ValueEnum};
 
 use folder::Folder;
 
@@ -35,6 +36,9 @@ enum Command {
     Run(run::Options),
     /// Show the components of a running appliance
     Status(status::Options),
+    /// Look into, check, export or restore a data disk that is not in use
+    #[command(subcommand)]
+    Disk(disk::Command),
 }
 
 #[derive(Subcommand)]
@@ -48,6 +52,12 @@ struct SiteOption {
     /// The folder that `bulkhead init` made
     #[arg(long, value_name = "SITE")]
     site: PathBuf,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Format {
+    Text,
+    Json,
 }
 
 impl SiteOption {
@@ -71,6 +81,7 @@ fn main() -> ExitCode {
         Command::Image(options) => image::write(&options),
         Command::Run(options) => run::run(&options),
         Command::Status(options) => status::show(&options),
+        Command::Disk(command) => disk::run(&command),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

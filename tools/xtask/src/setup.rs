@@ -17,6 +17,8 @@ pub const TO_TEST: &[Need] = &[
     ("/usr/share/ovmf/OVMF.fd", "ovmf"),
     ("openssl", "openssl"),
     ("xorriso", "xorriso"),
+    ("sgdisk", "gdisk"),
+    ("sqlite3", "sqlite3"),
     ("ip", "iproute2"),
     ("nft", "nftables"),
 ];

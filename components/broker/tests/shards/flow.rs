@@ -191,7 +191,7 @@ fn readers_that_sit_on_memory_are_disconnected_only_when_it_is_tight() {
 fn a_crowded_store_slows_publishers_to_the_pace_of_a_persistent_reader() {
     let mut rig = Rig::new(2);
     let (reader, writer) = (rig.connect(0, "backend", lasting("keeper")), rig.backend(1));
-    rig.store().set_free_percent(40);
+    rig.fill_store(60);
     rig.subscribe(reader, "t", 1);
     rig[reader].appetite_bytes = 0;
     (0..10_000).for_each(|number| rig[writer].publish("t", format!("{number:<200}"), 1, false));

@@ -1,5 +1,6 @@
 //! Persistent sessions and their queues.
 
+use bulkhead_disk_client::model::Operation;
 use bulkhead_mqtt::Packet;
 use bulkhead_settings::QueueFull;
 
@@ -145,7 +146,8 @@ fn a_full_store_acknowledges_nothing_new_but_still_drains() {
     subscribe_and_leave(&mut rig);
     let writer = rig.backend(1);
     rig.publish(writer, "t", "kept", 1, true);
-    rig.store().set_free_percent(10);
+    rig.fill_store(100);
+    let retained = rig.store().report().counter("retained_messages").unwrap();
     rig.publish(writer, "t", "", 0, true);
     rig[writer].publish("t", "refused", 1, false);
     rig.run();
@@ -153,5 +155,31 @@ fn a_full_store_acknowledges_nothing_new_but_still_drains() {
     let reader = come_back(&mut rig, 1);
     assert_eq!(rig.subscribe(reader, "more", 1), 0x80);
     assert_eq!(rig[reader].texts(), ["kept"]);
-    assert_eq!(rig.store().report().counter("retained_messages"), Some(0));
+    assert_eq!(rig.store().report().counter("retained_messages"), Some(retained - 1));
+}
+
+#[test]
+fn a_failing_disk_stops_only_what_must_be_stored_and_service_resumes_by_itself() {
+    for operation in [Operation::Write, Operation::Flush] {
+        let mut rig = Rig::new(2);
+        subscribe_and_leave(&mut rig);
+        let writer = rig.backend(1);
+        rig.publish(writer, "t", "0", 1, false);
+        rig.disk.lock().fail(operation, 0, u64::MAX);
+        rig[writer].publish("t", "refused", 1, false);
+        rig.pass_ms(3000);
+        assert!(rig[writer].is_closed && rig[writer].replies.is_empty());
+        assert_eq!(rig.store().report().counter("disk_failing"), Some(1));
+
+        let (reader, writer) = (rig.reader(0, "live", 1), rig.backend(1));
+        rig.publish(writer, "live", "news", 1, false);
+        assert_eq!(rig[reader].texts(), ["news"]);
+
+        rig.disk.lock().heal();
+        rig.pass_ms(1100);
+        assert_eq!(rig.store().report().counter("disk_failing"), Some(0));
+        rig.publish(writer, "t", "1", 1, false);
+        let reader = come_back(&mut rig, 1);
+        assert_eq!(rig[reader].texts(), ["0", "1"]);
+    }
 }

@@ -137,8 +137,6 @@ pub struct Rig {
     pub cores: Vec<Core>,
     /// The telemetry log's ends of its channels to the shards.
     pub replay_links: Vec<Link>,
-    /// And of its channel to the store.
-    pub journal_link: Option<Link>,
     pub disk: SharedDisk,
     driver: ModelDriver,
     store: Option<Hosted<DbWorker>>,
@@ -166,9 +164,8 @@ impl Rig {
         let disk =
             SharedDisk::new(ModelDisk::new(&[(Volume::Database, 8192), (Volume::Journal, 2048)]));
         let (driver, disk_link) = ModelDriver::with_link(disk.clone());
-        let (journal, journal_link) = Link::pair(128 << 10);
+        let (journal, _unheard) = Link::pair(128 << 10);
         let mut rig = Self {
-            journal_link: Some(journal_link),
             disk,
             driver,
             shards: Vec::new(),
@@ -206,6 +203,22 @@ impl Rig {
 
     pub fn store(&mut self) -> &mut Hosted<DbWorker> {
         self.store.as_mut().unwrap()
+    }
+
+    /// Retains messages until the store uses that much of its room, or takes no more.
+    pub fn fill_store(&mut self, percent: u64) {
+        let writer = self.backend(0);
+        for number in 0.. {
+            let report = self.store().report();
+            let [used, all] =
+                ["used_bytes", "capacity_bytes"].map(|it| report.counter(it).unwrap());
+            if used * 100 >= all * percent || self[writer].is_closed {
+                return;
+            }
+            let payload = vec![0; ((all - used) / 2).clamp(3000, 500_000) as usize];
+            self[writer].publish(&format!("ballast/{number}"), payload, 1, true);
+            self.run();
+        }
     }
 
     pub fn restart_shard(&mut self, core: usize) {

@@ -9,9 +9,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use bulkhead_control::{Answer, Reason, Request};
-use clap::{Args, ValueEnum, value_parser};
+use clap::{Args, value_parser};
 
-use crate::{SiteOption, terminal};
+use crate::{Format, SiteOption, terminal};
 use address::Address;
 use client::Client;
 
@@ -29,12 +29,6 @@ pub struct Options {
     #[arg(long, value_name = "SECONDS", default_value_t = 30)]
     #[arg(value_parser = value_parser!(u32).range(1..))]
     timeout: u32,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum Format {
-    Text,
-    Json,
 }
 
 pub fn show(options: &Options) -> Result<()> {

@@ -1,0 +1,206 @@
+//! The component, with its disk and its peers.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::time::Duration;
+
+use bulkhead_database::COPIES;
+use bulkhead_dbworker::{DbWorker, Links};
+use bulkhead_disk_client::Volume;
+use bulkhead_disk_client::model::{ModelDisk, ModelDriver, SharedDisk};
+use bulkhead_ipc::messages::store::{FromStore, Message, Outcome, ToStore};
+use bulkhead_ipc::messages::telemetry::{FromLog, ToLog};
+use bulkhead_ipc::{Component, Context, HeapGauge, HeapUsage, Link, Refusal, Report, Wake, Wiring};
+use bulkhead_routing::{Arrival, Conduit};
+use bulkhead_settings::StoreSettings;
+
+pub const LOGGED_TOPIC: &str = "t/logged";
+
+pub type Request = (ToStore, Vec<u8>);
+
+pub fn disk_of(pages: u64, journal_blocks: u64) -> ModelDisk {
+    let mut volumes = Vec::from(COPIES.map(|copy| (copy, pages)));
+    volumes.push((Volume::Journal, journal_blocks));
+    ModelDisk::new(&volumes)
+}
+
+pub fn record(topic: &str, payload: &[u8], retain: bool) -> Request {
+    let head = Message { topic, payload, qos: 1, retain }.head();
+    (ToStore::Publish, [&head, topic.as_bytes(), payload].concat())
+}
+
+pub fn open(key: &[u8], max_messages: u32, refuse_when_full: bool) -> Request {
+    (ToStore::Open { max_messages, max_bytes: u64::MAX, refuse_when_full }, key.into())
+}
+
+pub fn payload_of(tail: &[u8]) -> Vec<u8> {
+    Message::parse(tail).unwrap().payload.into()
+}
+
+pub struct Bench {
+    pub disk: SharedDisk,
+    /// What the telemetry log has been sent.
+    pub logged: BTreeMap<u64, Vec<u8>>,
+    worker: Option<DbWorker>,
+    context: Context,
+    driver: ModelDriver,
+    shard: Conduit<ToStore, FromStore>,
+    log: Conduit<FromLog, ToLog>,
+    answers: Vec<(FromStore, Vec<u8>)>,
+    wake: Wake,
+}
+
+impl Bench {
+    pub fn new() -> Self {
+        Self::on(disk_of(1024, 512))
+    }
+
+    pub fn on(disk: ModelDisk) -> Self {
+        Self::with_heap(disk, 64 << 20)
+    }
+
+    /// A small heap makes for a small cache, and keeps little of the log in memory.
+    pub fn with_heap(disk: ModelDisk, capacity_bytes: usize) -> Self {
+        let (disk, mut context) = (SharedDisk::new(disk), Context::seeded(1));
+        let usage = HeapUsage { capacity_bytes, used_bytes: 0, free_bytes: usize::MAX / 2 };
+        context.heap = HeapGauge::new(move || usage);
+        let (driver, disk_link) = ModelDriver::with_link(disk.clone());
+        let ((store, shard), (journal, log)) = (Link::pair(128 << 10), Link::pair(64 << 10));
+        let mut bench = Self {
+            disk,
+            logged: BTreeMap::new(),
+            worker: None,
+            driver,
+            shard: Conduit::new(shard, &context.heap),
+            log: Conduit::new(log, &context.heap),
+            context,
+            answers: Vec::new(),
+            wake: Wake::Now,
+        };
+        bench.start(Links { disk: disk_link, journal, store: vec![store] });
+        bench.greet(1, 0);
+        bench
+    }
+
+    fn start(&mut self, mut links: Links) {
+        let mut wiring = Wiring::new(0, 1);
+        wiring.waiter = self.driver.waiter();
+        wiring.add_link("disk", "blockdriver", 0, links.disk);
+        wiring.add_link("journal", "telemetry", 0, links.journal);
+        wiring.add_link("store", "broker", 0, links.store.remove(0));
+        let settings = StoreSettings { telemetry_topics: vec![LOGGED_TOPIC.into()] };
+        self.worker = Some(DbWorker::start(&mut wiring, settings, &mut self.context).unwrap());
+    }
+
+    /// The disk keeps its cache. The shard must greet it again.
+    pub fn restart(&mut self) {
+        let Links { disk, journal, store } = self.worker.take().unwrap().into_links();
+        let store = store.into_iter().map(Link::restarted).collect();
+        self.start(Links { disk: disk.restarted(), journal: journal.restarted(), store });
+        self.run();
+    }
+
+    pub fn greet(&mut self, incarnation: u64, next_request: u64) {
+        self.ask(ToStore::Hello { incarnation, next_request, key: [1; 16], key_in_use: true }, &[]);
+    }
+
+    pub fn refusal(&self) -> Option<Refusal> {
+        self.worker.as_ref().unwrap().refusal()
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.worker.as_ref().unwrap().is_ready()
+    }
+
+    pub fn counter(&self, name: &str) -> u64 {
+        let mut report = Report::default();
+        self.worker.as_ref().unwrap().report(&mut report);
+        report.counter(name).unwrap()
+    }
+
+    fn run(&mut self) {
+        let mut is_busy = true;
+        while is_busy {
+            is_busy = self.shard.flush() | self.driver.poll();
+            self.wake = self.worker.as_mut().unwrap().poll(&mut self.context);
+            while let Some(arrival) = self.shard.receive(&mut self.context.inbox) {
+                is_busy = true;
+                if let Arrival::Message(answer, tail) = arrival {
+                    self.answers.push((answer, tail.bytes().into()));
+                }
+            }
+            while let Some(arrival) = self.log.receive(&mut self.context.inbox) {
+                is_busy = true;
+                if let Arrival::Message(ToLog::Append { offset, .. }, tail) = arrival {
+                    self.logged.insert(offset, payload_of(tail.bytes()));
+                }
+            }
+            is_busy |= self.wake == Wake::Now || self.shard.backlog_bytes() > 0;
+        }
+    }
+
+    pub fn pass_seconds(&mut self, seconds: u64) {
+        let end = self.context.now + Duration::from_secs(seconds);
+        while self.context.now < end {
+            self.context.now = if let Wake::At(at) = self.wake { at.min(end) } else { end };
+            self.run();
+        }
+    }
+
+    /// Has the log say that it has flushed all below `next_offset`.
+    pub fn confirm_log(&mut self, next_offset: u64) {
+        self.log.send(FromLog::Durable { next_offset }, None);
+        self.run();
+    }
+
+    /// Sends them all before the store has its turn.
+    pub fn ask_all(
+        &mut self,
+        requests: impl IntoIterator<Item = Request>,
+    ) -> Vec<(FromStore, Vec<u8>)> {
+        requests.into_iter().for_each(|(head, tail)| self.shard.send(head, Some(&Rc::new(tail))));
+        self.run();
+        std::mem::take(&mut self.answers)
+    }
+
+    pub fn ask(&mut self, request: ToStore, tail: &[u8]) -> Vec<FromStore> {
+        self.ask_all([(request, tail.into())]).into_iter().map(|(answer, _)| answer).collect()
+    }
+
+    pub fn done(&mut self, request: ToStore, tail: &[u8]) -> (Outcome, u64) {
+        match self.ask(request, tail).pop() {
+            Some(FromStore::Done { outcome, value, .. }) => (outcome, value),
+            other => panic!("{other:?} ends no answer"),
+        }
+    }
+
+    pub fn publish(&mut self, topic: &str, retain: bool) -> Outcome {
+        self.done(ToStore::Publish, &record(topic, b"x", retain).1).0
+    }
+
+    pub fn subscriber(&mut self, key: &[u8], max_messages: u32, refuse_when_full: bool) -> u64 {
+        let (_, session) = self.done(open(key, max_messages, refuse_when_full).0, key);
+        assert_eq!(self.done(ToStore::Subscribe { session, qos: 1 }, b"t/#").0, Outcome::Done);
+        session
+    }
+
+    /// The whole queue: each message's position and payload.
+    pub fn fetch(&mut self, session: u64) -> Vec<(u64, Vec<u8>)> {
+        let mut queue: Vec<(u64, Vec<u8>)> = Vec::new();
+        loop {
+            let after = queue.last().map_or(0, |(position, _)| *position);
+            let fetch = ToStore::Fetch { session, after, through: u64::MAX, max_messages: 50 };
+            for (answer, tail) in self.ask_all([(fetch, Vec::new())]) {
+                match answer {
+                    FromStore::Queued { position, .. } => queue.push((position, payload_of(&tail))),
+                    FromStore::Done { outcome: Outcome::More, .. } => {}
+                    _ => return queue,
+                }
+            }
+        }
+    }
+
+    pub fn queue(&mut self, session: u64) -> Vec<u64> {
+        self.fetch(session).into_iter().map(|(position, _)| position).collect()
+    }
+}

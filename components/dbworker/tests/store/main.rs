@@ -1,0 +1,7 @@
+//! The store on the model disk, against a shard and a telemetry log that the tests play.
+
+mod bench;
+mod cuts;
+mod damage;
+mod model;
+mod requests;

@@ -1,0 +1,114 @@
+//! `bulkhead disk`, and the disks that earlier releases wrote.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use bulkhead_tests::{Guest, Hardware, Site, eventually, root, succeed};
+
+use crate::{assert_samples, disk_command, flip_bit, inspect, site, store_samples};
+
+#[track_caller]
+fn fails_with(command: &mut Command, cause: &str) {
+    let output = command.output().unwrap();
+    let errors = String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.code() == Some(1) && errors.contains(cause), "{errors}");
+}
+
+/// A disk on which a release made a backup, stored the samples, and was killed. The test of
+/// exports writes such a file to the path in `BULKHEAD_NEW_FIXTURE`.
+fn fixture(site: &Site, version: u32) -> PathBuf {
+    let disk = site.scratch().join("fixture.img");
+    let packed = root().join(format!("tests/fixtures/disk-version-{version}.img.gz"));
+    succeed(Command::new("gzip").arg("-dc").arg(packed).stdout(fs::File::create(&disk).unwrap()));
+    disk
+}
+
+fn boot<'a>(site: &'a Site, disk: &Path) -> Guest<'a> {
+    Guest::boot(site, Hardware::default().with_disk(disk))
+}
+
+#[test]
+fn a_disk_of_version_1_opens_whole() {
+    let site = site();
+    let disk = fixture(&site, 1);
+    let before = fs::read(&disk).unwrap();
+    succeed(&mut disk_command("verify", &disk));
+    succeed(disk_command("migrate", &disk).arg("--dry-run"));
+    assert!(fs::read(&disk).unwrap() == before);
+    assert_samples(&boot(&site, &disk));
+}
+
+#[test]
+fn an_export_opens_in_sqlite3_and_restores_onto_a_blank_disk() {
+    let site = site();
+    let [old, new] = ["old.img", "new.img"].map(|name| site.blank_disk(name, 128));
+    let [database, log] = ["store.db", "log.jsonl"].map(|name| site.scratch().join(name));
+    let with_files = |verb, disk| {
+        let mut command = disk_command(verb, disk);
+        command.arg("--database").arg(&database).arg("--log").arg(&log);
+        command
+    };
+    let mut guest = boot(&site, &old);
+    guest.client().publish_retained("early", b"in the backup").unwrap();
+    eventually("there is a backup", || guest.counter("dbworker", "backups") == 1);
+    store_samples(&guest);
+    fails_with(&mut with_files("export", &old), "in use");
+    guest.kill();
+    if let Some(path) = std::env::var_os("BULKHEAD_NEW_FIXTURE") {
+        succeed(Command::new("gzip").arg("-9nc").arg(&old).stdout(fs::File::create(path).unwrap()));
+    }
+
+    succeed(&mut with_files("export", &old));
+    fails_with(&mut with_files("export", &old), "replaces no file");
+    let script = "PRAGMA integrity_check; VACUUM; SELECT topic FROM retained";
+    assert_eq!(succeed(Command::new("sqlite3").arg(&database).arg(script)), "ok\nearly\nstate/é\n");
+    let lines = fs::read_to_string(&log).unwrap();
+    let second: serde_json::Value = serde_json::from_str(lines.lines().nth(1).unwrap()).unwrap();
+    assert_eq!((lines.lines().count(), second["payload_base64"].as_str()), (3, Some("/wA=")));
+
+    fs::write(&log, format!("\u{feff}{}\r\n", lines.replace('\n', "\r\n"))).unwrap();
+    succeed(&mut with_files("restore", &new));
+    fails_with(&mut with_files("restore", &new), "--force");
+    succeed(with_files("restore", &new).arg("--force"));
+    succeed(&mut disk_command("verify", &new));
+    assert_samples(&boot(&site, &new));
+}
+
+#[test]
+fn verify_finds_a_flipped_bit_in_each_part() {
+    let site = site();
+    let places = [
+        ("database", 9000, "database"),
+        ("backup-a", 9000, "backup-a"),
+        ("journal", 20, "root"),
+        ("journal", 20_000, "journal is damaged"),
+        ("telemetry", 20, "telemetry log"),
+    ];
+    for (kind, within, cause) in places {
+        let disk = fixture(&site, 1);
+        flip_bit(&disk, kind, within);
+        fails_with(&mut disk_command("verify", &disk), cause);
+    }
+}
+
+#[test]
+fn a_restore_from_bad_input_changes_nothing_and_one_from_the_backup_goes_back() {
+    let site = site();
+    let (disk, input) = (fixture(&site, 1), site.scratch().join("input"));
+    let before = fs::read(&disk).unwrap();
+    let line = r#"{"offset":9,"unix_ms":1,"topic":"t","qos":1,"retain":false,"payload":"x"}"#;
+    fs::write(&input, format!("{line}\n{line}\n")).unwrap();
+    fails_with(
+        disk_command("restore", &disk).arg("--log").arg(&input),
+        "input:2: offsets must rise",
+    );
+    fails_with(disk_command("restore", &disk).arg("--database").arg(&input), "no SQLite file");
+    fails_with(&mut disk_command("inspect", &input), "no Bulkhead data disk");
+    assert!(fs::read(&disk).unwrap() == before);
+
+    succeed(disk_command("restore", &disk).args(["--backup", "--force"]));
+    let database = &inspect(&disk)["database"];
+    assert_eq!((&database["sessions"], &database["retained_messages"]), (&0.into(), &1.into()));
+    assert_eq!(database["last_loss"]["messages"], 7);
+}

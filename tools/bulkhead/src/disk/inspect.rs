@@ -1,0 +1,121 @@
+//! `bulkhead disk inspect` and `migrate`.
+
+use anyhow::Result;
+use bulkhead_database::{COPIES, Database, PAGE_BYTES, ROOT_VERSION, SCHEMA_VERSION};
+use bulkhead_disk_format::{Extent, FORMAT_VERSION, Kind};
+use bulkhead_telemetry_format::{Log, Summary};
+use serde_json::{Value, json};
+
+use super::file::DataDisk;
+use super::{Look, Migrate};
+use crate::{Format, terminal};
+
+pub fn copy_name(copy: usize) -> &'static str {
+    Kind::of(COPIES[copy]).name().expect("a volume has a name")
+}
+
+pub fn show(look: &Look) -> Result<()> {
+    let disk = DataDisk::read_only(&look.disk)?;
+    let (table, failure) = (&disk.found.table, |error: String| json!({ "error": error }));
+    let extent = |extent: &Extent| {
+        let kind = extent.kind.name().map_or(format!("kind-{}", extent.kind.0), String::from);
+        let Extent { owner, offset, bytes, .. } = extent;
+        json!({ "kind": kind, "owner": owner.to_string(), "offset": offset, "bytes": bytes })
+    };
+    let database = disk.database().and_then(|database| describe_database(&database));
+    let log = Log::open(&mut *disk.volumes.borrow_mut()).map(|log| describe_log(log.summary()));
+    let report = json!({
+        "format_version": FORMAT_VERSION,
+        "bytes": table.geometry.bytes,
+        "sector_bytes": table.geometry.sector_bytes,
+        "extents": Vec::from_iter(table.extents.iter().map(extent)),
+        "database": database.unwrap_or_else(|error| failure(error.to_string())),
+        "telemetry": log.unwrap_or_else(|error| failure(error.to_string())),
+    });
+    match look.format {
+        Format::Json => terminal::say(report),
+        Format::Text => outline(&report, "").iter().try_for_each(terminal::say),
+    }
+}
+
+fn describe_database(database: &Database) -> Result<Value, bulkhead_database::Error> {
+    let (root, state, explain) = (database.root(), database.state(), |e| database.explain(e));
+    let sessions = database.sql().integers("SELECT count(*) FROM session", &[]).map_err(explain)?;
+    let backups = root.backups.iter().enumerate().filter_map(|(copy, backup)| {
+        let state = (*backup)?.state;
+        Some(json!({ "copy": copy_name(copy), "commits": state.commits, "unix_ms": state.unix_ms }))
+    });
+    Ok(json!({
+        "live_copy": copy_name(root.live),
+        "used_bytes": database.used_pages().map_err(explain)? * PAGE_BYTES as u64,
+        "capacity_bytes": database.capacity_pages() * PAGE_BYTES as u64,
+        "commits": state.commits,
+        "unix_ms": state.unix_ms,
+        "sessions": sessions.map(|[count]| count),
+        "queued_messages": state.queued,
+        "retained_messages": state.retained,
+        "backups": Vec::from_iter(backups),
+        "fall_backs": root.fall_backs,
+        "last_loss": root.last_loss.map(|loss| json!({
+            "messages": loss.messages(),
+            "from_unix_ms": loss.kept.unix_ms,
+            "to_unix_ms": loss.reached.unix_ms,
+        })),
+    }))
+}
+
+fn describe_log(log: Summary) -> Value {
+    json!({
+        "first_offset": log.first_offset,
+        "next_offset": log.next_offset,
+        "unix_ms": log.latest_unix_ms,
+        "used_bytes": log.used_bytes,
+        "capacity_bytes": log.capacity_bytes,
+        "dropped_by_size": log.dropped_by_size,
+        "dropped_by_age": log.dropped_by_age,
+        "lost": log.lost,
+    })
+}
+
+/// A line for each field, and for each item of a list.
+fn outline(object: &Value, indent: &str) -> Vec<String> {
+    let plain = |value: &Value| match value {
+        Value::Null => "none".into(),
+        Value::String(text) => text.clone(),
+        other => other.to_string(),
+    };
+    let mut lines = Vec::new();
+    for (name, value) in object.as_object().into_iter().flatten() {
+        let name = format!("{indent}{}", name.replace('_', " "));
+        match value {
+            Value::Object(_) => {
+                lines.extend([vec![name], outline(value, &format!("{indent}  "))].concat())
+            }
+            Value::Array(items) if !items.is_empty() => {
+                lines.push(name);
+                lines.extend(items.iter().map(|item| {
+                    let fields = item.as_object().into_iter().flatten();
+                    let cells = fields.map(|(name, value)| format!("{name} {:<15}", plain(value)));
+                    format!("{indent}  {}", Vec::from_iter(cells).join(" ").trim_end())
+                }));
+            }
+            Value::Array(_) => lines.push(format!("{name:<22}none")),
+            _ => lines.push(format!("{name:<22}{}", plain(value))),
+        }
+    }
+    lines
+}
+
+/// Each format has had one version so far, so opening all of them is all that there is to do.
+pub fn migrate(options: &Migrate) -> Result<()> {
+    let disk = DataDisk::read_only(&options.disk)?;
+    disk.database()?;
+    Log::open(&mut *disk.volumes.borrow_mut())?;
+    terminal::say(format_args!(
+        "The table has version {FORMAT_VERSION}, the database's root {ROOT_VERSION}, its schema \
+         {SCHEMA_VERSION}, and the telemetry log {}.",
+        bulkhead_telemetry_format::VERSION
+    ))?;
+    let verb = if options.dry_run { "would be" } else { "was" };
+    terminal::say(format_args!("All are this release's own, so nothing {verb} changed."))
+}

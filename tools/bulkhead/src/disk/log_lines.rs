@@ -1,0 +1,78 @@
+//! The telemetry log as JSON lines.
+
+use std::fs::File;
+use std::io::{BufRead, BufReader, Write};
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use bulkhead_ipc::messages::store::Message;
+use bulkhead_telemetry_format::{Record, Stamp};
+use serde::{Deserialize, Serialize};
+
+/// The store holds no larger number.
+const MAX_NUMBER: u64 = 1 << 54;
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Line {
+    offset: u64,
+    unix_ms: u64,
+    topic: String,
+    qos: u8,
+    retain: bool,
+    /// One of these two: the first if the payload is UTF-8.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    payload: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    payload_base64: Option<String>,
+}
+
+pub fn write(into: &mut impl Write, stamp: Stamp, message: Message<'_>) -> Result<()> {
+    let (Stamp { offset, unix_ms }, Message { topic, payload: bytes, qos, retain }) =
+        (stamp, message);
+    let payload = str::from_utf8(bytes).ok().map(String::from);
+    let payload_base64 = payload.is_none().then(|| BASE64_STANDARD.encode(bytes));
+    let line = Line { offset, unix_ms, topic: topic.into(), qos, retain, payload, payload_base64 };
+    serde_json::to_writer(&mut *into, &line)?;
+    Ok(into.write_all(b"\n")?)
+}
+
+/// Gives each record to `take`, whose error ends the reading too.
+pub fn read(path: &Path, mut take: impl FnMut(Record) -> Result<()>) -> Result<()> {
+    let file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
+    let mut next_offset = 0;
+    for (line, number) in BufReader::new(file).split(b'\n').zip(1..) {
+        let outcome = parse(&line?).and_then(|record| {
+            let Some(record) = record else { return Ok(()) };
+            ensure!(record.stamp.offset >= next_offset, "offsets must rise");
+            next_offset = record.stamp.offset + 1;
+            take(record)
+        });
+        outcome.with_context(|| format!("{}:{number}", path.display()))?;
+    }
+    Ok(())
+}
+
+fn parse(line: &[u8]) -> Result<Option<Record>> {
+    let text = str::from_utf8(line).ok().filter(|text| !text.contains('\0'));
+    let text = text.context("it is not UTF-8; save the file in that encoding")?;
+    let text = text.trim_start_matches('\u{feff}').trim();
+    if text.is_empty() {
+        return Ok(None);
+    }
+    let Line { offset, unix_ms, topic, qos, retain, payload, payload_base64 } =
+        serde_json::from_str(text)
+            .context("each line must be one object, as `export` writes it")?;
+    let payload = match (payload, payload_base64) {
+        (Some(text), None) => text.into_bytes(),
+        (None, Some(encoded)) => BASE64_STANDARD.decode(encoded).context("payload_base64")?,
+        _ => bail!("it needs either payload or payload_base64"),
+    };
+    bulkhead_topic::validate_name(&topic).map_err(|why| anyhow!("topic: {why}"))?;
+    ensure!(qos <= 2, "qos must be 0, 1 or 2");
+    ensure!(offset.max(unix_ms) < MAX_NUMBER, "offset and unix_ms must be below 2^54");
+    let head = Message { topic: &topic, payload: &payload, qos, retain }.head();
+    let message = [&head, topic.as_bytes(), &payload].concat();
+    Ok(Some(Record { stamp: Stamp { offset, unix_ms }, message }))
+}

@@ -1,0 +1,126 @@
+//! `bulkhead disk restore`. It checks all of its input before it writes.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use bulkhead_database::{Error, Root, State, damaged_pages, fall_back, replace};
+use bulkhead_disk_format::{Content, Medium, Recipe, examine, format};
+use bulkhead_telemetry_format::Log;
+use clap::{ArgGroup, Args};
+
+use super::file::{Access, DataDisk, RawDisk};
+use super::log_lines;
+use super::sqlite_file::Source;
+use crate::terminal;
+
+#[derive(Args)]
+#[command(group = ArgGroup::new("sources").required(true).multiple(true))]
+pub struct Options {
+    /// A raw disk image, or a device. A blank one is formatted
+    pub disk: PathBuf,
+    /// A SQLite file from `export`, which becomes the disk's database
+    #[arg(long, value_name = "FILE", group = "sources")]
+    database: Option<PathBuf>,
+    /// JSON lines from `export`. Those beyond the end of the disk's log are appended to it
+    #[arg(long, value_name = "FILE", group = "sources")]
+    log: Option<PathBuf>,
+    /// Go back to the newest backup on the disk itself
+    #[arg(long, group = "sources", conflicts_with = "database")]
+    backup: bool,
+    /// Replace a database that holds data
+    #[arg(long)]
+    force: bool,
+}
+
+pub fn run(options: &Options) -> Result<()> {
+    let open = |path: &PathBuf| {
+        Source::open(path).with_context(|| format!("cannot use {}", path.display()))
+    };
+    let source = options.database.as_ref().map(open).transpose()?;
+    if let Some(path) = &options.log {
+        log_lines::read(path, |_| Ok(()))?;
+    }
+    let disk = open_or_format(options)?;
+    let root = match Root::read(&mut *disk.volumes.borrow_mut()) {
+        Err(Error::Damaged(_)) => None,
+        outcome => Some(outcome?.0.unwrap_or_default()),
+    };
+    let is_empty = root.is_some_and(|root| root.sealed.position == 0);
+    ensure!(
+        is_empty || options.force || !(options.backup || source.is_some()),
+        "its database holds data, which this replaces; export that first, and then add --force"
+    );
+
+    if let Some(mut source) = source {
+        let outcome = replace(&mut *disk.volumes.borrow_mut(), source.pages, |n| source.page(n));
+        outcome.context("cannot restore the database")?;
+    }
+    if options.backup {
+        let volumes = &mut *disk.volumes.borrow_mut();
+        let (copy, backup) =
+            root.and_then(|root| root.newest_backup()).context("it has no backup")?;
+        ensure!(
+            damaged_pages(volumes, copy, backup.pages)?.is_empty(),
+            "its newest backup is damaged"
+        );
+        fall_back(volumes)?;
+    }
+    let log_end = match &options.log {
+        Some(path) => append_log(&disk, path)?,
+        None => {
+            Log::open(&mut *disk.volumes.borrow_mut()).map_or(0, |log| log.summary().next_offset)
+        }
+    };
+
+    // The store must give out no offset that the log has.
+    let mut database = disk.database()?;
+    let state =
+        State { next_offset: database.state().next_offset.max(log_end), ..database.state() };
+    database.begin().map_err(|error| database.explain(error))?;
+    database.commit(state)?;
+    database.checkpoint()?;
+    let now = database.root();
+    if let Some(loss) = now.last_loss.filter(|_| now.losses > root.map_or(0, |root| root.losses)) {
+        terminal::warning(format_args!("this has undone {loss}"));
+    }
+    terminal::say(format_args!(
+        "The disk holds {} queued and {} retained messages, and its log ends before offset {log_end}.",
+        state.queued, state.retained
+    ))
+}
+
+fn open_or_format(options: &Options) -> Result<DataDisk> {
+    let mut raw = RawDisk::open(&options.disk, Access::Write)?;
+    let recipe = match examine(&mut raw)? {
+        Content::Blank if !options.backup => Recipe::new(raw.geometry(), random()?, random()?)?,
+        Content::Unfinished(recipe) if !options.backup => recipe,
+        content => return raw.expect_ours(content),
+    };
+    let formatted = format(&mut raw, &recipe, options.log.is_some())?;
+    raw.expect_ours(Content::Ours(formatted))
+}
+
+fn random() -> Result<[u8; 16]> {
+    let mut bytes = [0; 16];
+    getrandom::getrandom(&mut bytes).map_err(|error| anyhow!("no random numbers: {error}"))?;
+    Ok(bytes)
+}
+
+/// Gives the offset at which the log then ends.
+fn append_log(disk: &DataDisk, path: &Path) -> Result<u64> {
+    let volumes = &mut *disk.volumes.borrow_mut();
+    let mut log = Log::open(volumes)?;
+    let before = log.summary();
+    log_lines::read(path, |record| {
+        if record.stamp.offset >= before.next_offset {
+            log.append(volumes, record.stamp, &record.message)?;
+        }
+        Ok(())
+    })?;
+    log.commit(volumes)?;
+    let dropped = log.summary().dropped_by_size - before.dropped_by_size;
+    if dropped > 0 {
+        terminal::warning(format_args!("the log had no room for its oldest {dropped} records"));
+    }
+    Ok(log.summary().next_offset)
+}

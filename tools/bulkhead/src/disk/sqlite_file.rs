@@ -1,0 +1,144 @@
+//! The database as an ordinary SQLite file. Its header is described in SQLite's file format, 1.3.
+
+use std::cell::RefCell;
+use std::fs;
+use std::io::{Read, Seek, SeekFrom, Write};
+use std::ops::ControlFlow;
+use std::path::Path;
+use std::rc::Rc;
+
+use anyhow::{Result, anyhow, bail, ensure};
+use bulkhead_database::{
+    APPLICATION_ID, Database, PAGE_BYTES, Page, RESERVED_BYTES, SCHEMA_VERSION,
+};
+use bulkhead_sqlite::{self as sqlite, Connection, File, FileError, Files};
+
+/// The two bytes that say which journal a database uses.
+const JOURNAL_MODE: std::ops::Range<usize> = 18..20;
+const ROLLBACK: u8 = 1;
+const WRITE_AHEAD: u8 = 2;
+
+/// The database must have just been opened, so that its log is empty.
+pub fn write(database: &Database, into: &mut impl Write) -> Result<()> {
+    for number in 1..=database.root().pages {
+        let mut page = database.read_page(number)?;
+        if number == 1 {
+            page[JOURNAL_MODE].fill(ROLLBACK);
+        }
+        into.write_all(&page)?;
+    }
+    Ok(())
+}
+
+/// What is wrong with the structure, or with what rows say of one another.
+pub fn flaws(sql: &Connection) -> Result<Vec<String>, sqlite::Error> {
+    const RULES: [(&str, &str); 4] = [
+        ("SELECT 1 WHERE (SELECT count(*) FROM state) != 1", "the table state needs one row"),
+        (
+            "SELECT 1 FROM (SELECT message FROM queue UNION ALL SELECT message FROM retained \
+             UNION ALL SELECT message FROM unlogged) WHERE message NOT IN (SELECT id FROM message)",
+            "a row names a message that is missing",
+        ),
+        (
+            "SELECT 1 FROM subscription WHERE session NOT IN (SELECT id FROM session)",
+            "a subscription's session is missing",
+        ),
+        (
+            "SELECT 1 FROM state WHERE position < (SELECT max(id) FROM message) \
+             OR position < (SELECT max(id) FROM session)",
+            "an id lies beyond state.position",
+        ),
+    ];
+    let mut flaws = Vec::new();
+    sql.query("PRAGMA integrity_check(10)", &[], |row| {
+        flaws.extend(Some(row.text(0)?).filter(|&text| text != "ok").map(String::from));
+        Ok::<_, sqlite::Error>(ControlFlow::Continue(()))
+    })?;
+    for (breach, flaw) in RULES {
+        flaws.extend(sql.integers::<1>(breach, &[])?.map(|_| flaw.into()));
+    }
+    Ok(flaws.iter().map(|flaw| format!("the database is malformed: {flaw}")).collect())
+}
+
+/// A file that has been found fit to be restored.
+pub struct Source {
+    file: fs::File,
+    pub pages: u32,
+}
+
+impl Source {
+    pub fn open(path: &Path) -> Result<Self> {
+        for ending in ["-wal", "-journal"] {
+            let mut sidecar = path.as_os_str().to_owned();
+            sidecar.push(ending);
+            let has_content = fs::metadata(sidecar).is_ok_and(|found| found.len() > 0);
+            ensure!(!has_content, "it has a {ending} file; open and close it with sqlite3 first");
+        }
+        let file = fs::File::open(path)?;
+        let bytes = file.metadata()?.len();
+        let mut source = Self { file, pages: u32::try_from(bytes / PAGE_BYTES as u64)? };
+        let first = source.page(1).ok().filter(|page| page.starts_with(b"SQLite format 3\0"));
+        let first = first.ok_or_else(|| anyhow!("it is no SQLite file"))?;
+        let word = |at: usize| u64::from(u32::from_be_bytes(first.as_chunks().0[at / 4]));
+        let is_ours = word(68) == APPLICATION_ID
+            && word(16) >> 16 == PAGE_BYTES as u64
+            && usize::from(first[20]) == RESERVED_BYTES;
+        ensure!(
+            is_ours,
+            "it did not come from `bulkhead disk export`, or its page size was changed"
+        );
+        ensure!(
+            word(60) == SCHEMA_VERSION,
+            "its schema has version {}; use that release",
+            word(60)
+        );
+        ensure!(word(28) <= source.pages.into(), "it is cut short");
+
+        let reader = Self { file: source.file.try_clone()?, pages: source.pages };
+        let found = Connection::open(Rc::new(RefCell::new(reader))).and_then(|sql| {
+            sql.run_script(c"PRAGMA locking_mode = EXCLUSIVE")?;
+            flaws(&sql)
+        });
+        match found.map_err(|error| anyhow!("its tables cannot be read: {error}"))?.first() {
+            Some(flaw) => bail!("{flaw}"),
+            None => Ok(source),
+        }
+    }
+
+    /// As the disk holds it, but for the checksum.
+    pub fn page(&mut self, number: u32) -> Result<Page> {
+        let mut page = [0; PAGE_BYTES];
+        self.file.seek(SeekFrom::Start(u64::from(number - 1) * PAGE_BYTES as u64))?;
+        self.file.read_exact(&mut page)?;
+        if number == 1 {
+            page[JOURNAL_MODE].fill(WRITE_AHEAD);
+        }
+        Ok(page)
+    }
+}
+
+impl Files for Source {
+    fn length(&mut self, file: File) -> u64 {
+        if file == File::Database { u64::from(self.pages) * PAGE_BYTES as u64 } else { 0 }
+    }
+
+    fn read(&mut self, _: File, offset: u64, into: &mut [u8]) -> Result<(), FileError> {
+        let page = self.page((offset / PAGE_BYTES as u64) as u32 + 1).map_err(|_| FileError)?;
+        into.copy_from_slice(
+            page[offset as usize % PAGE_BYTES..].get(..into.len()).ok_or(FileError)?,
+        );
+        Ok(())
+    }
+
+    fn write(&mut self, _: File, _: u64, _: &[u8]) -> Result<(), FileError> {
+        Err(FileError)
+    }
+
+    fn truncate(&mut self, _: File, _: u64) -> Result<(), FileError> {
+        Err(FileError)
+    }
+
+    fn sync(&mut self, _: File) -> Result<(), FileError> {
+        Ok(())
+    }
+}
