@@ -67,7 +67,9 @@ fn what_the_log_drops_is_discarded() {
         let guest =
             Guest::boot(&site, hardware.with_disk_on(&site.blank_disk("data.img", 128), device));
         guest.client().publish_all("t", vec![[1; 10_000]; 400]).unwrap();
-        eventually("a segment is discarded", || guest.disk_operations("unmap_bytes") >= 1 << 20);
+        eventually("a segment is discarded", || {
+            guest.counter("blockdriver", "discarded_bytes") >= 1 << 20
+        });
         assert!(guest.counter("telemetry", "dropped_by_size") > 100);
         assert_eq!(guest.counter("blockdriver", "errors"), 0);
     }

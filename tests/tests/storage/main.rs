@@ -8,7 +8,7 @@ use std::path::Path;
 use std::process::Command;
 
 use bulkhead_mqtt::QoS;
-use bulkhead_tests::{Guest, Site, bulkhead, succeed};
+use bulkhead_tests::{Guest, Site, bulkhead, eventually, succeed};
 use serde_json::Value;
 
 const SETTINGS: &str = "storage = { mode = 'disk', telemetry_topics = ['readings/#'] }";
@@ -27,7 +27,9 @@ fn store_samples(guest: &Guest<'_>) {
     keeper.disconnect();
     writer.publish_all("queue", ["waiting", &"long ".repeat(4000)]).unwrap();
     writer.publish_retained("state/é", b"retained").unwrap();
-    writer.publish_all("readings/a", [&b"first"[..], b"\xff\x00", b"last"]).unwrap();
+    writer.publish_all("readings/a", [&b"first"[..], b"\xff\x00"]).unwrap();
+    eventually("the log has flushed", || guest.counter("telemetry", "flushed_offset") == 2);
+    writer.publish("readings/a", b"last").unwrap();
 }
 
 #[track_caller]

@@ -48,6 +48,8 @@ fn a_disk_that_hangs() {
             "iops": 0, "iops_rd": 0, "iops_wr": 0,
         });
         guest.qmp("block_set_io_throttle", limits);
+        // QEMU lets the first write through.
+        guest.client().publish_retained("first", b"x").ok();
     });
 }
 

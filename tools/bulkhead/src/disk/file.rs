@@ -10,7 +10,7 @@ use std::rc::Rc;
 use anyhow::{Result, bail, ensure};
 use bulkhead_database::{Budget, Database};
 use bulkhead_disk_client::{BLOCK_BYTES, Blocks, DiskError, Span, Volume};
-use bulkhead_disk_format::{Content, Disk, Geometry, Medium, examine};
+use bulkhead_disk_format::{Content, Disk, Geometry, MIB, Medium, examine};
 
 const BUDGET: Budget = Budget { cache_bytes: 64 << 20, log_bytes: 4 << 20 };
 
@@ -45,6 +45,7 @@ impl RawDisk {
                 let volumes = Volumes { raw: self, found: found.clone(), overlay: BTreeMap::new() };
                 Ok(DataDisk { found, volumes: Rc::new(RefCell::new(volumes)) })
             }
+            Content::Blank if self.bytes < MIB => bail!("it is no Bulkhead data disk"),
             Content::Blank => bail!("it is blank"),
             Content::Unfinished(_) => {
                 bail!("its formatting was cut short, so it holds nothing yet")
