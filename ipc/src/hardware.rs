@@ -3,7 +3,8 @@
 use alloc::boxed::Box;
 use alloc::vec::Vec;
 
-use bulkhead_abi::start::{DeviceKind, InterruptKind, WindowRole};
+use bulkhead_abi::start::{DeviceKind, InterruptKind, Joined, WindowRole};
+use bulkhead_abi::survey::Sight;
 use bulkhead_abi::{PortAccess, PortWidth, TaskStatus};
 
 use crate::{DeviceMemory, Peer};
@@ -16,6 +17,7 @@ pub struct Hardware {
     /// Memory that outlives a restart. It is zero at boot, and untrusted input after a restart.
     pub kept: Option<&'static mut [u8]>,
     pub supervised: Vec<Supervised>,
+    pub surveyor: Option<Box<dyn Surveyor>>,
 }
 
 pub struct Device {
@@ -71,10 +73,16 @@ pub trait Ports {
 pub struct Supervised {
     pub instance: Peer,
     pub private_bytes: u64,
+    pub joined: Joined,
     pub control: Box<dyn TaskControl>,
 }
 
 pub trait TaskControl {
     fn inspect(&self) -> TaskStatus;
     fn restart(&mut self);
+}
+
+/// Reads back the kernel's tables. See [`bulkhead_abi::survey`].
+pub trait Surveyor {
+    fn look(&mut self, subject: u32, step: u32) -> Sight;
 }

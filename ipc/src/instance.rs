@@ -2,7 +2,9 @@
 
 use core::time::Duration;
 
-use crate::messages::services::{Entropy, MAX_SETTINGS_BYTES, Notice, Query, Silence, WallTime};
+use crate::messages::services::{
+    Drill, Entropy, MAX_SETTINGS_BYTES, Notice, Query, Silence, WallTime,
+};
 use crate::{
     Channel, Component, Context, Event, Mail, Mailbox, Refusal, Report, WORK_PER_PASS, Wake, Wiring,
 };
@@ -25,6 +27,7 @@ pub struct Instance<C: Component> {
     clock: Option<Channel<Silence, WallTime>>,
     settings: Option<Mailbox<(), C::Settings>>,
     knows_wall_time: bool,
+    drill: Option<(Drill, u64)>,
 }
 
 impl<C: Component> Instance<C> {
@@ -32,12 +35,13 @@ impl<C: Component> Instance<C> {
         // A program that provides a service has the other ends, under the same name.
         let mut service = |name: &str, provider: &str| wiring.link_to(name, provider);
         Self {
-            supervision: service("supervision", "supervisor").map(|link| Mailbox::new(link, 16)),
+            supervision: service("supervision", "supervisor").map(|link| Mailbox::new(link, 32)),
             entropy: service("entropy", "entropy").map(Channel::new),
             clock: service("clock", "clock").map(Channel::new),
             settings: service("settings", "config")
                 .map(|link| Mailbox::new(link, MAX_SETTINGS_BYTES)),
             knows_wall_time: false,
+            drill: None,
             phase: Phase::Waiting(wiring),
         }
     }
@@ -120,7 +124,9 @@ impl<C: Component> Instance<C> {
     fn answer_supervisor(&mut self, context: &mut Context) -> Wake {
         let mail = self.supervision.as_mut().and_then(|inbox| inbox.receive(&mut context.inbox));
         let Some(mail) = mail else { return Wake::OnEvent };
-        if mail == Mail::Document(Query::Report) {
+        if let Mail::Document(Query::Drill { drill, foreign_address }) = mail {
+            self.drill = Some((drill, foreign_address));
+        } else if mail == Mail::Document(Query::Report) {
             let heap_used_bytes = context.heap.usage().used_bytes as u64;
             let mut report = Report { heap_used_bytes, ..Report::default() };
             if let Phase::Started { component, .. } = &self.phase {
@@ -131,7 +137,12 @@ impl<C: Component> Instance<C> {
         Wake::Now
     }
 
-    fn notify(&mut self, notice: &Notice) {
+    /// The drill that the supervisor has ordered, for the host to commit, and its foreign address.
+    pub fn take_drill(&mut self) -> Option<(Drill, u64)> {
+        self.drill.take()
+    }
+
+    pub fn notify(&mut self, notice: &Notice) {
         if let Some(mailbox) = &mut self.supervision {
             // Only a supervisor that asks and never reads can fill the mailbox.
             mailbox.send(notice).ok();

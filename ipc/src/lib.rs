@@ -37,7 +37,7 @@ pub use bulkhead_abi as abi;
 pub use component::{Component, Refusal, Report, WORK_PER_PASS, Wake};
 pub use context::{Context, HeapGauge, HeapUsage, Random};
 pub use device_memory::DeviceMemory;
-pub use hardware::{Device, Dma, Hardware, Ports, Supervised, TaskControl};
+pub use hardware::{Device, Dma, Hardware, Ports, Supervised, Surveyor, TaskControl};
 pub use instance::Instance;
 pub use mailbox::{Mail, Mailbox};
 pub use protocol::{MAX_HEAD_BYTES, MAX_TAIL_BYTES, Protocol};

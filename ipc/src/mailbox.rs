@@ -8,7 +8,7 @@ use core::marker::PhantomData;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::{Channel, Event, Full, Inbox, Link, protocol};
+use crate::{Channel, Event, Full, Inbox, Link, Violation, protocol};
 
 protocol! {
     enum Piece {
@@ -50,6 +50,10 @@ impl<Tx: Serialize, Rx: DeserializeOwned> Mailbox<Tx, Rx> {
             max_arriving_bytes,
             documents: PhantomData,
         }
+    }
+
+    pub fn violation(&self) -> Option<Violation> {
+        self.channel.violation()
     }
 
     pub fn into_link(self) -> Link {

@@ -9,6 +9,7 @@ use spin::Once;
 use crate::arch::{self, AddressSpace, Context, Core};
 use crate::arena::Arena;
 use crate::fatal::fatal;
+use crate::{last_screen, spaces};
 
 /// What alignment may waste for each of a core's or a task's slices.
 const PADDING: usize = 64;
@@ -78,6 +79,8 @@ fn wake(core: &Core, index: usize, trampoline: u64) -> bool {
 fn build(plan: &Plan<'static>, mut arena: Arena) -> Result<&'static [Core], Flaw> {
     arch::configure(plan);
     let (kernel_space, task_spaces) = map(plan, &mut arena)?;
+    last_screen::remember(plan, task_spaces);
+    let (kernel_space, survey) = spaces::publish(plan, kernel_space, task_spaces, &mut arena)?;
 
     let mut planned = plan.tasks.iter();
     let tasks = arena.slice(plan.tasks.len(), |arena| {
@@ -85,7 +88,7 @@ fn build(plan: &Plan<'static>, mut arena: Arena) -> Result<&'static [Core], Flaw
         Ok(Task::new(task, arena.collect(task.capabilities.len(), task.capabilities.iter())?))
     })?;
     let loads = arena.slice(plan.cores.len(), |_| Ok(CoreLoad::default()))?;
-    let system = System { tasks, loads, lines: LINES.call_once(Lines::default) };
+    let system = System { tasks, loads, lines: LINES.call_once(Lines::default), survey };
 
     let mut planned = (0..).zip(plan.cores.iter());
     let cores = arena.slice(plan.cores.len(), |arena| {
@@ -94,7 +97,7 @@ fn build(plan: &Plan<'static>, mut arena: Arena) -> Result<&'static [Core], Flaw
         let threads =
             own().zip(1..).map(|((task, space), tag)| Thread::new(task, Context::new(space, tag)));
         let threads = arena.collect(own().count(), threads)?;
-        Ok(Core::new(core, &kernel_space, Scheduler::new(system, index, threads)))
+        Ok(Core::new(core, kernel_space, Scheduler::new(system, index, threads)))
     })?;
     Ok(cores)
 }

@@ -24,6 +24,7 @@ pub(crate) fn perform(
     let mut results = [0; 3];
     match (call, capability.copied()) {
         (Call::Wait, _) => {
+            caller.waits.store(caller.waits.load(Ordering::Relaxed) + 1, Ordering::Relaxed);
             system.release_lines(caller, machine);
             return Ok(Outcome::Wait { deadline_ns: first });
         }
@@ -48,6 +49,9 @@ pub(crate) fn perform(
             if task.plan.core != caller.plan.core {
                 machine.kick(task.plan.core);
             }
+        }
+        (Call::Survey, Some(Capability::Survey)) => {
+            results = system.survey.look(system, second, third).to_words();
         }
         _ => return Err(FaultKind::BadCapability),
     }

@@ -4,20 +4,37 @@ use core::fmt::{self, Write};
 use core::panic::PanicInfo;
 use core::sync::atomic::{AtomicBool, Ordering};
 
-use crate::arch;
+use crate::{arch, last_screen};
+
+/// Long enough for somebody who is watching to read the reason.
+const RESET_AFTER_NS: u64 = 60_000_000_000;
 
 static FAILED: AtomicBool = AtomicBool::new(false);
 
-/// Stops every core, and leaves the reason on the console. Only the first caller speaks.
+/// Stops every core, shows the reason, and resets the machine. Only the first caller speaks.
 pub fn fatal(reason: fmt::Arguments<'_>) -> ! {
-    if !FAILED.swap(true, Ordering::SeqCst) {
-        arch::stop_other_cores();
-        write!(arch::EmergencyConsole, "\r\nrefusing to serve: kernel: {reason}\r\n").ok();
+    if FAILED.swap(true, Ordering::SeqCst) {
+        arch::halt();
     }
-    arch::halt()
+    arch::stop_other_cores();
+    let words = format_args!("refusing to serve: kernel: {reason}");
+    write!(arch::EmergencyConsole, "\r\n{words}\r\n").ok();
+    // A plan that was refused has left no clock, and would be refused again.
+    if !arch::is_configured() {
+        arch::halt();
+    }
+    let notice = "The machine resets in 60 s.";
+    write!(arch::EmergencyConsole, "{notice}\r\n").ok();
+    last_screen::show(format_args!("{words}\n{notice}"));
+    let deadline_ns = arch::now_ns() + RESET_AFTER_NS;
+    while arch::now_ns() < deadline_ns {
+        core::hint::spin_loop();
+    }
+    arch::reset()
 }
 
 #[panic_handler]
 fn panic(info: &PanicInfo<'_>) -> ! {
-    fatal(format_args!("{info}"))
+    let (file, line) = info.location().map_or(("?", 0), |at| (at.file(), at.line()));
+    fatal(format_args!("panic at {file}:{line}"))
 }

@@ -10,6 +10,7 @@
 mod calls;
 mod lines;
 mod scheduler;
+mod survey;
 mod system;
 
 use bulkhead_abi::{PortWidth, Words};
@@ -17,6 +18,7 @@ use bulkhead_plan::Launch;
 
 pub use lines::Lines;
 pub use scheduler::{Dispatch, Scheduler, Thread, Trap, Unsupervised};
+pub use survey::{Found, Frames, Probe, Survey};
 pub use system::{CoreLoad, System, Task};
 
 /// What the scheduler and the system calls need of the hardware.

@@ -9,3 +9,5 @@ mod arch;
 mod arena;
 mod boot;
 mod fatal;
+mod last_screen;
+mod spaces;

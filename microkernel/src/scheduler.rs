@@ -8,7 +8,7 @@
 use core::cmp::Reverse;
 use core::sync::atomic::Ordering;
 
-use bulkhead_abi::{FaultKind, NO_DEADLINE, Notifications, Words};
+use bulkhead_abi::{FaultKind, NO_DEADLINE, Notifications, TaskStatus, Words};
 
 use crate::calls::{self, Outcome};
 use crate::{Machine, Registers, System, Task};
@@ -79,9 +79,7 @@ impl<'a, R: Registers> Thread<'a, R> {
 
     fn restart(&mut self, turn: u64) {
         let restarts = self.task.restarts.load(Ordering::Relaxed).wrapping_add(1);
-        // Epoch zero means "first start", so the count skips it when it wraps.
-        let epoch = (restarts.wrapping_sub(1) % u32::from(u16::MAX)) as u16 + 1;
-        self.registers.reset(&self.task.plan.launch, epoch);
+        self.registers.reset(&self.task.plan.launch, TaskStatus::epoch_after(restarts));
         self.state = State::Ready { turn };
         self.task.restarts.store(restarts, Ordering::Relaxed);
         self.task.fault.store(0, Ordering::SeqCst);

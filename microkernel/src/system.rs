@@ -5,7 +5,7 @@ use core::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64, Ordering};
 use bulkhead_abi::{FaultKind, Notifications, TaskStatus};
 use bulkhead_plan::{self as plan, Capability, TaskId};
 
-use crate::{Lines, Machine};
+use crate::{Lines, Machine, Survey};
 
 /// On cache lines of its own, because other cores write `pending`.
 #[repr(align(64))]
@@ -18,6 +18,7 @@ pub struct Task<'a> {
     // Only the task's own core writes the rest.
     pub(crate) fault: AtomicU8,
     pub(crate) restarts: AtomicU32,
+    pub(crate) waits: AtomicU64,
     pub(crate) cpu_time_ns: AtomicU64,
 }
 
@@ -32,6 +33,7 @@ impl<'a> Task<'a> {
             unserved_lines: AtomicU32::new(0),
             fault: AtomicU8::new(0),
             restarts: AtomicU32::new(0),
+            waits: AtomicU64::new(0),
             cpu_time_ns: AtomicU64::new(0),
         }
     }
@@ -43,6 +45,7 @@ impl<'a> Task<'a> {
         TaskStatus {
             fault: fault.filter(|_| !restarting),
             restarts: self.restarts.load(Ordering::Relaxed),
+            waits: self.waits.load(Ordering::Relaxed),
             cpu_time_ns: self.cpu_time_ns.load(Ordering::Relaxed),
         }
     }
@@ -58,6 +61,7 @@ pub struct System<'a> {
     pub tasks: &'a [Task<'a>],
     pub loads: &'a [CoreLoad],
     pub lines: &'a Lines,
+    pub survey: &'a Survey<'a>,
 }
 
 impl<'a> System<'a> {

@@ -6,7 +6,8 @@ use bulkhead_abi::{
     Call, FaultKind, List, NO_DEADLINE, Notifications, PortAccess, PortWidth, TaskStatus, Words,
 };
 use bulkhead_microkernel::{
-    CoreLoad, Dispatch, Machine, Registers, Scheduler, System, Task, Thread, Trap, Unsupervised,
+    CoreLoad, Dispatch, Machine, Registers, Scheduler, Survey, System, Task, Thread, Trap,
+    Unsupervised,
 };
 use bulkhead_plan::{self as plan, Capability, Launch, Stack, TaskId};
 
@@ -91,7 +92,8 @@ impl Rig {
     fn new(tasks: impl Into<Vec<Task<'static>>>) -> Self {
         let tasks = &*tasks.into().leak();
         let loads = vec![CoreLoad::default(), CoreLoad::default()].leak();
-        let system = System { tasks, loads, lines: Box::leak(Box::default()) };
+        let survey = Box::leak(Box::new(Survey::new(&[], &|_, _| unreachable!())));
+        let system = System { tasks, loads, lines: Box::leak(Box::default()), survey };
         let scheduler = |core| {
             let own = tasks.iter().filter(|task| task.plan.core == core);
             let threads: Vec<_> = own.map(|task| Thread::new(task, Saved::default())).collect();
@@ -178,6 +180,7 @@ fn a_call_beyond_the_callers_rights_is_its_fault() {
     let cases = [
         (Call::Signal as u64, [1, 0, 0], FaultKind::BadCapability),
         (Call::Signal as u64, [u64::MAX, 0, 0], FaultKind::BadCapability),
+        (Call::Survey as u64, [0, 0, 0], FaultKind::BadCapability),
         (Call::Restart as u64, [0, 0, 0], FaultKind::BadCapability),
         (Call::ReadPort as u64, [0, access(8, PortWidth::Byte), 0], FaultKind::BadCapability),
         (Call::WritePort as u64, [0, access(5, PortWidth::Long), 0], FaultKind::BadCapability),

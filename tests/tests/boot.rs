@@ -98,7 +98,13 @@ fn unaltered(site: &Site) -> Vec<u8> {
 
 #[test]
 fn invalid_settings_are_refused() {
-    let iso = |_: &Site| bulkhead_image::iso(&template("product"), &[1; 100], b"").unwrap();
+    let iso = |_: &Site| {
+        bulkhead_image::iso(
+            &template("product"),
+            bulkhead_image::Contents { settings: &[1; 100], ..Default::default() },
+        )
+        .unwrap()
+    };
     refuses(iso, Hardware::default(), "the settings are damaged");
 }
 

@@ -99,6 +99,7 @@ impl<'a> Plan<'a> {
             let is_sound = |capability| match capability {
                 Capability::Signal(other) | Capability::Supervise(other) => self.has(other),
                 Capability::Ports { first, count } => first.checked_add(count.into()).is_some(),
+                Capability::Survey => true,
             };
             if !task.capabilities.iter().all(is_sound) {
                 return Err(Flaw::BadCapability(id));

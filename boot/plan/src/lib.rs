@@ -8,6 +8,8 @@
 
 mod check;
 
+use bulkhead_abi::start::WindowRole;
+use bulkhead_abi::survey::Place;
 use bulkhead_abi::{Clock, List, PAGE_BYTES};
 use serde::{Deserialize, Serialize};
 
@@ -40,6 +42,7 @@ pub mod arena_bytes {
     pub const PER_CORE: u64 = 1024;
     pub const PER_TASK: u64 = 1536;
     pub const PER_CAPABILITY: u64 = 8;
+    pub const PER_EXTENT: u64 = 32;
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -51,6 +54,7 @@ pub struct Plan<'a> {
     pub interrupt_controller: u64,
     /// Where it holds the controller of interrupt lines, if a task has one.
     pub line_controller: Option<u64>,
+    pub last_screen: Option<LastScreen>,
     /// The physical address of the loader's code in which further cores wake up.
     pub trampoline: u64,
     /// The boot core comes first.
@@ -61,6 +65,15 @@ pub struct Plan<'a> {
     /// In the order of their physical addresses.
     #[serde(borrow)]
     pub extents: List<'a, Extent<'a>>,
+}
+
+/// Where the kernel shows why it has failed. It has no mapping of its own for that.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct LastScreen {
+    pub task: TaskId,
+    /// Pixels, or else VGA text.
+    pub role: WindowRole,
+    pub address: u64,
 }
 
 /// The zeroed memory from which the kernel builds its tables at boot.
@@ -130,6 +143,8 @@ pub enum Capability {
     },
     /// To inspect and to restart.
     Supervise(TaskId),
+    /// To read back every space's mappings and capabilities, but no address and no content.
+    Survey,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -138,6 +153,8 @@ pub struct Extent<'a> {
     pub bytes: u64,
     /// Registers, which are mapped uncached.
     pub is_device: bool,
+    /// What a survey calls its first page.
+    pub place: Place,
     #[serde(borrow)]
     pub holders: List<'a, Holder>,
 }

@@ -32,7 +32,13 @@ fn holder(task: u16, access: Access) -> Holder {
 }
 
 fn extent(holders: &[Holder]) -> Extent<'static> {
-    Extent { physical: PAGE, bytes: 0x2000, is_device: false, holders: list(holders) }
+    Extent {
+        physical: PAGE,
+        bytes: 0x2000,
+        is_device: false,
+        place: Default::default(),
+        holders: list(holders),
+    }
 }
 
 fn encode(first: Task<'static>, extents: &[Extent<'static>]) -> Vec<u8> {
@@ -42,6 +48,7 @@ fn encode(first: Task<'static>, extents: &[Extent<'static>]) -> Vec<u8> {
         arena: Arena { address: 0, physical: 0, bytes: 0 },
         interrupt_controller: 0,
         line_controller: None,
+        last_screen: None,
         trampoline: 0,
         cores: list(&[Core { hardware_id: 0, stack: STACK, emergency_stack: STACK }]),
         tasks: list(&[first, Task { interrupt: Some(0x40), ..task() }]),

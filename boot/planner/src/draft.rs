@@ -28,6 +28,7 @@ pub(crate) enum Right {
     Window { role: WindowRole, registers: Span },
     Ports(CapabilityIndex),
     Supervision { task: TaskId, control: CapabilityIndex },
+    Survey(CapabilityIndex),
 }
 
 pub(crate) struct TaskDraft<'a> {

@@ -3,8 +3,9 @@
 use alloc::vec;
 use alloc::vec::Vec;
 
-use bulkhead_abi::List;
-use bulkhead_abi::start::{self, Grant, Start};
+use bulkhead_abi::start::{self, DeviceKind, Grant, Start};
+use bulkhead_abi::survey::{Label, Place};
+use bulkhead_abi::{List, PAGE_BYTES};
 use bulkhead_plan::{self as plan, Extent, Holder, Launch, Plan, Space, TaskId};
 use serde::{Deserialize, Serialize};
 
@@ -20,20 +21,23 @@ pub(crate) fn max_start_bytes(grants: usize) -> u64 {
     (14 * NUMBER_BYTES + grants * (8 * NUMBER_BYTES + 3 * MAX_NAME_BYTES)) as u64
 }
 
-/// With room for the plan's own region, the arena and the heaps, which are still to come.
-pub(crate) fn max_plan_bytes(draft: &Draft<'_>) -> u64 {
+/// Of the regions that are still to come: the plan's own, the arena and the heaps.
+pub(crate) fn max_later_extents(draft: &Draft<'_>) -> usize {
     let memory = &draft.platform.memory;
-    let heap_pieces =
-        2 * draft.tasks.len() + memory.free.iter().count() + memory.late.iter().count();
-    let extents = draft.regions.len() + 2 + heap_pieces;
+    2 + 2 * draft.tasks.len() + memory.free.iter().count() + memory.late.iter().count()
+}
+
+pub(crate) fn max_plan_bytes(draft: &Draft<'_>) -> u64 {
+    let later = max_later_extents(draft);
+    let extents = draft.regions.len() + later;
     let holders = draft.regions.iter().map(|region| region.holders.len()).sum::<usize>();
     let capabilities: usize = draft.tasks.iter().map(|task| task.instance.capabilities.len()).sum();
-    let numbers = 16
+    let numbers = 24
         + 5 * draft.cores.len()
         + 13 * draft.tasks.len()
         + capabilities
-        + 3 * extents
-        + 2 * (holders + 2 + heap_pieces);
+        + 5 * extents
+        + 2 * (holders + later);
     (numbers * NUMBER_BYTES) as u64
 }
 
@@ -98,6 +102,30 @@ impl Draft<'_> {
         bytes
     }
 
+    fn joined_programs(&self, id: TaskId) -> start::Joined {
+        let bit = |task: TaskId| {
+            let name = &self.tasks[usize::from(task.0)].manifest.name;
+            self.manifests.iter().position(|it| it.name == *name).map_or(0, |index| 1 << index)
+        };
+        let peers = self.tasks[usize::from(id.0)].rights.iter().map(|right| match right {
+            Right::Channel { peer, .. } => bit(*peer),
+            _ => 0,
+        });
+        start::Joined { own: bit(id), peers: peers.fold(0, |all, peer| all | peer) }
+    }
+
+    fn last_screen(&self) -> Option<plan::LastScreen> {
+        self.task_ids().zip(&self.tasks).find_map(|(task, draft)| {
+            draft.rights.windows(2).find_map(|pair| match *pair {
+                [
+                    Right::Device { kind: DeviceKind::VgaText | DeviceKind::Framebuffer, .. },
+                    Right::Window { role, registers },
+                ] => Some(plan::LastScreen { task, role, address: registers.address }),
+                _ => None,
+            })
+        })
+    }
+
     fn describe(&self, id: TaskId) -> start::Instance<'_> {
         let instance = &self.tasks[usize::from(id.0)].instance;
         start::Instance { name: &instance.name, program: &instance.program, core: instance.core }
@@ -115,10 +143,12 @@ impl Draft<'_> {
             Right::Device { kind, interrupt } => Grant::Device { kind, interrupt },
             Right::Window { role, registers } => Grant::Window { role, registers },
             Right::Ports(ports) => Grant::Ports(ports),
+            Right::Survey(survey) => Grant::Survey(survey),
             Right::Supervision { task, control } => Grant::Supervision {
                 task: self.describe(task),
                 private_bytes: private_bytes[usize::from(task.0)],
                 control,
+                joined: self.joined_programs(task),
             },
         }));
         to_bytes(&Start {
@@ -143,6 +173,7 @@ impl Draft<'_> {
             arena: kernel.arena,
             interrupt_controller: kernel.interrupt_controller,
             line_controller: kernel.line_controller,
+            last_screen: self.last_screen(),
             trampoline: self.platform.trampoline,
             cores: cores.list(),
             tasks: tasks.list(),
@@ -176,18 +207,22 @@ impl Draft<'_> {
     fn extents(&self) -> Encoded {
         let mut pieces = Vec::new();
         for region in &self.regions {
+            let pages = |bytes| (bytes / PAGE_BYTES) as u32;
+            let (label, region_pages) = (Label::of(&region.name), pages(region.bytes()));
             for (offset, physical) in region.pieces() {
                 let shifted =
                     |holder: &Holder| Holder { address: holder.address + offset, ..*holder };
                 let holders = Encoded::new(region.holders.iter().map(shifted));
-                pieces.push((physical, region.content == Content::Registers, holders));
+                let place = Place { region: label, page: pages(offset), region_pages };
+                pieces.push((physical, region.content == Content::Registers, place, holders));
             }
         }
         pieces.sort_unstable_by_key(|(physical, ..)| physical.start);
-        Encoded::new(pieces.iter().map(|(physical, is_device, holders)| Extent {
+        Encoded::new(pieces.iter().map(|(physical, is_device, place, holders)| Extent {
             physical: physical.start,
             bytes: physical.end - physical.start,
             is_device: *is_device,
+            place: *place,
             holders: holders.list(),
         }))
     }

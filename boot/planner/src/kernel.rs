@@ -80,9 +80,11 @@ impl Draft<'_> {
 
     fn arena_bytes(&self) -> u64 {
         let capabilities: usize = self.tasks.iter().map(|t| t.instance.capabilities.len()).sum();
+        let extents = self.regions.len() + encode::max_later_extents(self);
         let objects = self.cores.len() as u64 * arena_bytes::PER_CORE
             + self.tasks.len() as u64 * arena_bytes::PER_TASK
-            + capabilities as u64 * arena_bytes::PER_CAPABILITY;
+            + capabilities as u64 * arena_bytes::PER_CAPABILITY
+            + extents as u64 * arena_bytes::PER_EXTENT;
 
         // A heap that has a share lies in large pages. Any other is as small as its manifest says.
         let task_tables = self.tasks.iter().map(|task| {

@@ -23,6 +23,8 @@ const ANY_PEER: &str = "*";
 pub struct Manifest {
     pub name: String,
     pub description: String,
+    /// What its takeover would allow, in words, for the audit.
+    pub takeover: String,
     pub replicas: Replicas,
     /// Higher runs first.
     pub priority: u8,
@@ -38,7 +40,7 @@ pub struct Manifest {
     pub devices: Vec<DeviceKind>,
     #[serde(default = "one")]
     pub max_devices: u8,
-    /// It hears of every other instance's faults, and may restart them.
+    /// It hears of every other instance's faults, may restart them, and may survey their rights.
     #[serde(default)]
     pub supervises: bool,
     pub memory: Memory,
@@ -100,7 +102,7 @@ impl Manifest {
     }
 
     /// This side's end of the channel `name` to `other`, if both have agreed to it.
-    pub(crate) fn end_towards(&self, name: &str, other: &Self) -> Option<&ChannelEnd> {
+    pub fn end_towards(&self, name: &str, other: &Self) -> Option<&ChannelEnd> {
         let (own, theirs) = (self.channels.get(name)?, other.channels.get(name)?);
         let (names_other, is_named) = (own.peer == other.name, theirs.peer == self.name);
         let agreed = (names_other && (is_named || theirs.peer == ANY_PEER))
@@ -125,6 +127,8 @@ impl Manifest {
 
         if let Some(name) = given_names.find(|name| !is_plain(name)) {
             Some(format!("has the name {name:?}; use up to {MAX_NAME_BYTES} of a-z, 0-9 and -"))
+        } else if all.len() > u64::BITS as usize {
+            Some("is one of more than 64".into())
         } else if self.name == names::KERNEL || rival(&|other| other.name == self.name).is_some() {
             Some("has a name that is taken".into())
         } else if !PRIORITIES.contains(&self.priority) || !BUDGETS_US.contains(&self.budget_us) {

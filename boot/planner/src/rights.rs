@@ -34,6 +34,10 @@ impl Draft<'_> {
                 let control = self.capability(id, Capability::Supervise(task));
                 self.task(id).rights.push(Right::Supervision { task, control });
             }
+            if manifest.supervises {
+                let survey = self.capability(id, Capability::Survey);
+                self.task(id).rights.push(Right::Survey(survey));
+            }
 
             // A share of kept memory is granted later.
             let bytes = encode::max_start_bytes(self.task(id).rights.len() + 1);

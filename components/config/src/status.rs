@@ -2,12 +2,27 @@
 
 use alloc::vec::Vec;
 
-use bulkhead_control::{ComponentStatus, Status};
-use bulkhead_ipc::messages::control::{InstanceStatus, State};
+use bulkhead_control::{Answer, ComponentStatus, Fault, Reason, Restarted, Status};
+use bulkhead_ipc::messages::control::{self, InstanceStatus, Outcome, Progress, State};
 use bulkhead_ipc::messages::store::health;
 use bulkhead_settings::Fingerprint;
 
-pub(crate) fn summarise(instances: Vec<InstanceStatus>, fingerprint: Fingerprint) -> Status {
+pub(crate) fn translate(outcome: Outcome, fingerprint: Fingerprint) -> Answer {
+    match outcome {
+        Outcome::Status(instances) => Answer::Status(summarise(instances, fingerprint)),
+        Outcome::Survey(sights) => Answer::Survey(sights),
+        Outcome::Act(Progress::UnderWay) => Answer::UnderWay,
+        Outcome::Act(Progress::Done { restarts, fault, recovery_us }) => {
+            Answer::Restarted(Restarted { restarts, fault, recovery_us })
+        }
+        Outcome::Act(Progress::Resetting) => Answer::Resetting,
+        Outcome::Act(Progress::NoSuchInstance) => Answer::Refused(Reason::UnknownComponent),
+        Outcome::Act(Progress::IsSupervisor) => Answer::Refused(Reason::IsSupervisor),
+        Outcome::Act(Progress::NotContained) => Answer::Refused(Reason::NotContained),
+    }
+}
+
+fn summarise(instances: Vec<InstanceStatus>, fingerprint: Fingerprint) -> Status {
     // A faulted shard's last report still counts connections that have ended with it.
     let running = instances.iter().filter(|instance| instance.state == State::Running);
     Status {
@@ -40,6 +55,12 @@ fn describe(instance: InstanceStatus) -> ComponentStatus {
         State::Refusing => "refusing",
         State::Faulted => "faulted",
     };
+    let fault = |control::Fault { kind, uptime_ms, witness, is_drill }| Fault {
+        kind,
+        uptime_ms,
+        witness,
+        is_drill,
+    };
     ComponentStatus {
         name: instance.name,
         program: instance.program,
@@ -48,7 +69,7 @@ fn describe(instance: InstanceStatus) -> ComponentStatus {
         restarts: instance.restarts,
         memory_bytes: instance.memory_bytes,
         heap_used_bytes: instance.report.heap_used_bytes,
-        last_fault: instance.last_fault,
+        faults: instance.faults.into_iter().map(fault).collect(),
         counters: instance.report.counters,
     }
 }

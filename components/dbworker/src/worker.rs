@@ -8,7 +8,7 @@ use core::time::Duration;
 use bulkhead_database::{Database, Disk, Error, fall_back};
 use bulkhead_disk_client::{Blocks, ChannelDisk};
 use bulkhead_ipc::messages::store::{FromStore, health};
-use bulkhead_ipc::{Component, Context, Instant, Link, Refusal, Report, Wake, Wiring};
+use bulkhead_ipc::{Component, Context, Instant, Link, Refusal, Report, Waiter, Wake, Wiring};
 use bulkhead_routing::Announcer;
 use bulkhead_settings::StoreSettings;
 
@@ -26,6 +26,7 @@ const TIDY_AFTER: Duration = Duration::from_millis(20);
 
 pub struct DbWorker {
     disk: Rc<RefCell<ChannelDisk>>,
+    waiter: Waiter,
     settings: StoreSettings,
     shards: Vec<Shard>,
     feed: Feed,
@@ -64,6 +65,7 @@ impl Component for DbWorker {
         let links = wiring.links("store").into_iter();
         Ok(Self {
             disk: Rc::new(RefCell::new(ChannelDisk::from_wiring(wiring)?)),
+            waiter: wiring.waiter.clone(),
             settings,
             shards: links.map(|(_, link)| Shard::new(link, &context.heap)).collect(),
             feed: Feed::new(wiring.link("journal")?, &context.heap),
@@ -174,7 +176,10 @@ impl DbWorker {
             return Ok(());
         };
         let disk: Disk = self.disk.clone();
-        let database = Database::open_or_fall_back(&disk, budget(&context.heap))?;
+        let mut database = Database::open_or_fall_back(&disk, budget(&context.heap))?;
+        // A long query over cached pages would otherwise look like a hang.
+        let waiter = self.waiter.clone();
+        database.on_progress(move || _ = waiter.wait(Instant::ZERO));
         for (core, shard) in self.shards.iter_mut().enumerate() {
             shard.ledger = Ledger::load(database.sql(), core).map_err(|e| database.explain(e))?;
         }

@@ -7,6 +7,7 @@ use core::net::Ipv4Addr;
 use core::time::Duration;
 
 use bulkhead_ipc::messages::addressing::{Assignment, FromDhcp, ToDhcp};
+use bulkhead_ipc::messages::terminal::Headline;
 use bulkhead_ipc::{
     Channel, Component, Context, Event, Instant, Refusal, Report, WORK_PER_PASS, Wake, Wiring,
 };
@@ -52,12 +53,16 @@ impl Decision {
     fn log(self, previous: Self) {
         match (previous, self) {
             (Self::Leased(old, _), Self::Leased(new, _)) if old == new => {}
-            (_, Self::Leased(assignment, _)) => log::info!("{}, by DHCP", describe(assignment)),
-            (_, Self::Fixed(assignment)) => {
-                log::info!("{}, from the settings", describe(assignment))
+            (_, Self::Leased(assignment, _)) => {
+                log::info!(target: Headline::Address.target(), "{}, by DHCP", describe(assignment))
             }
-            (_, Self::Lost) => log::warn!("the DHCP lease has ended; asking for another"),
-            (_, Self::Unanswered) => log::warn!(
+            (_, Self::Fixed(assignment)) => {
+                log::info!(target: Headline::Address.target(), "{}, from the settings", describe(assignment))
+            }
+            (_, Self::Lost) => {
+                log::warn!(target: Headline::Address.target(), "the DHCP lease has ended; asking for another")
+            }
+            (_, Self::Unanswered) => log::warn!(target: Headline::Address.target(),
                 "refusing to serve until a DHCP server answers; or set an address under [network]"
             ),
             (_, Self::Pending) => {}

@@ -1,29 +1,40 @@
-//! The supervisor: says when the machine serves or why it does not, restarts what has faulted, and
-//! gathers the status.
+//! The supervisor: says when the machine serves or why it does not, restarts what has faulted or
+//! hangs, carries out operators' orders, and feeds the watchdog.
 //!
 //! It can stop and restart every other instance, and read the memory of none. It believes the kernel
-//! about faults, and an instance only about that instance's own readiness and figures.
+//! about faults, `config` about orders, and any other instance about itself and its own rings.
 
 #![cfg_attr(not(test), no_std)]
 
 extern crate alloc;
 
+mod commands;
+mod orders;
+mod pulse;
 mod ward;
+mod watchdog;
 
+use alloc::vec;
 use alloc::vec::Vec;
 use core::time::Duration;
 
 use bulkhead_ipc::abi::Notifications;
-use bulkhead_ipc::messages::control::{InstanceStatus, Order, Outcome, State};
-use bulkhead_ipc::{Component, Context, Instant, Mail, Mailbox, Refusal, Report, Wake, Wiring};
+use bulkhead_ipc::messages::control::State;
+use bulkhead_ipc::messages::terminal::Headline;
+use bulkhead_ipc::{Component, Context, Instant, Refusal, Wake, Wiring};
 
-use ward::Ward;
+use orders::Orders;
+use ward::{Accusation, BROKEN_RING, Ward};
+use watchdog::Watchdog;
 
 /// After this, the console says what the start is waiting for.
 const START_PATIENCE: Duration = Duration::from_secs(20);
-/// After this, an instance that has not reported is shown with its previous figures.
-const REPORT_PATIENCE: Duration = Duration::from_secs(1);
-const MAX_ORDER_BYTES: usize = 256;
+/// All patience with a hang is counted in rounds, so time in which the machine is paused is none.
+const ROUND: Duration = Duration::from_millis(500);
+/// So often each instance is asked for a report, which also makes every core show that it runs.
+const ROUNDS_PER_ROLL_CALL: u64 = 20;
+/// A core that stands still for longer has a kernel that hangs, so the watchdog is no longer fed.
+const MAX_STILL_ROUNDS: u32 = 120;
 
 enum Boot {
     Starting { complain_at: Option<Instant> },
@@ -32,13 +43,13 @@ enum Boot {
 
 pub struct Supervisor {
     wards: Vec<Ward>,
-    config: Option<Mailbox<Outcome, Order>>,
+    orders: Option<Orders>,
+    watchdog: Option<Watchdog>,
     boot: Boot,
-    /// While reports are being gathered: when the status is sent at the latest.
-    status_due: Option<Instant>,
-    core: usize,
-    cores: usize,
-    private_bytes: u64,
+    rounds: u64,
+    next_round: Instant,
+    /// For each core, the rounds since any instance ran there.
+    still_rounds: Vec<u32>,
 }
 
 impl Component for Supervisor {
@@ -52,81 +63,101 @@ impl Component for Supervisor {
         });
         Ok(Self {
             wards: wards.collect(),
-            config: wiring.link_to("oversight", "config").map(|l| Mailbox::new(l, MAX_ORDER_BYTES)),
+            orders: Orders::new(wiring),
+            watchdog: wiring.hardware.devices.pop().and_then(Watchdog::start),
             boot: Boot::Starting { complain_at: Some(context.now + START_PATIENCE) },
-            status_due: None,
-            core: wiring.core,
-            cores: wiring.cores,
-            private_bytes: wiring.private_bytes,
+            rounds: 0,
+            next_round: context.now + ROUND,
+            still_rounds: vec![0; wiring.cores],
         })
     }
 
     fn poll(&mut self, context: &mut Context) -> Wake {
+        let (now, mut wake) = (context.now, Wake::OnEvent);
         let look_for_faults = context.notifications.contains(Notifications::FAULT);
-        let wakes = self.wards.iter_mut().map(|ward| ward.poll(context, look_for_faults));
-        let wake = wakes.min().unwrap_or(Wake::OnEvent);
-        wake.min(self.announce(context.now)).min(self.serve_config(context))
+        let is_serving = matches!(self.boot, Boot::Announced);
+        for index in 0..self.wards.len() {
+            wake = wake.min(self.wards[index].listen(context, look_for_faults, is_serving));
+            if let Some(accusation) = self.wards[index].accusation.take() {
+                self.judge(index, &accusation, now);
+            }
+        }
+        if now >= self.next_round {
+            self.next_round = now + ROUND;
+            self.make_round(now);
+        }
+        if let Some(orders) = &mut self.orders {
+            wake = wake.min(orders.serve(&mut self.wards, context));
+        }
+        let restarts = self.wards.iter_mut().map(|ward| ward.restart_if_due(now));
+        restarts.fold(wake, Wake::min).min(self.announce(now)).min(Wake::At(self.next_round))
     }
 }
 
 impl Supervisor {
     fn announce(&mut self, now: Instant) -> Wake {
         let Boot::Starting { complain_at } = &mut self.boot else { return Wake::OnEvent };
+        let (target, cores) = (Headline::Health.target(), self.still_rounds.len());
         let mut laggards =
             self.wards.iter().filter(|ward| ward.state() != State::Running).peekable();
         if laggards.peek().is_none() {
-            log::info!("bulkhead ready on {} core(s) after {} ms", self.cores, now.as_millis());
+            log::info!(target: target, "bulkhead ready on {cores} core(s) after {} ms", now.as_millis());
             self.boot = Boot::Announced;
             return Wake::OnEvent;
         }
         let is_explained = self.wards.iter().any(|ward| ward.state() == State::Refusing);
         if complain_at.take_if(|at| *at <= now).is_some() && !is_explained {
             let names: Vec<_> = laggards.map(Ward::name).collect();
-            log::info!("refusing to serve until these are ready: {}", names.join(", "));
+            log::info!(target: target, "refusing to serve until these are ready: {}", names.join(", "));
         }
         (*complain_at).into()
     }
 
-    fn serve_config(&mut self, context: &mut Context) -> Wake {
-        let Some(due) = self.status_due else { return self.take_order(context) };
-        if context.now < due && self.wards.iter().any(Ward::owes_report) {
-            return Wake::At(due);
+    /// Nobody else can see what happened on a ring. So an instance that accuses again and again is
+    /// restarted too, which ends a takeover of either side.
+    fn judge(&mut self, witness: usize, accusation: &Accusation, now: Instant) {
+        let Accusation { instance, epoch } = accusation;
+        let Some(accused) = self.wards.iter().position(|ward| ward.name() == instance) else {
+            // The supervisor's own ring is mended by a restart of its other end.
+            return self.wards[witness].note_fault(BROKEN_RING, None, now);
+        };
+        if !self.wards[witness].is_joined_to(&self.wards[accused]) {
+            return self.wards[witness].note_fault("false-witness", None, now);
         }
-        self.status_due = None;
-        let statuses = self.wards.iter().map(Ward::status).chain([self.own_status(context)]);
-        let outcome = Outcome::Status(statuses.collect());
-        if let Some(config) = &mut self.config {
-            // If `config` does not read its answers, it loses them.
-            config.send(&outcome).ok();
+        if !self.wards[accused].is_in_life(*epoch) {
+            return;
         }
-        Wake::Now
+        let (name, is_expected) =
+            (self.wards[witness].name().into(), self.wards[accused].is_drilling());
+        self.wards[accused].note_fault(BROKEN_RING, Some(name), now);
+        if !is_expected && self.wards[witness].has_accused_lately(now) {
+            self.wards[witness].note_fault("false-witness", None, now);
+        }
     }
 
-    /// The next order is taken only when the last answer has left, which bounds the memory.
-    fn take_order(&mut self, context: &mut Context) -> Wake {
-        let Some(config) = &mut self.config else { return Wake::OnEvent };
-        match config.receive_when_flushed(&mut context.inbox) {
-            Some(Mail::Document(Order::Status)) => {
-                self.wards.iter_mut().for_each(Ward::ask_for_report);
-                self.status_due = Some(context.now + REPORT_PATIENCE);
-                Wake::Now
+    fn make_round(&mut self, now: Instant) {
+        self.rounds += 1;
+        self.still_rounds.iter_mut().for_each(|rounds| *rounds = rounds.saturating_add(1));
+        for ward in &mut self.wards {
+            if ward.take_pulse() {
+                self.still_rounds[ward.core()] = 0;
             }
-            Some(Mail::PeerRestarted) => Wake::Now,
-            None => Wake::OnEvent,
         }
-    }
-
-    fn own_status(&self, context: &Context) -> InstanceStatus {
-        let heap_used_bytes = context.heap.usage().used_bytes as u64;
-        InstanceStatus {
-            name: "supervisor".into(),
-            program: "supervisor".into(),
-            core: self.core as u32,
-            state: State::Running,
-            restarts: 0,
-            memory_bytes: self.private_bytes,
-            last_fault: None,
-            report: Report { heap_used_bytes, ..Report::default() },
+        let is_roll_call = self.rounds.is_multiple_of(ROUNDS_PER_ROLL_CALL);
+        for ward in &mut self.wards {
+            if ward.hangs(self.still_rounds[ward.core()] <= ROUNDS_PER_ROLL_CALL as u32) {
+                ward.note_fault("hang", None, now);
+            } else if is_roll_call {
+                ward.ask_for_report();
+            }
+        }
+        match self.still_rounds.iter().enumerate().find(|(_, rounds)| **rounds >= MAX_STILL_ROUNDS)
+        {
+            Some((core, &MAX_STILL_ROUNDS)) => {
+                log::error!("core {core} has stood still for a minute")
+            }
+            Some(_) => {}
+            None => self.watchdog.iter().for_each(Watchdog::feed),
         }
     }
 }

@@ -1,11 +1,16 @@
 //! One supervised instance.
 
+use alloc::collections::VecDeque;
+use alloc::string::String;
 use core::time::Duration;
 
-use bulkhead_ipc::abi::FaultKind;
-use bulkhead_ipc::messages::control::{InstanceStatus, State};
-use bulkhead_ipc::messages::services::{MAX_NOTICE_BYTES, Notice, Query};
+use bulkhead_ipc::abi::TaskStatus;
+use bulkhead_ipc::messages::control::{Fault, InstanceStatus, State};
+use bulkhead_ipc::messages::services::{Drill, MAX_NOTICE_BYTES, Notice, Query};
+use bulkhead_ipc::messages::terminal::Headline;
 use bulkhead_ipc::{Context, Instant, Link, Mail, Mailbox, Report, Supervised, Wake};
+
+use crate::pulse::Pulse;
 
 /// The first fault is followed by a restart at once. The second waits this long, and each further
 /// one twice as long as the last.
@@ -16,25 +21,46 @@ const PROBATION: Duration = Duration::from_secs(30);
 
 /// Bounds what a hostile instance can make the supervisor keep, or the status hold.
 const MAX_COUNTERS: usize = 96;
+const MAX_FAULTS: usize = 8;
+
+pub const BROKEN_RING: &str = "broken-ring";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Phase {
+    /// The kernel has been told to restart it, so what it says is still from its last life.
+    Restarting,
     Starting,
     Running,
     Refusing,
-    Faulted { restart_at: Instant },
+    Faulted {
+        restart_at: Instant,
+    },
+}
+
+pub struct Accusation {
+    pub instance: String,
+    pub epoch: u16,
 }
 
 pub struct Ward {
     task: Supervised,
     mailbox: Option<Mailbox<Query, Notice>>,
     phase: Phase,
+    pulse: Pulse,
     started_at: Instant,
+    stopped_at: Instant,
     back_off: Duration,
-    restarts: u32,
-    last_fault: Option<FaultKind>,
+    faults: VecDeque<Fault>,
     report: Report,
     owes_report: bool,
+    /// It has been told to commit a fault in this life.
+    is_drilling: bool,
+    last_accused_at: Option<Instant>,
+    /// For the supervisor to take and judge.
+    pub accusation: Option<Accusation>,
+    pub restarts: u32,
+    /// From when it last stopped until it ran again.
+    pub recovery: Duration,
 }
 
 impl Ward {
@@ -43,12 +69,18 @@ impl Ward {
             task,
             phase: if link.is_some() { Phase::Starting } else { Phase::Running },
             mailbox: link.map(|link| Mailbox::new(link, MAX_NOTICE_BYTES)),
+            pulse: Pulse::default(),
             started_at: Instant::ZERO,
+            stopped_at: Instant::ZERO,
             back_off: Duration::ZERO,
-            restarts: 0,
-            last_fault: None,
+            faults: VecDeque::new(),
             report: Report::default(),
             owes_report: false,
+            is_drilling: false,
+            last_accused_at: None,
+            accusation: None,
+            restarts: 0,
+            recovery: Duration::ZERO,
         }
     }
 
@@ -56,9 +88,13 @@ impl Ward {
         &self.task.instance.name
     }
 
+    pub fn core(&self) -> usize {
+        self.task.instance.core
+    }
+
     pub fn state(&self) -> State {
         match self.phase {
-            Phase::Starting => State::Starting,
+            Phase::Restarting | Phase::Starting => State::Starting,
             Phase::Running => State::Running,
             Phase::Refusing => State::Refusing,
             Phase::Faulted { .. } => State::Faulted,
@@ -74,9 +110,32 @@ impl Ward {
             state: self.state(),
             restarts: self.restarts,
             memory_bytes: self.task.private_bytes,
-            last_fault: self.last_fault.map(|kind| kind.name().into()),
+            faults: self.faults.iter().cloned().collect(),
             report: self.report.clone(),
         }
+    }
+
+    pub fn last_fault(&self) -> Option<&Fault> {
+        self.faults.back()
+    }
+
+    /// Two per-core programs are joined on each core, and any other pair in full.
+    pub fn is_joined_to(&self, other: &Self) -> bool {
+        let (own, theirs) = (&self.task.instance, &other.task.instance);
+        let is_pipeline = own.program != theirs.program
+            && [own, theirs].iter().all(|instance| instance.name != instance.program);
+        self.task.joined.peers & other.task.joined.own != 0
+            && (!is_pipeline || own.core == theirs.core)
+    }
+
+    /// Whether that life is the one that runs now.
+    pub fn is_in_life(&self, epoch: u16) -> bool {
+        !self.is_stopped() && TaskStatus::epoch_after(self.task.control.inspect().restarts) == epoch
+    }
+
+    /// Notes that it accuses now.
+    pub fn has_accused_lately(&mut self, now: Instant) -> bool {
+        self.last_accused_at.replace(now).is_some_and(|at| now.since(at) < PROBATION)
     }
 
     pub fn ask_for_report(&mut self) {
@@ -89,69 +148,145 @@ impl Ward {
         self.owes_report && self.state() != State::Faulted
     }
 
-    pub fn poll(&mut self, context: &mut Context, look_for_fault: bool) -> Wake {
+    /// Says whether it could be told.
+    pub fn order_drill(&mut self, drill: Drill) -> bool {
+        // Only a drill of that kind gives an address away.
+        let own_address = core::ptr::from_ref(self).addr() as u64;
+        let foreign_address = if drill == Drill::ReadPeer { own_address } else { 0 };
+        let is_free = self.phase == Phase::Running && !self.is_drilling;
+        let mailbox = self.mailbox.as_mut().filter(|_| is_free);
+        let is_told =
+            mailbox.is_some_and(|it| it.send(&Query::Drill { drill, foreign_address }).is_ok());
+        self.is_drilling |= is_told;
+        is_told
+    }
+
+    pub fn is_drilling(&self) -> bool {
+        self.is_drilling
+    }
+
+    /// Says whether it has run since the last round.
+    pub fn take_pulse(&mut self) -> bool {
+        self.pulse.take(self.task.control.inspect())
+    }
+
+    pub fn hangs(&mut self, does_core_run: bool) -> bool {
+        if does_core_run && self.owes_report && self.phase == Phase::Running {
+            self.pulse.note_silence();
+        }
+        self.pulse.has_stopped()
+    }
+
+    /// Once the machine serves, an instance that refuses to start is tried again like any fault.
+    pub fn listen(
+        &mut self,
+        context: &mut Context,
+        look_for_fault: bool,
+        is_serving: bool,
+    ) -> Wake {
+        let now = context.now;
         let mail = self.mailbox.as_mut().and_then(|mailbox| mailbox.receive(&mut context.inbox));
         let wake = if mail.is_some() { Wake::Now } else { Wake::OnEvent };
         if let Some(mail) = mail {
-            self.read(mail);
+            self.read(mail, now);
         }
-        if look_for_fault
-            && self.state() != State::Faulted
-            && let Some(kind) = self.task.control.inspect().fault
+        if look_for_fault && let Some(kind) = self.task.control.inspect().fault {
+            self.note_fault(kind.name(), None, now);
+        } else if self.phase == Phase::Refusing && is_serving {
+            self.note_fault("refused-to-start", None, now);
+        } else if !self.is_stopped() && self.mailbox.as_ref().and_then(Mailbox::violation).is_some()
         {
-            self.note_fault(kind, context.now);
+            self.note_fault(BROKEN_RING, None, now);
         }
-        match self.phase {
-            Phase::Faulted { restart_at } if context.now < restart_at => {
-                wake.min(Wake::At(restart_at))
-            }
-            Phase::Faulted { .. } => {
-                self.restart(context.now);
-                wake
-            }
-            _ => wake,
-        }
+        wake
     }
 
-    fn read(&mut self, mail: Mail<Notice>) {
+    fn read(&mut self, mail: Mail<Notice>, now: Instant) {
         match (mail, self.phase) {
-            (Mail::Document(Notice::Ready), Phase::Starting) => self.phase = Phase::Running,
+            (Mail::PeerRestarted, phase) => {
+                self.owes_report = false;
+                if !matches!(phase, Phase::Faulted { .. }) {
+                    self.phase = Phase::Starting;
+                }
+            }
+            (_, Phase::Restarting | Phase::Faulted { .. }) => {}
+            (Mail::Document(Notice::Ready), Phase::Starting) => {
+                (self.phase, self.recovery) = (Phase::Running, now.since(self.stopped_at));
+            }
             (Mail::Document(Notice::Refusing(reason)), Phase::Starting) => {
-                log::info!("refusing to serve: {}: {reason}", self.name());
+                let target = Headline::Health.target();
+                log::info!(target: target, "refusing to serve: {}: {reason}", self.name());
                 self.phase = Phase::Refusing;
             }
             (Mail::Document(Notice::Report(mut report)), _) => {
                 report.counters.truncate(MAX_COUNTERS);
                 report.counters.shrink_to_fit();
                 (self.report, self.owes_report) = (report, false);
+                self.pulse.note_answer();
             }
-            (Mail::PeerRestarted, phase) => {
-                self.owes_report = false;
-                // A `Ready` that was read since the restart was the old instance's.
-                if phase == Phase::Running {
-                    self.phase = Phase::Starting;
-                }
+            (Mail::Document(Notice::Accuses { instance, epoch }), _) => {
+                self.accusation = Some(Accusation { instance, epoch });
             }
-            (Mail::Document(_), _) => {}
+            (Mail::Document(Notice::Unharmed), _) => self.is_drilling = false,
+            (Mail::Document(Notice::Ready | Notice::Refusing(_)), _) => {}
         }
     }
 
-    fn note_fault(&mut self, kind: FaultKind, now: Instant) {
+    fn is_stopped(&self) -> bool {
+        matches!(self.phase, Phase::Restarting | Phase::Faulted { .. })
+    }
+
+    /// Only the first fault of a life counts. One that was ordered is no sign of a storm.
+    pub fn note_fault(&mut self, kind: &str, witness: Option<String>, now: Instant) {
+        if self.state() == State::Faulted {
+            return;
+        }
         if now.since(self.started_at) >= PROBATION {
             self.back_off = Duration::ZERO;
         }
-        let delay_ms = self.back_off.as_millis();
-        log::info!("{} has faulted: {}; restarting it in {delay_ms} ms", self.name(), kind.name());
-        self.phase = Phase::Faulted { restart_at: now + self.back_off };
-        self.back_off = (self.back_off * 2).clamp(FIRST_BACK_OFF, MAX_BACK_OFF);
-        self.last_fault = Some(kind);
+        let (is_drill, mut delay) = (self.is_drilling, Duration::ZERO);
+        if !is_drill {
+            delay = self.back_off;
+            self.back_off = (delay * 2).clamp(FIRST_BACK_OFF, MAX_BACK_OFF);
+        }
+        log::info!(
+            "{} has faulted: {kind}; restarting it in {} ms",
+            self.name(),
+            delay.as_millis()
+        );
+        (self.phase, self.stopped_at) = (Phase::Faulted { restart_at: now + delay }, now);
+        self.faults.drain(..self.faults.len().saturating_sub(MAX_FAULTS - 1));
+        self.faults.push_back(Fault {
+            kind: kind.into(),
+            uptime_ms: now.as_millis(),
+            witness,
+            is_drill,
+        });
         self.report = Report::default();
+    }
+
+    pub fn restart_if_due(&mut self, now: Instant) -> Wake {
+        match self.phase {
+            Phase::Faulted { restart_at } if now < restart_at => Wake::At(restart_at),
+            Phase::Faulted { .. } => {
+                self.restart(now);
+                Wake::OnEvent
+            }
+            _ => Wake::OnEvent,
+        }
+    }
+
+    pub fn order_restart(&mut self, now: Instant) {
+        log::info!("restarting {}, as an operator has ordered", self.name());
+        (self.stopped_at, self.back_off, self.report) = (now, Duration::ZERO, Report::default());
+        self.restart(now);
     }
 
     fn restart(&mut self, now: Instant) {
         self.task.control.restart();
         self.restarts = self.restarts.saturating_add(1);
-        self.started_at = now;
-        self.phase = if self.mailbox.is_some() { Phase::Starting } else { Phase::Running };
+        (self.started_at, self.is_drilling, self.last_accused_at) = (now, false, None);
+        self.pulse.start_over();
+        self.phase = if self.mailbox.is_some() { Phase::Restarting } else { Phase::Running };
     }
 }

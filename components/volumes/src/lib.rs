@@ -16,6 +16,7 @@ use core::time::Duration;
 
 use bulkhead_disk_format::{Content, MIB, Recipe, examine, format, memory_extents};
 use bulkhead_ipc::messages::drives::{Condition, DriveId};
+use bulkhead_ipc::messages::terminal::Headline;
 use bulkhead_ipc::{Component, Context, Instant, Refusal, Report, Wake, Wiring};
 use bulkhead_settings::{StorageMode, StorageSettings};
 use serde::{Deserialize, Serialize};
@@ -146,7 +147,7 @@ impl Volumes {
             Choice::Disk(index) => self.serve_disk(disks.swap_remove(index), context),
             Choice::Memory(why) => {
                 if decision.is_none() {
-                    log::warn!("running from memory, so no message outlives a reboot: {why}");
+                    log::warn!(target: Headline::Storage.target(), "running from memory, so no message outlives a reboot: {why}");
                 }
                 let salt = decision.map_or_else(|| context.random.bytes(), |it| it.salt);
                 self.serve_memory(memory.first().map_or(0, |drive| drive.geometry.bytes), salt)
@@ -195,7 +196,7 @@ impl Volumes {
             disk.tend(medium, has_telemetry)?.table
         };
         if self.served_bytes != Some(drive.geometry.bytes) {
-            log::info!("messages are kept on {id}, of {} MiB", drive.geometry.bytes / MIB);
+            log::info!(target: Headline::Storage.target(), "messages are kept on {id}, of {} MiB", drive.geometry.bytes / MIB);
         }
         self.decide(Decision { is_memory: false, salt: table.salt });
         self.driver.serve(id, table.salt, &table.extents)?;

@@ -31,12 +31,15 @@ pub enum Call {
     Inspect,
     /// `(task)`: resets the task's registers, so that it starts again with the next epoch.
     Restart,
+    /// `(survey, subject, step) -> sight`: reads back a part of the real page tables and capability
+    /// tables. See [`crate::survey`].
+    Survey,
 }
 
 impl Call {
     pub fn from_number(number: u64) -> Option<Self> {
         use Call::*;
-        const ALL: [Call; 7] = [Wait, Signal, Abort, ReadPort, WritePort, Inspect, Restart];
+        const ALL: [Call; 8] = [Wait, Signal, Abort, ReadPort, WritePort, Inspect, Restart, Survey];
         ALL.get(usize::try_from(number).ok()?).copied()
     }
 }
@@ -127,16 +130,25 @@ pub struct TaskStatus {
     /// The fault for which the task is stopped now, with no restart on its way.
     pub fault: Option<FaultKind>,
     pub restarts: u32,
+    /// How often it has called [`Call::Wait`]. This is its heartbeat.
+    pub waits: u64,
     pub cpu_time_ns: u64,
 }
 
 impl TaskStatus {
     pub fn to_words(self) -> Words {
-        [self.fault.map_or(0, |kind| kind as u64), self.restarts.into(), self.cpu_time_ns]
+        let fault = self.fault.map_or(0, |kind| kind as u64);
+        [u64::from(self.restarts) << 32 | fault, self.waits, self.cpu_time_ns]
     }
 
-    pub fn from_words([fault, restarts, cpu_time_ns]: Words) -> Self {
-        Self { fault: FaultKind::from_number(fault as u8), restarts: restarts as u32, cpu_time_ns }
+    pub fn from_words([first, waits, cpu_time_ns]: Words) -> Self {
+        let (fault, restarts) = (FaultKind::from_number(first as u8), (first >> 32) as u32);
+        Self { fault, restarts, waits, cpu_time_ns }
+    }
+
+    /// The epoch of a task that has been restarted so often. It skips zero when it wraps.
+    pub fn epoch_after(restarts: u32) -> u16 {
+        restarts.checked_sub(1).map_or(0, |earlier| (earlier % u32::from(u16::MAX)) as u16 + 1)
     }
 }
 
@@ -147,7 +159,7 @@ mod tests {
     #[test]
     fn numbers_name_the_calls_and_faults_that_carry_them() {
         let calls = (0..).map_while(Call::from_number).map(|call| call as u64);
-        assert!(calls.eq(0..=Call::Restart as u64));
+        assert!(calls.eq(0..=Call::Survey as u64));
         let faults = (1..).map_while(FaultKind::from_number).map(|kind| kind as u8);
         assert!(faults.eq(1..=FaultKind::BadCall as u8));
     }

@@ -7,6 +7,7 @@ mod call;
 mod clock;
 mod list;
 pub mod start;
+pub mod survey;
 
 pub use call::{
     Call, CapabilityIndex, FaultKind, NO_DEADLINE, Notifications, PortAccess, PortWidth,

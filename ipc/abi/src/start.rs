@@ -64,7 +64,9 @@ pub enum Grant<'a> {
         task: Instance<'a>,
         private_bytes: u64,
         control: CapabilityIndex,
+        joined: Joined,
     },
+    Survey(CapabilityIndex),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -73,6 +75,13 @@ pub struct Instance<'a> {
     pub name: &'a str,
     pub program: &'a str,
     pub core: u16,
+}
+
+/// Sets of programs, with a bit for each: an instance's own, and those to which it has a channel.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Joined {
+    pub own: u64,
+    pub peers: u64,
 }
 
 /// What a manifest can ask for.
@@ -92,6 +101,31 @@ pub enum DeviceKind {
     Ps2Keyboard,
     VgaText,
     Framebuffer,
+}
+
+impl DeviceKind {
+    /// As a manifest writes it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Serial => "serial",
+            Self::Rtc => "rtc",
+            Self::VirtioNet => "virtio-net",
+            Self::VirtioRng => "virtio-rng",
+            Self::VirtioBlk => "virtio-blk",
+            Self::VirtioScsi => "virtio-scsi",
+            Self::VirtioGpu => "virtio-gpu",
+            Self::VirtioInput => "virtio-input",
+            Self::Watchdog => "watchdog",
+            Self::Ps2Keyboard => "ps2-keyboard",
+            Self::VgaText => "vga-text",
+            Self::Framebuffer => "framebuffer",
+        }
+    }
+
+    /// Such a device reads and writes whatever memory its driver names.
+    pub fn is_virtio(self) -> bool {
+        self.name().starts_with("virtio-")
+    }
 }
 
 /// How a device raises its holder's one interrupt.

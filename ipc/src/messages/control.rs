@@ -7,8 +7,10 @@
 use alloc::string::String;
 use alloc::vec::Vec;
 
+use bulkhead_abi::survey::Sight;
 use serde::{Deserialize, Serialize};
 
+use super::services::Drill;
 use super::stream::Handle;
 use crate::Report;
 
@@ -31,11 +33,49 @@ pub struct Exchange {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Order {
     Status,
+    /// What the kernel's tables hold for one subject of [`bulkhead_abi::survey`].
+    Survey {
+        subject: u32,
+    },
+    /// A restart, or a drill. The same `id` again asks only what has become of it.
+    Act {
+        id: [u8; 16],
+        instance: String,
+        drill: Option<Drill>,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Outcome {
     Status(Vec<InstanceStatus>),
+    Survey(Vec<Sight>),
+    Act(Progress),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Progress {
+    UnderWay,
+    /// It runs again, so long after it was stopped.
+    Done {
+        restarts: u32,
+        fault: Option<String>,
+        recovery_us: u64,
+    },
+    /// The supervisor is about to fail as it was told to, which resets the machine.
+    Resetting,
+    NoSuchInstance,
+    IsSupervisor,
+    NotContained,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Fault {
+    /// Such as `panic`.
+    pub kind: String,
+    pub uptime_ms: u64,
+    /// The instance that saw it, unless the kernel or the supervisor did.
+    pub witness: Option<String>,
+    pub is_drill: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -48,8 +88,8 @@ pub struct InstanceStatus {
     pub restarts: u32,
     /// All the private memory that the plan gave it.
     pub memory_bytes: u64,
-    /// The kind of its last fault, such as `panic`.
-    pub last_fault: Option<String>,
+    /// Its latest ones, oldest first.
+    pub faults: Vec<Fault>,
     /// Its latest report.
     pub report: Report,
 }

@@ -21,6 +21,8 @@ protocol! {
     pub enum Log {
         /// The tail is the text. `lost` lines before this one found the ring full.
         1 => Line { lost: u32 },
+        /// A line that also stays at the top of the screen.
+        2 => Headline { lost: u32, topic: super::terminal::Headline },
     }
 }
 
@@ -42,6 +44,45 @@ protocol! {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Query {
     Report,
+    /// `foreign_address` is in use in another compartment.
+    Drill {
+        drill: Drill,
+        foreign_address: u64,
+    },
+}
+
+/// A fault that a component commits on purpose.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Drill {
+    Panic,
+    Hang,
+    ReadPeer,
+    ReadKernel,
+    WriteCode,
+    ExecuteData,
+    OverflowStack,
+    PrivilegedInstruction,
+    BadCapability,
+    CorruptRing,
+}
+
+impl Drill {
+    pub const NAMES: [(Self, &str); 10] = [
+        (Self::Panic, "panic"),
+        (Self::Hang, "hang"),
+        (Self::ReadPeer, "read-peer"),
+        (Self::ReadKernel, "read-kernel"),
+        (Self::WriteCode, "write-code"),
+        (Self::ExecuteData, "execute-data"),
+        (Self::OverflowStack, "overflow-stack"),
+        (Self::PrivilegedInstruction, "privileged-instruction"),
+        (Self::BadCapability, "bad-capability"),
+        (Self::CorruptRing, "corrupt-ring"),
+    ];
+
+    pub fn named(name: &str) -> Option<Self> {
+        Self::NAMES.into_iter().find(|(_, found)| *found == name).map(|(drill, _)| drill)
+    }
 }
 
 /// On the `supervision` mailbox, to the supervisor.
@@ -50,4 +91,11 @@ pub enum Notice {
     Ready,
     Refusing(String),
     Report(Report),
+    /// That life of that instance has broken the rules of a ring.
+    Accuses {
+        instance: String,
+        epoch: u16,
+    },
+    /// It has committed a drill's fault, and nothing has stopped it.
+    Unharmed,
 }

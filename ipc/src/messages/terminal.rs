@@ -1,6 +1,26 @@
 //! Between the console and those who talk to a person.
 
+use zerocopy::{Immutable, IntoBytes, TryFromBytes};
+
 use crate::protocol;
+
+/// A row at the top of the screen. A component replaces it by logging with its `target`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, TryFromBytes, IntoBytes, Immutable)]
+#[repr(u8)]
+pub enum Headline {
+    Health,
+    Address,
+    Storage,
+    Settings,
+}
+
+impl Headline {
+    pub const ALL: [Self; 4] = [Self::Health, Self::Address, Self::Storage, Self::Settings];
+
+    pub const fn target(self) -> &'static str {
+        ["health", "address", "storage", "settings"][self as usize]
+    }
+}
 
 protocol! {
     /// On `terminal`, from the installer and the diagnostics. The console takes the next message
@@ -26,7 +46,6 @@ protocol! {
     pub enum ToScreen {
         /// Scrolls by. It may hold `\n` and `\x08` too.
         1 => Text,
-        /// Replaces a row at the top, which does not scroll.
-        2 => Headline { row: u8 },
+        2 => Headline { topic: Headline },
     }
 }

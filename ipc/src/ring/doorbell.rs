@@ -13,7 +13,7 @@
 
 use super::atomic::{Ordering, fence};
 use super::channel::Violation;
-use super::link::{Header, Link, Region, Request};
+use super::link::{Cursor, Header, Link, Region, Request};
 
 #[derive(Clone, Copy, Default)]
 struct Cursors {
@@ -91,6 +91,18 @@ impl Doorbell {
     /// What the channel on this link holds against its peer.
     pub fn violation(&self) -> Option<Violation> {
         Violation::from_word(self.own.header().violation.load(Ordering::Relaxed))
+    }
+
+    /// The life of the peer that the channel on this link is talking to.
+    pub fn peer_epoch(&self) -> u16 {
+        Cursor::load(&self.own.header().produced).reader_epoch
+    }
+
+    /// For a drill: claims to have sent more than the ring holds.
+    pub fn corrupt(&mut self) {
+        let word = &self.own.header().produced;
+        let cursor = Cursor::load(word);
+        Cursor { position: cursor.position.wrapping_add(1 << 31), ..cursor }.store(word);
     }
 
     fn lacks_room(&self) -> bool {

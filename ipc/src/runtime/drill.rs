@@ -6,31 +6,33 @@ use core::ptr;
 use bulkhead_abi::CapabilityIndex;
 
 use super::{arch, syscall};
+use crate::messages::services::Drill;
 
 /// Where the planner puts the kernel's code.
 const KERNEL_CODE: usize = 0xffff_9000_0000_0000;
 
-/// Commits the fault of that name. It returns only if there is none, or if nothing caught it.
-pub fn commit(kind: &str) {
+/// It returns only if nothing has caught the fault. Rings are the event loop's to corrupt.
+pub fn commit(drill: Drill, foreign_address: u64) {
     // SAFETY: none of this is safe. Each arm is meant to end the component before it has an effect.
     unsafe {
-        match kind {
-            "panic" => panic!("a drill"),
-            "hang" => loop {
+        let read =
+            |address| _ = black_box(ptr::with_exposed_provenance::<u8>(address).read_volatile());
+        match drill {
+            Drill::Panic => panic!("a drill"),
+            Drill::Hang => loop {
                 core::hint::spin_loop();
             },
-            "read-kernel" => {
-                black_box(ptr::with_exposed_provenance::<u8>(KERNEL_CODE).read_volatile());
-            }
-            "write-code" => (commit as *mut u8).write_volatile(0),
-            "execute-data" => {
+            Drill::ReadPeer => read(foreign_address as usize),
+            Drill::ReadKernel => read(KERNEL_CODE),
+            Drill::WriteCode => (commit as *mut u8).write_volatile(0),
+            Drill::ExecuteData => {
                 let code = alloc::vec![arch::RETURN_INSTRUCTION];
                 core::mem::transmute::<*const _, extern "C" fn()>(black_box(code.as_ptr()))();
             }
-            "overflow-stack" => descend(&[0; 256]),
-            "privileged-instruction" => arch::privileged_instruction(),
-            "bad-capability" => syscall::signal(CapabilityIndex(u16::MAX)),
-            _ => {}
+            Drill::OverflowStack => descend(&[0; 256]),
+            Drill::PrivilegedInstruction => arch::privileged_instruction(),
+            Drill::BadCapability => syscall::signal(CapabilityIndex(u16::MAX)),
+            Drill::CorruptRing => {}
         }
     }
 }

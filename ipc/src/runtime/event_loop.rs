@@ -9,7 +9,8 @@ use bulkhead_abi::{Clock, NO_DEADLINE, Notifications};
 use spin::mutex::SpinMutex;
 
 use super::grants::Bell;
-use super::{allocator, arch, logger, syscall};
+use super::{allocator, arch, drill, logger, syscall};
+use crate::messages::services::{Drill, Notice};
 use crate::{
     Component, Context, Doorbell, HeapGauge, Inbox, Instance, Instant, Random, Waiter, Wake, Wiring,
 };
@@ -18,8 +19,6 @@ struct Scheduling {
     clock: Clock,
     now: Instant,
     bells: Vec<Bell>,
-    /// For each bell, whether its peer's violation has been logged.
-    denounced: Vec<bool>,
     notifications: Notifications,
     /// A wait inside the poll has taken news that may be for any channel.
     poll_again: bool,
@@ -33,7 +32,6 @@ pub(super) fn run<C: Component>(start: &Start<'_>, mut wiring: Wiring, bells: Ve
     let scheduling = Arc::new(SpinMutex::<_>::new(Scheduling {
         clock: start.clock,
         now: Instant::ZERO,
-        denounced: alloc::vec![false; bells.len()],
         bells,
         notifications: Notifications::empty(),
         poll_again: false,
@@ -67,6 +65,14 @@ pub(super) fn run<C: Component>(start: &Start<'_>, mut wiring: Wiring, bells: Ve
         }
         logger::follow_restarts(&mut context.inbox);
         wake = poll(&mut instance, &mut context);
+        scheduling.lock().accuse(|notice| instance.notify(&notice));
+        if let Some((drill, foreign_address)) = instance.take_drill() {
+            match drill {
+                Drill::CorruptRing => scheduling.lock().corrupt_rings(),
+                _ => drill::commit(drill, foreign_address),
+            }
+            instance.notify(&Notice::Unharmed);
+        }
         if C::LEAVES_NO_TRACE {
             // SAFETY: this is the component's own stack.
             unsafe { arch::wipe_unused_stack(start.stack_bottom) };
@@ -81,6 +87,31 @@ fn poll<C: Component>(instance: &mut Instance<C>, context: &mut Context) -> Wake
 }
 
 impl Scheduling {
+    /// Tells of each life of a peer that has broken a ring, once.
+    fn accuse(&mut self, mut tell: impl FnMut(Notice)) {
+        for bell in &mut self.bells {
+            let Some(violation) = bell.doorbell.violation() else { continue };
+            let epoch = bell.doorbell.peer_epoch();
+            if bell.accused_epoch.replace(epoch) != Some(epoch) {
+                log::error!("{} broke the rules of its ring: {violation:?}", bell.peer_name);
+                tell(Notice::Accuses { instance: bell.peer_name.into(), epoch });
+            }
+        }
+    }
+
+    /// Spoils every ring but the supervisor's, and gives the peers time to have it restarted.
+    fn corrupt_rings(&mut self) {
+        const PATIENCE: Duration = Duration::from_secs(20);
+        for bell in self.bells.iter_mut().filter(|bell| bell.peer_name != "supervisor") {
+            bell.doorbell.corrupt();
+            syscall::signal(bell.signal);
+        }
+        let deadline = self.now + PATIENCE;
+        while self.begin_pass() < deadline {
+            syscall::wait(deadline.as_nanos());
+        }
+    }
+
     fn begin_pass(&mut self) -> Instant {
         self.bells.iter_mut().for_each(|bell| bell.doorbell.observe());
         // A hypervisor may set the counter back a little when it moves the machine.
@@ -89,15 +120,8 @@ impl Scheduling {
     }
 
     fn finish_pass(&mut self, wake: Wake) {
-        for (bell, denounced) in self.bells.iter_mut().zip(&mut self.denounced) {
-            let violation = bell.doorbell.violation();
-            if let Some(violation) = violation.filter(|_| !*denounced) {
-                log::error!("{} broke the rules of its ring: {violation:?}", bell.peer_name);
-            }
-            *denounced = violation.is_some();
-            if wake != Wake::Now {
-                bell.doorbell.ask();
-            }
+        if wake != Wake::Now {
+            self.bells.iter_mut().for_each(|bell| bell.doorbell.ask());
         }
         Doorbell::fence();
         for bell in &mut self.bells {

@@ -8,7 +8,7 @@ use bulkhead_abi::CapabilityIndex;
 use bulkhead_abi::start::{Grant, Instance, Start};
 
 use super::start::{memory, wipe};
-use super::syscall::{PortCapability, TaskCapability};
+use super::syscall::{PortCapability, SurveyCapability, TaskCapability};
 use crate::{Device, DeviceMemory, Dma, Doorbell, Link, Peer, Supervised, Wiring};
 
 /// The way to wake the peer on one channel.
@@ -16,6 +16,7 @@ pub(super) struct Bell {
     pub doorbell: Doorbell,
     pub signal: CapabilityIndex,
     pub peer_name: &'static str,
+    pub accused_epoch: Option<u16>,
 }
 
 /// # Safety
@@ -31,7 +32,12 @@ pub(super) unsafe fn take(start: &Start<'static>, epoch: u16) -> (Wiring, Vec<Be
             Grant::Channel { name, peer, own_ring, peer_ring, signal } => {
                 // SAFETY: each ring is a region of its own, and appears in one grant.
                 let link = unsafe { Link::mapped(memory(own_ring), memory(peer_ring), epoch) };
-                bells.push(Bell { doorbell: Doorbell::new(&link), signal, peer_name: peer.name });
+                bells.push(Bell {
+                    doorbell: Doorbell::new(&link),
+                    signal,
+                    peer_name: peer.name,
+                    accused_epoch: None,
+                });
                 wiring.add_link_to(name, owned(peer), link);
             }
             Grant::Blob { name, content } => {
@@ -64,11 +70,13 @@ pub(super) unsafe fn take(start: &Start<'static>, epoch: u16) -> (Wiring, Vec<Be
             Grant::Ports(index) => {
                 latest(&mut hardware.devices).ports = Some(Box::new(PortCapability(index)))
             }
-            Grant::Supervision { task, private_bytes, control } => {
+            Grant::Survey(index) => hardware.surveyor = Some(Box::new(SurveyCapability(index))),
+            Grant::Supervision { task, private_bytes, control, joined } => {
                 let control = Box::new(TaskCapability(control));
                 hardware.supervised.push(Supervised {
                     instance: owned(task),
                     private_bytes,
+                    joined,
                     control,
                 });
             }

@@ -9,6 +9,7 @@ use spin::mutex::SpinMutex;
 
 use super::syscall;
 use crate::messages::services::{Log, MAX_LINE_BYTES, Silence};
+use crate::messages::terminal::Headline;
 use crate::{Channel, Inbox, Link};
 
 struct Console {
@@ -33,12 +34,13 @@ pub(super) fn follow_restarts(inbox: &mut Inbox) {
 }
 
 /// Neither allocates nor waits, so that it works when the heap is full or the caller has panicked.
-fn send(text: fmt::Arguments<'_>) -> Option<CapabilityIndex> {
+fn send(topic: Option<Headline>, text: fmt::Arguments<'_>) -> Option<CapabilityIndex> {
     let mut line = Line { bytes: [0; MAX_LINE_BYTES], length: 0 };
     line.write_fmt(text).ok();
     let mut console = CONSOLE.try_lock()?;
     let console = console.as_mut()?;
-    let message = Log::Line { lost: console.lost_lines };
+    let lost = console.lost_lines;
+    let message = topic.map_or(Log::Line { lost }, |topic| Log::Headline { lost, topic });
     console.lost_lines = match console.channel.send(message, &line.bytes[..line.length]) {
         Ok(()) => 0,
         Err(_) => console.lost_lines.saturating_add(1),
@@ -73,7 +75,8 @@ impl log::Log for Logger {
             Level::Warn => "warning: ",
             _ => "",
         };
-        send(format_args!("{label}{}", record.args()));
+        let topic = Headline::ALL.into_iter().find(|topic| topic.target() == record.target());
+        send(topic, format_args!("{label}{}", record.args()));
     }
 
     fn flush(&self) {}
@@ -84,7 +87,7 @@ fn panic(info: &PanicInfo<'_>) -> ! {
     // A formatted message could hold a secret or an address, so only a literal one is shown.
     let message = info.message().as_str().unwrap_or("see the source");
     let (file, line) = info.location().map_or(("?", 0), |at| (at.file(), at.line()));
-    if let Some(console) = send(format_args!("panic at {file}:{line}: {message}")) {
+    if let Some(console) = send(None, format_args!("panic at {file}:{line}: {message}")) {
         syscall::signal(console);
     }
     syscall::abort()

@@ -12,6 +12,8 @@ use bulkhead_abi::start::{Span, Start};
 use super::{allocator, event_loop, grants};
 use crate::Component;
 
+const PAGES_PER_HEARTBEAT: usize = 4096;
+
 /// # Safety
 /// Only for the entry point, with the arguments that the kernel gave it.
 pub unsafe fn run<C: Component>(start: *const u8, start_bytes: usize, epoch: u16) -> ! {
@@ -47,9 +49,13 @@ pub(super) unsafe fn wipe(memory: NonNull<[u8]>) {
     let pages = NonNull::slice_from_raw_parts(memory.cast(), memory.len() / size_of::<Page>());
     // SAFETY: the caller's promise. Memory from the kernel is initialised, if only with rubbish.
     let pages: &mut [Page] = unsafe { &mut *pages.as_ptr() };
-    for page in pages {
+    for (index, page) in pages.iter_mut().enumerate() {
         if page.iter().fold(0, |bits, word| bits | word) != 0 {
             page.fill(0);
+        }
+        // A large heap takes longer than the supervisor waits for a heartbeat.
+        if index % PAGES_PER_HEARTBEAT == PAGES_PER_HEARTBEAT - 1 {
+            super::syscall::wait(0);
         }
     }
 }

@@ -1,9 +1,10 @@
 //! The system calls, typed. See [`Call`] for what each does.
 
+use bulkhead_abi::survey::Sight;
 use bulkhead_abi::{Call, CapabilityIndex, Notifications, PortAccess, TaskStatus, Words};
 
 use super::arch;
-use crate::{Ports, TaskControl};
+use crate::{Ports, Surveyor, TaskControl};
 
 #[inline]
 fn call(call: Call, arguments: Words) -> Words {
@@ -45,5 +46,13 @@ impl TaskControl for TaskCapability {
 
     fn restart(&mut self) {
         call(Call::Restart, [self.0.0.into(), 0, 0]);
+    }
+}
+
+pub(super) struct SurveyCapability(pub CapabilityIndex);
+
+impl Surveyor for SurveyCapability {
+    fn look(&mut self, subject: u32, step: u32) -> Sight {
+        Sight::from_words(call(Call::Survey, [self.0.0.into(), subject.into(), step.into()]))
     }
 }

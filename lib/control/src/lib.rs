@@ -1,40 +1,93 @@
 //! Operators' requests and the appliance's answers, as they travel in MQTT payloads.
 //!
-//! A payload is a version byte, a [`RequestId`] and a postcard body. The first two keep their
-//! places in every version, so a request from a newer tool can still be refused by its id. Enums
-//! only grow at their ends: a challenge and a signed command are further [`Request`]s, a signed
-//! result is a further [`Answer`], and the id is what makes a retried command act once.
+//! A payload is a version byte, a [`RequestId`] and a postcard body: a [`Request`] or a
+//! [`SignedAnswer`]. The first two keep their places in every version, so a request from a newer
+//! tool can still be refused by its id. Enums only grow at their ends.
 //!
 //! The tool and the appliance may be of different releases, so these types borrow nothing from
-//! the messages inside the image. This crate trusts no payload.
+//! the messages inside the image but the sights of a survey. This crate trusts no payload.
 
 #![cfg_attr(not(test), no_std)]
 
 extern crate alloc;
 
+mod signing;
+mod status;
+
 use alloc::string::String;
 use alloc::vec::Vec;
 use core::fmt;
 
+use bulkhead_abi::survey::Sight;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+pub use signing::{PublicKey, RequestDigest, SignedAnswer, SignedCommand, SigningKey};
+pub use status::{ComponentStatus, Fault, Status};
+
 pub const VERSION: u8 = 1;
 
-/// Chosen at random by the tool, kept across retries, and repeated in the answer.
+/// Chosen at random for each request, so that no earlier answer fits it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RequestId(pub [u8; 16]);
 
+/// Chosen at random for each command and kept across its retries, which therefore act once.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CommandId(pub [u8; 16]);
+
+/// Good for one command, for a short time, at the instance of `config` that gave it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Nonce {
+    pub issuer: [u8; 16],
+    pub serial: u64,
+}
+
+/// For all but a command, an operator's certificate is proof enough: they change nothing.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Request {
-    /// Changes nothing, so an operator's certificate is proof enough.
     Status,
+    Nonce,
+    Command(SignedCommand),
+    /// What the kernel's tables hold for one subject of [`bulkhead_abi::survey`].
+    Survey {
+        subject: u32,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Command {
+    pub nonce: Nonce,
+    pub id: CommandId,
+    pub action: Action,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Action {
+    Restart { component: String },
+    Drill { component: String, fault: String },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Answer {
     Refused(Reason),
     Status(Status),
+    Nonce(Nonce),
+    /// The command has been taken, and has not yet had its effect. Send it again.
+    UnderWay,
+    Restarted(Restarted),
+    /// The supervisor is about to fail as it was told to, which resets the machine.
+    Resetting,
+    Survey(Vec<Sight>),
+}
+
+/// The component runs again.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Restarted {
+    pub restarts: u32,
+    /// What the kernel, the supervisor or a peer saw of a drill.
+    pub fault: Option<String>,
+    /// From when it was stopped, by the appliance's clock.
+    pub recovery_us: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -44,42 +97,44 @@ pub enum Reason {
     /// Too many requests are waiting. Ask again.
     Busy,
     AnswerTooLarge,
+    /// No control key has signed the command.
+    NotSigned,
+    /// The nonce is spent, too old, or from somewhere else. Ask for another.
+    StaleNonce,
+    DrillsDisabled,
+    UnknownComponent,
+    IsSupervisor,
+    /// The component did what the drill asks, and nothing stopped it.
+    NotContained,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Status {
-    pub components: Vec<ComponentStatus>,
-    /// MQTT connections, over all cores.
-    pub connections: u64,
-    /// A word: `disk`, `memory`, `starting`, `full`, `failing` or `damaged`.
-    pub storage: String,
-    /// The SHA-256 that names the settings in force.
-    pub settings_fingerprint: [u8; 32],
-}
-
-impl Status {
-    pub const ON_DISK: &str = "disk";
-
-    /// Whether messages are being stored so that they outlive a power cut.
-    pub fn is_durable(&self) -> bool {
-        self.storage == Self::ON_DISK
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::NotUnderstood => {
+                "the appliance does not understand this tool; use the release that made its image"
+            }
+            Self::Busy => "the appliance is busy with other requests",
+            Self::AnswerTooLarge => "the answer is too large to be sent",
+            Self::NotSigned => {
+                "the appliance does not accept this control key; use one whose public half was in \
+                 control.keys when its image was made"
+            }
+            Self::StaleNonce => "the command took too long to arrive",
+            Self::DrillsDisabled => {
+                "drills are off; set `enabled = true` under [drills], and make the image again"
+            }
+            Self::UnknownComponent => "no component has that name; `bulkhead status` lists them",
+            Self::IsSupervisor => {
+                "the supervisor cannot be restarted. It takes only the drills panic and hang, \
+                 which reset the machine"
+            }
+            Self::NotContained => {
+                "it committed the fault and nothing stopped it; this machine does not isolate \
+                 components as it should"
+            }
+        })
     }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct ComponentStatus {
-    pub name: String,
-    pub program: String,
-    pub core: u32,
-    /// A word such as `running`, so that a new state needs no new version.
-    pub state: String,
-    pub restarts: u32,
-    /// All the private memory that it was given.
-    pub memory_bytes: u64,
-    pub heap_used_bytes: u64,
-    /// The kind of its last fault, such as `panic`.
-    pub last_fault: Option<String>,
-    pub counters: Vec<(String, u64)>,
 }
 
 /// Why a payload cannot be read.
@@ -87,6 +142,7 @@ pub struct ComponentStatus {
 pub enum Unreadable {
     Version(u8),
     Malformed,
+    Forged,
 }
 
 impl fmt::Display for Unreadable {
@@ -94,25 +150,34 @@ impl fmt::Display for Unreadable {
         match self {
             Self::Version(version) => write!(f, "it has version {version}, not {VERSION}"),
             Self::Malformed => f.write_str("it is malformed"),
+            Self::Forged => f.write_str("its signature is wrong"),
         }
     }
 }
 
 impl core::error::Error for Unreadable {}
 
-/// What a payload carries: a [`Request`] or an [`Answer`].
+fn to_bytes(value: &impl Serialize) -> Vec<u8> {
+    postcard::to_allocvec(value).expect("bodies are plain data")
+}
+
+fn from_bytes<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Unreadable> {
+    match postcard::take_from_bytes(bytes) {
+        Ok((value, [])) => Ok(value),
+        _ => Err(Unreadable::Malformed),
+    }
+}
+
+/// What a payload carries.
 pub trait Body: Serialize + DeserializeOwned {
     fn encode(&self, id: RequestId) -> Vec<u8> {
-        postcard::to_allocvec(&(VERSION, id, self)).expect("bodies are plain data")
+        to_bytes(&(VERSION, id, self))
     }
 
     /// The id, which is all zeros in a payload too short to hold one, and the body.
     fn decode(payload: &[u8]) -> (RequestId, Result<Self, Unreadable>) {
         match postcard::take_from_bytes::<(u8, RequestId)>(payload) {
-            Ok(((VERSION, id), body)) => match postcard::take_from_bytes(body) {
-                Ok((body, [])) => (id, Ok(body)),
-                _ => (id, Err(Unreadable::Malformed)),
-            },
+            Ok(((VERSION, id), body)) => (id, from_bytes(body)),
             Ok(((version, id), _)) => (id, Err(Unreadable::Version(version))),
             Err(_) => (RequestId::default(), Err(Unreadable::Malformed)),
         }
@@ -120,56 +185,4 @@ pub trait Body: Serialize + DeserializeOwned {
 }
 
 impl Body for Request {}
-impl Body for Answer {}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    const ID: RequestId = RequestId([7; 16]);
-
-    fn payload(version: u8, body: &[u8]) -> Vec<u8> {
-        [&[version][..], &ID.0, body].concat()
-    }
-
-    #[test]
-    fn version_1_keeps_its_bytes() {
-        assert_eq!(Request::Status.encode(ID), payload(1, &[0]));
-        assert_eq!(Answer::Refused(Reason::Busy).encode(ID), payload(1, &[0, 1]));
-        let answer = Answer::Status(Status {
-            components: vec![ComponentStatus {
-                name: "a".into(),
-                program: "b".into(),
-                core: 2,
-                state: "c".into(),
-                restarts: 3,
-                memory_bytes: 4,
-                heap_used_bytes: 5,
-                last_fault: Some("d".into()),
-                counters: vec![("e".into(), 6)],
-            }],
-            connections: 8,
-            storage: "f".into(),
-            settings_fingerprint: [9; 32],
-        });
-        let fields = b"\x01\x01\x01a\x01b\x02\x01c\x03\x04\x05\x01\x01d\x01\x01e\x06\x08\x01f";
-        let bytes = payload(1, &[&fields[..], &[9; 32]].concat());
-        assert_eq!(answer.encode(ID), bytes);
-        assert_eq!(Answer::decode(&bytes), (ID, Ok(answer)));
-    }
-
-    #[test]
-    fn a_request_from_a_newer_tool_still_gives_its_id() {
-        assert_eq!(Request::decode(&payload(2, &[0])), (ID, Err(Unreadable::Version(2))));
-        assert_eq!(Request::decode(&payload(1, &[99])), (ID, Err(Unreadable::Malformed)));
-    }
-
-    #[test]
-    fn a_payload_that_is_cut_short_or_too_long_is_malformed() {
-        let whole = Request::Status.encode(ID);
-        for length in 0..whole.len() {
-            assert_eq!(Request::decode(&whole[..length]).1, Err(Unreadable::Malformed));
-        }
-        assert_eq!(Request::decode(&payload(1, &[0, 0])).1, Err(Unreadable::Malformed));
-    }
-}
+impl Body for SignedAnswer {}

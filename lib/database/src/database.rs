@@ -136,6 +136,11 @@ impl Database {
         &self.connection
     }
 
+    /// See [`Connection::on_progress`].
+    pub fn on_progress(&mut self, report: impl Fn() + 'static) {
+        self.connection.on_progress(report);
+    }
+
     /// The cause of a statement's failure.
     pub fn explain(&self, error: sqlite::Error) -> Error {
         self.files.borrow_mut().cause.take().unwrap_or(match error {

@@ -1,9 +1,10 @@
 //! A connection and its statements.
 
+use alloc::boxed::Box;
 use alloc::collections::BTreeMap;
 use alloc::rc::Rc;
 use core::cell::RefCell;
-use core::ffi::{CStr, c_int};
+use core::ffi::{CStr, c_int, c_void};
 use core::marker::PhantomData;
 use core::ops::ControlFlow;
 use core::{fmt, ptr, slice};
@@ -123,6 +124,8 @@ pub struct Connection {
     /// By the address and length of their text. One that is running is null here.
     statements: RefCell<BTreeMap<(usize, usize), *mut ffi::sqlite3_stmt>>,
     _vfs: Vfs,
+    /// Boxed twice, so that SQLite can hold a thin pointer to it.
+    on_progress: Option<Box<Box<dyn Fn()>>>,
 }
 
 /// A statement that goes back to its connection, without its parameters, when this is dropped.
@@ -141,7 +144,8 @@ impl Connection {
         let code = unsafe {
             ffi::sqlite3_open_v2(c"store".as_ptr(), &mut handle, flags, vfs.name().as_ptr())
         };
-        let connection = Self { handle, statements: RefCell::default(), _vfs: vfs };
+        let connection =
+            Self { handle, statements: RefCell::default(), _vfs: vfs, on_progress: None };
         check(code)?;
         // A database from a disk gets no say in what runs.
         for (option, is_on) in [
@@ -156,6 +160,26 @@ impl Connection {
             check(unsafe { ffi::sqlite3_db_config(handle, option, is_on, unused) })?;
         }
         Ok(connection)
+    }
+
+    /// Has `report` called now and then during long work. It must not use the connection.
+    pub fn on_progress(&mut self, report: impl Fn() + 'static) {
+        const STEPS: c_int = 100_000;
+        unsafe extern "C" fn call(report: *mut c_void) -> c_int {
+            // SAFETY: the connection owns the closure until it is closed or given another.
+            unsafe { (*report.cast::<Box<dyn Fn()>>())() };
+            0
+        }
+        let report = self.on_progress.insert(Box::new(Box::new(report)));
+        // SAFETY: the connection is open, and the closure stays where it is.
+        unsafe {
+            ffi::sqlite3_progress_handler(
+                self.handle,
+                STEPS,
+                Some(call),
+                (&raw mut **report).cast(),
+            );
+        }
     }
 
     /// Runs statements that are not worth keeping prepared.

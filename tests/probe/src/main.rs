@@ -13,6 +13,7 @@ use core::hint::black_box;
 use core::sync::atomic::{AtomicU64, Ordering};
 use core::time::Duration;
 
+use bulkhead_ipc::messages::services::Drill;
 use bulkhead_ipc::runtime::drill;
 use bulkhead_ipc::{Component, Context, Instant, Refusal, Wake, Wiring};
 
@@ -58,7 +59,7 @@ impl Component for Probe {
                 (self.deed, self.due) = (Some("nothing"), context.now + DELAY);
                 return Wake::Now;
             }
-            Some(kind) => drill::commit(kind),
+            Some(name) => Drill::named(name).into_iter().for_each(|it| drill::commit(it, 0)),
         }
         log::info!("nothing stopped it");
         self.deed = None;

@@ -5,6 +5,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use bulkhead_image::Contents;
 use bulkhead_site::Site;
 use clap::Args;
 use tempfile::NamedTempFile;
@@ -49,7 +50,12 @@ pub fn build(site: &Site) -> Result<Vec<u8>> {
         !TEMPLATE.is_empty(),
         "this build carries no image template; run `cargo xtask dist`, and use target/dist/bulkhead"
     );
-    bulkhead_image::iso(TEMPLATE, &site.blob, &site.server_key).context("cannot make the image")
+    let contents = Contents {
+        settings: &site.blob,
+        server_key: &site.server_key,
+        answer_key: &site.answer_key,
+    };
+    bulkhead_image::iso(TEMPLATE, contents).context("cannot make the image")
 }
 
 fn check_replaceable(output: &Path) -> Result<()> {

@@ -3,18 +3,19 @@
 //! It owns all the I/O that `bulkhead-site` and `bulkhead-image` leave out. It trusts the user's
 //! files with keys, and trusts nothing that an appliance says to be safe for a terminal.
 
+mod audit;
 mod create;
 mod disk;
 mod folder;
 mod image;
+mod operate;
 mod run;
-mod status;
 mod terminal;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
 use folder::Folder;
@@ -35,7 +36,13 @@ enum Command {
     /// Boot a site's image in QEMU, reachable from this machine only
     Run(run::Options),
     /// Show the components of a running appliance
-    Status(status::Options),
+    Status(operate::Status),
+    /// Restart one component of a running appliance
+    Restart(operate::Restart),
+    /// Have one component really commit a fault, and see it contained
+    Drill(operate::Drill),
+    /// Show every component's rights, read from an image, and check them
+    Audit(audit::Options),
     /// Look into, check, export or restore a data disk that is not in use
     #[command(subcommand)]
     Disk(disk::Command),
@@ -66,6 +73,12 @@ impl SiteOption {
     }
 }
 
+fn random() -> Result<[u8; 16]> {
+    let mut bytes = [0; 16];
+    getrandom::getrandom(&mut bytes).map_err(|error| anyhow!("no random numbers: {error}"))?;
+    Ok(bytes)
+}
+
 fn check(site: &SiteOption) -> Result<()> {
     let folder = site.open()?;
     let fingerprint = folder.check()?.fingerprint;
@@ -80,7 +93,10 @@ fn main() -> ExitCode {
         Command::Check(site) => check(&site),
         Command::Image(options) => image::write(&options),
         Command::Run(options) => run::run(&options),
-        Command::Status(options) => status::show(&options),
+        Command::Status(options) => operate::status(&options),
+        Command::Restart(options) => operate::restart(&options),
+        Command::Drill(options) => operate::drill(&options),
+        Command::Audit(options) => audit::run(&options),
         Command::Disk(command) => disk::run(&command),
     };
     match outcome {

@@ -13,6 +13,14 @@ pub fn say(line: impl Display) -> Result<()> {
     }
 }
 
+/// Shows lines, in the place of the last ones or after them, and says whether anybody still reads.
+pub fn show_frame(lines: &[String], is_redrawn: bool) -> bool {
+    const HOME_AND_CLEAR: &str = "\x1b[H\x1b[J";
+    let frame = String::from_iter(lines.iter().map(|line| as_text(line) + "\n"));
+    let start = if is_redrawn { HOME_AND_CLEAR } else { "" };
+    write!(io::stdout(), "{start}{frame}").is_ok()
+}
+
 pub fn warning(message: impl Display) {
     complain("warning", message);
 }

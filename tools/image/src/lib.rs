@@ -4,11 +4,15 @@
 //! The ISO has two El Torito entries. UEFI gets a FAT volume with the loader and the bundle. The
 //! BIOS gets a boot sector that is told where that same bundle lies, so a secret is stored once.
 
+mod read;
+
 use bulkhead_bundle::{BiosLoad, BiosLoads, Bundle, CD_SECTOR_BYTES, names};
 use hadris_fat::{FatOptions, VolumeLabel};
 use hadris_fs::{Content, Node, Report, Tree};
 use hadris_iso::{BootEntry, ElTorito, IsoId, IsoOptions};
 use zerocopy::IntoBytes;
+
+pub use read::{Found, ReadError, read};
 
 const LABEL: &str = "BULKHEAD";
 const UEFI_LOADER_PATH: &str = "EFI/BOOT/BOOTX64.EFI";
@@ -36,16 +40,29 @@ fn layout_error(error: impl ToString) -> Error {
     Error::Layout(error.to_string())
 }
 
-/// `settings` is the settings blob, and `server_key` is PKCS#8 DER.
-pub fn iso(template: &[u8], settings: &[u8], server_key: &[u8]) -> Result<Vec<u8>, Error> {
-    let (settings_name, key_name) = (names::blob("settings"), names::secret("server-key"));
+/// What an image holds of its site.
+#[derive(Clone, Copy, Default)]
+pub struct Contents<'a> {
+    pub settings: &'a [u8],
+    /// In PKCS#8 DER.
+    pub server_key: &'a [u8],
+    /// The seed of an Ed25519 key.
+    pub answer_key: &'a [u8],
+}
+
+pub fn iso(template: &[u8], contents: Contents<'_>) -> Result<Vec<u8>, Error> {
+    let own = [
+        (names::blob("settings"), contents.settings),
+        (names::secret("server-key"), contents.server_key),
+        (names::secret("answer-key"), contents.answer_key),
+    ];
     let mut bundle = Bundle::parse(template)?;
     let mut take = |name| bundle.entries.remove(name).ok_or(Error::Missing(name));
     let (bios_loader, uefi_loader) = (take(names::BIOS_LOADER)?, take(names::UEFI_LOADER)?);
     if bios_loader.len() <= CD_SECTOR_BYTES {
         return Err(Error::Missing(names::BIOS_LOADER));
     }
-    bundle.entries.extend([(&*settings_name, settings), (&*key_name, server_key)]);
+    bundle.entries.extend(own.iter().map(|(name, content)| (&**name, *content)));
     let bundle = bundle.to_bytes();
     if bundle.len() > bulkhead_bundle::MAX_BYTES {
         return Err(Error::TooLarge(bundle.len()));

@@ -7,7 +7,7 @@ use time::OffsetDateTime;
 
 use crate::config::{Config, NamedFile};
 use crate::pki::{self, Certificate, PrivateKey, PublicKey, trust};
-use crate::{Files, Finding, Findings, files, layout};
+use crate::{Files, Finding, Findings, files, layout, signing};
 
 /// A site without a fault. It has no `Debug`, because it holds a secret.
 pub struct Site {
@@ -16,6 +16,8 @@ pub struct Site {
     pub fingerprint: Fingerprint,
     /// In PKCS#8 DER.
     pub server_key: Vec<u8>,
+    /// The seed of an Ed25519 key.
+    pub answer_key: [u8; 32],
     /// The first in the server's chain.
     pub server_certificate: Certificate,
     /// A file that clients can verify the server with, unless its authority is a public one.
@@ -40,6 +42,7 @@ pub fn check(files: &dyn Files, now: OffsetDateTime, findings: &mut Findings) ->
     let server = read_server(files, &config, now, findings);
     let authorities = read_certificates(files, config.tls.client_ca.as_ref(), findings);
     let control_keys = read_control_keys(files, &config.control_keys, findings);
+    let answer_key = findings.note(signing::answer_key(files, &control_keys));
     if let Some(authorities) = &authorities {
         trust::check_authorities(authorities, now, findings);
         check_way_in(files, &config, authorities, now, findings);
@@ -78,6 +81,7 @@ pub fn check(files: &dyn Files, now: OffsetDateTime, findings: &mut Findings) ->
         server_authority_file: root.map(|root| root.file().into()),
         server_certificate: server.chain[0].clone(),
         server_key: server.key,
+        answer_key: answer_key?,
     })
 }
 

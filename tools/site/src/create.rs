@@ -7,7 +7,7 @@ use rustls_pki_types::DnsName;
 use time::OffsetDateTime;
 
 use crate::login::read_pair;
-use crate::pki::authority::{Authority, Credentials, Life, generate_control_key};
+use crate::pki::authority::{Authority, Credentials, Life, generate_ed25519};
 use crate::pki::trust;
 use crate::{Files, Finding, Findings, files, layout};
 
@@ -59,8 +59,12 @@ pub fn init(hosts: &[String], days: u32, now: OffsetDateTime) -> Result<Vec<NewF
     let server =
         authority.issue_server(&hosts, life).map_err(failure(layout::SERVER_CERTIFICATE))?;
     made.extend(pair(layout::SERVER_CERTIFICATE, layout::SERVER_KEY, server));
-    let control = generate_control_key().map_err(failure(layout::CONTROL_KEY))?;
-    made.extend(pair(layout::CONTROL_PUBLIC_KEY, layout::CONTROL_KEY, control));
+    for (public, private) in [
+        (layout::CONTROL_PUBLIC_KEY, layout::CONTROL_KEY),
+        (layout::ANSWER_PUBLIC_KEY, layout::ANSWER_KEY),
+    ] {
+        made.extend(pair(public, private, generate_ed25519().map_err(failure(private))?));
+    }
     for name in [layout::OPERATOR, layout::BACKEND] {
         made.extend(client_files(&authority, name, life)?);
     }

@@ -26,6 +26,8 @@ pub mod layout {
     pub const SERVER_KEY: &str = "server.key";
     pub const CONTROL_KEY: &str = "control.key";
     pub const CONTROL_PUBLIC_KEY: &str = "control.pub";
+    pub const ANSWER_KEY: &str = "answer.key";
+    pub const ANSWER_PUBLIC_KEY: &str = "answer.pub";
     pub const OPERATOR: &str = "operator";
     pub const BACKEND: &str = "backend";
 

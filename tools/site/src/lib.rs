@@ -11,6 +11,7 @@ mod files;
 mod findings;
 mod login;
 mod pki;
+mod signing;
 mod text;
 
 pub use check::{Site, check};
@@ -19,4 +20,5 @@ pub use files::{Files, MAX_FILE_BYTES, layout};
 pub use findings::{Finding, Findings, Severity};
 pub use login::{OperatorLogin, operator_login};
 pub use pki::Certificate;
+pub use signing::signing_key;
 pub use time::OffsetDateTime;

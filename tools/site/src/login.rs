@@ -3,6 +3,7 @@
 use crate::check::{read_at, read_certificates, read_optional};
 use crate::config::Config;
 use crate::pki::{Certificate, PrivateKey};
+use crate::signing::answer_public_keys;
 use crate::{Files, Finding, Findings, files, layout};
 
 /// It has no `Debug`, because it holds a secret.
@@ -14,6 +15,7 @@ pub struct OperatorLogin {
     pub server: Option<Certificate>,
     /// Those that may vouch for a server with another certificate, such as an older one.
     pub server_authorities: Vec<Certificate>,
+    pub answer_keys: Vec<[u8; 32]>,
 }
 
 /// Needs only the operator's own files and something to know the server by. Faults in the
@@ -39,7 +41,13 @@ pub fn operator_login(files: &dyn Files) -> Result<OperatorLogin, Finding> {
         None => read_at(files, layout::CA_CERTIFICATE)?,
     };
     server_authorities.extend(server_chain);
-    Ok(OperatorLogin { chain, key, server, server_authorities })
+    Ok(OperatorLogin {
+        chain,
+        key,
+        server,
+        server_authorities,
+        answer_keys: answer_public_keys(files)?,
+    })
 }
 
 /// A file's certificates, the index of the one that the key belongs to, and that key in PKCS#8.

@@ -28,11 +28,8 @@ pub fn decode(frame: &Frame) -> Trap {
     if frame.is_from_user_mode() && !is_always_fatal(frame.vector) {
         return Trap::Fault { kind, address };
     }
-    let Frame { vector, error_code, rip, .. } = *frame;
-    let address = address.unwrap_or(0);
-    fatal(format_args!(
-        "{name} (vector {vector}, code {error_code:#x}, address {address:#x}) at {rip:#x}"
-    ))
+    // Whoever can see the console learns no address.
+    fatal(format_args!("{name} (vector {}, code {:#x})", frame.vector, frame.error_code))
 }
 
 fn describe(frame: &Frame) -> (&'static str, FaultKind) {

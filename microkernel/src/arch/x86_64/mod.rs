@@ -10,10 +10,13 @@ mod io_apic;
 mod paging;
 mod per_core;
 mod serial;
+mod walk;
 
 use bulkhead_abi::Clock;
 use bulkhead_plan::Plan;
 use spin::Once;
+use x86_64::VirtAddr;
+use x86_64::structures::DescriptorTablePointer;
 
 pub use apic::stop_other_cores;
 pub use context::Context;
@@ -42,6 +45,10 @@ pub fn configure(plan: &Plan<'_>) {
     });
 }
 
+pub fn is_configured() -> bool {
+    BOARD.is_completed()
+}
+
 fn board() -> &'static Board {
     BOARD.get().expect("the board is configured first")
 }
@@ -56,4 +63,13 @@ pub fn halt() -> ! {
         x86_64::instructions::interrupts::disable();
         x86_64::instructions::hlt();
     }
+}
+
+/// An exception that finds no handler resets every PC.
+pub fn reset() -> ! {
+    let no_handlers = DescriptorTablePointer { limit: 0, base: VirtAddr::zero() };
+    // SAFETY: nothing runs after this.
+    unsafe { x86_64::instructions::tables::lidt(&no_handlers) };
+    x86_64::instructions::interrupts::int3();
+    halt()
 }

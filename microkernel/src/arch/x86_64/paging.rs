@@ -1,9 +1,11 @@
 //! Page tables. They are built once, before any task runs, so no TLB entry is ever stale.
 
+use core::arch::asm;
 use core::ptr;
 
 use bulkhead_abi::PAGE_BYTES;
 use bulkhead_plan::{Access, Extent, Flaw, Holder, LARGE_PAGE_BYTES, Space};
+use x86_64::registers::control::{Cr4, Cr4Flags};
 use x86_64::structures::paging::mapper::MapToError;
 use x86_64::structures::paging::{
     FrameAllocator, Mapper, OffsetPageTable, Page, PageSize, PageTable, PageTableFlags as Flags,
@@ -36,6 +38,18 @@ impl AddressSpace {
 
     pub(super) fn root(&self) -> u64 {
         self.root
+    }
+
+    /// Lets the kernel reach all that this space maps.
+    ///
+    /// # Safety
+    /// No task may run again.
+    pub unsafe fn take_over(&self) {
+        // SAFETY: every space includes the kernel's half.
+        unsafe {
+            asm!("mov cr3, {}", in(reg) self.root, options(nostack));
+            Cr4::update(|flags| flags.remove(Cr4Flags::SUPERVISOR_MODE_ACCESS_PREVENTION));
+        }
     }
 
     pub fn map(

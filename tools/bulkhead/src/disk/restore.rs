@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use bulkhead_database::{Error, Root, State, damaged_pages, fall_back, replace};
 use bulkhead_disk_format::{Content, Medium, Recipe, examine, format};
 use bulkhead_telemetry_format::Log;
@@ -11,7 +11,7 @@ use clap::{ArgGroup, Args};
 use super::file::{Access, DataDisk, RawDisk};
 use super::log_lines;
 use super::sqlite_file::Source;
-use crate::terminal;
+use crate::{random, terminal};
 
 #[derive(Args)]
 #[command(group = ArgGroup::new("sources").required(true).multiple(true))]
@@ -98,12 +98,6 @@ fn open_or_format(options: &Options) -> Result<DataDisk> {
     };
     let formatted = format(&mut raw, &recipe, options.log.is_some())?;
     raw.expect_ours(Content::Ours(formatted))
-}
-
-fn random() -> Result<[u8; 16]> {
-    let mut bytes = [0; 16];
-    getrandom::getrandom(&mut bytes).map_err(|error| anyhow!("no random numbers: {error}"))?;
-    Ok(bytes)
 }
 
 /// Gives the offset at which the log then ends.

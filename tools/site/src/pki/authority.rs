@@ -116,7 +116,7 @@ impl Authority {
     }
 }
 
-pub(crate) fn generate_control_key() -> Result<Credentials, Error> {
+pub(crate) fn generate_ed25519() -> Result<Credentials, Error> {
     let pkcs8 = ed25519_pkcs8(&random::<32>()?, None);
     let public = KeyPair::try_from(pkcs8.as_slice())?.subject_public_key_info();
     Ok(Credentials {

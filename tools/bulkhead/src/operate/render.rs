@@ -1,6 +1,7 @@
 //! A status as a table and as JSON.
 
-use bulkhead_control::{ComponentStatus, Status};
+use bulkhead_audit::size;
+use bulkhead_control::{ComponentStatus, Fault, Status};
 use bulkhead_settings::Fingerprint;
 use serde_json::{Map, Value, json};
 
@@ -15,6 +16,7 @@ fn memory_used_bytes(status: &Status) -> u64 {
 }
 
 pub fn json(status: &Status) -> Value {
+    let fault = |Fault { kind, uptime_ms, witness, is_drill }: &Fault| json!({ "kind": kind, "uptime_ms": uptime_ms, "witness": witness, "drill": is_drill });
     let component = |component: &ComponentStatus| {
         let counters = component.counters.iter().map(|(name, n)| (name.clone(), json!(n)));
         json!({
@@ -25,7 +27,8 @@ pub fn json(status: &Status) -> Value {
             "restarts": component.restarts,
             "memory_bytes": component.memory_bytes,
             "heap_used_bytes": component.heap_used_bytes,
-            "last_fault": component.last_fault.as_ref().map(|kind| json!({ "kind": kind })),
+            "last_fault": component.faults.last().map(fault),
+            "faults": Vec::from_iter(component.faults.iter().map(fault)),
             "counters": Map::from_iter(counters),
         })
     };
@@ -49,7 +52,7 @@ pub fn table(status: &Status) -> Vec<String> {
             component.restarts.to_string(),
             size(component.heap_used_bytes),
             size(component.memory_bytes),
-            as_text(component.last_fault.as_deref().unwrap_or("-")),
+            as_text(component.faults.last().map_or("-", |fault| &fault.kind)),
         ]
     }));
     let storage = match &*status.storage {
@@ -82,12 +85,4 @@ fn align(rows: &[[String; 7]]) -> Vec<String> {
         Vec::from_iter(cells).join("  ").trim_end().to_owned()
     };
     rows.iter().map(line).collect()
-}
-
-fn size(bytes: u64) -> String {
-    const MIB: u64 = 1 << 20;
-    match bytes {
-        ..MIB => format!("{} KiB", bytes.div_ceil(1024)),
-        _ => format!("{:.1} MiB", bytes as f64 / MIB as f64),
-    }
 }

@@ -1,31 +1,30 @@
-//! Carries one request to an appliance and its answer back, over as many connections as it takes.
+//! One connection to an appliance, as its operator.
 
 use std::io::{self, ErrorKind, Read, Write};
-use std::net::{SocketAddr, TcpStream, ToSocketAddrs};
+use std::net::{SocketAddr, TcpStream};
 use std::sync::Arc;
-use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow};
-use bulkhead_control::{Answer, Body, Reason, Request, RequestId};
+use anyhow::anyhow;
+use bulkhead_control::{
+    Answer, Body, PublicKey, Request, RequestDigest, RequestId, SignedAnswer, Unreadable,
+};
 use bulkhead_ipc::messages::control::{ANSWER_TOPIC, MAX_ANSWER_BYTES, REQUEST_TOPIC};
 use bulkhead_mqtt::{ConnAck, Connect, ConnectCode, Packet, Publish};
+use rustls::pki_types::ServerName;
 use rustls::{AlertDescription, ClientConfig, ClientConnection, StreamOwned};
 
-use super::address::Address;
-
-/// How long one connection may take before a fresh one is tried.
-const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(10);
-const RETRY_PAUSE: Duration = Duration::from_millis(250);
-/// A port where nothing listens is most likely the wrong one, so it gets less patience.
-const MAX_REFUSED_ATTEMPTS: u32 = 12;
 const KEEP_ALIVE_S: u16 = 30;
 /// The longest answer, with room for its header and topic.
 const MAX_PACKET_BYTES: usize = MAX_ANSWER_BYTES + 1024;
+/// A request is lost when `config` restarts, and a connection that is lost with its core is reset
+/// only at its next packet. So a request is repeated after this long, and then ever more slowly.
+const FIRST_REPEAT: Duration = Duration::from_millis(500);
 
-enum Failure {
+pub enum Failure {
     /// Nothing listens there.
     Refused(io::Error),
+    Silent,
     /// Another connection may do better.
     Passing(anyhow::Error),
     Lasting(anyhow::Error),
@@ -45,64 +44,11 @@ impl From<io::Error> for Failure {
             Some(other) => Self::Lasting(anyhow!("TLS failed ({other}); is it the right port?")),
             None => match error.kind() {
                 ErrorKind::ConnectionRefused => Self::Refused(error),
-                ErrorKind::WouldBlock | ErrorKind::TimedOut => Self::Passing(anyhow!("no answer")),
+                ErrorKind::WouldBlock | ErrorKind::TimedOut => Self::Silent,
                 ErrorKind::UnexpectedEof => Self::Passing(anyhow!("it closed the connection")),
                 _ => Self::Passing(error.into()),
             },
         }
-    }
-}
-
-pub struct Client {
-    address: Address,
-    tls: Arc<ClientConfig>,
-}
-
-impl Client {
-    pub fn new(address: Address, tls: ClientConfig) -> Self {
-        Self { address, tls: Arc::new(tls) }
-    }
-
-    pub fn ask(&self, request: &Request, timeout: Duration) -> Result<Answer> {
-        let deadline = Instant::now() + timeout;
-        let mut id = RequestId::default();
-        self.tls.crypto_provider().secure_random.fill(&mut id.0).map_err(rustls::Error::from)?;
-        let sockets = (&*self.address.host.to_str(), self.address.port).to_socket_addrs();
-        let sockets: Vec<_> = sockets.context("its name does not resolve")?.collect();
-        let mut refusals = 0;
-        loop {
-            let limit = deadline.min(Instant::now() + ATTEMPT_TIMEOUT);
-            let outcome = self.connect(&sockets, limit).and_then(|s| s.exchange(request, id));
-            let cause = match outcome {
-                Ok(Answer::Refused(Reason::Busy)) => anyhow!("it is busy with other requests"),
-                Ok(answer) => return Ok(answer),
-                Err(Failure::Lasting(cause)) => return Err(cause),
-                Err(Failure::Passing(cause)) => cause,
-                Err(Failure::Refused(cause)) if refusals == MAX_REFUSED_ATTEMPTS => {
-                    return Err(cause).context("nothing listens there; is the appliance running?");
-                }
-                Err(Failure::Refused(cause)) => {
-                    refusals += 1;
-                    cause.into()
-                }
-            };
-            // The last attempt must have time to fail for a reason of its own.
-            if Instant::now() + 2 * RETRY_PAUSE >= deadline {
-                return Err(cause.context(format!("timed out after {} s", timeout.as_secs())));
-            }
-            thread::sleep(RETRY_PAUSE);
-        }
-    }
-
-    fn connect(&self, sockets: &[SocketAddr], deadline: Instant) -> Result<Session, Failure> {
-        let stream = connect_to_any(sockets, deadline)?;
-        stream.set_nodelay(true)?;
-        let tls = ClientConnection::new(Arc::clone(&self.tls), self.address.host.clone())
-            .map_err(|error| Failure::Lasting(error.into()))?;
-        Ok(Session {
-            stream: StreamOwned::new(tls, Timed { stream, deadline }),
-            arrived: Vec::new(),
-        })
     }
 }
 
@@ -149,34 +95,76 @@ impl Write for Timed {
     }
 }
 
-struct Session {
+pub struct Session {
     stream: StreamOwned<ClientConnection, Timed>,
     arrived: Vec<u8>,
 }
 
+impl Drop for Session {
+    fn drop(&mut self) {
+        // Nothing depends on a goodbye.
+        self.stream.sock.deadline = Instant::now() + Duration::from_millis(100);
+        if !self.stream.conn.is_handshaking() {
+            let _ = self.send(Packet::Disconnect);
+            self.stream.conn.send_close_notify();
+            let _ = self.stream.flush();
+        }
+    }
+}
+
 impl Session {
-    fn exchange(mut self, request: &Request, id: RequestId) -> Result<Answer, Failure> {
-        self.log_in()?;
-        let payload = &request.encode(id);
-        self.send(Packet::Publish(Publish {
-            topic: REQUEST_TOPIC,
-            payload,
-            ..Publish::default()
-        }))?;
-        let answer = self.receive(|packet| match packet {
-            Packet::Publish(Publish { topic: ANSWER_TOPIC, payload, .. }) => {
-                let (answered, answer) = Answer::decode(payload);
-                (answered == id).then_some(answer)
+    pub fn open(
+        sockets: &[SocketAddr],
+        tls: &Arc<ClientConfig>,
+        host: ServerName<'static>,
+        deadline: Instant,
+    ) -> Result<Self, Failure> {
+        let stream = connect_to_any(sockets, deadline)?;
+        stream.set_nodelay(true)?;
+        let tls = ClientConnection::new(Arc::clone(tls), host)
+            .map_err(|error| Failure::Lasting(error.into()))?;
+        let mut session =
+            Self { stream: StreamOwned::new(tls, Timed { stream, deadline }), arrived: Vec::new() };
+        session.log_in().map(|()| session)
+    }
+
+    /// Gives only an answer to this very request, which one of `keys` has signed.
+    pub fn exchange(
+        &mut self,
+        request: &Request,
+        keys: &[PublicKey],
+        deadline: Instant,
+    ) -> Result<Answer, Failure> {
+        let id = RequestId(crate::random().map_err(Failure::Lasting)?);
+        let (payload, mut patience) = (&request.encode(id), FIRST_REPEAT);
+        let signed = loop {
+            self.stream.sock.deadline = deadline;
+            self.send(Packet::Publish(Publish {
+                topic: REQUEST_TOPIC,
+                payload,
+                ..Publish::default()
+            }))?;
+            let repeat_at = deadline.min(Instant::now() + patience);
+            self.stream.sock.deadline = repeat_at;
+            match self.receive(|packet| match packet {
+                Packet::Publish(Publish { topic: ANSWER_TOPIC, payload, .. }) => {
+                    let (answered, answer) = SignedAnswer::decode(payload);
+                    (answered == id).then_some(answer)
+                }
+                _ => None,
+            }) {
+                Err(Failure::Silent) if repeat_at < deadline => patience *= 2,
+                outcome => break outcome?,
             }
-            _ => None,
-        })?;
-        // The answer is in hand, so a goodbye that fails changes nothing.
-        let _ = self.send(Packet::Disconnect);
-        self.stream.conn.send_close_notify();
-        let _ = self.stream.flush();
-        answer.map_err(|why| {
-            let remedy = "use the release that made its image";
-            Failure::Lasting(anyhow!("its answer cannot be read, because {why}; {remedy}"))
+        };
+        signed.and_then(|signed| signed.open(&RequestDigest::of(payload), keys)).map_err(|why| {
+            let remedy = match why {
+                Unreadable::Forged => {
+                    "unless answer.pub is not that of its image, a broker shard is lying"
+                }
+                _ => "use the release that made its image",
+            };
+            Failure::Lasting(anyhow!("its answer cannot be believed, because {why}; {remedy}"))
         })
     }
 

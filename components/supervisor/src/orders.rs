@@ -1,0 +1,159 @@
+//! Takes orders from `config`, and answers each in turn.
+
+use alloc::boxed::Box;
+use alloc::vec::Vec;
+use core::time::Duration;
+
+use bulkhead_ipc::abi::survey::Sight;
+use bulkhead_ipc::messages::control::{InstanceStatus, Order, Outcome, Progress, State};
+use bulkhead_ipc::messages::services::Drill;
+use bulkhead_ipc::{Context, Instant, Mail, Mailbox, Report, Surveyor, Wake, Wiring};
+
+use crate::commands::Commands;
+use crate::ward::{BROKEN_RING, Ward};
+
+const OWN_NAME: &str = "supervisor";
+/// After this, an instance that has not reported is shown with its previous figures.
+const REPORT_PATIENCE: Duration = Duration::from_secs(1);
+/// After this, a command is answered as under way, so that it holds up no other order.
+const COMMAND_PATIENCE: Duration = Duration::from_millis(300);
+/// Time for the answer to reach the operator.
+const OWN_DRILL_AFTER: Duration = Duration::from_secs(2);
+const MAX_ORDER_BYTES: usize = 256;
+/// Far more than the plan gives one subject on 64 cores. A survey that is cut short has no end.
+const MAX_SIGHTS: usize = 8192;
+
+#[derive(Clone, Copy)]
+enum Awaited {
+    Reports,
+    Command([u8; 16]),
+}
+
+pub struct Orders {
+    config: Mailbox<Outcome, Order>,
+    surveyor: Option<Box<dyn Surveyor>>,
+    commands: Commands,
+    /// What the answer waits for, and until when.
+    awaited: Option<(Awaited, Instant)>,
+    own_drill: Option<(Drill, Instant)>,
+    core: usize,
+    private_bytes: u64,
+}
+
+impl Orders {
+    pub fn new(wiring: &mut Wiring) -> Option<Self> {
+        Some(Self {
+            config: Mailbox::new(wiring.link_to("oversight", "config")?, MAX_ORDER_BYTES),
+            surveyor: wiring.hardware.surveyor.take(),
+            commands: Commands::default(),
+            awaited: None,
+            own_drill: None,
+            core: wiring.core,
+            private_bytes: wiring.private_bytes,
+        })
+    }
+
+    pub fn serve(&mut self, wards: &mut [Ward], context: &mut Context) -> Wake {
+        if let Some((drill, _)) = self.own_drill.filter(|(_, at)| context.now >= *at) {
+            assert!(drill == Drill::Hang, "a drill");
+            loop {
+                core::hint::spin_loop();
+            }
+        }
+        self.commands.follow(wards);
+        let Some((awaited, due)) = self.awaited else { return self.take(wards, context) };
+        let outcome = match awaited {
+            Awaited::Reports if context.now < due && wards.iter().any(Ward::owes_report) => None,
+            Awaited::Reports => {
+                let statuses = wards.iter().map(Ward::status).chain([self.own_status(context)]);
+                Some(Outcome::Status(statuses.collect()))
+            }
+            Awaited::Command(id) => match self.commands.progress(id) {
+                Progress::UnderWay if context.now < due => None,
+                progress => Some(Outcome::Act(progress)),
+            },
+        };
+        outcome.map_or(Wake::At(due), |outcome| self.answer(&outcome))
+    }
+
+    fn answer(&mut self, outcome: &Outcome) -> Wake {
+        self.awaited = None;
+        // If `config` does not read its answers, it loses them.
+        self.config.send(outcome).ok();
+        Wake::Now
+    }
+
+    /// The next order is taken only when the last answer has left, which bounds the memory.
+    fn take(&mut self, wards: &mut [Ward], context: &mut Context) -> Wake {
+        let now = context.now;
+        match self.config.receive_when_flushed(&mut context.inbox) {
+            None => {
+                let config = wards.iter_mut().find(|ward| ward.name() == "config");
+                if let (Some(config), Some(_)) = (config, self.config.violation())
+                    && config.state() == State::Running
+                {
+                    config.note_fault(BROKEN_RING, None, now);
+                }
+                return Wake::OnEvent;
+            }
+            Some(Mail::PeerRestarted) => {}
+            Some(Mail::Document(Order::Status)) => {
+                wards.iter_mut().for_each(Ward::ask_for_report);
+                self.awaited = Some((Awaited::Reports, now + REPORT_PATIENCE));
+            }
+            Some(Mail::Document(Order::Survey { subject })) => {
+                let sights = self.survey(subject);
+                self.answer(&Outcome::Survey(sights));
+            }
+            Some(Mail::Document(Order::Act { id, instance, drill })) => {
+                let progress = match (wards.iter().position(|ward| ward.name() == instance), drill)
+                {
+                    (Some(ward), _) => {
+                        self.commands.begin(id, wards, ward, drill, now);
+                        self.awaited = Some((Awaited::Command(id), now + COMMAND_PATIENCE));
+                        return Wake::Now;
+                    }
+                    _ if instance != OWN_NAME => Progress::NoSuchInstance,
+                    (_, Some(drill @ (Drill::Panic | Drill::Hang))) => {
+                        self.own_drill.get_or_insert((drill, now + OWN_DRILL_AFTER));
+                        Progress::Resetting
+                    }
+                    _ => Progress::IsSupervisor,
+                };
+                self.answer(&Outcome::Act(progress));
+            }
+        }
+        Wake::Now
+    }
+
+    fn survey(&mut self, subject: u32) -> Vec<Sight> {
+        let mut sights = Vec::new();
+        let Some(surveyor) = &mut self.surveyor else { return sights };
+        for step in 0.. {
+            let sight = surveyor.look(subject, step);
+            let is_absorbed = match (sights.last_mut(), &sight) {
+                (Some(Sight::Mapping(run)), Sight::Mapping(next)) => run.absorb(next),
+                _ => sight == Sight::Nothing,
+            };
+            sights.extend((!is_absorbed).then_some(sight));
+            if sight == Sight::End || sights.len() == MAX_SIGHTS {
+                break;
+            }
+        }
+        sights
+    }
+
+    fn own_status(&self, context: &Context) -> InstanceStatus {
+        let heap_used_bytes = context.heap.usage().used_bytes as u64;
+        InstanceStatus {
+            name: OWN_NAME.into(),
+            program: OWN_NAME.into(),
+            core: self.core as u32,
+            state: State::Running,
+            restarts: 0,
+            memory_bytes: self.private_bytes,
+            faults: Vec::new(),
+            report: Report { heap_used_bytes, ..Report::default() },
+        }
+    }
+}

@@ -1,0 +1,56 @@
+//! The finished address spaces, as the survey reads them.
+
+use core::ptr;
+
+use bulkhead_abi::PAGE_BYTES;
+use bulkhead_microkernel::{Frames, Probe, Survey};
+use bulkhead_plan::{self as plan, Flaw, Plan, Space};
+use spin::Once;
+
+use crate::arch::AddressSpace;
+use crate::arena::Arena;
+
+/// Reads page tables, and nothing outside the arena, whatever an entry points at.
+pub struct Tables(plan::Arena);
+
+impl Tables {
+    pub const ENTRIES: u64 = PAGE_BYTES / 8;
+
+    /// `None` if the table at that physical address is not in the arena.
+    pub fn entry(&self, table: u64, index: u64) -> Option<u64> {
+        let offset = table.checked_sub(self.0.physical).filter(|&at| at < self.0.bytes)?;
+        let address = self.0.address + offset / PAGE_BYTES * PAGE_BYTES + index % Self::ENTRIES * 8;
+        // SAFETY: the word is aligned and lies in the arena, which is mapped for good.
+        Some(unsafe { ptr::with_exposed_provenance::<u64>(address as usize).read_volatile() })
+    }
+}
+
+struct Spaces {
+    kernel: AddressSpace,
+    tasks: &'static [AddressSpace],
+    tables: Tables,
+}
+
+static SPACES: Once<Spaces> = Once::new();
+static SURVEY: Once<Survey<'static>> = Once::new();
+
+/// Keeps the spaces for good, and lends the kernel's back.
+pub fn publish(
+    plan: &Plan<'_>,
+    kernel: AddressSpace,
+    tasks: &'static [AddressSpace],
+    arena: &mut Arena,
+) -> Result<(&'static AddressSpace, &'static Survey<'static>), Flaw> {
+    const { assert!(size_of::<Frames>() <= plan::arena_bytes::PER_EXTENT as usize) };
+    let frames = arena.collect(plan.extents.len(), plan.extents.iter().map(Frames::from))?;
+    let spaces = SPACES.call_once(|| Spaces { kernel, tasks, tables: Tables(plan.arena) });
+    Ok((&spaces.kernel, SURVEY.call_once(|| Survey::new(frames, &probe))))
+}
+
+fn probe(space: Space, address: u64) -> Probe {
+    let Spaces { kernel, tasks, tables } = SPACES.wait();
+    match space {
+        Space::Kernel => kernel.probe(address, None, tables),
+        Space::Task(task) => tasks[usize::from(task.0)].probe(address, Some(kernel), tables),
+    }
+}

@@ -1,0 +1,126 @@
+//! Who can reach whom. Names are only letters, digits and dashes, which the planner has checked.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Write;
+
+use crate::{Component, Report};
+
+const NODE: (usize, usize) = (124, 46);
+const CELL: (usize, usize) = (156, 84);
+const MARGIN: usize = 16;
+/// Any program may list these channels, so their lines are left out until an end is picked.
+const SERVICES: [&str; 5] = ["log", "supervision", "settings", "entropy", "clock"];
+/// These stand at the top of their columns, in this order, so that few lines cross.
+const MESSAGE_PATH: [&str; 6] =
+    ["tls-record", "tls-handshake", "broker", "dbworker", "telemetry", "blockdriver"];
+
+pub fn dot(report: &Report) -> String {
+    let mut out =
+        String::from("graph bulkhead {\n  rankdir=LR;\n  node [shape=box, style=filled];\n");
+    let program_of = |name: &str| name.split('.').next().map(String::from).unwrap_or_default();
+    let main = main_edges(report);
+    for component in &report.components {
+        let (name, (badge, colour)) = (&component.name, badge(component));
+        let _ = writeln!(out, "  \"{name}\" [label=\"{name}\\n{badge}\", fillcolor=\"{colour}\"];");
+        for peer in component.channels.iter().filter(|peer| *peer > name) {
+            let is_main = main.contains(&(&*component.program, &*program_of(peer)));
+            let style = if is_main { "" } else { " [color=gray80, constraint=false]" };
+            let _ = writeln!(out, "  \"{name}\" -- \"{peer}\"{style};");
+        }
+    }
+    out + "}\n"
+}
+
+fn badge(component: &Component) -> (String, &'static str) {
+    match component {
+        Component { dma: true, .. } => ("holds DMA".into(), "#fbd5d0"),
+        Component { secrets, .. } if !secrets.is_empty() => (secrets.join(", "), "#fcebb6"),
+        Component { supervises, .. } if !supervises.is_empty() => {
+            ("restarts others".into(), "#e4dcf7")
+        }
+        Component { devices, .. } if !devices.is_empty() => (devices.join(", "), "#e3e6ea"),
+        Component { name, program, .. } if name != program => {
+            ("one on each core".into(), "#d6e8fa")
+        }
+        _ => (String::new(), "#d6e8fa"),
+    }
+}
+
+/// Both ways round.
+fn main_edges(report: &Report) -> BTreeSet<(&str, &str)> {
+    let pairs = report.manifests.iter().flat_map(|a| report.manifests.iter().map(move |b| (a, b)));
+    let joined = pairs.filter(|(a, b)| {
+        a.channels
+            .keys()
+            .any(|name| !SERVICES.contains(&&**name) && a.end_towards(name, b).is_some())
+    });
+    joined.map(|(a, b)| (&*a.name, &*b.name)).collect()
+}
+
+/// Each program's column is its distance from the network, and those with none go into a last row.
+fn places(report: &Report) -> BTreeMap<&str, (usize, usize)> {
+    let (edges, mut places) = (main_edges(report), BTreeMap::new());
+    let mut column: Vec<_> =
+        report.programs().map(|it| &*it.program).filter(|it| *it == "netdriver").collect();
+    for x in 0..report.manifests.len() {
+        column.sort_by_key(|name| {
+            MESSAGE_PATH.iter().position(|it| it == name).unwrap_or(usize::MAX)
+        });
+        places.extend(column.iter().zip(0..).map(|(name, y)| (*name, (x, y))));
+        let next =
+            column.iter().flat_map(|name| edges.iter().filter(move |(from, _)| from == name));
+        let mut next: Vec<_> =
+            next.map(|(_, to)| *to).filter(|to| !places.contains_key(to)).collect();
+        let mut seen = BTreeSet::new();
+        next.retain(|name| seen.insert(*name));
+        column = next;
+    }
+    let last_row = places.values().map(|(_, y)| y + 1).max().unwrap_or(0);
+    let rest: Vec<_> =
+        report.programs().map(|it| &*it.program).filter(|it| !places.contains_key(it)).collect();
+    places.extend(rest.into_iter().zip(0..).map(|(name, x)| (name, (x, last_row))));
+    places
+}
+
+/// Each line has its ends as classes, and each box is a link to its program's name.
+pub fn svg(report: &Report) -> String {
+    let (places, main) = (places(report), main_edges(report));
+    let corner = |name: &str| (MARGIN + places[name].0 * CELL.0, MARGIN + places[name].1 * CELL.1);
+    let centre = |name: &str| (corner(name).0 + NODE.0 / 2, corner(name).1 + NODE.1 / 2);
+    let (width, height) = places.keys().map(|name| corner(name)).fold((0, 0), |most, (x, y)| {
+        (most.0.max(x + NODE.0 + MARGIN), most.1.max(y + NODE.1 + MARGIN))
+    });
+    let mut out = format!(
+        "<svg xmlns=\"http://www.w3.org/2000/svg\" viewBox=\"0 0 {width} {height}\" \
+         font-family=\"sans-serif\" text-anchor=\"middle\">\n\
+         <title>The components, and the channels between them</title>\n\
+         <rect width=\"{width}\" height=\"{height}\" rx=\"8\" fill=\"white\"/>\n"
+    );
+    for component in report.programs() {
+        let from = &*component.program;
+        for to in component.peer_programs().into_iter().filter(|to| *to > from) {
+            let ((x1, y1), (x2, y2)) = (centre(from), centre(to));
+            let stroke = if main.contains(&(from, to)) { "#667" } else { "none" };
+            let _ = writeln!(
+                out,
+                "<path class=\"to-{from} to-{to}\" d=\"M{x1} {y1}L{x2} {y2}\" stroke=\"{stroke}\" stroke-width=\"1.5\"/>"
+            );
+        }
+    }
+    for component in report.programs() {
+        let (name, (badge, colour)) = (&component.program, badge(component));
+        let ((x, y), (middle, _), (node_width, node_height)) = (corner(name), centre(name), NODE);
+        let classes =
+            String::from_iter(component.peer_programs().iter().map(|peer| format!(" to-{peer}")));
+        let _ = writeln!(
+            out,
+            "<a href=\"#{name}\" class=\"is-{name}{classes}\">\
+             <rect x=\"{x}\" y=\"{y}\" width=\"{node_width}\" height=\"{node_height}\" rx=\"6\" fill=\"{colour}\" stroke=\"#667\"/>\
+             <text x=\"{middle}\" y=\"{}\" font-size=\"14\" fill=\"#112\">{name}</text>\
+             <text x=\"{middle}\" y=\"{}\" font-size=\"11\" fill=\"#445\">{badge}</text></a>",
+            y + if badge.is_empty() { 28 } else { 20 },
+            y + 37
+        );
+    }
+    out + "</svg>\n"
+}

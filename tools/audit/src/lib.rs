@@ -1,0 +1,19 @@
+//! The audit: what each component of an image may do, found by running the loader's own planner on
+//! the image's own manifests. It does no I/O, and trusts no text in an image.
+
+mod changes;
+mod graph;
+mod html;
+mod invariants;
+mod live;
+mod machine;
+mod report;
+mod text;
+
+pub use changes::{Change, changes};
+pub use graph::{dot, svg};
+pub use html::html;
+pub use invariants::Invariant;
+pub use live::{compare, cores_in};
+pub use report::{Component, Report};
+pub use text::{size, text};

@@ -1,0 +1,47 @@
+//! The machine for which an image is planned: ample memory, and one device of every kind.
+
+use bulkhead_abi::Clock;
+use bulkhead_abi::start::WindowRole;
+use bulkhead_platform::pci::{Function, Msix};
+use bulkhead_platform::{Device, DeviceKind, Interrupt, MemoryMap, Platform, pc};
+
+const MIB: u64 = 1 << 20;
+const MEMORY_PER_CORE: u64 = 256 * MIB;
+const REGISTERS: u64 = 1 << 40;
+
+const VIRTIO: [DeviceKind; 6] = [
+    DeviceKind::VirtioNet,
+    DeviceKind::VirtioRng,
+    DeviceKind::VirtioBlk,
+    DeviceKind::VirtioScsi,
+    DeviceKind::VirtioGpu,
+    DeviceKind::VirtioInput,
+];
+
+pub fn platform(cores: u16) -> Platform {
+    let mut memory = MemoryMap::default();
+    memory.free.add(MIB..MEMORY_PER_CORE * u64::from(cores));
+    let in_memory = |(kind, slot): (DeviceKind, u64)| {
+        Device::in_memory(kind, WindowRole::Registers, REGISTERS + slot * MIB, 0x1000)
+    };
+    let on_pci = |device| Device {
+        function: Some(Function { bus: 0, device: 0, function: 0 }),
+        interrupt: Some(Interrupt::Message(Msix { capability: 0, table: 0 })),
+        ..device
+    };
+    let mut devices = Vec::from(pc::fixed_devices(|_| None));
+    devices.push(pc::vga_text());
+    devices.extend(
+        [DeviceKind::Watchdog, DeviceKind::Framebuffer].into_iter().zip(0..).map(in_memory),
+    );
+    devices.extend(VIRTIO.into_iter().zip(2..).map(in_memory).map(on_pci));
+    Platform {
+        cores: (0..cores.into()).collect(),
+        memory,
+        clock: Clock::new(0, 1),
+        interrupt_controller: REGISTERS - MIB,
+        line_controller: None,
+        trampoline: 0,
+        devices,
+    }
+}

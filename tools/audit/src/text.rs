@@ -1,0 +1,118 @@
+//! The audit, for a terminal. A program's instances are alike, so each program is shown once.
+
+use crate::{Change, Component, Report};
+
+pub(crate) const DMA_WARNING: &str = "A VPS has no IOMMU, so whoever takes over a holder of DMA can \
+                                      read and change all memory";
+
+/// In the unit that suits it.
+pub fn size(bytes: u64) -> String {
+    match bytes {
+        ..0x10_0000 => format!("{} KiB", bytes.div_ceil(1024)),
+        _ => format!("{:.1} MiB", bytes as f64 / f64::from(1 << 20)),
+    }
+}
+
+fn list<'a>(items: impl IntoIterator<Item = impl AsRef<str> + 'a>) -> String {
+    let items = Vec::from_iter(items.into_iter().map(|item| item.as_ref().to_owned()));
+    if items.is_empty() { "none".into() } else { items.join(", ") }
+}
+
+/// What a takeover of the component's program would give, under headings.
+pub(crate) fn exposure(report: &Report, component: &Component) -> Vec<(&'static str, String)> {
+    let is_own =
+        |name: &str| name.strip_prefix(&component.name).is_some_and(|it| it.starts_with('.'));
+    let own =
+        component.memory.iter().filter(|it| is_own(&it.region) && !it.region.contains(".to."));
+    let own = own.filter(|it| it.access == "rw");
+    let own =
+        own.map(|it| format!("{} {}", &it.region[component.name.len() + 1..], size(it.bytes)));
+    let manifest = report.manifest(&component.program);
+    let channels = manifest.channels.keys().map(|name| {
+        let peers =
+            report.manifests.iter().filter(|other| manifest.end_towards(name, other).is_some());
+        let peers = Vec::from_iter(peers.map(|other| &other.name));
+        (!peers.is_empty()).then(|| format!("{name} ({})", list(peers)))
+    });
+    let mut rows = vec![
+        ("Takeover", component.takeover.clone()),
+        ("Secrets", list(&component.secrets)),
+        ("Blobs", list(&component.blobs)),
+        ("Devices", list(&component.devices)),
+        ("Interrupts", list(&component.interrupts)),
+        ("DMA", if component.dma { "YES: all memory" } else { "no" }.into()),
+        ("Channels", channels.flatten().collect::<Vec<_>>().join("; ")),
+        ("Own memory", list(own)),
+        (
+            "Code",
+            format!("{}, sha256:{}", size(component.code_bytes as u64), component.code_sha256),
+        ),
+    ];
+    rows.extend(manifest.supervises.then(|| ("Restarts", "every other component".into())));
+    rows
+}
+
+pub(crate) fn describe(change: &Change) -> Vec<String> {
+    let Change { program, added, dropped, code_changed } = change;
+    let added = added.iter().map(|right| format!("+ {program}: {right}"));
+    let dropped = dropped.iter().map(|right| format!("- {program}: {right}"));
+    added.chain(dropped).chain(code_changed.then(|| format!("~ {program}: other code"))).collect()
+}
+
+pub fn text(report: &Report) -> Vec<String> {
+    let mut lines =
+        vec![format!("Planned for {} core(s), with one device of each kind.", report.cpus)];
+    let row = |cells: [&str; 6]| {
+        let [program, count, code, dma, secrets, devices] = cells;
+        format!("{program:<15}{count:>9}{code:>10}  {dma:<5}{secrets:<12}{devices}")
+    };
+    lines.extend([
+        String::new(),
+        row(["PROGRAM", "INSTANCES", "CODE", "DMA", "SECRETS", "DEVICES"]),
+    ]);
+    for it in report.programs() {
+        let count = report.components.iter().filter(|other| other.program == it.program).count();
+        let (code, dma) = (size(it.code_bytes as u64), if it.dma { "YES" } else { "no" });
+        lines.push(row([
+            &it.program,
+            &count.to_string(),
+            &code,
+            dma,
+            &list(&it.secrets),
+            &list(&it.devices),
+        ]));
+    }
+    for component in report.programs() {
+        lines.extend([String::new(), format!("{}: {}", component.program, component.description)]);
+        let rows = exposure(report, component)
+            .into_iter()
+            .filter(|(_, value)| value != "none" && value != "no");
+        lines.extend(rows.map(|(heading, value)| format!("  {heading:<12}{value}")));
+    }
+
+    lines.extend([String::new(), "Trusted with all memory:".into()]);
+    lines.extend(
+        report.trusted_code.iter().map(|it| format!("  {:<12}sha256:{}", it.name, it.code_sha256)),
+    );
+    lines.extend([
+        format!("  {:<12}{}", "DMA", list(&report.dma_holders)),
+        format!("  {DMA_WARNING}."),
+    ]);
+    if let Some(changes) = &report.changes {
+        lines.extend([
+            String::new(),
+            format!("Changes:{}", if changes.is_empty() { " none" } else { "" }),
+        ]);
+        lines.extend(changes.iter().flat_map(describe).map(|line| format!("  {line}")));
+    }
+    lines.push(String::new());
+    for invariant in &report.invariants {
+        lines.push(format!(
+            "{:<7}{}",
+            if invariant.holds { "holds" } else { "FAILS" },
+            invariant.name
+        ));
+        lines.extend(invariant.breaches.iter().map(|breach| format!("         {breach}")));
+    }
+    lines
+}

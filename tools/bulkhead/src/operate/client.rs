@@ -1,0 +1,124 @@
+//! Carries requests to an appliance and their answers back, over as many connections as it takes.
+
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::sync::Arc;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow, bail};
+use bulkhead_control::{
+    Action, Answer, Command, CommandId, PublicKey, Reason, Request, SignedCommand, SigningKey,
+};
+use rustls::ClientConfig;
+
+use super::address::Address;
+use super::session::{Failure, Session};
+use super::tls;
+use crate::folder::Folder;
+
+/// How long one request may take before a fresh connection is tried.
+const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(10);
+const FIRST_PAUSE: Duration = Duration::from_millis(20);
+const MAX_PAUSE: Duration = Duration::from_millis(250);
+/// A port where nothing listens is most likely the wrong one, so it gets less patience.
+const MAX_REFUSED_ATTEMPTS: u32 = 15;
+
+pub struct Client {
+    address: Address,
+    sockets: Vec<SocketAddr>,
+    tls: Arc<ClientConfig>,
+    answer_keys: Vec<PublicKey>,
+    timeout: Duration,
+    session: Option<Session>,
+}
+
+impl Client {
+    /// `timeout` is for each request or order.
+    pub fn new(folder: &Folder, address: &Address, timeout: Duration) -> Result<Self> {
+        let login = bulkhead_site::operator_login(folder).map_err(|fault| folder.locate(&fault))?;
+        let sockets = (&*address.host.to_str(), address.port).to_socket_addrs();
+        Ok(Self {
+            address: address.clone(),
+            sockets: sockets
+                .with_context(|| format!("the name of {address} does not resolve"))?
+                .collect(),
+            answer_keys: login.answer_keys.clone(),
+            tls: Arc::new(tls::configure(login)?),
+            timeout,
+            session: None,
+        })
+    }
+
+    /// A refusal is an error.
+    pub fn ask(&mut self, request: &Request) -> Result<Answer> {
+        accepted(self.ask_until(request, Instant::now() + self.timeout)?)
+    }
+
+    /// Returns once the action has taken effect. Every try has one id, so it acts once.
+    pub fn order(&mut self, action: &Action, key: &SigningKey) -> Result<Answer> {
+        let (id, deadline) = (CommandId(crate::random()?), Instant::now() + self.timeout);
+        let mut is_under_way = false;
+        while Instant::now() + 2 * MAX_PAUSE < deadline {
+            let Answer::Nonce(nonce) = accepted(self.ask_until(&Request::Nonce, deadline)?)? else {
+                bail!("the appliance answered another question");
+            };
+            let command = SignedCommand::new(&Command { nonce, id, action: action.clone() }, key);
+            match self.ask_until(&Request::Command(command), deadline)? {
+                Answer::UnderWay => is_under_way = true,
+                Answer::Refused(Reason::StaleNonce) => {}
+                answer => return accepted(answer),
+            }
+        }
+        let state =
+            if is_under_way { "it does not run again yet" } else { "it may have acted or not" };
+        bail!("timed out after {} s, and {state}; see `bulkhead status`", self.timeout.as_secs())
+    }
+
+    fn ask_until(&mut self, request: &Request, deadline: Instant) -> Result<Answer> {
+        let (mut refusals, mut pause) = (0, FIRST_PAUSE);
+        loop {
+            let cause = match self.try_once(request, deadline.min(Instant::now() + ATTEMPT_TIMEOUT))
+            {
+                Ok(Answer::Refused(Reason::Busy)) => anyhow!("{}", Reason::Busy),
+                Ok(answer) => return Ok(answer),
+                Err(Failure::Lasting(cause)) => return Err(cause),
+                Err(Failure::Passing(cause)) => cause,
+                Err(Failure::Silent) => anyhow!("no answer"),
+                Err(Failure::Refused(cause)) if refusals == MAX_REFUSED_ATTEMPTS => {
+                    return Err(cause).context("nothing listens there; is the appliance running?");
+                }
+                Err(Failure::Refused(cause)) => {
+                    refusals += 1;
+                    cause.into()
+                }
+            };
+            self.session = None;
+            // The last attempt must have time to fail for a reason of its own.
+            if Instant::now() + 2 * MAX_PAUSE >= deadline {
+                return Err(cause.context(format!("timed out after {} s", self.timeout.as_secs())));
+            }
+            thread::sleep(pause);
+            pause = MAX_PAUSE.min(2 * pause);
+        }
+    }
+
+    fn try_once(&mut self, request: &Request, deadline: Instant) -> Result<Answer, Failure> {
+        let session = match &mut self.session {
+            Some(session) => session,
+            none => none.insert(Session::open(
+                &self.sockets,
+                &self.tls,
+                self.address.host.clone(),
+                deadline,
+            )?),
+        };
+        session.exchange(request, &self.answer_keys, deadline)
+    }
+}
+
+fn accepted(answer: Answer) -> Result<Answer> {
+    match answer {
+        Answer::Refused(reason) => bail!("{reason}"),
+        answer => Ok(answer),
+    }
+}
