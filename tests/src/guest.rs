@@ -161,7 +161,20 @@ impl<'a> Guest<'a> {
 
     #[track_caller]
     pub fn status(&self) -> Value {
-        serde_json::from_str(&succeed(&mut self.operate(&["status"]))).unwrap()
+        self.order(&["status"])
+    }
+
+    /// Runs a command that must succeed, and gives its JSON.
+    #[track_caller]
+    pub fn order(&self, arguments: &[&str]) -> Value {
+        serde_json::from_str(&succeed(&mut self.operate(arguments))).unwrap()
+    }
+
+    /// Every component's name but the supervisor's.
+    pub fn restartable(&self) -> Vec<String> {
+        let status = self.status();
+        let names = status["components"].as_array().unwrap().iter().map(|it| it["name"].as_str());
+        names.flatten().filter(|&name| name != "supervisor").map(String::from).collect()
     }
 
     /// The sum of a counter over all instances of a program.

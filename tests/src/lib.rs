@@ -53,6 +53,13 @@ pub fn succeed(command: &mut Command) -> String {
 }
 
 #[track_caller]
+pub fn fails_with(command: &mut Command, cause: &str) {
+    let output = command.output().unwrap();
+    let errors = String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.code() == Some(1) && errors.contains(cause), "{command:?}: {errors}");
+}
+
+#[track_caller]
 pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
     let deadline = Instant::now() + PATIENCE;
     while !holds() {

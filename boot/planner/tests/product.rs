@@ -116,7 +116,7 @@ fn a_manifest_cannot_take_what_is_anothers() {
     type Change = fn(&mut Manifest);
     let cases: [(Change, &str); 5] = [
         (|broker| broker.secrets.push("server-key".into()), "claims a secret"),
-        (|broker| broker.devices.push(DeviceKind::Watchdog), "must have one replica"),
+        (|broker| broker.devices.push(DeviceKind::VirtioInput), "must have one replica"),
         (|broker| broker.memory.dma_kib = 4, "DMA memory without a device"),
         (|broker| broker.channels.get_mut("log").unwrap().peer = "signer".into(), "list it back"),
         (|broker| broker.blobs.push("../secret/server-key".into()), "has the name"),

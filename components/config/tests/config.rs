@@ -1,24 +1,36 @@
 //! The component between model peers.
 
+use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::marker::PhantomData;
 use std::mem::take;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
 
 use bulkhead_config::{Config, MAX_WAITING_PER_SHARD};
-use bulkhead_control::{Answer, Body, Reason, Request, RequestId, Status};
+use bulkhead_control::{
+    Action, Answer, Body, Command, CommandId, Nonce, Reason, Request, RequestDigest, RequestId,
+    SignedAnswer, SignedCommand, SigningKey, Status,
+};
 use bulkhead_ipc::messages::control::*;
 use bulkhead_ipc::messages::stream::Handle;
 use bulkhead_ipc::{
     Channel, Component, Context, Event, HeapGauge, HeapUsage, Inbox, Link, Refusal, Report, Wake,
     Wiring, protocol,
 };
-use bulkhead_settings::{Fingerprint, Settings};
+use bulkhead_settings::{ControlKey, Fingerprint, Settings};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 const BLOB: &[u8] = include_bytes!("../../../lib/settings/tests/version-1.blob");
 const RING_BYTES: usize = 4096;
+const ANSWER_SEED: &[u8; 32] = &[5; 32];
+
+thread_local! {
+    /// The last request from each connection's slot.
+    static REQUESTS: RefCell<BTreeMap<u32, RequestDigest>> = RefCell::default();
+}
 
 fn settings() -> (Settings, Fingerprint) {
     Settings::from_blob(BLOB).unwrap()
@@ -83,7 +95,10 @@ impl Rig {
     /// Each answer, after the slot of the connection that it is for.
     fn answers(&mut self, shard: &mut Shard) -> Vec<(u32, Answer)> {
         let read = |Exchange { connection, payload }| {
-            let (id, answer) = Answer::decode(&payload);
+            let (id, signed) = SignedAnswer::decode(&payload);
+            let request = REQUESTS.with_borrow(|requests| requests[&connection.slot]);
+            let answer =
+                signed.unwrap().open(&request, &[SigningKey::from_seed(ANSWER_SEED).public()]);
             assert_eq!(id, RequestId([connection.slot as u8; 16]));
             (connection.slot, answer.unwrap())
         };
@@ -117,6 +132,7 @@ fn try_start(
 ) -> Result<(Rig, Supervisor), Refusal> {
     let supervisor = End::join(&mut wiring, "oversight", "supervisor", 0);
     blob.into_iter().for_each(|blob| wiring.add_blob("settings", blob));
+    wiring.add_blob("answer-key", ANSWER_SEED);
     let mut context = Context::seeded(1);
     Ok((Rig { config: Config::start(&mut wiring, (), &mut context)?, context }, supervisor))
 }
@@ -134,6 +150,7 @@ fn with_shards() -> (Rig, Supervisor, [Shard; 2]) {
 
 fn send(shard: &mut Shard, slot: u32, payload: Vec<u8>) {
     let connection = Handle { slot, generation: 0, epoch: 0 };
+    REQUESTS.with_borrow_mut(|requests| requests.insert(slot, RequestDigest::of(&payload)));
     shard.send(&Exchange { connection, payload });
 }
 
@@ -149,7 +166,7 @@ fn tell(rig: &mut Rig, supervisor: &mut Supervisor, shards: &[(State, u64)]) -> 
         state,
         restarts: 1,
         memory_bytes: 2,
-        last_fault: Some("panic".into()),
+        faults: Vec::new(),
         report: Report { heap_used_bytes: 3, connections, counters: vec![("lost".into(), 4)] },
     };
     supervisor.send(&Outcome::Status(shards.iter().map(instance).collect()));
@@ -300,4 +317,91 @@ fn a_restarted_supervisor_is_asked_again() {
     assert_eq!(rig.documents(&mut supervisor), [Order::Status]);
     tell(&mut rig, &mut supervisor, &[(State::Running, 4)]);
     assert_eq!(only_status(rig.answers(&mut shard), 1).connections, 4);
+}
+
+/// An appliance that obeys the key of seed 1, with one shard.
+struct Commanded {
+    rig: Rig,
+    supervisor: Supervisor,
+    shard: Shard,
+}
+
+impl Commanded {
+    fn new(drills_enabled: bool) -> Self {
+        let control_keys = vec![ControlKey(SigningKey::from_seed(&[1; 32]).public())];
+        let blob = Settings { control_keys, drills_enabled, ..settings().0 }.to_blob().unwrap().0;
+        let mut wiring = Wiring::new(0, 1);
+        let shard = End::join(&mut wiring, "control", "broker", 0);
+        let (rig, supervisor) = try_start(wiring, Some(blob.leak())).unwrap();
+        Self { rig, supervisor, shard }
+    }
+
+    fn ask(&mut self, request: &Request) -> Option<Answer> {
+        send(&mut self.shard, 0, request.encode(RequestId::default()));
+        self.rig.answers(&mut self.shard).pop().map(|(_, answer)| answer)
+    }
+
+    fn nonce(&mut self) -> Nonce {
+        let Some(Answer::Nonce(nonce)) = self.ask(&Request::Nonce) else { panic!("no nonce") };
+        nonce
+    }
+
+    #[track_caller]
+    fn refuses(&mut self, request: &Request, reason: Reason) {
+        assert_eq!(self.ask(request), Some(Answer::Refused(reason)));
+        assert_eq!(self.rig.documents(&mut self.supervisor), []);
+    }
+}
+
+fn signed(seed: u8, nonce: Nonce, fault: Option<&str>) -> Request {
+    let component = "signer".into();
+    let action = match fault {
+        Some(fault) => Action::Drill { component, fault: fault.into() },
+        None => Action::Restart { component },
+    };
+    let command = Command { nonce, id: CommandId([9; 16]), action };
+    Request::Command(SignedCommand::new(&command, &SigningKey::from_seed(&[seed; 32])))
+}
+
+#[test]
+fn a_signed_command_is_passed_on_once_and_cannot_be_replayed() {
+    let mut appliance = Commanded::new(false);
+    let request = signed(1, appliance.nonce(), None);
+    assert_eq!(appliance.ask(&request), None);
+    let order = Order::Act { id: [9; 16], instance: "signer".into(), drill: None };
+    assert_eq!(appliance.rig.documents(&mut appliance.supervisor), [order]);
+    appliance.supervisor.send(&Outcome::Act(Progress::UnderWay));
+    assert_eq!(appliance.rig.answers(&mut appliance.shard), [(0, Answer::UnderWay)]);
+    appliance.refuses(&request, Reason::StaleNonce);
+}
+
+#[test]
+fn a_command_needs_a_control_key_and_a_fresh_nonce_from_this_life() {
+    let mut appliance = Commanded::new(false);
+    let nonce = appliance.nonce();
+    appliance.refuses(&signed(2, nonce, None), Reason::NotSigned);
+    appliance.refuses(&signed(1, Nonce { issuer: [0; 16], ..nonce }, None), Reason::StaleNonce);
+    appliance
+        .refuses(&signed(1, Nonce { serial: nonce.serial + 1, ..nonce }, None), Reason::StaleNonce);
+    appliance.rig.context.now += Duration::from_secs(31);
+    appliance.refuses(&signed(1, nonce, None), Reason::StaleNonce);
+    assert_eq!(
+        [appliance.rig.counter("commands_not_signed"), appliance.rig.counter("commands_stale")],
+        [1, 3]
+    );
+}
+
+#[test]
+fn a_spent_nonce_stays_spent_however_many_follow() {
+    let mut appliance = Commanded::new(false);
+    let requests = Vec::from_iter((0..70).map(|_| signed(1, appliance.nonce(), Some("panic"))));
+    requests.iter().for_each(|request| appliance.refuses(request, Reason::DrillsDisabled));
+    requests.iter().for_each(|request| appliance.refuses(request, Reason::StaleNonce));
+}
+
+#[test]
+fn a_drill_of_an_unknown_kind_is_not_understood() {
+    let mut appliance = Commanded::new(true);
+    let request = signed(1, appliance.nonce(), Some("sulk"));
+    appliance.refuses(&request, Reason::NotUnderstood);
 }

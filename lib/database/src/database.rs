@@ -16,6 +16,8 @@ use crate::{Damage, Disk, Error, Loss, Root, State, fall_back};
 
 pub const SCHEMA_VERSION: u64 = 1;
 pub const APPLICATION_ID: u64 = u32::from_be_bytes(*b"BHKD") as u64;
+/// What a page takes in SQLite's cache, with its share of the statements.
+const CACHED_PAGE_BYTES: usize = 6 << 10;
 /// After a loss, positions go on from this far beyond any that may have been given out.
 const POSITION_GAP: u64 = 1 << 32;
 
@@ -70,8 +72,8 @@ impl Database {
     fn recover(&mut self, budget: Budget) -> Result<(), Error> {
         self.run(format!(
             "PRAGMA locking_mode = EXCLUSIVE; PRAGMA synchronous = FULL; \
-             PRAGMA wal_autocheckpoint = 0; PRAGMA cell_size_check = ON; PRAGMA cache_size = -{}",
-            budget.cache_bytes / 1024
+             PRAGMA wal_autocheckpoint = 0; PRAGMA cell_size_check = ON; PRAGMA cache_size = {}",
+            budget.cache_bytes / CACHED_PAGE_BYTES
         ))?;
         let version = self.number("PRAGMA user_version")?;
         match (self.number("PRAGMA application_id")?, version) {
@@ -155,6 +157,11 @@ impl Database {
 
     pub fn state(&self) -> State {
         self.committed
+    }
+
+    /// How much of the log is in memory.
+    pub fn cached_log_bytes(&self) -> usize {
+        self.files.borrow().log.cached_bytes()
     }
 
     pub fn mended_pages(&self) -> u64 {

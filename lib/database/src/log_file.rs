@@ -54,6 +54,10 @@ impl LogFile {
         Ok(disk.write(Volume::Journal, ROOT_BLOCKS, &[0; BLOCK_BYTES])?)
     }
 
+    pub fn cached_bytes(&self) -> usize {
+        self.blocks.len() * BLOCK_BYTES
+    }
+
     pub fn length(&self) -> u64 {
         self.length
     }

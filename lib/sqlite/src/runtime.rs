@@ -61,7 +61,10 @@ pub(crate) fn initialize() -> c_int {
 }
 
 fn layout(bytes: c_int) -> Option<Layout> {
-    Layout::from_size_align(usize::try_from(bytes).ok()? + PREFIX_BYTES, PREFIX_BYTES).ok()
+    // A component's heap gives large blocks in whole KiB, and they should count as what they take.
+    let bytes = usize::try_from(bytes).ok()? + PREFIX_BYTES;
+    let bytes = if bytes > 1024 { bytes.next_multiple_of(1024) } else { bytes };
+    Layout::from_size_align(bytes, PREFIX_BYTES).ok()
 }
 
 extern "C" fn allocate(bytes: c_int) -> *mut c_void {

@@ -4,16 +4,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use bulkhead_tests::{Guest, Hardware, Site, eventually, root, succeed};
+use bulkhead_tests::{Guest, Hardware, Site, eventually, fails_with, root, succeed};
 
 use crate::{assert_samples, disk_command, flip_bit, inspect, site, store_samples};
-
-#[track_caller]
-fn fails_with(command: &mut Command, cause: &str) {
-    let output = command.output().unwrap();
-    let errors = String::from_utf8_lossy(&output.stderr);
-    assert!(output.status.code() == Some(1) && errors.contains(cause), "{errors}");
-}
 
 /// A disk on which a release made a backup, stored the samples, and was killed. The test of
 /// exports writes such a file to the path in `BULKHEAD_NEW_FIXTURE`.

@@ -19,6 +19,8 @@ pub const TO_TEST: &[Need] = &[
     ("xorriso", "xorriso"),
     ("sgdisk", "gdisk"),
     ("sqlite3", "sqlite3"),
+    ("chromium", "chromium"),
+    ("dot", "graphviz"),
     ("ip", "iproute2"),
     ("nft", "nftables"),
 ];

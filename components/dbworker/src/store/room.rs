@@ -97,6 +97,11 @@ impl Store {
     }
 
     pub(super) fn report_room(&self, report: &mut Report) {
+        // Caches count at their full size, so that the figure does not grow as they fill.
+        let Budget { cache_bytes, log_bytes } = budget(&self.heap);
+        let unfilled = cache_bytes.saturating_sub(sqlite::heap_bytes())
+            + log_bytes.saturating_sub(self.database.cached_log_bytes());
+        report.heap_used_bytes += unfilled as u64;
         report.count("used_bytes", self.room.used_pages * PAGE_BYTES as u64);
         report.count("capacity_bytes", self.usable_pages() * PAGE_BYTES as u64);
         report.count(health::FULL, self.is_full().into());

@@ -20,7 +20,9 @@ fn keys_are_for_their_owner_alone() {
     use std::os::unix::fs::PermissionsExt;
     let desk = Desk::new();
     desk.succeeds("cert issue oven --site site");
-    for name in ["ca", "server", "control", "clients/operator", "clients/backend", "clients/oven"] {
+    for name in
+        ["ca", "server", "control", "answer", "clients/operator", "clients/backend", "clients/oven"]
+    {
         let mode =
             fs::metadata(desk.path(&format!("site/{name}.key"))).unwrap().permissions().mode();
         assert_eq!(mode & 0o777, 0o600, "{name}");

@@ -1,12 +1,16 @@
 //! `status`, against a model appliance on loopback.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::io::{self, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::sync::Arc;
 use std::thread;
 
-use bulkhead_control::{Answer, Body, ComponentStatus, Reason, Request, RequestId, Status};
+use bulkhead_control::{
+    Answer, Body, ComponentStatus, Fault, Reason, Request, RequestDigest, RequestId, SignedAnswer,
+    SigningKey, Status,
+};
 use bulkhead_ipc::messages::control::{ANSWER_TOPIC, REQUEST_TOPIC};
 use bulkhead_mqtt::{ConnAck, ConnectCode, Packet, Publish};
 use rustls::pki_types::pem::PemObject;
@@ -27,6 +31,8 @@ enum Turn {
     RefuseLogin(ConnectCode),
     BeBusy,
     Answer,
+    /// As a broker shard would, without the answer key.
+    Forge,
 }
 
 fn status() -> Status {
@@ -38,10 +44,11 @@ fn status() -> Status {
         restarts: 1,
         memory_bytes: 4 << 20,
         heap_used_bytes: 2048,
-        last_fault: Some("panic".into()),
+        faults: vec![Fault { kind: "panic".into(), uptime_ms: 5, witness: None, is_drill: false }],
         counters: vec![("malformed".into(), 3)],
     };
-    let awkward = ComponentStatus { name: AWKWARD_NAME.into(), last_fault: None, ..broker.clone() };
+    let awkward =
+        ComponentStatus { name: AWKWARD_NAME.into(), faults: Vec::new(), ..broker.clone() };
     let components = vec![broker, awkward];
     Status { components, connections: 12, storage: "memory".into(), settings_fingerprint: [0; 32] }
 }
@@ -59,13 +66,16 @@ fn appliance(server: &Desk, clients: &Desk, turns: &'static [Turn]) -> String {
     let tls = ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
     let tls = tls.unwrap().with_client_cert_verifier(verifier.build().unwrap());
     let tls = Arc::new(tls.with_single_cert(chain, key).unwrap());
+    let files =
+        BTreeMap::from([("key".to_owned(), fs::read(server.path("site/answer.key")).unwrap())]);
+    let answer_key = SigningKey::from_seed(&bulkhead_site::signing_key(&files, "key").unwrap());
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = listener.local_addr().unwrap();
     thread::spawn(move || {
         for (&turn, socket) in turns.iter().zip(listener.incoming()) {
             let mut stream = StreamOwned::new(ServerConnection::new(tls.clone()).unwrap(), socket?);
             // A handshake that fails is what some tests are about.
-            let _ = serve(&mut stream, turn);
+            let _ = serve(&mut stream, turn, &answer_key);
             if turn != Turn::HangUp {
                 let _ = io::copy(&mut stream.sock, &mut io::sink());
             }
@@ -75,7 +85,11 @@ fn appliance(server: &Desk, clients: &Desk, turns: &'static [Turn]) -> String {
     format!("status --site site --broker {address}")
 }
 
-fn serve(stream: &mut StreamOwned<ServerConnection, TcpStream>, turn: Turn) -> io::Result<()> {
+fn serve(
+    stream: &mut StreamOwned<ServerConnection, TcpStream>,
+    turn: Turn,
+    key: &SigningKey,
+) -> io::Result<()> {
     let mut buffer = [0; 256];
     let length = stream.read(&mut buffer)?;
     assert!(matches!(Packet::parse(&buffer[..length]), Ok(Some((Packet::Connect(_), _)))));
@@ -89,11 +103,16 @@ fn serve(stream: &mut StreamOwned<ServerConnection, TcpStream>, turn: Turn) -> i
     assert_eq!((request.topic, body), (REQUEST_TOPIC, Ok(Request::Status)));
     let answer = match turn {
         Turn::BeBusy => Answer::Refused(Reason::Busy),
-        Turn::Answer => Answer::Status(status()),
+        Turn::Answer | Turn::Forge => Answer::Status(status()),
         _ => return Ok(()),
     };
-    let for_another = Answer::Refused(Reason::NotUnderstood).encode(RequestId::default());
-    for payload in [&for_another, &answer.encode(id)] {
+    let (digest, forged_key) =
+        (RequestDigest::of(request.payload), SigningKey::from_seed(&[0; 32]));
+    let sign = |answer| {
+        SignedAnswer::new(answer, &digest, if turn == Turn::Forge { &forged_key } else { key })
+    };
+    let for_another = sign(&Answer::Refused(Reason::NotUnderstood)).encode(RequestId::default());
+    for payload in [&for_another, &sign(&answer).encode(id)] {
         let publish = Publish { topic: ANSWER_TOPIC, payload, ..Publish::default() };
         for piece in Packet::Publish(publish).to_vec().chunks(50) {
             stream.write_all(piece)?;
@@ -107,9 +126,10 @@ fn json_is_all_that_standard_output_holds() {
     let desk = Desk::new();
     let out = desk.succeeds(&(appliance(&desk, &desk, &[Turn::Answer]) + " --format json")).out;
     let status: Value = serde_json::from_str(&out).unwrap();
+    let fault = json!({"kind": "panic", "uptime_ms": 5, "witness": null, "drill": false});
     let broker = json!({
         "name": "broker.0", "program": "broker", "core": 0, "state": "running", "restarts": 1,
-        "memory_bytes": 4194304, "heap_used_bytes": 2048, "last_fault": {"kind": "panic"},
+        "memory_bytes": 4194304, "heap_used_bytes": 2048, "last_fault": fault, "faults": [fault],
         "counters": {"malformed": 3},
     });
     assert_eq!(status["components"][0], broker);
@@ -155,6 +175,7 @@ fn a_refusal_that_will_last_is_named_at_once() {
     desk.fails_with(&appliance(&desk, &other, &[Turn::Answer]), "refused the handshake");
     let ask = appliance(&desk, &desk, &[Turn::RefuseLogin(ConnectCode::NotAuthorized)]);
     desk.fails_with(&ask, "not authorized");
+    desk.fails_with(&appliance(&desk, &desk, &[Turn::Forge]), "a broker shard is lying");
 }
 
 #[test]
@@ -172,7 +193,8 @@ fn the_sites_own_certificate_is_known_at_any_address_and_others_only_by_their_na
 fn the_authority_and_the_operators_own_files_are_enough() {
     let desk = Desk::new();
     let ask = appliance(&desk, &desk, &[Turn::Answer]);
-    for name in ["bulkhead.toml", "server.crt", "server.key", "ca.key", "control.key"] {
+    for name in ["bulkhead.toml", "server.crt", "server.key", "ca.key", "control.key", "answer.key"]
+    {
         fs::remove_file(desk.path("site").join(name)).unwrap();
     }
     desk.succeeds(&ask);

@@ -11,7 +11,8 @@ use ring::signature::{self, EcdsaKeyPair, Ed25519KeyPair, RsaKeyPair};
 
 use crate::fixture::{AUTHORITY, Fixture, P256, SERVER, now, resaved};
 
-const READ_FILES: [&str; 4] = ["server.crt", "server.key", "ca.crt", "control.pub"];
+const READ_FILES: [&str; 6] =
+    ["server.crt", "server.key", "ca.crt", "control.pub", "answer.key", "answer.pub"];
 
 fn ring_accepts(kind: KeyKind, key: &[u8]) -> bool {
     let ecdsa = |curve| EcdsaKeyPair::from_pkcs8(curve, key, &SystemRandom::new()).is_ok();
@@ -102,7 +103,7 @@ fn an_authority_that_is_commented_out_is_not_trusted() {
 #[test]
 fn a_private_key_beside_a_certificate_never_reaches_the_settings() {
     let site = Fixture::new();
-    let first = site.valid();
+    let first = site.configure("").valid();
     site.join("both.pem", &["server.key", "server.crt"]);
     site.join("ca.crt", &["ca.crt", "ca.key"]);
     site.join("control.pub", &["control.key", "control.pub"]);
@@ -182,4 +183,13 @@ fn a_damaged_file_gives_a_site_or_a_fault_and_never_a_panic() {
             Ok(())
         });
     outcome.unwrap();
+}
+
+#[test]
+fn the_answer_key_matches_its_public_half_and_is_no_control_key() {
+    let site = Fixture::new();
+    site.write("answer.key", site.bytes("control.key"));
+    site.fails_with(&["answer.key", "never enter an image"]);
+    site.write("answer.key", site.openssl("genpkey -algorithm ed25519"));
+    site.fails_with(&["does not match answer.pub"]);
 }

@@ -1,0 +1,116 @@
+//! `bulkhead audit`, of images and of running kernels.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use bulkhead_tests::{Guest, Hardware, Site, fails_with, root, succeed};
+use serde_json::{Value, json};
+
+use crate::{audit, tampered};
+
+fn live(guest: &Guest<'_>, image: &Path) -> Command {
+    let mut command = guest.operate(&["audit"]);
+    command.arg(image);
+    command
+}
+
+#[test]
+fn a_running_kernel_matches_its_image_on_any_machine() {
+    let site = Site::new("");
+    let disk = site.blank_disk("data.img", 128);
+    let machines = [
+        Hardware { cpus: 1, memory_mib: 128, has_rng: false, ..Hardware::default() },
+        Hardware { cpus: 5, memory_mib: 5000, uefi: true, ..Hardware::default() }
+            .with(&["-device", "i6300esb", "-device", "virtio-scsi-pci"])
+            .with_disk_on(&disk, "virtio-blk-pci,disable-modern=on,vectors=0"),
+    ];
+    for hardware in machines {
+        let (cpus, guest) = (hardware.cpus, Guest::boot(&site, hardware));
+        let report = guest.order(&["audit"]);
+        assert_eq!(report["cpus"], cpus);
+        let last = report["invariants"].as_array().unwrap().iter().rev().take(2);
+        assert!(last.map(|it| it["name"].as_str().unwrap()).all(|name| name.contains("running")));
+    }
+}
+
+#[test]
+fn one_extra_mapping_in_a_running_kernel_is_caught() {
+    let site = Site::new("");
+    let image =
+        tampered(&site, |it| it.blobs.extend((it.name == "dhcp").then(|| "settings".into())));
+    let mut guest = Guest::start(&site, &image, Hardware::default());
+    guest.wait_for("bulkhead ready");
+    succeed(&mut live(&guest, &image));
+
+    let output = live(&guest, &site.image()).output().unwrap();
+    let report: Value = serde_json::from_slice(&output.stdout).unwrap();
+    let breaches = report["invariants"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .flat_map(|it| it["breaches"].as_array().unwrap());
+    assert_eq!(
+        Vec::from_iter(breaches),
+        [&json!("dhcp has an extra mapping: 1 page(s) of blob/settings")]
+    );
+    assert_eq!(output.status.code(), Some(1));
+    fails_with(&mut live(&guest, &Site::new("").image()), "does not hold");
+}
+
+#[test]
+fn an_image_that_breaks_an_invariant_fails_and_its_new_rights_are_shown() {
+    let site = Site::new("");
+    let image = tampered(&site, |manifest| match &*manifest.name {
+        "signer" => manifest.secrets.clear(),
+        "dbworker" => manifest.secrets.push("server-key".into()),
+        _ => {}
+    });
+    fails_with(&mut audit(&image, &[]), "dbworker holds secret/server-key");
+    let output = audit(&image, &["--against"]).arg(site.image()).output().unwrap();
+    let text = String::from_utf8(output.stdout).unwrap();
+    assert!(
+        text.contains(
+            "Changes:\n  + dbworker: secret server-key\n  - signer: secret server-key\n\n"
+        ),
+        "{text}"
+    );
+
+    let mut devices = Vec::new();
+    let image = tampered(&site, |manifest| match &*manifest.name {
+        "clock" => devices = std::mem::take(&mut manifest.devices),
+        "dhcp" => manifest.devices = devices.clone(),
+        _ => {}
+    });
+    fails_with(&mut audit(&image, &["--format=json"]), "dhcp holds rtc");
+}
+
+#[test]
+fn a_file_that_is_damaged_or_no_image_is_named_as_such() {
+    let site = Site::new("");
+    let (mut image, path) = (fs::read(site.image()).unwrap(), site.scratch().join("bad.iso"));
+    fs::write(&path, &image[..image.len() / 2]).unwrap();
+    fails_with(&mut audit(&path, &[]), "cut short");
+    fails_with(&mut audit(&site.path.join("ca.crt"), &[]), "no image");
+    let middle = image.len() / 2;
+    image[middle] ^= 1;
+    fs::write(&path, image).unwrap();
+    fails_with(&mut audit(&path, &[]), "damaged");
+}
+
+#[test]
+fn graphviz_reads_the_dot_and_the_readme_shows_the_present_graph() {
+    let site = Site::new("");
+    let (image, graph) = (site.image(), site.scratch().join("graph.dot"));
+    fs::write(&graph, succeed(&mut audit(&image, &["--format=dot", "--cpus=3"]))).unwrap();
+    let drawn = succeed(Command::new("dot").arg("-Tplain").arg(graph));
+    assert!(
+        drawn.contains("edge signer \"tls-handshake.2\"")
+            && !drawn.contains("edge netstack.0 signer")
+    );
+    let shown = fs::read_to_string(root().join("docs/components.svg")).unwrap();
+    assert!(
+        shown == succeed(&mut audit(&image, &["--format=svg"])),
+        "write it again with `--format svg`"
+    );
+}
