@@ -94,7 +94,8 @@ impl<C: Component> Instance<C> {
     fn try_to_start(&mut self, context: &mut Context) {
         let Phase::Waiting(wiring) = &mut self.phase else {
             // After a restart, `config` sends the same part again.
-            self.settings.as_mut().and_then(|mailbox| mailbox.receive(&mut context.inbox));
+            let mut receive = || self.settings.as_mut()?.receive(&mut context.inbox);
+            while let Some(Mail::PeerRestarted) = receive() {}
             return;
         };
         let lacks_seed = self.entropy.is_some() && !context.random.is_seeded();

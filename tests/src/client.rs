@@ -42,9 +42,19 @@ impl Client {
         tls: Arc<ClientConfig>,
         connect: Connect<'_>,
     ) -> io::Result<Self> {
+        Self::connect_within(PATIENCE, address, tls, connect)
+    }
+
+    /// Gives up on a broker that is silent for `patience`, now or later.
+    pub fn connect_within(
+        patience: Duration,
+        address: SocketAddr,
+        tls: Arc<ClientConfig>,
+        connect: Connect<'_>,
+    ) -> io::Result<Self> {
         let socket = TcpStream::connect_timeout(&address, PATIENCE)?;
         socket.set_nodelay(true)?;
-        socket.set_read_timeout(Some(PATIENCE))?;
+        socket.set_read_timeout(Some(patience))?;
         socket.set_write_timeout(Some(PATIENCE))?;
         let tls = ClientConnection::new(tls, "localhost".try_into().unwrap()).unwrap();
         let mut client = Self {

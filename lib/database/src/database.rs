@@ -86,6 +86,12 @@ impl Database {
         if found.commits < root.checkpoint_commits {
             return Err(Error::Damaged(Damage::Log));
         }
+        if found.commits > root.sealed.commits {
+            // The power went before the seal landed. Without one, a later loss would go unnoticed.
+            let files = &mut *self.files.borrow_mut();
+            files.root.sealed = found;
+            files.commit_root()?;
+        }
         self.checkpoint()?;
 
         let mut state =

@@ -17,6 +17,9 @@ const CORES: usize = 2;
 /// A restart of one of these ends the connections of its core.
 const PIPELINE: [&str; 3] = ["netstack", "tls-record", "broker"];
 const QUIET: Duration = Duration::from_secs(3);
+/// A new netstack resets a connection at its next packet. A client that only waits sends none, so
+/// like a real device it needs a time limit.
+const DEVICE_PATIENCE: Duration = Duration::from_secs(3);
 /// Hash tables and queues keep a little of the room that they have had.
 const SLACK_BYTES: u64 = 256 << 10;
 
@@ -27,18 +30,20 @@ struct Door {
 }
 
 impl Door {
-    /// Tries again if a restart spoils the handshake.
+    /// Between restarts, the first try must work.
     fn enter(&self, connect: Connect<'_>) -> Client {
+        Client::connect(self.address, self.tls.clone(), connect).unwrap()
+    }
+
+    /// Tries again if a restart spoils the handshake.
+    fn enter_amid_restarts(&self, connect: Connect<'_>) -> Client {
         let mut client = None;
         eventually("a client gets in", || {
-            client = Client::connect(self.address, self.tls.clone(), connect).ok();
+            let tls = self.tls.clone();
+            client = Client::connect_within(DEVICE_PATIENCE, self.address, tls, connect).ok();
             client.is_some()
         });
         client.unwrap()
-    }
-
-    fn keeper(&self) -> Client {
-        self.enter(Connect { client_id: "keeper", ..Connect::default() })
     }
 
     fn stranger(&self) -> Client {
@@ -49,7 +54,8 @@ impl Door {
     fn write(&self, is_over: &AtomicBool) -> BTreeSet<u64> {
         let (mut acknowledged, mut numbers) = (BTreeSet::new(), 0u64..);
         while !is_over.load(Ordering::Relaxed) {
-            let mut writer = self.stranger();
+            let mut writer =
+                self.enter_amid_restarts(Connect { clean_session: true, ..Connect::default() });
             let sent = numbers.by_ref().take(20).take_while(|number| {
                 thread::sleep(Duration::from_millis(10));
                 writer.publish("soak/number", number.to_string().as_bytes()).is_ok()
@@ -63,7 +69,8 @@ impl Door {
     fn read(&self) -> Vec<u64> {
         let (mut numbers, mut seen) = (Vec::new(), BTreeSet::new());
         loop {
-            let mut keeper = self.keeper();
+            let mut keeper =
+                self.enter_amid_restarts(Connect { client_id: "keeper", ..Connect::default() });
             assert!(keeper.session_present);
             keeper.stream.sock.set_read_timeout(Some(Duration::from_secs(1))).unwrap();
             while let Ok(message) = keeper.receive() {

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 
+use crate::route::Route;
 use crate::{Component, Report};
 
 const NODE: (usize, usize) = (124, 46);
@@ -99,11 +100,13 @@ pub fn svg(report: &Report) -> String {
     for component in report.programs() {
         let from = &*component.program;
         for to in component.peer_programs().into_iter().filter(|to| *to > from) {
-            let ((x1, y1), (x2, y2)) = (centre(from), centre(to));
+            let others = places.keys().filter(|name| ![from, to].contains(name));
+            let boxes = Vec::from_iter(others.map(|name| centre(name)));
+            let path = Route::between(centre(from), centre(to), &boxes, NODE, (width, height));
             let stroke = if main.contains(&(from, to)) { "#667" } else { "none" };
             let _ = writeln!(
                 out,
-                "<path class=\"to-{from} to-{to}\" d=\"M{x1} {y1}L{x2} {y2}\" stroke=\"{stroke}\" stroke-width=\"1.5\"/>"
+                "<path class=\"to-{from} to-{to}\" d=\"{path}\" fill=\"none\" stroke=\"{stroke}\" stroke-width=\"1.5\"/>"
             );
         }
     }

@@ -8,6 +8,7 @@ mod invariants;
 mod live;
 mod machine;
 mod report;
+mod route;
 mod text;
 
 pub use changes::{Change, changes};

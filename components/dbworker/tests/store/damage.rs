@@ -82,6 +82,24 @@ fn a_fall_back_says_what_was_lost_and_voids_the_ids_of_sessions() {
 }
 
 #[test]
+fn a_commit_whose_seal_a_power_cut_took_still_counts_as_lost_after_a_fall_back() {
+    let mut bench = Bench::new();
+    bench.subscriber(b"a", 9, false);
+    bench.pass_seconds(10);
+    bench.ask_all([record("t", &[0; 20_000], false)]);
+    let seal = |disk: &mut ModelDisk| Root::read(disk).unwrap().0.unwrap().sealed;
+    let last_seal = seal(&mut bench.disk.lock().clone());
+    let mut cuts = (0..100).map(|seed| bench.disk.lock().rebooted(seed));
+    let unsealed = cuts.find(|disk| seal(&mut disk.clone()) != last_seal).unwrap();
+
+    let mut disk = Bench::on(unsealed).disk.lock().clone();
+    let last_page = Root::read(&mut disk).unwrap().0.unwrap().pages;
+    disk.flip_bit(Volume::Database, (last_page - 1).into(), 100);
+    let bench = boot_and_scrub(disk);
+    assert_eq!(["fall_backs", "lost_messages"].map(|name| bench.counter(name)), [1, 1]);
+}
+
+#[test]
 fn without_a_backup_a_damaged_database_is_left_as_it_is() {
     let mut bench = Bench::new();
     bench.subscriber(b"a", 9, false);
