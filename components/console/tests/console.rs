@@ -78,7 +78,7 @@ impl Rig {
     /// What has gone out on the serial port.
     fn settle(&mut self) -> String {
         for _ in 0..200 {
-            self.context.now = self.context.now + Duration::from_millis(100);
+            self.context.now += Duration::from_millis(100);
             self.console.poll(&mut self.context);
         }
         String::from_utf8(std::mem::take(&mut self.line.borrow_mut().sent)).unwrap()
