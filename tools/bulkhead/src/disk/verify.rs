@@ -57,6 +57,9 @@ fn check_database(disk: &DataDisk, faults: &mut Vec<String>) -> Result<(), Error
         check_copy(copy, backup.map_or(0, |backup| backup.pages), faults)?;
     }
 
+    // Recovery writes over these, in memory.
+    let Root { live, pages, .. } = before.unwrap_or_default();
+    let unrecovered = damaged_pages(&mut *disk.volumes.borrow_mut(), live, pages)?.len();
     let database = disk.database()?;
     let root = database.root();
     if let Some(loss) = root.last_loss.filter(|_| root.losses > before.map_or(0, |it| it.losses)) {
@@ -67,6 +70,11 @@ fn check_database(disk: &DataDisk, faults: &mut Vec<String>) -> Result<(), Error
             .push("a page of the database is damaged; the next boot mends it from a backup".into());
     }
     if check_copy(root.live, root.pages, faults)? {
+        if unrecovered > 0 && database.mended_pages() == 0 {
+            faults.push(format!(
+                "{unrecovered} page(s) of the database are damaged or torn; the journal replaces them"
+            ));
+        }
         faults.extend(sqlite_file::flaws(database.sql()).map_err(|error| database.explain(error))?);
     }
     Ok(())
