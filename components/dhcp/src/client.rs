@@ -46,12 +46,15 @@ impl Lease {
         let rebinding = rebinding.unwrap_or(seconds - seconds / 8);
         let renewal = ack.renewal_seconds.filter(before(rebinding));
         let renewal = renewal.unwrap_or(rebinding.min(seconds / 2));
+        let is_possible =
+            |mtu: &u16| (Assignment::MIN_MTU..Assignment::ETHERNET_MTU.get()).contains(mtu);
         let after = |seconds: u32| asked_at + Duration::from_secs(seconds.into());
         Some(Self {
             assignment: Assignment {
                 address: ack.address,
                 prefix_length: ack.prefix_length.unwrap_or(DEFAULT_PREFIX_LENGTH),
                 gateway: ack.router.unwrap_or_default(),
+                mtu: ack.mtu.filter(is_possible).map_or(Assignment::ETHERNET_MTU, Into::into),
             },
             expires: after(seconds),
             server: ack.server.unwrap_or(server),

@@ -36,6 +36,7 @@ impl Decision {
             address: address.address.octets(),
             prefix_length: address.prefix_length,
             gateway: gateway.map_or([0; 4], |gateway| gateway.octets()),
+            mtu: Assignment::ETHERNET_MTU,
         })
     }
 
@@ -70,7 +71,7 @@ impl Decision {
     }
 }
 
-fn describe(Assignment { address, prefix_length, gateway }: Assignment) -> String {
+fn describe(Assignment { address, prefix_length, gateway, .. }: Assignment) -> String {
     let address = Ipv4Addr::from(address);
     match Ipv4Addr::from(gateway) {
         Ipv4Addr::UNSPECIFIED => format!("address {address}/{prefix_length}, no gateway"),

@@ -17,6 +17,7 @@ const MIN_MESSAGE_BYTES: usize = 300;
 const PAD: u8 = 0;
 const SUBNET_MASK: u8 = 1;
 const ROUTER: u8 = 3;
+const INTERFACE_MTU: u8 = 26;
 const REQUESTED_ADDRESS: u8 = 50;
 const LEASE_TIME: u8 = 51;
 const OVERLOAD: u8 = 52;
@@ -97,7 +98,8 @@ impl Question {
             option(REQUESTED_ADDRESS, &address);
             option(SERVER, &server);
         }
-        let wanted = [SUBNET_MASK, CLASSLESS_ROUTES, ROUTER, RENEWAL_TIME, REBINDING_TIME];
+        let wanted =
+            [SUBNET_MASK, CLASSLESS_ROUTES, ROUTER, INTERFACE_MTU, RENEWAL_TIME, REBINDING_TIME];
         option(PARAMETER_LIST, &wanted);
         bytes.push(END);
         bytes.resize(bytes.len().max(MIN_MESSAGE_BYTES), PAD);
@@ -121,6 +123,7 @@ pub struct Answer {
     pub server: Option<[u8; 4]>,
     pub prefix_length: Option<u8>,
     pub router: Option<[u8; 4]>,
+    pub mtu: Option<u16>,
     pub lease_seconds: Option<u32>,
     pub renewal_seconds: Option<u32>,
     pub rebinding_seconds: Option<u32>,
@@ -155,6 +158,7 @@ impl Answer {
             server: options.word(SERVER).filter(is_host),
             prefix_length: mask.map(|mask| mask.leading_ones() as u8),
             router: router.filter(|router| is_host(router) && *router != fixed.your_address),
+            mtu: options.get(INTERFACE_MTU).first_chunk().copied().map(u16::from_be_bytes),
             lease_seconds: number(LEASE_TIME),
             renewal_seconds: number(RENEWAL_TIME),
             rebinding_seconds: number(REBINDING_TIME),

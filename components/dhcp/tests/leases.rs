@@ -12,10 +12,18 @@ use smoltcp::wire::{DhcpMessageType as Kind, DhcpPacket, DhcpRepr};
 const MAC: [u8; 6] = [2, 0, 0, 0, 0, 1];
 const SERVER: [u8; 4] = [10, 0, 2, 2];
 const BROADCAST: [u8; 4] = [255; 4];
-const LEASED: Assignment =
-    Assignment { address: [10, 0, 2, 15], prefix_length: 24, gateway: [0; 4] };
-const FIXED: Assignment =
-    Assignment { address: [203, 0, 113, 7], prefix_length: 24, gateway: [203, 0, 113, 1] };
+const LEASED: Assignment = Assignment {
+    address: [10, 0, 2, 15],
+    prefix_length: 24,
+    gateway: [0; 4],
+    mtu: Assignment::ETHERNET_MTU,
+};
+const FIXED: Assignment = Assignment {
+    address: [203, 0, 113, 7],
+    prefix_length: 24,
+    gateway: [203, 0, 113, 1],
+    mtu: Assignment::ETHERNET_MTU,
+};
 const SETTING: StaticAddress = StaticAddress {
     address: Cidr { address: Ipv4Addr::new(203, 0, 113, 7), prefix_length: 24 },
     gateway: Some(Ipv4Addr::new(203, 0, 113, 1)),
@@ -262,6 +270,14 @@ fn the_gateway_comes_from_routes_routers_or_an_overloaded_field() {
     ack[FILE_OFFSET..][..6].copy_from_slice(&[3, 4, 10, 0, 2, 6]);
     rig.receive(&ack);
     assert_eq!(gateway(rig), [10, 0, 2, 6]);
+}
+
+#[test]
+fn the_servers_mtu_counts_if_the_link_can_have_it() {
+    for (told, taken) in [(1460u16, 1460), (576, 576), (575, 1500), (9000, 1500)] {
+        let options = [&[26, 2], &told.to_be_bytes(), OPTIONS].concat();
+        assert_eq!(Rig::bound(Addressing::Dhcp, &options).addresses[1].unwrap().mtu.get(), taken);
+    }
 }
 
 #[test]

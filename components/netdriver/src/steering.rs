@@ -6,7 +6,9 @@ const ETHER_TYPE: usize = 12;
 const ETHERNET_BYTES: usize = 14;
 const IPV4: [u8; 2] = [0x08, 0x00];
 const ARP: [u8; 2] = [0x08, 0x06];
+const ICMP: u8 = 1;
 const TCP: u8 = 6;
+const ICMP_HEADER_BYTES: usize = 8;
 
 /// In the kept region: a byte that is not zero once there is a key, and the key.
 const KEPT_BYTES: usize = 17;
@@ -47,12 +49,54 @@ impl Steering {
         }
     }
 
+    /// An ICMP error goes where the connection is whose segment it quotes.
     fn core_of(&self, packet: &[u8]) -> Option<usize> {
-        let header = packet.first_chunk::<20>().filter(|header| header[9] == TCP)?;
-        let ports = packet.get(usize::from(header[0] & 0xf) * 4..)?.first_chunk::<4>()?;
-        let mut flow = [0; 12];
-        flow[..8].copy_from_slice(&header[12..]);
-        flow[8..].copy_from_slice(ports);
-        Some((self.hasher.hash(&flow) % self.cores as u64) as usize)
+        let flow = match split(packet)? {
+            (ICMP, _, error) => {
+                let (addresses, ports) = tcp_flow(error.get(ICMP_HEADER_BYTES..)?)?;
+                (addresses.rotate_left(32), ports.rotate_left(16))
+            }
+            _ => tcp_flow(packet)?,
+        };
+        let flow = u128::from(flow.0) << 32 | u128::from(flow.1);
+        Some((self.hasher.hash(&flow.to_le_bytes()[..12]) % self.cores as u64) as usize)
+    }
+}
+
+/// The protocol, both addresses, and the payload.
+fn split(packet: &[u8]) -> Option<(u8, u64, &[u8])> {
+    let header = packet.first_chunk::<20>()?;
+    let payload = packet.get(usize::from(header[0] & 0xf) * 4..)?;
+    Some((header[9], u64::from_be_bytes(*header.last_chunk()?), payload))
+}
+
+/// Both addresses, and both ports.
+fn tcp_flow(packet: &[u8]) -> Option<(u64, u32)> {
+    let (TCP, addresses, segment) = split(packet)? else { return None };
+    Some((addresses, u32::from_be_bytes(*segment.first_chunk()?)))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    fn packet(protocol: u8, [from, to]: [u8; 2], payload: &[u8]) -> Vec<u8> {
+        [&[0x45, 0, 0, 0, 0, 0, 0, 0, 0, protocol, 0, 0, 10, 0, 0, from, 10, 0, 0, to], payload]
+            .concat()
+    }
+
+    #[test]
+    fn an_error_reaches_the_core_of_the_connection_that_it_is_about() {
+        let steering = Steering::new(&mut [], [1; 16], 8);
+        let cores = (0..=u8::MAX).map(|port| {
+            let answer = packet(TCP, [1, 2], &[0, 7, 0, port]);
+            let error = packet(ICMP, [3, 1], &[&[0; ICMP_HEADER_BYTES], &answer[..]].concat());
+            let core = steering.core_of(&packet(TCP, [2, 1], &[0, port, 0, 7]));
+            assert_eq!(steering.core_of(&error), core);
+            core.unwrap()
+        });
+        assert_eq!(BTreeSet::from_iter(cores).len(), 8);
     }
 }

@@ -42,6 +42,7 @@ counters! {
     tcp_loss_probes,
     tcp_window_probes,
     tcp_timeouts,
+    tcp_paths_narrowed,
     tcp_reset_by_peer,
     tcp_reset_unresponsive,
     tcp_reset_overdue,

@@ -19,6 +19,10 @@ pub struct Host {
 }
 
 impl Host {
+    pub fn listener_at(&self, port: u16) -> Option<u8> {
+        self.listeners.iter().position(|it| it.number == port).map(|index| index as u8)
+    }
+
     /// A segment that finds no room is lost, as it might be on the wire.
     pub fn send_segment(&mut self, to: Remote, header: &Header, payload: [&[u8]; 2]) {
         let mut bytes = [0; Header::MAX_BYTES];

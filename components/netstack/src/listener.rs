@@ -6,7 +6,7 @@ use crate::connections::Connections;
 use crate::host::Host;
 use crate::layer::Layers;
 use crate::memory::Purpose;
-use crate::net::{MAX_SEGMENT_BYTES, Remote};
+use crate::net::Remote;
 use crate::rate::RateLimit;
 use crate::tcp::{
     Connection, Control, Cookies, Header, INITIAL_WINDOW_BYTES, Options, PeerOptions, Segment, Seq,
@@ -64,13 +64,15 @@ impl Listener {
 
     fn answer_syn(&self, from: Remote, syn: &Header, host: &mut Host) {
         let offered = PeerOptions::new(&syn.options);
+        let mss = host.interface.max_segment_bytes();
+        let offered = offered.with_mss(mss.min(offered.mss() as u16));
         let header = Header {
             seq: self.cookies.issue(&from, syn, offered, host.now),
             ack: syn.seq + 1,
             control: Control::SYN | Control::ACK,
             window: INITIAL_WINDOW_BYTES,
             options: Options {
-                mss: Some(MAX_SEGMENT_BYTES),
+                mss: Some(mss),
                 window_scale: offered.window_scale().map(|_| WINDOW_SCALE),
                 sack_permitted: offered.sack(),
                 ..Options::default()

@@ -16,7 +16,7 @@ use crate::host::Host;
 use crate::layer::{Layer, Layers, Reading};
 use crate::listener::Listener;
 use crate::memory::{Memory, Purpose};
-use crate::net::{Arrival, Interface, Remote};
+use crate::net::{Arrival, Interface, Remote, TooBig};
 use crate::tcp::{Owner, Phase, Segment};
 use crate::upkeep::{Loss, Need, Purge, Reclaimer};
 
@@ -170,6 +170,7 @@ impl Netstack {
                         Some(Arrival::Dhcp(bytes)) => {
                             self.addressing.forward(bytes, &mut self.host)
                         }
+                        Some(Arrival::TooBig(report)) => self.receive_too_big(&report),
                         None => {}
                     }
                 }
@@ -185,8 +186,7 @@ impl Netstack {
             return;
         };
         let header = &segment.header;
-        let listener = host.listeners.iter().position(|port| port.number == header.local_port);
-        let listener = listener.map(|index| index as u8);
+        let listener = host.listener_at(header.local_port);
         let slot = listener
             .and_then(|listener| connections.find(&from.address, header.remote_port, listener))
             .or_else(|| self.listener.receive(from, &segment, listener, connections, layers, host));
@@ -199,6 +199,15 @@ impl Netstack {
             reader.is_some_and(|reader| reader.send(data, [bytes, &[]]))
         });
         connections.schedule(slot);
+    }
+
+    fn receive_too_big(&mut self, report: &TooBig) {
+        let Self { connections, host, .. } = self;
+        let find = |listener| connections.find(&report.address, report.remote_port, listener);
+        if let Some(slot) = host.listener_at(report.local_port).and_then(find) {
+            connections.slots[slot].receive_too_big(report, host);
+            connections.schedule(slot);
+        }
     }
 
     /// Otherwise clients that never read could keep all others out.

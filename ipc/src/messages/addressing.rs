@@ -3,6 +3,7 @@
 //! `dhcp` decides the address and tells every netstack. Core 0's also carries its datagrams, and
 //! reads nothing in them. A netstack keeps its address while `dhcp` restarts.
 
+use zerocopy::little_endian::U16;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::{Instant, protocol};
@@ -17,6 +18,14 @@ pub struct Assignment {
     pub prefix_length: u8,
     /// Zero if there is none. It is on the link, even if it lies outside the prefix.
     pub gateway: [u8; 4],
+    /// The longest packet that the link carries.
+    pub mtu: U16,
+}
+
+impl Assignment {
+    /// Every host takes packets of this size (RFC 791, 3.1).
+    pub const MIN_MTU: u16 = 576;
+    pub const ETHERNET_MTU: U16 = U16::new(1500);
 }
 
 protocol! {

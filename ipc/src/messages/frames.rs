@@ -1,7 +1,8 @@
 //! Ethernet frames, on the `frames` channel between the net driver and each netstack.
 //!
 //! The driver gives an IPv4 TCP segment to the core that a keyed hash of its addresses and ports
-//! names, ARP to every core, and anything else to core 0. It drops a frame whose ring is full.
+//! names, an ICMP error to the core of the segment that it quotes, ARP to every core, and anything
+//! else to core 0. It drops a frame whose ring is full.
 
 use crate::protocol;
 

@@ -11,7 +11,7 @@ use super::wire::{
     BROADCAST_MAC, ETHERTYPE_IPV4, Ethernet, Icmp, Ipv4, Mac, PROTOCOL_ICMP, PROTOCOL_TCP,
     PROTOCOL_UDP, Udp, pseudo_header,
 };
-use super::{Arrival, Interface, Remote, discard};
+use super::{Arrival, Interface, Remote, TooBig, discard, segment_bytes_within};
 use crate::counters::Counters;
 
 const TIME_TO_LIVE: u8 = 64;
@@ -115,7 +115,7 @@ impl Interface {
                 return Some(Arrival::Tcp(remote, packet.payload()));
             }
             PROTOCOL_TCP => counters.bad_checksums += 1,
-            PROTOCOL_ICMP => self.receive_icmp(&packet, now, counters),
+            PROTOCOL_ICMP => return self.receive_icmp(&packet, now, counters).map(Arrival::TooBig),
             PROTOCOL_UDP => self.refuse_datagram(&packet, now, counters),
             _ => counters.frames_ignored += 1,
         }
@@ -165,13 +165,19 @@ impl Interface {
         self.send_ipv4(route, PROTOCOL_UDP, [udp.as_bytes(), data, &[]], now, counters);
     }
 
-    fn receive_icmp(&mut self, packet: &Packet, now: Instant, counters: &mut Counters) {
+    fn receive_icmp(
+        &mut self,
+        packet: &Packet,
+        now: Instant,
+        counters: &mut Counters,
+    ) -> Option<TooBig> {
         let Ok((icmp, data)) = Icmp::ref_from_prefix(packet.payload()) else {
-            counters.frames_malformed += 1;
-            return;
+            return discard(&mut counters.frames_malformed);
         };
         if !is_intact(&[packet.payload()]) {
             counters.bad_checksums += 1;
+        } else if icmp.kind_and_code == Icmp::FRAGMENTATION_NEEDED {
+            return too_big(icmp, data, packet).or_else(|| discard(&mut counters.frames_ignored));
         } else if icmp.kind_and_code != Icmp::ECHO {
             counters.frames_ignored += 1;
         } else if self.echo_replies.allows(now) {
@@ -180,6 +186,7 @@ impl Interface {
         } else {
             counters.replies_limited += 1;
         }
+        None
     }
 
     fn refuse_datagram(&mut self, packet: &Packet, now: Instant, counters: &mut Counters) {
@@ -237,6 +244,25 @@ impl Interface {
         let parts = [header.as_bytes(), transport, first, second];
         self.send_frame(mac, ETHERTYPE_IPV4, parts, counters);
     }
+}
+
+/// RFC 1191, 4.
+fn too_big(icmp: &Icmp, quoted: &[u8], packet: &Packet) -> Option<TooBig> {
+    let (header, _) = Ipv4::ref_from_prefix(quoted).ok()?;
+    let segment = quoted.get(usize::from(header.version_and_words & 0xf) * 4..)?;
+    let &[a, b, c, d, ref seq @ ..] = segment.first_chunk::<8>()?;
+    (header.protocol == PROTOCOL_TCP && header.source == packet.header.destination).then(|| {
+        TooBig {
+            address: Remote::from_ipv4(header.destination, packet.last_hop).address,
+            local_port: u16::from_be_bytes([a, b]),
+            remote_port: u16::from_be_bytes([c, d]),
+            seq: u32::from_be_bytes(*seq),
+            max_segment_bytes: segment_bytes_within(u16::from_be_bytes([
+                icmp.rest[2],
+                icmp.rest[3],
+            ])),
+        }
+    })
 }
 
 fn host_mask(prefix_length: u8) -> u32 {

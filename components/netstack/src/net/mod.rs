@@ -56,6 +56,22 @@ impl Remote {
 pub enum Arrival<'a> {
     Tcp(Remote, &'a [u8]),
     Dhcp(&'a [u8]),
+    TooBig(TooBig),
+}
+
+/// A router says that a segment of ours did not fit. Anybody can say so.
+pub struct TooBig {
+    pub address: [u8; 16],
+    pub local_port: u16,
+    pub remote_port: u16,
+    pub seq: u32,
+    pub max_segment_bytes: u16,
+}
+
+/// The largest TCP payload in a packet of that size.
+fn segment_bytes_within(mtu: u16) -> u16 {
+    let ethernet = Assignment::ETHERNET_MTU.get();
+    MAX_SEGMENT_BYTES - (ethernet - mtu.clamp(Assignment::MIN_MTU, ethernet))
 }
 
 pub struct Interface {
@@ -90,6 +106,10 @@ impl Interface {
 
     pub fn assignment(&self) -> Option<Assignment> {
         self.assignment
+    }
+
+    pub fn max_segment_bytes(&self) -> u16 {
+        self.assignment.map_or(MAX_SEGMENT_BYTES, |own| segment_bytes_within(own.mtu.get()))
     }
 
     pub fn set_mac(&mut self, mac: Mac, counters: &mut Counters) {

@@ -10,7 +10,7 @@ use super::seq::{Seq, Span};
 use super::tick::Tick;
 use crate::host::Host;
 use crate::memory::Purpose;
-use crate::net::Mac;
+use crate::net::{Mac, TooBig};
 
 /// A connection sends one challenge ACK in this time. The limit is its own, because a shared one
 /// would tell a stranger when a guess was in somebody's window (CVE-2016-5696).
@@ -23,6 +23,13 @@ pub(super) fn challenge_interval(now: Instant) -> u8 {
 }
 
 impl Connection {
+    pub fn receive_too_big(&mut self, report: &TooBig, host: &mut Host) {
+        let Some(transfer) = self.busy.get_mut() else { return };
+        let is_believed =
+            transfer.sender.narrow(Seq(report.seq), report.max_segment_bytes, &mut self.path);
+        host.counters.tcp_paths_narrowed += u64::from(is_believed);
+    }
+
     /// `deliver` hands bytes straight to the owner, and says whether it took them.
     pub fn receive(
         &mut self,

@@ -348,6 +348,18 @@ impl Sender {
         }
     }
 
+    /// Sends again in smaller segments, if a router has quoted one that is under way (RFC 5927, 4.1).
+    /// That is no sign of congestion. Says whether it has believed the router.
+    pub fn narrow(&mut self, quoted: Seq, max_bytes: u16, path: &mut Path) -> bool {
+        let is_under_way = quoted - path.unacknowledged < self.flight.bytes();
+        let is_believed = is_under_way && u32::from(max_bytes) < path.options.mss();
+        if is_believed {
+            path.options = path.options.with_mss(max_bytes);
+            self.flight.lose_all();
+        }
+        is_believed
+    }
+
     /// The sequence numbers to send now, which it takes as sent. New data leaves room for options.
     pub fn next_span(
         &mut self,

@@ -115,8 +115,12 @@ impl Rig {
     }
 
     pub fn assign(&mut self, address: Ipv4Addr, expires: Instant) -> Assignment {
-        let assignment =
-            Assignment { address: address.octets(), prefix_length: 24, gateway: GATEWAY.octets() };
+        let assignment = Assignment {
+            address: address.octets(),
+            prefix_length: 24,
+            gateway: GATEWAY.octets(),
+            mtu: Assignment::ETHERNET_MTU,
+        };
         self.dhcp.send(FromDhcp::Assign { assignment, expires }, &[]);
         self.settle();
         assignment

@@ -1,10 +1,12 @@
 //! Congestion control, loss recovery and time-outs.
 
+use bulkhead_ipc::Instant;
+use bulkhead_ipc::messages::addressing::{Assignment, FromDhcp};
 use bulkhead_ipc::messages::stream::Up;
-use smoltcp::wire::TcpControl;
+use smoltcp::wire::{Icmpv4Packet, IpProtocol, TcpControl};
 
-use crate::peer::Peer;
-use crate::rig::Rig;
+use crate::peer::{ETHERNET_BYTES, Peer, ip_frame};
+use crate::rig::{ADDRESS, GATEWAY, Rig};
 
 const MSS: u32 = 1460;
 
@@ -142,6 +144,40 @@ fn segments_shrink_on_a_path_that_swallows_large_ones() {
     rig.wait_ms(7000);
     let sizes: Vec<_> = peer.spans(&mut rig).into_iter().map(|(_, length)| length).collect();
     assert_eq!(sizes, [1460, 1460, 1460, 1200, 1200, 536]);
+}
+
+#[test]
+fn a_router_narrows_the_path_only_by_quoting_a_segment_under_way() {
+    let (mut rig, peer) = with_small_segments(Peer::new(1), 0);
+    peer.is_sent(&mut rig, &[0; MSS as usize]);
+    let quoted = rig.frames().pop().unwrap()[ETHERNET_BYTES..][..28].to_vec();
+    let mut report = |mtu: u16, quoted: &[u8]| {
+        let mut error = [&[3, 4, 0, 0, 0, 0], &mtu.to_be_bytes()[..], quoted].concat();
+        Icmpv4Packet::new_unchecked(&mut error).fill_checksum();
+        rig.receive(&ip_frame(GATEWAY, IpProtocol::Icmp, &error));
+        peer.spans(&mut rig)
+    };
+    // The source, the destination, both ports and the sequence number.
+    for place in [15, 19, 21, 23, 24] {
+        let mut guess = quoted.clone();
+        guess[place] ^= 0x40;
+        assert_eq!(report(1240, &guess), []);
+    }
+    assert_eq!([report(1240, &quoted[..27]), report(1500, &quoted)], [[], []]);
+    assert_eq!(report(1240, &quoted), [(0, 1200), (1200, 260)]);
+    assert_eq!(report(68, &quoted)[0], (0, 536));
+    assert_eq!(rig.counter("tcp_paths_narrowed"), 2);
+}
+
+#[test]
+fn the_links_mtu_bounds_segments_both_ways() {
+    let mut rig = Rig::new();
+    let assignment = Assignment { mtu: 1460.into(), ..rig.assign(ADDRESS, Instant::ZERO) };
+    rig.dhcp.send(FromDhcp::Assign { assignment, expires: Instant::ZERO }, &[]);
+    assert_eq!(Peer::new(2).syn(&mut rig).unwrap().offers.0, Some(1420));
+    let peer = Peer::new(1).establish(&mut rig);
+    peer.is_sent(&mut rig, &[0; MSS as usize]);
+    assert_eq!(peer.spans(&mut rig), [(0, 1400), (1400, 60)]);
 }
 
 #[test]
