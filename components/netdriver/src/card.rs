@@ -4,7 +4,7 @@ use alloc::vec::Vec;
 
 use bulkhead_ipc::Dma;
 use bulkhead_ipc::messages::frames::MAX_FRAME_BYTES;
-use bulkhead_virtio::{Buffer, Error, Queue, Transport};
+use bulkhead_virtio::{Buffer, Error, Queue, Transport, VERSION_1};
 
 const HAS_MAC: u64 = 1 << 5;
 const RECEIVE_QUEUE: u16 = 0;
@@ -13,6 +13,8 @@ const MAX_QUEUE_SIZE: u16 = 256;
 
 /// `virtio_net_hdr`. No offload is agreed, so it is all zeros on the way out and ignored on the way in.
 const HEADER_BYTES: usize = 12;
+/// A legacy device has no `num_buffers` in it (5.1.6.1).
+const LEGACY_HEADER_BYTES: usize = 10;
 const BUFFER_STRIDE: usize = 2048;
 const MIN_FRAME_BYTES: usize = 14;
 
@@ -20,22 +22,30 @@ const MIN_FRAME_BYTES: usize = 14;
 struct Lane {
     queue: Queue,
     buffers: Dma,
+    header_bytes: usize,
 }
 
 impl Lane {
-    fn new(transport: &mut impl Transport, index: u16, dma: &mut Dma) -> Result<Self, Error> {
+    fn new(
+        transport: &mut impl Transport,
+        index: u16,
+        features: u64,
+        dma: &mut Dma,
+    ) -> Result<Self, Error> {
         let queue = Queue::new(transport, index, MAX_QUEUE_SIZE, dma)?;
         let buffers = dma.carve(usize::from(queue.size()) * BUFFER_STRIDE);
-        Ok(Self { queue, buffers: buffers.ok_or(Error::TooLittleDma)? })
+        let header_bytes =
+            if features & VERSION_1 == 0 { LEGACY_HEADER_BYTES } else { HEADER_BYTES };
+        Ok(Self { queue, buffers: buffers.ok_or(Error::TooLittleDma)?, header_bytes })
     }
 
-    fn frame_offset(buffer: u16) -> usize {
-        usize::from(buffer) * BUFFER_STRIDE + HEADER_BYTES
+    fn frame_offset(&self, buffer: u16) -> usize {
+        usize::from(buffer) * BUFFER_STRIDE + self.header_bytes
     }
 
     fn submit(&mut self, buffer: u16, frame_bytes: usize, device_writes: bool) {
         let physical = self.buffers.physical + u64::from(buffer) * BUFFER_STRIDE as u64;
-        let bytes = (HEADER_BYTES + frame_bytes) as u32;
+        let bytes = (self.header_bytes + frame_bytes) as u32;
         self.queue.submit(buffer, &[Buffer { physical, bytes, device_writes }]);
     }
 }
@@ -59,8 +69,8 @@ impl<T: Transport> Card<T> {
         if features & HAS_MAC != 0 {
             transport.read_config(0, &mut mac)?;
         }
-        let mut receiving = Lane::new(&mut transport, RECEIVE_QUEUE, &mut dma)?;
-        let sending = Lane::new(&mut transport, SEND_QUEUE, &mut dma)?;
+        let mut receiving = Lane::new(&mut transport, RECEIVE_QUEUE, features, &mut dma)?;
+        let sending = Lane::new(&mut transport, SEND_QUEUE, features, &mut dma)?;
         for buffer in 0..receiving.queue.size() {
             receiving.submit(buffer, MAX_FRAME_BYTES, true);
         }
@@ -76,8 +86,11 @@ impl<T: Transport> Card<T> {
     /// Copies out the next frame, and returns its length.
     pub fn receive(&mut self, into: &mut [u8; MAX_FRAME_BYTES]) -> Result<Option<usize>, Error> {
         let Some(done) = self.receiving.queue.complete()? else { return Ok(None) };
-        let length = (done.written_bytes as usize).saturating_sub(HEADER_BYTES);
-        self.receiving.buffers.memory.copy_out(Lane::frame_offset(done.token), &mut into[..length]);
+        let length = (done.written_bytes as usize).saturating_sub(self.receiving.header_bytes);
+        self.receiving
+            .buffers
+            .memory
+            .copy_out(self.receiving.frame_offset(done.token), &mut into[..length]);
         self.receiving.submit(done.token, MAX_FRAME_BYTES, true);
         Ok(Some(length))
     }
@@ -97,7 +110,7 @@ impl<T: Transport> Card<T> {
     pub fn send(&mut self, frame: &[u8]) -> bool {
         let is_possible = (MIN_FRAME_BYTES..=MAX_FRAME_BYTES).contains(&frame.len());
         let Some(buffer) = self.free_send_buffers.pop_if(|_| is_possible) else { return false };
-        self.sending.buffers.memory.copy_in(Lane::frame_offset(buffer), frame);
+        self.sending.buffers.memory.copy_in(self.sending.frame_offset(buffer), frame);
         self.sending.submit(buffer, frame.len(), false);
         true
     }
