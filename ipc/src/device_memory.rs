@@ -2,7 +2,7 @@
 
 use core::ptr::{self, NonNull};
 
-use zerocopy::{FromBytes, IntoBytes};
+use bulkhead_abi::mmio::Word;
 
 use crate::untrusted::copy_from_shared;
 
@@ -40,16 +40,16 @@ impl DeviceMemory {
 
     /// One access of the width of `T`.
     #[inline]
-    pub fn read<T: FromBytes>(&self, offset: usize) -> T {
+    pub fn read<T: Word>(&self, offset: usize) -> T {
         // SAFETY: the pointer is in range and aligned, and any bits are a valid `T`.
-        unsafe { self.aligned::<T>(offset).read_volatile() }
+        unsafe { T::load(self.aligned(offset).as_ptr()) }
     }
 
     /// One access of the width of `T`.
     #[inline]
-    pub fn write<T: IntoBytes>(&self, offset: usize, value: T) {
+    pub fn write<T: Word>(&self, offset: usize, value: T) {
         // SAFETY: the pointer is in range and aligned.
-        unsafe { self.aligned::<T>(offset).write_volatile(value) }
+        unsafe { value.store(self.aligned(offset).as_ptr()) }
     }
 
     #[inline]

@@ -5,12 +5,15 @@ use alloc::vec::Vec;
 
 use bulkhead_abi::start::{DeviceKind, InterruptKind, Joined, WindowRole};
 use bulkhead_abi::survey::Sight;
-use bulkhead_abi::{PortAccess, PortWidth, TaskStatus};
+use bulkhead_abi::{Board, PortAccess, PortWidth, TaskStatus};
 
 use crate::{DeviceMemory, Peer};
 
 #[derive(Default)]
 pub struct Hardware {
+    pub board: Board,
+    /// Reads the CPU's counter.
+    pub counter: Option<fn() -> u64>,
     /// In the order of the manifest's kinds, and within a kind in the order of the bus.
     pub devices: Vec<Device>,
     pub dma: Option<Dma>,

@@ -1,5 +1,6 @@
 //! A component together with the service channels that every component uses in the same way.
 
+use alloc::boxed::Box;
 use core::time::Duration;
 
 use crate::messages::services::{
@@ -11,7 +12,7 @@ use crate::{
 
 enum Phase<C> {
     /// For a seed, the time or the settings.
-    Waiting(Wiring),
+    Waiting(Box<Wiring>),
     Started {
         component: C,
         /// It has told the supervisor that it is ready, or that it refuses.
@@ -42,7 +43,7 @@ impl<C: Component> Instance<C> {
                 .map(|link| Mailbox::new(link, MAX_SETTINGS_BYTES)),
             knows_wall_time: false,
             drill: None,
-            phase: Phase::Waiting(wiring),
+            phase: Phase::Waiting(Box::new(wiring)),
         }
     }
 

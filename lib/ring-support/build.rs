@@ -45,6 +45,8 @@ fn is_for(architecture: &str, file_name: &str) -> bool {
 fn ring_package() -> PathBuf {
     let output = Command::new(variable("CARGO"))
         .args(["metadata", "--format-version=1", "--filter-platform", &variable("HOST")])
+        // Those are for the target, and Cargo would try them on the host.
+        .env_remove("CARGO_ENCODED_RUSTFLAGS")
         .output()
         .expect("cargo can be run");
     assert!(output.status.success(), "cargo metadata: {}", String::from_utf8_lossy(&output.stderr));

@@ -16,6 +16,7 @@ const MQTT_PORT: u16 = 8883;
 
 #[derive(Clone)]
 pub struct Hardware {
+    pub is_arm: bool,
     pub cpus: usize,
     pub memory_mib: usize,
     pub uefi: bool,
@@ -32,6 +33,7 @@ pub struct Hardware {
 impl Default for Hardware {
     fn default() -> Self {
         Self {
+            is_arm: false,
             cpus: 2,
             memory_mib: 256,
             uefi: false,
@@ -46,6 +48,16 @@ impl Default for Hardware {
 }
 
 impl Hardware {
+    pub fn arm() -> Self {
+        Self {
+            is_arm: true,
+            uefi: true,
+            board: "virt,gic-version=3",
+            cpu: "max,pauth-impdef=on",
+            ..Self::default()
+        }
+    }
+
     pub fn with(mut self, arguments: &[&str]) -> Self {
         self.extra.extend(arguments.iter().map(|argument| argument.to_string()));
         self
@@ -94,14 +106,28 @@ impl<'a> Guest<'a> {
                 (free, format!("user,restrict=on,hostfwd=tcp:{free}-:{MQTT_PORT}"))
             }
         };
-        let mut qemu = Command::new("qemu-system-x86_64");
+        let (program, firmware, reader) = match hardware.is_arm {
+            true => ("qemu-system-aarch64", "/usr/share/qemu-efi-aarch64/QEMU_EFI.fd", "scsi-cd"),
+            false => ("qemu-system-x86_64", "/usr/share/ovmf/OVMF.fd", "ide-cd"),
+        };
+        let mut qemu = Command::new(program);
+        if hardware.is_arm {
+            qemu.args(["-device", "virtio-scsi-pci"]);
+        }
         qemu.args(["-accel", "tcg", "-M", hardware.board, "-cpu", hardware.cpu]);
         qemu.args(["-smp", &hardware.cpus.to_string(), "-m", &hardware.memory_mib.to_string()]);
         qemu.args(["-display", "none", "-monitor", "none", "-serial", "stdio", "-no-reboot"]);
         qemu.arg("-qmp").arg(format!("unix:{}/qmp,server=on,wait=off", folder.path().display()));
         let cd =
             format!("if=none,id=cd,media=cdrom,readonly=on,format=raw,file={}", image.display());
-        qemu.args(["-drive", &cd, "-device", "ide-cd,drive=cd,bootindex=0", "-nic", "none"]);
+        qemu.args([
+            "-drive",
+            &cd,
+            "-device",
+            &format!("{reader},drive=cd,bootindex=0"),
+            "-nic",
+            "none",
+        ]);
         if hardware.has_card {
             qemu.args(["-netdev", &format!("{network},id=net")]);
             qemu.args(["-device", "virtio-net-pci,netdev=net,romfile="]);
@@ -110,7 +136,7 @@ impl<'a> Guest<'a> {
             qemu.args(["-device", "virtio-rng-pci"]);
         }
         if hardware.uefi {
-            qemu.args(["-bios", "/usr/share/ovmf/OVMF.fd", "-boot", "menu=on,splash-time=0"]);
+            qemu.args(["-bios", firmware, "-boot", "menu=on,splash-time=0"]);
         }
         qemu.args(&hardware.extra);
         let process = spawn(&mut qemu, folder.path());

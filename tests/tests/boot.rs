@@ -59,6 +59,55 @@ fn entropy_from_the_cpu_alone() {
 }
 
 #[test]
+fn entropy_from_jitter_and_a_seed_that_each_boot_renews() {
+    let site = Site::new("");
+    let disk = site.blank_disk("data.img", 128);
+    let hardware = Hardware { has_rng: false, cpu: "qemu64", ..Hardware::default() };
+    let mut guest = Guest::boot(&site, hardware.with_disk(&disk));
+    let seeds = [(); 2].map(|()| {
+        let counters = ["jitter_samples", "cpu_samples", "disk_seeds"];
+        assert_eq!(counters.map(|name| guest.counter("entropy", name)), [1, 0, 1]);
+        let seed = fs::read(&disk).unwrap()[15 << 20..][..33].to_vec();
+        guest.cut_power();
+        seed
+    });
+    assert!(seeds[0][0] == 1 && seeds[0] != seeds[1]);
+}
+
+#[test]
+fn legacy_virtio_on_shared_lines() {
+    let site = Site::new("storage.mode = 'disk'");
+    let options =
+        ["virtio-pci.disable-modern=on", "virtio-net-pci.vectors=0", "virtio-blk-pci.vectors=0"];
+    let hardware = Hardware { board: "pc", ..Hardware::default() };
+    let hardware = hardware.with(&options.map(|option| ["-global", option]).concat());
+    let guest = Guest::boot(&site, hardware.with_disk(&site.blank_disk("data.img", 128)));
+    guest.client().publish_retained("kept", b"yes").unwrap();
+    assert_eq!(guest.status()["durable"], true);
+}
+
+#[test]
+fn a_disk_behind_a_root_port_and_a_bridge_with_registers_above_4_gib() {
+    for uefi in [false, true] {
+        let site = Site::new("storage.mode = 'disk'");
+        // No window below 4 GiB has room for the last device, so the firmware moves them all up.
+        let hardware = Hardware { uefi, ..Hardware::default() }
+            .with(&["-device", "pcie-root-port,id=root0,chassis=1"])
+            .with(&["-device", "pcie-pci-bridge,id=bridge0,bus=root0"])
+            .with_disk_on(&site.blank_disk("data.img", 128), "virtio-blk-pci,bus=bridge0,addr=1")
+            .with(&["-device", "pci-testdev,membar=4G"]);
+        let guest = Guest::boot(&site, hardware);
+        guest.client().publish_retained("kept", b"yes").unwrap();
+        let listing =
+            guest.qmp("human-monitor-command", serde_json::json!({ "command-line": "info pci" }));
+        let disk = listing.as_str().unwrap().split("1af4:1001").nth(1).unwrap();
+        let address =
+            disk.split("64 bit prefetchable memory at 0x").nth(1).unwrap().split(' ').next();
+        assert!(u64::from_str_radix(address.unwrap(), 16).unwrap() >= 1 << 32);
+    }
+}
+
+#[test]
 fn the_console_shows_the_fingerprint_that_the_command_printed() {
     let site = Site::new("");
     let printed =
@@ -125,8 +174,9 @@ fn a_machine_without_a_network_card_is_refused() {
 }
 
 #[test]
-fn a_machine_without_entropy_is_refused() {
-    refuses(unaltered, Hardware { has_rng: false, cpu: "qemu64", ..Hardware::default() }, "RDRAND");
+fn a_machine_whose_only_entropy_is_a_counter_that_never_wavers_is_refused() {
+    let hardware = Hardware { has_rng: false, cpu: "qemu64", cpus: 1, ..Hardware::default() };
+    refuses(unaltered, hardware.with(&["-icount", "shift=0"]), "its timing is too regular");
 }
 
 #[test]

@@ -41,6 +41,19 @@ fn each_fault_is_caught_and_named() {
 }
 
 #[test]
+fn arm_stops_a_stray_jump_and_a_forged_return_where_the_cpu_can() {
+    let (site, script) = (Site::new(""), "jump-astray\nforge-return");
+    let cases = [
+        (Hardware::arm().cpu, " has faulted: forbidden-execute"),
+        ("cortex-a72", ": nothing stopped it"),
+    ];
+    for (cpu, outcome) in cases {
+        let mut guest = boot_probe(&site, script, Hardware { cpu, ..Hardware::arm() });
+        (0..2).for_each(|core| guest.wait_for(&format!("probe.{core}{outcome}")));
+    }
+}
+
+#[test]
 fn a_spinning_task_of_the_highest_priority_starves_nobody() {
     // The supervisor and the console each share a core with a spinner, and core 2 needs both.
     let site = Site::new("");

@@ -23,6 +23,7 @@ use zerocopy::little_endian::U32;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 pub use boot_sector::{BiosLoad, BiosLoads, CD_SECTOR_BYTES, bios_addresses};
+pub use bulkhead_abi::Architecture;
 pub use program::{Program, Relocation, Section};
 
 /// The names of a bundle's entries.
@@ -30,16 +31,22 @@ pub mod names {
     use alloc::format;
     use alloc::string::String;
 
+    use crate::Architecture;
+
     /// A postcard list of manifests.
     pub const MANIFESTS: &str = "manifests";
     /// The kernel's name, among the programs.
     pub const KERNEL: &str = "kernel";
     /// Only in a template: the boot sector, and the loader behind it.
     pub const BIOS_LOADER: &str = "loader/bios";
-    pub const UEFI_LOADER: &str = "loader/BOOTX64.EFI";
 
-    pub fn program(name: &str) -> String {
-        format!("x86_64/{name}")
+    /// Only in a template.
+    pub fn uefi_loader(architecture: Architecture) -> &'static str {
+        ["loader/BOOTX64.EFI", "loader/BOOTAA64.EFI"][architecture as usize]
+    }
+
+    pub fn program(architecture: Architecture, name: &str) -> String {
+        format!("{}/{name}", architecture.name())
     }
 
     pub fn blob(name: &str) -> String {

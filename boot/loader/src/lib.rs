@@ -10,21 +10,20 @@
 
 extern crate alloc;
 
+#[cfg_attr(target_arch = "aarch64", path = "aarch64/mod.rs")]
+#[cfg_attr(target_arch = "x86_64", path = "x86_64/mod.rs")]
+mod arch;
 mod console;
-mod discover;
-mod handoff;
-mod interrupts;
+mod description;
 mod load;
-mod pci;
-mod timer;
 
 use core::ops::Range;
 
-use bulkhead_bundle::Bundle;
 use bulkhead_platform::{Device, MemoryMap};
 use linked_list_allocator::LockedHeap;
 
 pub use console::{open_console, refuse};
+pub use description::Description;
 
 /// Enough to plan for the most cores.
 pub const HEAP_BYTES: usize = 12 << 20;
@@ -44,8 +43,9 @@ pub struct Firmware<'a> {
     pub bundle: &'a [u8],
     /// Whatever the loader itself occupies is not among the `free`.
     pub memory: MemoryMap,
-    /// The address of ACPI's root pointer, unless it is to be searched for as on a BIOS.
-    pub acpi_root: Option<usize>,
+    pub description: Description,
+    /// Its time, if it has one.
+    pub unix_seconds: Option<u64>,
     /// The physical addresses that the firmware's page tables reach.
     pub mapped: Range<u64>,
     /// The screen that it has set up.
@@ -55,16 +55,6 @@ pub struct Firmware<'a> {
 /// # Safety
 /// The firmware must have given up the machine, and its answers must be true.
 pub unsafe fn boot(firmware: Firmware<'_>) -> ! {
-    x86_64::instructions::interrupts::disable();
-    let bundle = Bundle::parse(firmware.bundle).unwrap_or_else(|error| refuse(error));
-    // SAFETY: the caller's promise, and each step writes only memory that the step before set aside.
-    unsafe {
-        let mut platform = discover::platform(firmware);
-        let tables = handoff::Tables::reserve(&mut platform.memory);
-        let layout =
-            bulkhead_planner::plan(&bundle, &platform).unwrap_or_else(|error| refuse(error));
-        load::fill_regions(&layout, &bundle);
-        interrupts::connect_devices(&layout, &platform);
-        handoff::enter_kernel(&layout, tables, platform.trampoline)
-    }
+    // SAFETY: the caller's promise.
+    unsafe { arch::boot(firmware) }
 }

@@ -1,13 +1,26 @@
-//! Puts into each region what the planner says.
+//! Plans, and puts into each region what the planner says.
 
 use core::ptr;
 
 use bulkhead_bundle::{Bundle, Program};
 use bulkhead_planner::{Content, Layout};
+use bulkhead_platform::Platform;
+
+use crate::refuse;
+
+/// # Safety
+/// The platform's memory must really be free.
+pub unsafe fn plan_and_fill(bundle: &[u8], platform: &Platform) -> Layout {
+    let bundle = Bundle::parse(bundle).unwrap_or_else(|error| refuse(error));
+    let layout = bulkhead_planner::plan(&bundle, platform).unwrap_or_else(|error| refuse(error));
+    // SAFETY: the caller's promise.
+    unsafe { fill_regions(&layout, &bundle) };
+    layout
+}
 
 /// # Safety
 /// The layout must have been planned from this bundle, and from memory that is really free.
-pub unsafe fn fill_regions(layout: &Layout, bundle: &Bundle<'_>) {
+unsafe fn fill_regions(layout: &Layout, bundle: &Bundle<'_>) {
     let entry = |name: &str| bundle.get(name).expect("the planner found it");
     for region in &layout.regions {
         if matches!(region.content, Content::WipedByHolder | Content::Registers) {

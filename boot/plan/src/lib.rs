@@ -50,10 +50,11 @@ pub struct Plan<'a> {
     pub version: u8,
     pub clock: Clock,
     pub arena: Arena,
-    /// Where the kernel's space holds the interrupt controller.
-    pub interrupt_controller: u64,
-    /// Where it holds the controller of interrupt lines, if a task has one.
+    /// Where the kernel's space holds the local APIC, or a GICv2's CPU interface. A GICv3 needs none.
+    pub interrupt_controller: Option<u64>,
+    /// Where it holds the I/O APIC, if a task has a line, or a GICv2's distributor.
     pub line_controller: Option<u64>,
+    pub arm: Option<Arm>,
     pub last_screen: Option<LastScreen>,
     /// The physical address of the loader's code in which further cores wake up.
     pub trampoline: u64,
@@ -65,6 +66,15 @@ pub struct Plan<'a> {
     /// In the order of their physical addresses.
     #[serde(borrow)]
     pub extents: List<'a, Extent<'a>>,
+}
+
+/// What only an Arm machine has.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Arm {
+    /// The GIC's number for the first of [`DEVICE_INTERRUPTS`].
+    pub first_message: u32,
+    /// PSCI is called with HVC, and otherwise with SMC.
+    pub uses_hvc: bool,
 }
 
 /// Where the kernel shows why it has failed. It has no mapping of its own for that.

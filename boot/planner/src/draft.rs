@@ -179,8 +179,12 @@ impl<'a> Draft<'a> {
         CapabilityIndex(index as u16)
     }
 
+    pub fn entry_of(&self, program: &str) -> String {
+        names::program(self.platform.architecture(), program)
+    }
+
     pub fn program(&self, name: &str) -> Result<Program<'a>, Error> {
-        let entry = names::program(name);
+        let entry = self.entry_of(name);
         self.bundle.get(&entry).and_then(Program::parse).ok_or(Error::BadEntry(entry))
     }
 
@@ -193,7 +197,7 @@ impl<'a> Draft<'a> {
         ];
         for (part, section, access) in parts {
             let bytes = program.content(section).len() as u64;
-            let content = Content::Section { entry: names::program(name), section, base };
+            let content = Content::Section { entry: self.entry_of(name), section, base };
             let region = self.allocate(format!("{name}.{part}"), bytes, content)?;
             for &space in spaces {
                 self.map_at(
@@ -213,7 +217,7 @@ impl<'a> Draft<'a> {
             let spaces: Vec<_> = ids.iter().copied().map(Space::Task).collect();
             self.map_program(name, &spaces, base)?;
             let content =
-                Content::Section { entry: names::program(name), section: Section::Data, base };
+                Content::Section { entry: self.entry_of(name), section: Section::Data, base };
             let pristine_bytes = program.data.len() as u64;
             let pristine =
                 self.allocate(format!("{name}.pristine-data"), pristine_bytes, content)?;

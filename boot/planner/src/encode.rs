@@ -18,7 +18,7 @@ use crate::{Content, Error, KernelLayout, Layout};
 const NUMBER_BYTES: usize = 10;
 
 pub(crate) fn max_start_bytes(grants: usize) -> u64 {
-    (14 * NUMBER_BYTES + grants * (8 * NUMBER_BYTES + 3 * MAX_NAME_BYTES)) as u64
+    (16 * NUMBER_BYTES + grants * (8 * NUMBER_BYTES + 3 * MAX_NAME_BYTES)) as u64
 }
 
 /// Of the regions that are still to come: the plan's own, the arena and the heaps.
@@ -32,7 +32,7 @@ pub(crate) fn max_plan_bytes(draft: &Draft<'_>) -> u64 {
     let extents = draft.regions.len() + later;
     let holders = draft.regions.iter().map(|region| region.holders.len()).sum::<usize>();
     let capabilities: usize = draft.tasks.iter().map(|task| task.instance.capabilities.len()).sum();
-    let numbers = 24
+    let numbers = 26
         + 5 * draft.cores.len()
         + 13 * draft.tasks.len()
         + capabilities
@@ -155,6 +155,7 @@ impl Draft<'_> {
             core: task.instance.core,
             cores: self.cores.len() as u16,
             clock: self.platform.clock,
+            board: self.platform.board,
             data: task.data,
             pristine_data: task.pristine_data,
             heap: task.heap,
@@ -173,6 +174,7 @@ impl Draft<'_> {
             arena: kernel.arena,
             interrupt_controller: kernel.interrupt_controller,
             line_controller: kernel.line_controller,
+            arm: self.platform.arm,
             last_screen: self.last_screen(),
             trampoline: self.platform.trampoline,
             cores: cores.list(),

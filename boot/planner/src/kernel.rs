@@ -21,7 +21,7 @@ const DIRECTORY_BYTES: u64 = 1 << 30;
 pub(crate) struct KernelDraft {
     pub entry: u64,
     pub cores: Vec<Core>,
-    pub interrupt_controller: u64,
+    pub interrupt_controller: Option<u64>,
     pub line_controller: Option<u64>,
     pub plan: Slot,
     pub arena: Arena,
@@ -32,7 +32,7 @@ impl Draft<'_> {
     pub fn load_kernel(&mut self) -> Result<KernelDraft, Error> {
         let program = self.program(names::KERNEL)?;
         self.map_program(names::KERNEL, &[Space::Kernel], KERNEL_BASE)?;
-        let entry = names::program(names::KERNEL);
+        let entry = self.entry_of(names::KERNEL);
         let content = Content::Section { entry, section: Section::Data, base: KERNEL_BASE };
         let data = self.allocate("kernel.data".into(), program.data_bytes.into(), content)?;
         let address = KERNEL_BASE + program.offset(Section::Data);
@@ -47,8 +47,11 @@ impl Draft<'_> {
         }
 
         let page = self.platform.interrupt_controller;
-        let interrupt_controller = self.kernel_registers("kernel.interrupt-controller", page);
-        let has_lines = self.tasks.iter().any(|task| task.instance.lines() != 0);
+        let interrupt_controller =
+            page.map(|page| self.kernel_registers("kernel.interrupt-controller", page));
+        // A GICv2's distributor also carries the cores' interrupts to each other.
+        let has_lines =
+            self.platform.arm.is_some() || self.tasks.iter().any(|task| task.instance.lines() != 0);
         let page = self.platform.line_controller.filter(|_| has_lines);
         let line_controller =
             page.map(|page| self.kernel_registers("kernel.line-controller", page));

@@ -37,7 +37,9 @@ fn platform(cores: u32, memory_mib: u64) -> Platform {
         cores: (0..cores).collect(),
         memory,
         clock: Clock::new(0, 1_000_000_000),
-        interrupt_controller: 0xfee0_0000,
+        board: Default::default(),
+        interrupt_controller: Some(0xfee0_0000),
+        arm: None,
         line_controller: None,
         trampoline: 0x8000,
         devices: pc::fixed_devices(|_| None).into(),
@@ -49,7 +51,8 @@ fn plan_for(platform: &Platform) -> Result<Layout, Error> {
     let code = vec![0x90; 400 << 10];
     let program = Program { code: &code, data_bytes: 4096, ..Program::default() }.to_bytes();
     let programs = manifests.iter().map(|manifest| &*manifest.name).chain([names::KERNEL]);
-    let mut entries: Vec<_> = programs.map(|name| (names::program(name), &*program)).collect();
+    let mut entries: Vec<_> =
+        programs.map(|name| (names::program(platform.architecture(), name), &*program)).collect();
     let encoded = postcard::to_allocvec(&manifests).unwrap();
     entries.push((names::MANIFESTS.into(), &encoded));
     entries.push((names::secret("server-key"), b"key"));

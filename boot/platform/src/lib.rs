@@ -7,6 +7,7 @@
 extern crate alloc;
 
 pub mod acpi;
+pub mod arm;
 mod device;
 mod memory;
 pub mod pc;
@@ -15,7 +16,8 @@ mod virtio;
 
 use alloc::vec::Vec;
 
-use bulkhead_abi::Clock;
+use bulkhead_abi::{Architecture, Board, Clock};
+use bulkhead_plan::Arm;
 
 pub use bulkhead_abi::start::DeviceKind;
 pub use device::{Device, Interrupt, Line, PortRange, Window};
@@ -27,11 +29,18 @@ pub struct Platform {
     pub cores: Vec<u32>,
     pub memory: MemoryMap,
     pub clock: Clock,
-    /// The physical address of the interrupt controller's page.
-    pub interrupt_controller: u64,
-    /// The physical address of the I/O APIC's page.
+    pub board: Board,
+    /// The physical addresses of the pages that [`bulkhead_plan::Plan`] has these names for.
+    pub interrupt_controller: Option<u64>,
     pub line_controller: Option<u64>,
+    pub arm: Option<Arm>,
     /// The physical address of the page in which further cores wake up.
     pub trampoline: u64,
     pub devices: Vec<Device>,
+}
+
+impl Platform {
+    pub fn architecture(&self) -> Architecture {
+        if self.arm.is_some() { Architecture::Aarch64 } else { Architecture::X86_64 }
+    }
 }

@@ -65,6 +65,16 @@ impl Ranges {
         Some(start)
     }
 
+    /// Takes the lowest `bytes` that lie in one piece, and start at a multiple of `alignment`.
+    pub fn take_aligned(&mut self, bytes: u64, alignment: u64) -> Option<u64> {
+        let start = self.iter().find_map(|range| {
+            let start = range.start.checked_next_multiple_of(alignment)?;
+            (range.end.checked_sub(start)? >= bytes).then_some(start)
+        })?;
+        self.remove(start..start + bytes);
+        Some(start)
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = Range<u64>> {
         self.0.iter().cloned()
     }
@@ -107,6 +117,14 @@ mod tests {
         assert_eq!(list(&ranges.remove(0x1fff..0x2001)), [(0x1000, 0x3000)]);
         assert_eq!(list(&ranges.remove(0x7000..u64::MAX)), [(0x7000, 0x8000)]);
         assert_eq!(list(&ranges), [(0, 0x1000), (0x3000, 0x7000)]);
+    }
+
+    #[test]
+    fn an_aligned_piece_leaves_what_lies_before_it() {
+        let mut ranges = Ranges::default();
+        ranges.extend([0x1000..0x5000, 0x7000..0xb000]);
+        assert_eq!([0x2000; 2].map(|n| ranges.take_aligned(n, 0x4000)), [Some(0x8000), None]);
+        assert_eq!(list(&ranges), [(0x1000, 0x5000), (0x7000, 0x8000), (0xa000, 0xb000)]);
     }
 
     #[test]

@@ -86,6 +86,11 @@ impl Function {
         self.ids(config).0 != NO_VENDOR
     }
 
+    /// What its requests to memory carry.
+    pub fn requester_id(self) -> u16 {
+        u16::from_be_bytes([self.bus, self.device << 3 | self.function])
+    }
+
     /// The vendor and the device.
     pub fn ids(self, config: &impl ConfigSpace) -> (u16, u16) {
         let ids = config.read(self, IDS);

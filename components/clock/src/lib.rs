@@ -28,7 +28,8 @@ struct Client {
 }
 
 pub struct WallClock {
-    rtc: Box<dyn Ports>,
+    /// Without one, the firmware's time at the boot is all that is known.
+    rtc: Option<Box<dyn Ports>>,
     unix_nanos_at_zero: u64,
     /// The second whose end is being watched for.
     watched_second: Option<u64>,
@@ -41,14 +42,16 @@ impl Component for WallClock {
     type Settings = ();
 
     fn start(wiring: &mut Wiring, (): (), context: &mut Context) -> Result<Self, Refusal> {
-        let ports = wiring.hardware.devices.pop().and_then(|device| device.ports);
-        let mut rtc = ports.ok_or(Refusal::new("no real-time clock"))?;
-        let second = rtc::unix_seconds(&mut *rtc);
-        let second = second.ok_or(Refusal::new("the real-time clock holds no valid date"))?;
+        let mut rtc = wiring.hardware.devices.pop().and_then(|device| device.ports);
+        let (second, at) = match &mut rtc {
+            Some(rtc) => (rtc::unix_seconds(&mut **rtc), context.now),
+            None => (wiring.hardware.board.unix_seconds_at_zero, Instant::ZERO),
+        };
+        let second = second.ok_or(Refusal::new("no real-time clock holds a valid date"))?;
         let channels = wiring.channels("clock").into_iter();
         Ok(Self {
             rtc,
-            unix_nanos_at_zero: origin(second, context.now),
+            unix_nanos_at_zero: origin(second, at),
             watched_second: Some(second),
             looks: 0,
             next_look: context.now + WATCH_INTERVAL,
@@ -77,7 +80,7 @@ impl Component for WallClock {
 
 impl WallClock {
     fn look(&mut self, now: Instant) {
-        let second = rtc::unix_seconds(&mut *self.rtc);
+        let second = self.rtc.as_mut().and_then(|rtc| rtc::unix_seconds(&mut **rtc));
         let begun =
             second.filter(|_| self.watched_second.is_some() && second != self.watched_second);
         if let Some(second) = begun {
@@ -85,7 +88,9 @@ impl WallClock {
             self.clients.iter_mut().for_each(|client| client.is_told = false);
         }
         (self.watched_second, self.looks, self.next_look) = match begun {
-            None if self.looks < MAX_LOOKS => (second, self.looks + 1, now + WATCH_INTERVAL),
+            None if self.rtc.is_some() && self.looks < MAX_LOOKS => {
+                (second, self.looks + 1, now + WATCH_INTERVAL)
+            }
             _ => (None, 0, now + RESYNC_INTERVAL),
         };
     }

@@ -39,21 +39,8 @@ fn decode(mut date: [u8; 7], mode: u8) -> Option<u64> {
     }
     // Not every clock has the century's register.
     let century = if (20..=24).contains(&century) { century } else { 20 };
-    let days = days_since_1970(century * 100 + year, month, day).filter(|_| year < 100)?;
-    (hour < 24 && minute < 60 && second < 60)
-        .then(|| ((days * 24 + hour) * 60 + minute) * 60 + second)
-}
-
-fn days_since_1970(year: u64, month: u64, day: u64) -> Option<u64> {
-    let leap_days_through = |year: u64| year / 4 - year / 100 + year / 400;
-    let february = 28 + leap_days_through(year) - leap_days_through(year - 1);
-    let lengths = [31, february, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31];
-    let (earlier, later) = lengths.split_at_checked(month.checked_sub(1)? as usize)?;
-    if !(1..=*later.first()?).contains(&day) {
-        return None;
-    }
-    let years = (year - 1970) * 365 + leap_days_through(year - 1) - leap_days_through(1969);
-    Some(years + earlier.iter().sum::<u64>() + day - 1)
+    let date = [century * 100 + year, month, day, hour, minute, second];
+    bulkhead_ipc::abi::unix_seconds(date).filter(|_| year < 100)
 }
 
 #[cfg(test)]

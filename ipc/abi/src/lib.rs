@@ -3,12 +3,17 @@
 
 #![cfg_attr(not(test), no_std)]
 
+mod board;
+mod calendar;
 mod call;
 mod clock;
 mod list;
+pub mod mmio;
 pub mod start;
 pub mod survey;
 
+pub use board::{Architecture, Board};
+pub use calendar::unix_seconds;
 pub use call::{
     Call, CapabilityIndex, FaultKind, NO_DEADLINE, Notifications, PortAccess, PortWidth,
     TaskStatus, Words,

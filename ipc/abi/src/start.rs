@@ -5,7 +5,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{CapabilityIndex, Clock, List};
+use crate::{Board, CapabilityIndex, Clock, List};
 
 /// A range of the component's own addresses.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -19,6 +19,7 @@ pub struct Start<'a> {
     pub core: u16,
     pub cores: u16,
     pub clock: Clock,
+    pub board: Board,
     /// The program's variables. They begin as a copy of `pristine_data`, and zeros after that.
     pub data: Span,
     pub pristine_data: Span,

@@ -30,11 +30,19 @@ pub enum Volume {
     BackupB,
     /// The telemetry log's.
     Telemetry,
+    /// `entropy`'s. A RAM disk has none.
+    EntropySeed,
 }
 
 /// Every volume, in the order of their numbers.
-pub const VOLUMES: [Volume; 5] =
-    [Volume::Database, Volume::Journal, Volume::BackupA, Volume::BackupB, Volume::Telemetry];
+pub const VOLUMES: [Volume; 6] = [
+    Volume::Database,
+    Volume::Journal,
+    Volume::BackupA,
+    Volume::BackupB,
+    Volume::Telemetry,
+    Volume::EntropySeed,
+];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, TryFromBytes, IntoBytes, Immutable)]
 #[repr(u8)]

@@ -25,6 +25,8 @@ pub(super) unsafe fn take(start: &Start<'static>, epoch: u16) -> (Wiring, Vec<Be
     let mut wiring = Wiring::new(start.core.into(), start.cores.into());
     wiring.epoch = epoch;
     wiring.private_bytes = start.private_bytes;
+    wiring.hardware.board = start.board;
+    wiring.hardware.counter = Some(super::arch::ticks);
     let mut bells = Vec::new();
     for grant in start.grants.iter() {
         let hardware = &mut wiring.hardware;

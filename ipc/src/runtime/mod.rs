@@ -1,6 +1,7 @@
 //! What a component links to run in the image: start-up, heap, logger and event loop.
 
 mod allocator;
+#[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
 #[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
 mod arch;
 pub mod drill;

@@ -63,7 +63,7 @@ pub unsafe fn wipe_unused_stack(bottom: u64) {
     }
 }
 
-pub const RETURN_INSTRUCTION: u8 = 0xc3;
+pub const RETURN_INSTRUCTION: u32 = 0xc3;
 
 pub fn privileged_instruction() {
     // SAFETY: in user mode this faults.

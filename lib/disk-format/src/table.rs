@@ -2,11 +2,14 @@
 
 use alloc::vec::Vec;
 
-pub use bulkhead_ipc::messages::block::VOLUMES;
-use bulkhead_ipc::messages::block::{BLOCK_BYTES, Volume};
+use bulkhead_ipc::messages::block::{self, BLOCK_BYTES, Volume};
 pub use bulkhead_ipc::messages::drives::Owner;
 
 use crate::{Geometry, MIB};
+
+/// The volumes that every disk has, and that grow with it.
+pub const VOLUMES: [Volume; 5] =
+    [Volume::Database, Volume::Journal, Volume::BackupA, Volume::BackupB, Volume::Telemetry];
 
 /// What an extent is for. One that this version does not know is left alone, and stays in the table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,11 +36,12 @@ impl Kind {
             Volume::BackupA => Self::BACKUP_A,
             Volume::BackupB => Self::BACKUP_B,
             Volume::Telemetry => Self::TELEMETRY,
+            Volume::EntropySeed => Self::ENTROPY_SEED,
         }
     }
 
     pub fn volume(self) -> Option<Volume> {
-        VOLUMES.into_iter().find(|volume| Self::of(*volume) == self)
+        block::VOLUMES.into_iter().find(|volume| Self::of(*volume) == self)
     }
 
     pub fn name(self) -> Option<&'static str> {

@@ -2,8 +2,9 @@
 
 use alloc::vec;
 use alloc::vec::Vec;
-use core::sync::atomic::{Ordering, fence};
+use core::sync::atomic::Ordering;
 
+use bulkhead_ipc::abi::mmio::fence;
 use bulkhead_ipc::{DeviceMemory, Dma};
 
 use crate::{Error, Transport};

@@ -19,6 +19,15 @@ fn restarts(guest: &Guest<'_>) -> u64 {
 
 #[test]
 fn each_drill_is_seen_as_the_fault_that_it_is() {
+    run_each_drill(Hardware::default());
+}
+
+#[test]
+fn each_drill_is_seen_as_the_same_fault_on_arm() {
+    run_each_drill(Hardware::arm());
+}
+
+fn run_each_drill(hardware: Hardware) {
     let drills = [
         ("panic", "panic"),
         ("hang", "hang"),
@@ -32,7 +41,7 @@ fn each_drill_is_seen_as_the_fault_that_it_is() {
         ("corrupt-ring", "broken-ring"),
     ];
     let site = site();
-    let guest = Guest::boot(&site, Hardware::default());
+    let guest = Guest::boot(&site, hardware);
     let mut client = guest.client();
     for (drill, kind) in drills {
         assert_eq!(guest.order(&["drill", "dbworker", "--fault", drill])["fault"]["kind"], kind);

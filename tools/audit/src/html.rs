@@ -60,9 +60,10 @@ pub fn html(report: &Report) -> String {
     let _ = write!(
         out,
         "</style>\n<main>\n<h1>Bulkhead audit</h1>\n\
-         <p>Planned for {} core(s), with one device of each kind. <span class=\"{class}\">{verdict}</span>\n{}\
+         <p>Planned for {} {} core(s), with one device of each kind. <span class=\"{class}\">{verdict}</span>\n{}\
          <p id=\"hint\">Pick a component to see what its takeover would expose, and all that it can reach.</p>\n",
         report.cpus,
+        report.architecture,
         svg(report)
     );
     for component in report.programs() {

@@ -15,6 +15,6 @@ pub use changes::{Change, changes};
 pub use graph::{dot, svg};
 pub use html::html;
 pub use invariants::Invariant;
-pub use live::{compare, cores_in};
+pub use live::{compare, machine_in};
 pub use report::{Component, Report};
 pub use text::{size, text};

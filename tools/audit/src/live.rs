@@ -5,8 +5,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use bulkhead_abi::PAGE_BYTES;
 use bulkhead_abi::survey::{Label, PageRights, Run, Sight};
+use bulkhead_abi::{Architecture, PAGE_BYTES};
 use bulkhead_plan::{Access, Capability, Space, TaskId};
 use bulkhead_planner::{Content, Region};
 
@@ -16,9 +16,11 @@ use crate::{Invariant, Report};
 const MAX_REGISTER_RUNS: usize = 4;
 
 /// From the kernel's own sights.
-pub fn cores_in(sights: &[Sight]) -> Option<u16> {
-    match sights.first()? {
-        Sight::Kernel { cores, .. } => Some(*cores),
+pub fn machine_in(sights: &[Sight]) -> Option<(Architecture, u16)> {
+    match *sights.first()? {
+        Sight::Kernel { cores, is_aarch64 } => {
+            Some((Architecture::ALL[usize::from(is_aarch64)], cores))
+        }
         _ => None,
     }
 }
@@ -138,7 +140,11 @@ impl Comparison<'_> {
         let mut optional: BTreeSet<_> = (0..max_devices * MAX_REGISTER_RUNS)
             .map(|n| format!("{own_name}.registers.{n}"))
             .collect();
-        optional.extend((space == Space::Kernel).then(|| "kernel.line-controller".into()));
+        if space == Space::Kernel {
+            optional.extend(
+                ["kernel.interrupt-controller", "kernel.line-controller"].map(String::from),
+            );
+        }
         let mut allowed: BTreeMap<_, _> =
             optional.iter().map(|it| (Label::of(it), registers())).collect();
 

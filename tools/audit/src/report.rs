@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use bulkhead_bundle::{Bundle, Program, names};
+use bulkhead_bundle::{Architecture, Bundle, Program, names};
 use bulkhead_plan::{Access, Capability, Space, TaskId};
 use bulkhead_planner::{Content, Error, Layout, Manifest};
 use bulkhead_platform::DeviceKind;
@@ -13,6 +13,7 @@ use crate::{Change, Invariant, invariants, machine};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Report {
+    pub architecture: &'static str,
     pub cpus: u16,
     pub components: Vec<Component>,
     /// What runs with all rights.
@@ -78,15 +79,23 @@ fn sha256(bytes: &[u8]) -> String {
 
 impl Report {
     /// Fails if the image cannot be planned, and so would not boot.
-    pub fn of(bundle: &Bundle<'_>, loaders: &[(&str, Vec<u8>)], cpus: u16) -> Result<Self, Error> {
+    pub fn of(
+        bundle: &Bundle<'_>,
+        loaders: &[(&str, Vec<u8>)],
+        architecture: Architecture,
+        cpus: u16,
+    ) -> Result<Self, Error> {
         let manifests = Manifest::all_in(bundle)?;
-        let layout = bulkhead_planner::plan(bundle, &machine::platform(cpus))?;
+        let layout = bulkhead_planner::plan(bundle, &machine::platform(architecture, cpus))?;
+        let code_of =
+            |program: &str| bundle.get(&names::program(architecture, program)).unwrap_or_default();
         let ids = (0..layout.instances.len() as u16).map(TaskId);
-        let components: Vec<_> = ids.map(|id| describe(bundle, &manifests, &layout, id)).collect();
-        let kernel =
-            (names::KERNEL, bundle.get(&names::program(names::KERNEL)).unwrap_or_default());
+        let components: Vec<_> =
+            ids.map(|id| describe(&code_of, &manifests, &layout, id)).collect();
+        let kernel = (names::KERNEL, code_of(names::KERNEL));
         let code = loaders.iter().map(|(name, bytes)| (*name, &bytes[..])).chain([kernel]);
         Ok(Self {
+            architecture: architecture.name(),
             cpus,
             trusted_code: code
                 .map(|(name, it)| Code { name: name.into(), code_sha256: sha256(it) })
@@ -120,7 +129,12 @@ impl Component {
     }
 }
 
-fn describe(bundle: &Bundle<'_>, manifests: &[Manifest], layout: &Layout, id: TaskId) -> Component {
+fn describe<'a>(
+    code_of: &impl Fn(&str) -> &'a [u8],
+    manifests: &[Manifest],
+    layout: &Layout,
+    id: TaskId,
+) -> Component {
     let name_of = |id: TaskId| layout.instances[usize::from(id.0)].name.clone();
     let instance = &layout.instances[usize::from(id.0)];
     let manifest = manifests.iter().find(|it| it.name == instance.program).expect("it has one");
@@ -155,7 +169,7 @@ fn describe(bundle: &Bundle<'_>, manifests: &[Manifest], layout: &Layout, id: Ta
         }
     }
 
-    let code = bundle.get(&names::program(&instance.program)).unwrap_or_default();
+    let code = code_of(&instance.program);
     // The plan gives the first few of its kinds, and another machine may have the others.
     let kinds = |has: fn(DeviceKind) -> bool| {
         manifest.devices.iter().filter(|&&kind| has(kind)).map(|kind| kind.name().into()).collect()

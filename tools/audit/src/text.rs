@@ -60,8 +60,10 @@ pub(crate) fn describe(change: &Change) -> Vec<String> {
 }
 
 pub fn text(report: &Report) -> Vec<String> {
-    let mut lines =
-        vec![format!("Planned for {} core(s), with one device of each kind.", report.cpus)];
+    let mut lines = vec![format!(
+        "Planned for {} {} core(s), with one device of each kind.",
+        report.cpus, report.architecture
+    )];
     let row = |cells: [&str; 6]| {
         let [program, count, code, dma, secrets, devices] = cells;
         format!("{program:<15}{count:>9}{code:>10}  {dma:<5}{secrets:<12}{devices}")

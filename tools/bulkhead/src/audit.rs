@@ -5,8 +5,9 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use bulkhead_audit::{Invariant, Report};
+use bulkhead_bundle::Architecture;
 use bulkhead_control::{Answer, Request};
 use bulkhead_ipc::abi::survey::Sight;
 use bulkhead_settings::Settings;
@@ -28,6 +29,9 @@ pub struct Options {
     image: Option<PathBuf>,
     #[arg(long, value_enum, default_value_t = Format::Text)]
     format: Format,
+    /// The architecture whose programs are shown
+    #[arg(long, default_value = "x86_64", value_parser = crate::architecture(), conflicts_with = "broker")]
+    arch: Architecture,
     /// The cores to plan for
     #[arg(long, value_name = "N", default_value_t = 2, conflicts_with = "broker")]
     #[arg(value_parser = value_parser!(u16).range(1..=64))]
@@ -55,7 +59,7 @@ enum Format {
 /// What a running appliance says of itself.
 struct Live {
     subjects: Vec<Vec<Sight>>,
-    cores: u16,
+    machine: (Architecture, u16),
     settings_fingerprint: [u8; 32],
 }
 
@@ -72,8 +76,8 @@ pub fn run(options: &Options) -> Result<()> {
         survey(&folder, broker).with_context(|| format!("no survey from {broker}"))
     });
     let live = live.transpose()?;
-    let cpus = live.as_ref().map_or(options.cpus, |live| live.cores);
-    let mut report = Report::of(&found.bundle, &found.loaders, cpus).with_context(failure)?;
+    let (arch, cpus) = live.as_ref().map_or((options.arch, options.cpus), |live| live.machine);
+    let mut report = Report::of(&found.bundle, &found.loaders, arch, cpus).with_context(failure)?;
 
     if let Some(live) = live {
         let blob = found.bundle.get(&bulkhead_bundle::names::blob("settings")).unwrap_or_default();
@@ -86,7 +90,7 @@ pub fn run(options: &Options) -> Result<()> {
     if let Some(path) = &options.against {
         let (other, failure) = (load(path)?, || format!("cannot audit {}", path.display()));
         let other = bulkhead_image::read(&other).with_context(failure)?;
-        let other = Report::of(&other.bundle, &other.loaders, cpus).with_context(failure)?;
+        let other = Report::of(&other.bundle, &other.loaders, arch, cpus).with_context(failure)?;
         report.changes = Some(bulkhead_audit::changes(&other, &report));
     }
 
@@ -124,7 +128,8 @@ fn survey(folder: &Folder, broker: &Address) -> Result<Live> {
     let Answer::Status(status) = client.ask(&Request::Status)? else {
         bail!("it answered another question");
     };
-    let cores = subjects.first().and_then(|kernel| bulkhead_audit::cores_in(kernel)).unwrap_or(0);
-    ensure!((1..=64).contains(&cores), "its kernel does not say how many cores it has");
-    Ok(Live { subjects, cores, settings_fingerprint: status.settings_fingerprint })
+    let machine = subjects.first().and_then(|kernel| bulkhead_audit::machine_in(kernel));
+    let machine = machine.filter(|(_, cores)| (1..=64).contains(cores));
+    let machine = machine.context("its kernel does not say how many cores it has")?;
+    Ok(Live { subjects, machine, settings_fingerprint: status.settings_fingerprint })
 }

@@ -16,6 +16,8 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Result, anyhow};
+use bulkhead_bundle::Architecture;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
 use folder::Folder;
@@ -106,4 +108,10 @@ fn main() -> ExitCode {
             ExitCode::FAILURE
         }
     }
+}
+
+fn architecture() -> impl TypedValueParser<Value = Architecture> {
+    let is_called = |name: String| move |it: &Architecture| it.name() == name;
+    PossibleValuesParser::new(Architecture::ALL.map(Architecture::name))
+        .map(move |name| Architecture::ALL.into_iter().find(is_called(name)).unwrap_or_default())
 }

@@ -1,12 +1,12 @@
 //! Makes an image by packing files beside a prebuilt template. It needs no compiler, reads no clock
 //! and does no I/O, so the same input gives the same bytes anywhere.
 //!
-//! The ISO has two El Torito entries. UEFI gets a FAT volume with the loader and the bundle. The
+//! The ISO has two El Torito entries. UEFI gets a FAT volume with its loaders and the bundle. The
 //! BIOS gets a boot sector that is told where that same bundle lies, so a secret is stored once.
 
 mod read;
 
-use bulkhead_bundle::{BiosLoad, BiosLoads, Bundle, CD_SECTOR_BYTES, names};
+use bulkhead_bundle::{Architecture, BiosLoad, BiosLoads, Bundle, CD_SECTOR_BYTES, names};
 use hadris_fat::{FatOptions, VolumeLabel};
 use hadris_fs::{Content, Node, Report, Tree};
 use hadris_iso::{BootEntry, ElTorito, IsoId, IsoOptions};
@@ -15,7 +15,8 @@ use zerocopy::IntoBytes;
 pub use read::{Found, ReadError, read};
 
 const LABEL: &str = "BULKHEAD";
-const UEFI_LOADER_PATH: &str = "EFI/BOOT/BOOTX64.EFI";
+/// For each architecture.
+const UEFI_LOADER_PATHS: [&str; 2] = ["EFI/BOOT/BOOTX64.EFI", "EFI/BOOT/BOOTAA64.EFI"];
 const BIOS_PATH: &str = "BOOT/BIOS.IMG";
 const FAT_PATH: &str = "BOOT/EFI.IMG";
 
@@ -58,7 +59,8 @@ pub fn iso(template: &[u8], contents: Contents<'_>) -> Result<Vec<u8>, Error> {
     ];
     let mut bundle = Bundle::parse(template)?;
     let mut take = |name| bundle.entries.remove(name).ok_or(Error::Missing(name));
-    let (bios_loader, uefi_loader) = (take(names::BIOS_LOADER)?, take(names::UEFI_LOADER)?);
+    let [x86_64, aarch64] = Architecture::ALL.map(|it| take(names::uefi_loader(it)));
+    let (bios_loader, uefi_loaders) = (take(names::BIOS_LOADER)?, [x86_64?, aarch64?]);
     if bios_loader.len() <= CD_SECTOR_BYTES {
         return Err(Error::Missing(names::BIOS_LOADER));
     }
@@ -68,7 +70,7 @@ pub fn iso(template: &[u8], contents: Contents<'_>) -> Result<Vec<u8>, Error> {
         return Err(Error::TooLarge(bundle.len()));
     }
 
-    let (fat, bundle_in_fat) = fat_volume(uefi_loader, &bundle)?;
+    let (fat, bundle_in_fat) = fat_volume(uefi_loaders, &bundle)?;
     let el_torito = ElTorito::new()
         .with_entry(BootEntry::bios(BIOS_PATH).with_load_size(BOOT_SECTOR_LOAD_SIZE))
         .with_entry(BootEntry::uefi(FAT_PATH));
@@ -87,13 +89,16 @@ pub fn iso(template: &[u8], contents: Contents<'_>) -> Result<Vec<u8>, Error> {
 }
 
 /// The volume, and where the bundle lies in it. Its clusters are whole CD sectors.
-fn fat_volume(uefi_loader: &[u8], bundle: &[u8]) -> Result<(Vec<u8>, usize), Error> {
-    let bytes = (uefi_loader.len() + bundle.len() + FAT_OVERHEAD_BYTES).next_multiple_of(64 << 10);
+fn fat_volume(uefi_loaders: [&[u8]; 2], bundle: &[u8]) -> Result<(Vec<u8>, usize), Error> {
+    let loader_bytes: usize = uefi_loaders.iter().map(|loader| loader.len()).sum();
+    let bytes = (loader_bytes + bundle.len() + FAT_OVERHEAD_BYTES).next_multiple_of(64 << 10);
     let options = FatOptions::new()
         .with_label(VolumeLabel::new(LABEL).map_err(layout_error)?)
         .with_cluster_size(4 * CD_SECTOR_BYTES as u32)
         .with_alignment(CD_SECTOR_BYTES as u32);
-    let files = tree([(UEFI_LOADER_PATH, uefi_loader), (bulkhead_bundle::PATH, bundle)])?;
+    let files = tree(
+        UEFI_LOADER_PATHS.into_iter().zip(uefi_loaders).chain([(bulkhead_bundle::PATH, bundle)]),
+    )?;
     let mut volume = vec![0; bytes];
     hadris_fat::sync::write(&mut volume, &files, &options).map_err(layout_error)?;
     // The writer does not say where a file went. Finding all of it shows that it is in one piece.
@@ -101,7 +106,7 @@ fn fat_volume(uefi_loader: &[u8], bundle: &[u8]) -> Result<(Vec<u8>, usize), Err
     Ok((volume, found.ok_or_else(|| layout_error("the bundle does not lie in one piece"))?))
 }
 
-fn tree(files: [(&str, &[u8]); 2]) -> Result<Tree, Error> {
+fn tree<'a>(files: impl IntoIterator<Item = (&'a str, &'a [u8])>) -> Result<Tree, Error> {
     let mut tree = Tree::new();
     for (path, content) in files {
         tree.insert(path, Node::file(Content::bytes(content.to_vec()))).map_err(layout_error)?;

@@ -9,7 +9,7 @@ use hadris_fs::{MountOptions, OpenOptions};
 use hadris_storage::{BlockSize, MemDevice};
 use zerocopy::FromBytes;
 
-use crate::UEFI_LOADER_PATH;
+use crate::UEFI_LOADER_PATHS;
 
 // El Torito 1.0, section 2.
 const BOOT_RECORD_SECTOR: u32 = 17;
@@ -49,12 +49,16 @@ pub fn read(image: &[u8]) -> Result<Found<'_>, ReadError> {
     let bundle = Bundle::parse(load(loads.bundle)?)?;
     let bios = [&boot_sector[..BiosLoads::OFFSET], after_loads, load(loads.loader)?].concat();
 
-    let [uefi, uefi_bundle] =
-        files(fat, [UEFI_LOADER_PATH, bulkhead_bundle::PATH]).ok_or(ReadError::NotAnImage)?;
+    let [x86_64, aarch64] = UEFI_LOADER_PATHS;
+    let [x86_64, aarch64, uefi_bundle] =
+        files(fat, [x86_64, aarch64, bulkhead_bundle::PATH]).ok_or(ReadError::NotAnImage)?;
     if Bundle::parse(&uefi_bundle)? != bundle {
         return Err(ReadError::TwoSystems);
     }
-    Ok(Found { bundle, loaders: vec![("BIOS loader", bios), ("UEFI loader", uefi)] })
+    Ok(Found {
+        bundle,
+        loaders: vec![("BIOS loader", bios), ("UEFI loader", x86_64), ("Arm loader", aarch64)],
+    })
 }
 
 fn from_sector(image: &[u8], sector: u32) -> Option<&[u8]> {

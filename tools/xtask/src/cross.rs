@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::Result;
+use bulkhead_bundle::Architecture;
 use bulkhead_planner::Manifest;
 
 use crate::setup;
@@ -15,7 +16,6 @@ use crate::shell::{self, cargo, root, run, target_dir};
 const PROFILE: &str = "image";
 const TARGETS: &str = "tools/xtask/targets";
 const C_HEADERS: &str = "lib/sqlite/include";
-const COMPONENT_TARGET: &str = "x86_64-bulkhead";
 
 /// A program that is no component.
 pub struct Standalone {
@@ -27,14 +27,24 @@ pub struct Standalone {
     flags: &'static [&'static str],
 }
 
-pub const KERNEL: Standalone = Standalone {
-    package: "bulkhead-microkernel",
-    feature: "image",
-    file: "kernel",
-    target: "x86_64-unknown-none",
-    linker_script: Some("boot/program.ld"),
-    flags: &["-Clink-arg=-znorelro"],
-};
+pub fn kernel(architecture: Architecture) -> Standalone {
+    let (target, flags): (_, &[_]) = match architecture {
+        Architecture::X86_64 => ("x86_64-unknown-none", &["-Clink-arg=-znorelro"]),
+        Architecture::Aarch64 => (
+            "aarch64-unknown-none-softfloat",
+            &["-Clink-arg=-znorelro", "-Crelocation-model=pie", "-Clink-arg=-pie"],
+        ),
+    };
+    let linker_script = Some("boot/program.ld");
+    Standalone {
+        package: "bulkhead-microkernel",
+        feature: "image",
+        file: "kernel",
+        target,
+        linker_script,
+        flags,
+    }
+}
 
 pub const BIOS_LOADER: Standalone = Standalone {
     package: "bulkhead-loader",
@@ -45,52 +55,72 @@ pub const BIOS_LOADER: Standalone = Standalone {
     flags: &["-Crelocation-model=static"],
 };
 
-pub const UEFI_LOADER: Standalone = Standalone {
-    package: "bulkhead-loader",
-    feature: "uefi",
-    file: "uefi-loader.efi",
-    target: "x86_64-unknown-uefi",
-    linker_script: None,
-    flags: &["-Clink-arg=/Brepro", "-Clink-arg=/debug:none"],
-};
+pub fn uefi_loader(architecture: Architecture) -> Standalone {
+    Standalone {
+        package: "bulkhead-loader",
+        feature: "uefi",
+        file: "uefi-loader.efi",
+        target: ["x86_64-unknown-uefi", "aarch64-unknown-uefi"][architecture as usize],
+        linker_script: None,
+        flags: &["-Clink-arg=/Brepro", "-Clink-arg=/debug:none"],
+    }
+}
 
-pub const STANDALONE: [Standalone; 3] = [KERNEL, BIOS_LOADER, UEFI_LOADER];
+fn component_target(architecture: Architecture) -> String {
+    format!("{}-bulkhead", architecture.name())
+}
 
 pub struct Cross {
     rust_source: PathBuf,
-    component_flags: Vec<String>,
 }
 
 impl Cross {
     pub fn set_up() -> Result<Self> {
         setup::install(setup::TO_BUILD)?;
+        Ok(Self { rust_source: setup::rust_source()? })
+    }
+
+    pub fn components(
+        &self,
+        verb: &str,
+        architecture: Architecture,
+        manifests: &[Manifest],
+    ) -> Result<Command> {
         // The target goes by its name, as its path would enter the symbols' hashes. Cargo then does
         // not watch the file, so a flag carries its checksum.
-        let target = shell::read(&root().join(format!("{TARGETS}/{COMPONENT_TARGET}.json")))?;
-        let component_flags = vec![
+        let target = component_target(architecture);
+        let specification = shell::read(&root().join(format!("{TARGETS}/{target}.json")))?;
+        let mut flags = vec![
             "-Zunstable-options".into(),
-            format!("-Cmetadata={:08x}", crc32fast::hash(&target)),
+            format!("-Cmetadata={:08x}", crc32fast::hash(&specification)),
             linker_script("boot/program.ld")?,
             "-Clink-arg=-znorelro".into(),
         ];
-        Ok(Self { rust_source: setup::rust_source()?, component_flags })
-    }
+        // A CPU without PAC and BTI takes their instructions for no-ops.
+        flags.extend(
+            (architecture == Architecture::Aarch64)
+                .then(|| "-Zbranch-protection=bti,pac-ret".into()),
+        );
 
-    pub fn components(&self, verb: &str, manifests: &[Manifest]) -> Command {
-        let mut command = self.cargo(verb, COMPONENT_TARGET, &self.component_flags);
+        let mut command = self.cargo(verb, &target, &flags);
         command.env("RUST_TARGET_PATH", root().join(TARGETS)).args(["--bins", "--features=image"]);
         // SQLite's build script needs a target family, and its source a few C headers.
         command.env("CARGO_CFG_TARGET_FAMILY", "none");
         command.env("TARGET_CFLAGS", format!("-isystem{}", root().join(C_HEADERS).display()));
         command
             .args(manifests.iter().map(|manifest| format!("--package=bulkhead-{}", manifest.name)));
-        command
+        Ok(command)
     }
 
     /// Returns each component's ELF file.
-    pub fn build_components(&self, manifests: &[Manifest]) -> Result<Vec<Vec<u8>>> {
-        run(&mut self.components("build", manifests))?;
-        manifests.iter().map(|manifest| artifact(COMPONENT_TARGET, &manifest.name)).collect()
+    pub fn build_components(
+        &self,
+        architecture: Architecture,
+        manifests: &[Manifest],
+    ) -> Result<Vec<Vec<u8>>> {
+        run(&mut self.components("build", architecture, manifests)?)?;
+        let target = component_target(architecture);
+        manifests.iter().map(|manifest| artifact(&target, &manifest.name)).collect()
     }
 
     pub fn standalone(&self, verb: &str, program: &Standalone) -> Command {

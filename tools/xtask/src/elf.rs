@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use bulkhead_bundle::{Program, Relocation, Section};
-use object::elf::R_X86_64_RELATIVE;
+use object::elf::{R_AARCH64_RELATIVE, R_X86_64_RELATIVE};
 use object::read::elf::ElfFile64;
 use object::{Endianness, Object, ObjectSegment, RelocationFlags};
 
@@ -21,7 +21,10 @@ pub fn to_program(file: &[u8]) -> Result<Vec<u8>> {
     let relocations =
         elf.dynamic_relocations().into_iter().flatten().map(|(offset, relocation)| {
             let flags = relocation.flags();
-            let is_relative = flags == RelocationFlags::Elf { r_type: R_X86_64_RELATIVE };
+            let is_relative = matches!(
+                flags,
+                RelocationFlags::Elf { r_type: R_X86_64_RELATIVE | R_AARCH64_RELATIVE }
+            );
             ensure!(is_relative, "the relocation at {offset:#x} is {flags:?}");
             Ok(Relocation { offset: offset.try_into()?, target: relocation.addend().try_into()? })
         });

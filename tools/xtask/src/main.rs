@@ -10,6 +10,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
+use bulkhead_bundle::Architecture;
 use clap::Parser;
 
 use cross::Cross;
@@ -61,6 +62,9 @@ fn dist() -> Result<PathBuf> {
 
 fn run_demo(options: &[String]) -> Result<()> {
     setup::install(setup::TO_RUN)?;
+    if options.iter().any(|option| option.ends_with("aarch64")) {
+        setup::install(setup::TO_RUN_ARM)?;
+    }
     let (bulkhead, site) = (dist()?, root().join("target/demo-site"));
     if !site.exists() {
         run(shell::command(&bulkhead).arg("init").arg(&site))?;
@@ -70,7 +74,7 @@ fn run_demo(options: &[String]) -> Result<()> {
 
 /// Returns the `bulkhead` command.
 fn test_images() -> Result<PathBuf> {
-    setup::install(&[setup::TO_RUN, setup::TO_TEST].concat())?;
+    setup::install(&[setup::TO_RUN, setup::TO_RUN_ARM, setup::TO_TEST].concat())?;
     template::build(&Cross::set_up()?, Contents::KernelProbe)?;
     dist()
 }
@@ -96,8 +100,11 @@ fn lint() -> Result<()> {
     run(loom("clippy").args(STRICT))?;
     let manifests =
         [template::manifests(Contents::Product)?, template::manifests(Contents::KernelProbe)?];
-    run(cross.components("clippy", &manifests.concat()).args(STRICT))?;
-    cross::STANDALONE
-        .iter()
-        .try_for_each(|program| run(cross.standalone("clippy", program).args(STRICT)))
+    for architecture in Architecture::ALL {
+        run(cross.components("clippy", architecture, &manifests.concat())?.args(STRICT))?;
+        for program in [cross::kernel(architecture), cross::uefi_loader(architecture)] {
+            run(cross.standalone("clippy", &program).args(STRICT))?;
+        }
+    }
+    run(cross.standalone("clippy", &cross::BIOS_LOADER).args(STRICT))
 }

@@ -13,6 +13,10 @@ pub type Need = (&'static str, &'static str);
 pub const TO_BUILD: &[Need] = &[("clang", "clang"), ("llvm-ar", "llvm")];
 pub const TO_RUN: &[Need] =
     &[("qemu-system-x86_64", "qemu-system-x86"), ("mosquitto_pub", "mosquitto-clients")];
+pub const TO_RUN_ARM: &[Need] = &[
+    ("qemu-system-aarch64", "qemu-system-arm"),
+    ("/usr/share/qemu-efi-aarch64/QEMU_EFI.fd", "qemu-efi-aarch64"),
+];
 pub const TO_TEST: &[Need] = &[
     ("/usr/share/ovmf/OVMF.fd", "ovmf"),
     ("openssl", "openssl"),

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use bulkhead_bundle::{Bundle, names};
+use bulkhead_bundle::{Architecture, Bundle, names};
 use bulkhead_planner::{Manifest, check_manifests};
 
 use crate::cross::{self, Cross};
@@ -23,12 +23,22 @@ pub fn build(cross: &Cross, contents: Contents) -> Result<PathBuf> {
     let mut entries = vec![
         (names::MANIFESTS.into(), postcard::to_allocvec(&manifests)?),
         (names::BIOS_LOADER.into(), elf::to_flat(&cross.build(&cross::BIOS_LOADER)?)?),
-        (names::UEFI_LOADER.into(), cross.build(&cross::UEFI_LOADER)?),
     ];
-    let components = manifests.iter().map(|m| &*m.name).zip(cross.build_components(&manifests)?);
-    for (name, file) in components.chain([(names::KERNEL, cross.build(&cross::KERNEL)?)]) {
-        let program = elf::to_program(&file).with_context(|| format!("{name} cannot be loaded"))?;
-        entries.push((names::program(name), program));
+    for architecture in Architecture::ALL {
+        let loader = cross.build(&cross::uefi_loader(architecture))?;
+        entries.push((names::uefi_loader(architecture).into(), loader));
+        let components = manifests
+            .iter()
+            .map(|m| &*m.name)
+            .zip(cross.build_components(architecture, &manifests)?);
+        for (name, file) in
+            components.chain([(names::KERNEL, cross.build(&cross::kernel(architecture))?)])
+        {
+            let name = names::program(architecture, name);
+            let program =
+                elf::to_program(&file).with_context(|| format!("{name} cannot be loaded"))?;
+            entries.push((name, program));
+        }
     }
 
     let entries = entries.iter().map(|(name, content)| (&**name, &**content)).collect();

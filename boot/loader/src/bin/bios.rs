@@ -8,7 +8,7 @@ use core::ops::Range;
 use core::{ptr, slice};
 
 use bulkhead_bundle::{BiosLoads, CD_SECTOR_BYTES, bios_addresses};
-use bulkhead_loader::{Firmware, HEAP_BYTES, refuse};
+use bulkhead_loader::{Description, Firmware, HEAP_BYTES, refuse};
 use bulkhead_platform::{MemoryMap, pc};
 
 core::arch::global_asm!(
@@ -40,7 +40,9 @@ impl MemoryMapEntry {
 }
 
 unsafe extern "C" fn main(map: *const MemoryMapEntry, entries: usize, bundle_sectors: usize) -> ! {
-    bulkhead_loader::open_console();
+    let description = Description::default();
+    // SAFETY: a PC's console needs neither tables nor a heap.
+    unsafe { bulkhead_loader::open_console(description) };
     // SAFETY: the boot sector has written that many entries, and nothing uses low memory yet.
     let map = unsafe { slice::from_raw_parts(map, entries) };
     let (bundle, bundle_bytes) =
@@ -68,6 +70,13 @@ unsafe extern "C" fn main(map: *const MemoryMapEntry, entries: usize, bundle_sec
     unsafe {
         let bundle = slice::from_raw_parts(ptr::with_exposed_provenance(bundle), bundle_bytes);
         let (mapped, screen) = (0..1 << 32, Some(pc::vga_text()));
-        bulkhead_loader::boot(Firmware { bundle, memory, acpi_root: None, mapped, screen })
+        bulkhead_loader::boot(Firmware {
+            bundle,
+            memory,
+            description,
+            unix_seconds: None,
+            mapped,
+            screen,
+        })
     }
 }

@@ -11,7 +11,7 @@ use core::slice;
 
 use bulkhead_abi::PAGE_BYTES;
 use bulkhead_abi::start::WindowRole;
-use bulkhead_loader::{Firmware, HEAP_BYTES, refuse};
+use bulkhead_loader::{Description, Firmware, HEAP_BYTES, refuse};
 use bulkhead_platform::{Device, DeviceKind, MemoryMap};
 use uefi::boot::{
     self, AllocateType, MemoryType, OpenProtocolAttributes, OpenProtocolParams, SearchType,
@@ -20,33 +20,58 @@ use uefi::mem::memory_map::{MemoryAttribute, MemoryMap as _, MemoryMapOwned};
 use uefi::proto::console::gop::{GraphicsOutput, PixelFormat};
 use uefi::proto::media::file::{File, FileAttribute, FileMode, RegularFile};
 use uefi::table::cfg::ConfigTableEntry;
-use uefi::{CStr16, Status};
+use uefi::{CStr16, Guid, Status, guid};
+
+/// UEFI 2.10, 4.6.1.3.
+const DEVICE_TREE: Guid = guid!("b1b621d5-f19c-41a5-830b-d9152c69aae0");
 
 #[uefi::entry]
 fn main() -> Status {
-    bulkhead_loader::open_console();
-    // SAFETY: the memory is newly allocated.
-    unsafe { bulkhead_loader::init_heap(allocate(HEAP_BYTES).as_mut_ptr()) };
+    let description = uefi::system::with_config_table(|tables| {
+        let find = |guid| Some(tables.iter().find(|table| table.guid == guid)?.address.addr());
+        let acpi_root = find(ConfigTableEntry::ACPI2_GUID).or(find(ConfigTableEntry::ACPI_GUID));
+        Description { acpi_root, device_tree: find(DEVICE_TREE) }
+    });
+    // SAFETY: the memory is newly allocated, and the tables are the firmware's.
+    unsafe {
+        bulkhead_loader::init_heap(allocate(HEAP_BYTES).as_mut_ptr());
+        bulkhead_loader::open_console(description);
+    }
     let bundle = read_bundle().unwrap_or_else(|status| {
         refuse(format_args!("{} cannot be read: {status}", bulkhead_bundle::PATH))
     });
-    let acpi_root = uefi::system::with_config_table(|tables| {
-        let find = |guid| tables.iter().find(|table| table.guid == guid);
-        let root = find(ConfigTableEntry::ACPI2_GUID).or_else(|| find(ConfigTableEntry::ACPI_GUID));
-        root.map(|table| table.address.addr())
-    });
-    let screen = framebuffer();
+    let (screen, unix_seconds) = (framebuffer(), unix_seconds());
     // SAFETY: no protocol is open any more, and the memory map is the firmware's last word.
     unsafe {
         let memory = usable_memory(&boot::exit_boot_services(None));
-        bulkhead_loader::boot(Firmware { bundle, memory, acpi_root, mapped: 0..u64::MAX, screen })
+        let mapped = 0..u64::MAX;
+        bulkhead_loader::boot(Firmware {
+            bundle,
+            memory,
+            description,
+            unix_seconds,
+            mapped,
+            screen,
+        })
     }
+}
+
+/// The clock is taken to run on UTC, like a PC's.
+fn unix_seconds() -> Option<u64> {
+    let now = uefi::runtime::get_time().ok()?;
+    let [month, day, hour, minute, second] =
+        [now.month(), now.day(), now.hour(), now.minute(), now.second()].map(u64::from);
+    bulkhead_abi::unix_seconds([now.year().into(), month, day, hour, minute, second])
 }
 
 fn allocate(bytes: usize) -> &'static mut [u8] {
     let pages = bytes.div_ceil(PAGE_BYTES as usize).max(1);
     let start = boot::allocate_pages(AllocateType::AnyPages, MemoryType::LOADER_DATA, pages);
-    let start = start.unwrap_or_else(|_| refuse("the machine has too little memory"));
+    let start = start.unwrap_or_else(|_| {
+        // The loader's own console may not be open yet.
+        uefi::println!("refusing to serve: the machine has too little memory");
+        refuse("the machine has too little memory")
+    });
     // SAFETY: the pages are the loader's from now on.
     unsafe { slice::from_raw_parts_mut(start.as_ptr(), bytes) }
 }

@@ -39,7 +39,7 @@ pub fn configure(plan: &Plan<'_>) {
         clock: plan.clock,
         features: cpu::Features::detect(),
         // SAFETY: the plan maps the local APIC there, in the loader's tables and in the kernel's.
-        apic: unsafe { apic::Apic::at(plan.interrupt_controller) },
+        apic: unsafe { apic::Apic::at(plan.interrupt_controller.expect("a PC has one")) },
         // SAFETY: the plan maps the I/O APIC there.
         io_apic: plan.line_controller.map(|base| unsafe { io_apic::IoApic::at(base) }),
     });

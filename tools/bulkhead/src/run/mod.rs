@@ -15,7 +15,8 @@ use std::sync::mpsc::RecvTimeoutError;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
-use clap::{Args, ValueEnum, value_parser};
+use bulkhead_bundle::Architecture;
+use clap::{Args, value_parser};
 use signal_hook::consts::TERM_SIGNALS;
 
 use crate::{SiteOption, image, terminal};
@@ -35,8 +36,8 @@ pub struct Options {
     #[command(flatten)]
     site: SiteOption,
     /// The guest's architecture
-    #[arg(long, value_enum, default_value_t = Arch::X86_64)]
-    arch: Arch,
+    #[arg(long, default_value = "x86_64", value_parser = crate::architecture())]
+    arch: Architecture,
     /// The guest's cores
     #[arg(long, value_name = "N", default_value_t = 2)]
     #[arg(value_parser = value_parser!(u32).range(1..=64))]
@@ -53,15 +54,9 @@ pub struct Options {
     #[arg(long, value_name = "P", default_value_t = 8883)]
     #[arg(value_parser = value_parser!(u16).range(1..))]
     port: u16,
-    /// Boot through UEFI instead of the BIOS
+    /// Boot through UEFI instead of the BIOS. Arm always does
     #[arg(long)]
     uefi: bool,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum Arch {
-    #[value(name = "x86_64")]
-    X86_64,
 }
 
 pub fn run(options: &Options) -> Result<()> {

@@ -8,9 +8,10 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::mpsc::Receiver;
 
 use anyhow::{Context, Result, bail};
+use bulkhead_bundle::Architecture;
 
 use super::network::Network;
-use super::{Arch, Options, console};
+use super::{Options, console};
 
 /// Where distributions and QEMU's own packages put OVMF.
 const UEFI_FIRMWARE: [&str; 8] = [
@@ -24,6 +25,14 @@ const UEFI_FIRMWARE: [&str; 8] = [
     "/opt/homebrew/share/qemu/edk2-x86_64-code.fd",
 ];
 
+const ARM_FIRMWARE: [&str; 5] = [
+    "/usr/share/qemu-efi-aarch64/QEMU_EFI.fd",
+    "/usr/share/edk2/aarch64/QEMU_EFI.fd",
+    "/usr/share/qemu/edk2-aarch64-code.fd",
+    "/usr/local/share/qemu/edk2-aarch64-code.fd",
+    "/opt/homebrew/share/qemu/edk2-aarch64-code.fd",
+];
+
 /// The guest's flushes reach the host's disk, and the host's errors reach the guest, which QEMU
 /// would otherwise pause in silence.
 const DATA_DRIVE: &str =
@@ -35,26 +44,41 @@ pub fn command(
     image: &Path,
     disk: Option<&Path>,
 ) -> Result<Command> {
-    let mut command = Command::new(match options.arch {
-        Arch::X86_64 => "qemu-system-x86_64",
-    });
+    let (is_arm, has_kvm) = (options.arch == Architecture::Aarch64, can_use_kvm(options.arch));
+    let (board, cpu, cd): (_, _, &[_]) = if is_arm {
+        // Emulating the architecture's own cipher for pointer authentication is 20 times slower.
+        let cpu = if has_kvm { "host" } else { "max,pauth-impdef=on" };
+        ("virt,gic-version=max", cpu, &["virtio-scsi-pci", "scsi-cd,drive=cd,bootindex=0"])
+    } else {
+        ("q35", "max", &["ide-cd,drive=cd,bootindex=0"])
+    };
+    let mut command = Command::new(format!("qemu-system-{}", options.arch.name()));
     command
-        .args(["-accel", if can_use_kvm() { "kvm" } else { "tcg" }, "-M", "q35", "-cpu", "max"])
+        .args(["-accel", if has_kvm { "kvm" } else { "tcg" }, "-M", board, "-cpu", cpu])
         .args(["-smp", &options.cpus.to_string(), "-m", &options.memory.to_string()])
         .args(["-display", "none", "-monitor", "none", "-serial", "stdio", "-no-reboot"])
         .args(["-netdev", &format!("user,id=net,{}", network.qemu_options(options.port))])
         .args(["-device", "virtio-net-pci,netdev=net,romfile=", "-device", "virtio-rng-pci"])
-        .args(["-device", "ide-cd,drive=cd,bootindex=0", "-device", "i6300esb"])
+        .args(cd.iter().chain(&["i6300esb"]).flat_map(|device| ["-device", device]))
         .arg("-drive")
         .arg(drive("if=none,id=cd,media=cdrom,readonly=on", image)?);
     if let Some(disk) = disk {
         command.arg("-drive").arg(drive(DATA_DRIVE, disk)?);
         command.args(["-device", "virtio-blk-pci,drive=data"]);
     }
-    if options.uefi {
-        let firmware = UEFI_FIRMWARE.iter().map(Path::new).find(|path| path.is_file());
-        let firmware = firmware.context("--uefi needs OVMF; install the package ovmf")?;
+    let find = |places: &[&'static str]| {
+        places.iter().map(|&it| Path::new(it)).find(|path| path.is_file())
+    };
+    if is_arm {
+        let firmware =
+            find(&ARM_FIRMWARE).context("Arm needs UEFI; install the package qemu-efi-aarch64")?;
+        command.arg("-bios").arg(firmware);
+    } else if options.uefi {
+        let firmware =
+            find(&UEFI_FIRMWARE).context("--uefi needs OVMF; install the package ovmf")?;
         command.arg("-drive").arg(drive("if=pflash,readonly=on", firmware)?);
+    }
+    if is_arm || options.uefi {
         command.args(["-boot", "menu=on,splash-time=0"]);
     }
     Ok(command)
@@ -68,9 +92,11 @@ fn drive(options: &str, file: &Path) -> Result<OsString> {
 }
 
 /// Some virtual hosts offer the device although guests hang on it, so the CPU must agree.
-fn can_use_kvm() -> bool {
-    cfg!(target_arch = "x86_64")
-        && fs::read_to_string("/proc/cpuinfo").is_ok_and(|info| has_virtualisation(&info))
+fn can_use_kvm(guest: Architecture) -> bool {
+    let cpu_agrees = guest == Architecture::Aarch64
+        || fs::read_to_string("/proc/cpuinfo").is_ok_and(|info| has_virtualisation(&info));
+    guest.name() == std::env::consts::ARCH
+        && cpu_agrees
         && fs::File::options().read(true).write(true).open("/dev/kvm").is_ok()
 }
 
@@ -90,7 +116,9 @@ impl Qemu {
         let program = command.get_program().display().to_string();
         let mut process = match command.stdin(Stdio::null()).stdout(Stdio::piped()).spawn() {
             Err(error) if error.kind() == ErrorKind::NotFound => {
-                bail!("{program} is not on the PATH; install QEMU (on Debian: qemu-system-x86)")
+                bail!(
+                    "{program} is not on the PATH; install QEMU (on Debian: qemu-system-x86 or qemu-system-arm)"
+                )
             }
             started => started.with_context(|| format!("cannot start {program}"))?,
         };

@@ -9,7 +9,7 @@ use bulkhead_platform::{DeviceKind, Interrupt, Line, Platform, pc};
 use x86_64::instructions::port::Port;
 use x86_64::registers::model_specific::Msr;
 
-use crate::pci::ConfigPorts;
+use super::pci::ConfigPorts;
 
 const PIC_MASKS: [u16; 2] = [0x21, 0xa1];
 const APIC_BASE: u32 = 0x1b;

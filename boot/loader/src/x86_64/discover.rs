@@ -3,16 +3,17 @@
 use alloc::vec::Vec;
 use core::arch::x86_64::__cpuid;
 use core::ops::Range;
-use core::ptr::NonNull;
 
-use acpi::{AcpiHandler, AcpiTables, PhysicalMapping};
-use bulkhead_abi::PAGE_BYTES;
+use acpi::AcpiTables;
+use bulkhead_abi::{Board, PAGE_BYTES};
 use bulkhead_platform::acpi::Lines;
 use bulkhead_platform::{Device, DeviceKind, Platform, pc, pci};
 use x86_64::registers::control::{Cr4, Cr4Flags};
 
-use crate::pci::ConfigPorts;
-use crate::{Firmware, interrupts, refuse, timer};
+use super::pci::ConfigPorts;
+use super::{interrupts, timer};
+use crate::description::OneToOne;
+use crate::{Firmware, refuse};
 
 /// A core wakes in real mode, so below this. Above the BIOS loader's own low memory.
 const TRAMPOLINE_PLACES: Range<u64> = 0x2_0000..0xa_0000;
@@ -24,7 +25,7 @@ const HIGH_MEMORY: Range<u64> = 1 << 32..u64::MAX;
 /// # Safety
 /// As for [`crate::boot`].
 pub unsafe fn platform(firmware: Firmware<'_>) -> Platform {
-    let Firmware { mut memory, acpi_root, mapped, screen, .. } = firmware;
+    let Firmware { mut memory, description, mapped, screen, .. } = firmware;
     check_cpu();
     let trampoline = memory.free.remove(TRAMPOLINE_PLACES).take(PAGE_BYTES);
     let trampoline = trampoline.unwrap_or_else(|| refuse("no memory is free below 640 KiB"));
@@ -34,7 +35,7 @@ pub unsafe fn platform(firmware: Firmware<'_>) -> Platform {
 
     // SAFETY: the firmware gave that address, or keeps the root where a BIOS does.
     let tables = unsafe {
-        match acpi_root {
+        match description.acpi_root {
             Some(address) => AcpiTables::from_rsdp(OneToOne, address),
             None => AcpiTables::search_for_rsdp_bios(OneToOne),
         }
@@ -47,7 +48,9 @@ pub unsafe fn platform(firmware: Firmware<'_>) -> Platform {
         memory,
         clock: clock.unwrap_or_else(|| refuse("the machine has no steady ACPI timer")),
         // SAFETY: the caller's promise.
-        interrupt_controller: unsafe { interrupts::take_over() },
+        interrupt_controller: Some(unsafe { interrupts::take_over() }),
+        arm: None,
+        board: Board::default(),
         line_controller: lines.controller,
         trampoline,
         // SAFETY: the caller's promise.
@@ -84,22 +87,4 @@ fn devices(
         }
     }
     devices
-}
-
-#[derive(Clone)]
-struct OneToOne;
-
-impl AcpiHandler for OneToOne {
-    unsafe fn map_physical_region<T>(
-        &self,
-        address: usize,
-        bytes: usize,
-    ) -> PhysicalMapping<Self, T> {
-        let pointer = NonNull::new(core::ptr::with_exposed_provenance_mut(address));
-        let pointer = pointer.unwrap_or_else(|| refuse("an ACPI table is at address zero"));
-        // SAFETY: physical memory is mapped one to one.
-        unsafe { PhysicalMapping::new(address, pointer, bytes, bytes, Self) }
-    }
-
-    fn unmap_physical_region<T>(_: &PhysicalMapping<Self, T>) {}
 }

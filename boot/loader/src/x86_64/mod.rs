@@ -1,0 +1,32 @@
+//! A PC.
+
+mod discover;
+mod handoff;
+mod interrupts;
+mod pci;
+pub mod serial;
+mod timer;
+
+use crate::Firmware;
+
+/// # Safety
+/// As for [`crate::boot`].
+pub unsafe fn boot(firmware: Firmware<'_>) -> ! {
+    x86_64::instructions::interrupts::disable();
+    let bundle = firmware.bundle;
+    // SAFETY: the caller's promise, and each step writes only memory that the step before set aside.
+    unsafe {
+        let mut platform = discover::platform(firmware);
+        let tables = handoff::Tables::reserve(&mut platform.memory);
+        let layout = crate::load::plan_and_fill(bundle, &platform);
+        interrupts::connect_devices(&layout, &platform);
+        handoff::enter_kernel(&layout, tables, platform.trampoline)
+    }
+}
+
+pub fn halt() -> ! {
+    loop {
+        x86_64::instructions::interrupts::disable();
+        x86_64::instructions::hlt();
+    }
+}

@@ -1,0 +1,88 @@
+//! aarch64 at EL1: a GICv2 or GICv3, the virtual timer, and PSCI. The kernel never unmasks
+//! interrupts, so it takes them only from a task, or when it wakes from waiting for one.
+
+mod context;
+mod entry;
+mod exceptions;
+mod gic;
+mod paging;
+mod per_core;
+mod serial;
+
+use core::arch::asm;
+
+use bulkhead_abi::Clock;
+pub use bulkhead_arm::cpu::halt;
+use bulkhead_arm::cpu::{Features, synchronise};
+use bulkhead_arm::read_register;
+use bulkhead_plan::{Arm, Plan};
+use spin::Once;
+
+pub use context::Context;
+pub use paging::AddressSpace;
+pub use per_core::Core;
+pub use serial::EmergencyConsole;
+
+// Arm DEN 0022, 5.1.
+const PSCI_CPU_ON: u64 = 0xc400_0003;
+const PSCI_SYSTEM_RESET: u64 = 0x8400_0009;
+
+/// What is the same on all cores, and fixed before any task runs.
+struct Board {
+    clock: Clock,
+    features: Features,
+    gic: gic::Gic,
+    arm: Arm,
+}
+
+static BOARD: Once<Board> = Once::new();
+
+pub fn configure(plan: &Plan<'_>) {
+    BOARD.call_once(|| Board {
+        clock: plan.clock,
+        features: Features::detect(),
+        // SAFETY: the plan maps both there, in the loader's tables and in the kernel's.
+        gic: unsafe { gic::Gic::at(plan.line_controller.zip(plan.interrupt_controller)) },
+        arm: plan.arm.expect("it was planned for Arm"),
+    });
+}
+
+pub fn is_configured() -> bool {
+    BOARD.is_completed()
+}
+
+fn board() -> &'static Board {
+    BOARD.get().expect("the board is configured first")
+}
+
+fn ticks() -> u64 {
+    // SAFETY: it only keeps the counter from being read early.
+    unsafe { asm!("isb", options(nostack)) };
+    read_register!("cntvct_el0")
+}
+
+pub fn now_ns() -> u64 {
+    board().clock.nanos(ticks())
+}
+
+pub fn stop_other_cores() {
+    BOARD.get().inspect(|board| board.gic.stop_others());
+}
+
+pub fn reset() -> ! {
+    call_firmware([PSCI_SYSTEM_RESET, 0, 0, 0]);
+    halt()
+}
+
+fn call_firmware([function, a, b, c]: [u64; 4]) {
+    synchronise();
+    // SAFETY: PSCI touches no memory, and keeps the registers that a C function keeps.
+    unsafe {
+        if board().arm.uses_hvc {
+            asm!("hvc #0", in("x0") function, in("x1") a, in("x2") b, in("x3") c, clobber_abi("C"));
+        } else {
+            // SMC, which an assembler takes only for CPUs with EL3.
+            asm!(".inst 0xd4000003", in("x0") function, in("x1") a, in("x2") b, in("x3") c, clobber_abi("C"));
+        }
+    }
+}

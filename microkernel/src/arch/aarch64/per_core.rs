@@ -1,0 +1,177 @@
+//! One core: its start, and its loop.
+
+use core::sync::atomic::{AtomicU64, Ordering};
+
+use bulkhead_abi::{NO_DEADLINE, PortWidth};
+use bulkhead_arm::cpu::{halt, synchronise, wait_for_interrupt};
+use bulkhead_arm::{STOP_INTERRUPT, TIMER_INTERRUPT, read_register, write_register};
+use bulkhead_microkernel::{Machine, Scheduler, Trap, Unsupervised};
+use bulkhead_plan::{self as plan, DEVICE_INTERRUPTS};
+use spin::Once;
+use spin::mutex::SpinMutex;
+
+use super::entry::{INTERRUPT, SYNCHRONOUS, run_task};
+use super::{AddressSpace, Context, PSCI_CPU_ON, board, call_firmware, exceptions, paging, ticks};
+use crate::fatal::fatal;
+
+// In SCTLR_EL1.
+const PAN_STAYS_AS_IT_WAS: u64 = 1 << 23;
+const SIGN_RETURN_ADDRESSES: u64 = 1 << 31;
+/// In CPACR_EL1. SVE and SME stay off.
+const VECTOR_REGISTERS_ON: u64 = 3 << 20;
+/// In CNTKCTL_EL1.
+const TASKS_READ_COUNTER: u64 = 1 << 1;
+
+static CORES: Once<&'static [Core]> = Once::new();
+
+pub struct Core {
+    plan: plan::Core,
+    kernel_root: u64,
+    /// What the GIC reaches it by. Until it runs this is nobody, and it has yet to look at its tasks.
+    target: AtomicU64,
+    /// Only this core takes it, once.
+    scheduler: SpinMutex<Aligned>,
+}
+
+/// On cache lines of its own, because other cores read `target`.
+#[repr(align(64))]
+struct Aligned(Scheduler<'static, Context>);
+
+impl Core {
+    pub fn new(
+        plan: plan::Core,
+        kernel_space: &AddressSpace,
+        scheduler: Scheduler<'static, Context>,
+    ) -> Self {
+        let scheduler = SpinMutex::new(Aligned(scheduler));
+        Self { plan, kernel_root: kernel_space.root(), target: AtomicU64::new(0), scheduler }
+    }
+
+    /// Sends the core, which is still off, through the loader's trampoline to `_start`.
+    pub fn wake(&self, trampoline: u64, _first_attempt: bool) {
+        let affinity = u64::from(self.plan.hardware_id);
+        let mpidr = affinity & 0xff_ffff | affinity >> 24 << 32;
+        call_firmware([PSCI_CPU_ON, mpidr, trampoline, self.plan.stack.top]);
+    }
+
+    /// Moves the calling CPU from the loader's tables to the kernel's own.
+    ///
+    /// # Safety
+    /// Once, on the CPU that this core stands for.
+    pub unsafe fn adopt(&'static self, cores: &'static [Core]) {
+        CORES.call_once(|| cores);
+        let features = board().features;
+        let mut control = read_register!("sctlr_el1");
+        control &= if features.has_pan { !PAN_STAYS_AS_IT_WAS } else { !0 };
+        control |= if features.has_pac { SIGN_RETURN_ADDRESSES } else { 0 };
+        synchronise();
+        // SAFETY: both sets of tables map the kernel alike, and its own code signs no address.
+        unsafe {
+            write_register!("ttbr1_el1", self.kernel_root);
+            // This drops the trampoline's mapping. A task's own table replaces it before one runs.
+            paging::use_lower_half(self.kernel_root);
+            write_register!("sctlr_el1", control);
+            write_register!("cpacr_el1", VECTOR_REGISTERS_ON);
+            write_register!("cntkctl_el1", TASKS_READ_COUNTER);
+            write_register!("tpidr_el1", self.plan.emergency_stack.top);
+            write_register!("tpidrro_el0", 0);
+            write_register!("mdscr_el1", 0);
+            set_timer(u64::MAX);
+            write_register!("cntv_ctl_el0", 1);
+        }
+        self.target.store(board().gic.enable(self.plan.hardware_id), Ordering::SeqCst);
+        synchronise();
+    }
+
+    /// # Safety
+    /// On the CPU that has adopted this core.
+    pub unsafe fn run(&self) -> ! {
+        let scheduler = &mut self.scheduler.lock().0;
+        let mut timer = Timer { armed_ns: NO_DEADLINE, hertz: read_register!("cntfrq_el0") };
+        let (mut trap, mut last_thread) = (Trap::Tick, None);
+        loop {
+            let dispatch =
+                scheduler.handle(trap, &Cores).unwrap_or_else(|Unsupervised { name, kind }| {
+                    fatal(format_args!("{name} has failed: {}", kind.name()))
+                });
+            timer.arm(dispatch.deadline_ns);
+            let Some(index) = dispatch.thread else {
+                wait_for_interrupt();
+                trap = take_interrupt(&mut timer);
+                continue;
+            };
+            let threads = &mut scheduler.threads;
+            if !threads[index].registers.is_loaded {
+                let last = last_thread.replace(index).map(|last| &mut threads[last].registers);
+                last.into_iter().filter(|last| last.is_loaded).for_each(Context::unload);
+                threads[index].registers.load();
+            }
+            let frame = &mut threads[index].registers.frame;
+            // SAFETY: the thread is loaded, and its frame was made by `reset` or by the CPU at EL0.
+            trap = match unsafe { run_task(frame) } {
+                SYNCHRONOUS => exceptions::decode(frame),
+                INTERRUPT => take_interrupt(&mut timer),
+                _ => exceptions::in_kernel(),
+            };
+        }
+    }
+}
+
+fn take_interrupt(timer: &mut Timer) -> Trap {
+    let taken = board().gic.take(|number| match number.checked_sub(board().arm.first_message) {
+        Some(index) => Trap::Interrupt(DEVICE_INTERRUPTS.start + index),
+        None if number == STOP_INTERRUPT => halt(),
+        None if number == TIMER_INTERRUPT => {
+            timer.armed_ns = NO_DEADLINE;
+            set_timer(u64::MAX);
+            Trap::Tick
+        }
+        None => Trap::Tick,
+    });
+    taken.unwrap_or(Trap::Tick)
+}
+
+struct Timer {
+    /// When it fires at the latest.
+    armed_ns: u64,
+    hertz: u64,
+}
+
+impl Timer {
+    /// One that is too early is left to fire.
+    fn arm(&mut self, deadline_ns: u64) {
+        if deadline_ns < self.armed_ns {
+            self.armed_ns = deadline_ns;
+            let now = ticks();
+            // Four seconds at most keep the product small. A later deadline is then set anew.
+            let wait_ns = deadline_ns.saturating_sub(board().clock.nanos(now)).min(4_000_000_000);
+            set_timer(now + (wait_ns * self.hertz).div_ceil(1_000_000_000));
+        }
+    }
+}
+
+fn set_timer(ticks: u64) {
+    // SAFETY: it only says when this core is interrupted.
+    unsafe { write_register!("cntv_cval_el0", ticks) };
+}
+
+/// No device here has ports or a line, so no plan grants one.
+struct Cores;
+
+impl Machine for Cores {
+    fn now_ns(&self) -> u64 {
+        super::now_ns()
+    }
+
+    fn kick(&self, core: u16) {
+        board().gic.kick(CORES.wait()[usize::from(core)].target.load(Ordering::SeqCst));
+    }
+
+    fn read_port(&self, _: u16, _: PortWidth) -> u32 {
+        u32::MAX
+    }
+
+    fn write_port(&self, _: u16, _: PortWidth, _: u32) {}
+
+    fn mask_line(&self, _: u8, _: bool) {}
+}
