@@ -48,7 +48,9 @@ fn run_each_drill(hardware: Hardware) {
         client.publish_retained("state", drill.as_bytes()).unwrap();
     }
     assert_eq!(restarts(&guest), 10);
-    assert!(!guest.console().contains("0x"), "the console shows an address");
+    // UEFI shows numbers of its own before that.
+    let shown = guest.console().split_once("config: ").unwrap().1.to_owned();
+    assert!(!shown.contains("0x"), "the console shows an address");
     fails_with(&mut guest.operate(&["restart", "supervisor"]), "cannot be restarted");
 }
 
