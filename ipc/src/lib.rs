@@ -28,6 +28,7 @@ mod ring;
 #[cfg(target_os = "none")]
 #[allow(unsafe_code)]
 pub mod runtime;
+mod terminal;
 mod time;
 #[allow(unsafe_code)]
 mod untrusted;
@@ -42,6 +43,7 @@ pub use instance::Instance;
 pub use mailbox::{Mail, Mailbox};
 pub use protocol::{MAX_HEAD_BYTES, MAX_TAIL_BYTES, Protocol};
 pub use ring::{Channel, Doorbell, Event, Full, Inbox, Link, Violation};
+pub use terminal::Terminal;
 pub use time::Instant;
 pub use wiring::{Peer, Waiter, Wiring};
 

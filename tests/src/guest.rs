@@ -1,7 +1,8 @@
 //! An image that runs in QEMU.
 
 use std::fs::{self, File};
-use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::io::Write;
+use std::net::{IpAddr, SocketAddr, TcpListener};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
@@ -25,7 +26,9 @@ pub struct Hardware {
     pub has_card: bool,
     pub has_rng: bool,
     /// A tap device and the guest's address on it, in place of QEMU's own network.
-    pub tap: Option<(&'static str, Ipv4Addr)>,
+    pub tap: Option<(&'static str, IpAddr)>,
+    /// Further options of the card.
+    pub card: &'static str,
     /// Further arguments for QEMU.
     pub extra: Vec<String>,
 }
@@ -42,6 +45,7 @@ impl Default for Hardware {
             has_card: true,
             has_rng: true,
             tap: None,
+            card: "",
             extra: Vec::new(),
         }
     }
@@ -94,7 +98,7 @@ impl<'a> Guest<'a> {
         guest
     }
 
-    /// Starts QEMU on `image`, and waits for nothing.
+    /// Starts QEMU on `image`, and waits for nothing. Any but an ISO is the disk called `data`.
     pub fn start(site: &'a Site, image: &Path, hardware: Hardware) -> Self {
         let folder = tempfile::tempdir().unwrap();
         let (address, network) = match hardware.tap {
@@ -118,19 +122,15 @@ impl<'a> Guest<'a> {
         qemu.args(["-smp", &hardware.cpus.to_string(), "-m", &hardware.memory_mib.to_string()]);
         qemu.args(["-display", "none", "-monitor", "none", "-serial", "stdio", "-no-reboot"]);
         qemu.arg("-qmp").arg(format!("unix:{}/qmp,server=on,wait=off", folder.path().display()));
-        let cd =
-            format!("if=none,id=cd,media=cdrom,readonly=on,format=raw,file={}", image.display());
-        qemu.args([
-            "-drive",
-            &cd,
-            "-device",
-            &format!("{reader},drive=cd,bootindex=0"),
-            "-nic",
-            "none",
-        ]);
+        let (drive, device) = match image.extension().is_some_and(|ending| ending == "iso") {
+            true => ("cd,media=cdrom,readonly=on", format!("{reader},drive=cd")),
+            false => ("data", "virtio-blk-pci,drive=data".into()),
+        };
+        qemu.arg("-drive").arg(format!("if=none,id={drive},format=raw,file={}", image.display()));
+        qemu.args(["-device", &format!("{device},bootindex=0"), "-nic", "none"]);
         if hardware.has_card {
             qemu.args(["-netdev", &format!("{network},id=net")]);
-            qemu.args(["-device", "virtio-net-pci,netdev=net,romfile="]);
+            qemu.args(["-device", &format!("virtio-net-pci,netdev=net,romfile={}", hardware.card)]);
         }
         if hardware.has_rng {
             qemu.args(["-device", "virtio-rng-pci"]);
@@ -170,6 +170,22 @@ impl<'a> Guest<'a> {
             }
             assert!(is_running && Instant::now() < deadline, "the console never shows {text:?}");
             std::thread::sleep(Duration::from_millis(10));
+        }
+    }
+
+    pub fn type_on_serial(&mut self, text: &str) {
+        self.process.stdin.as_mut().unwrap().write_all(text.as_bytes()).unwrap();
+    }
+
+    /// Each is the name of a key in QEMU, or several joined by `+`.
+    pub fn press(&self, strokes: &[&str]) {
+        for stroke in strokes {
+            let keys =
+                stroke.split('+').map(|key| serde_json::json!({ "type": "qcode", "data": key }));
+            self.qmp(
+                "send-key",
+                serde_json::json!({ "keys": Vec::from_iter(keys), "hold-time": 10 }),
+            );
         }
     }
 

@@ -47,8 +47,12 @@ impl Site {
     }
 
     pub fn image(&self) -> PathBuf {
-        let image = self.scratch().join("image.iso");
-        succeed(self.command(&["image"]).arg("--output").arg(&image));
+        self.image_with("image.iso", &[])
+    }
+
+    pub fn image_with(&self, name: &str, options: &[&str]) -> PathBuf {
+        let image = self.scratch().join(name);
+        succeed(self.command(&["image"]).args(options).arg("--output").arg(&image));
         image
     }
 

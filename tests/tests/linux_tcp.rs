@@ -1,7 +1,6 @@
 //! Our TCP against Linux's, on a tap device. QEMU's own network ends TCP itself, and so hides faults.
 
 use std::collections::VecDeque;
-use std::net::Ipv4Addr;
 use std::process::Command;
 use std::thread;
 
@@ -26,7 +25,7 @@ const LOSSY_LINK: &str = "
 ";
 
 fn boot(site: &Site) -> Guest<'_> {
-    let tap = Some(("tap0", Ipv4Addr::new(192, 0, 2, 2)));
+    let tap = Some(("tap0", [192, 0, 2, 2].into()));
     Guest::boot(site, Hardware { tap, ..Hardware::default() })
 }
 

@@ -1,5 +1,5 @@
 //! A bundle: named byte strings in one file. A template is a bundle of loaders, programs and
-//! manifests. An image holds one with the programs, the manifests, the settings and the secrets.
+//! manifests. An image holds one with the settings and the secrets too.
 //!
 //! | Bytes | Content |
 //! |---|---|
@@ -13,6 +13,7 @@
 extern crate alloc;
 
 mod boot_sector;
+mod installed;
 mod program;
 
 use alloc::collections::BTreeMap;
@@ -23,7 +24,8 @@ use zerocopy::little_endian::U32;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 pub use boot_sector::{BiosLoad, BiosLoads, CD_SECTOR_BYTES, bios_addresses};
-pub use bulkhead_abi::Architecture;
+pub use bulkhead_abi::{Architecture, BootMode};
+pub use installed::{BootRecord, Place, SlotHeader};
 pub use program::{Program, Relocation, Section};
 
 /// The names of a bundle's entries.
@@ -37,10 +39,22 @@ pub mod names {
     pub const MANIFESTS: &str = "manifests";
     /// The kernel's name, among the programs.
     pub const KERNEL: &str = "kernel";
-    /// Only in a template: the boot sector, and the loader behind it.
+    /// The name of the boot menu's default. Without one, that is to serve.
+    pub const BOOT_DEFAULT: &str = "boot-default";
+    /// Only in an image: the volume for a disk's EFI system partition, which holds the selectors.
+    pub const SYSTEM_PARTITION: &str = "loader/system-partition";
+    /// A secret that the loader adds when it installs: the whole bundle.
+    pub const SYSTEM: &str = "system";
+    /// A blob that the loader adds: what it has found in the machine.
+    pub const INVENTORY: &str = "inventory";
+    /// The boot sector, and the loader behind it.
     pub const BIOS_LOADER: &str = "loader/bios";
 
     /// Only in a template.
+    pub fn uefi_selector(architecture: Architecture) -> &'static str {
+        ["selector/BOOTX64.EFI", "selector/BOOTAA64.EFI"][architecture as usize]
+    }
+
     pub fn uefi_loader(architecture: Architecture) -> &'static str {
         ["loader/BOOTX64.EFI", "loader/BOOTAA64.EFI"][architecture as usize]
     }
@@ -121,15 +135,35 @@ impl<'a> Bundle<'a> {
         self.entries.get(name).copied()
     }
 
+    pub fn boot_default(&self) -> BootMode {
+        let is_named =
+            |mode: &BootMode| self.get(names::BOOT_DEFAULT) == Some(mode.name().as_bytes());
+        BootMode::ALL.into_iter().find(is_named).unwrap_or_default()
+    }
+
+    /// Tells one bundle from another by its length and checksum, if the bytes begin like one.
+    pub fn stamp(bytes: &[u8]) -> Option<[u8; 8]> {
+        let (header, _) = Header::ref_from_prefix(bytes).ok()?;
+        (header.magic == MAGIC).then(|| zerocopy::transmute!([header.body_bytes, header.checksum]))
+    }
+
     pub fn to_bytes(&self) -> Vec<u8> {
-        let body = postcard::to_allocvec(&self.entries).expect("entries are plain data");
+        // The installer has no room for a vector that doubles.
+        const LENGTHS_BYTES: usize = 16;
+        let sizes = self.entries.iter().map(|(name, it)| LENGTHS_BYTES + name.len() + it.len());
+        let mut bytes = alloc::vec![0; size_of::<Header>() + LENGTHS_BYTES + sizes.sum::<usize>()];
+        let (head, room) = bytes.split_at_mut(size_of::<Header>());
+        let body = postcard::to_slice(&self.entries, room).expect("there is room");
         let header = Header {
             version: FORMAT_VERSION,
             magic: MAGIC,
             body_bytes: u32::try_from(body.len()).unwrap_or(u32::MAX).into(),
-            checksum: crc32fast::hash(&body).into(),
+            checksum: crc32fast::hash(body).into(),
         };
-        [header.as_bytes(), &body].concat()
+        head.copy_from_slice(header.as_bytes());
+        let length = head.len() + body.len();
+        bytes.truncate(length);
+        bytes
     }
 }
 

@@ -3,7 +3,20 @@
 use core::fmt::{self, Display, Write};
 use core::panic::PanicInfo;
 
+use bulkhead_banner::{Banner, Style};
+use bulkhead_platform::Window;
+use spin::Once;
+
 use crate::{Description, arch};
+
+/// It is set once the firmware no longer draws.
+static SCREEN: Once<Option<Window>> = Once::new();
+
+/// # Safety
+/// The screen must be mapped one to one, and the firmware must be done with it.
+pub unsafe fn take_screen(screen: Option<&Window>) {
+    SCREEN.call_once(|| screen.copied());
+}
 
 /// # Safety
 /// The description must be the firmware's, and on Arm the heap must be there.
@@ -26,6 +39,16 @@ impl Write for Serial {
 /// Says why this machine will not serve, and stops.
 pub fn refuse(reason: impl Display) -> ! {
     write!(Serial, "refusing to serve: {reason}\r\n").ok();
+    match SCREEN.get() {
+        Some(Some(screen)) => {
+            // SAFETY: the promise to `take_screen`.
+            let mut banner = unsafe { Banner::new(screen.role, screen.physical, Style::ALARM) };
+            write!(banner, "refusing to serve: {reason}").ok();
+        }
+        #[cfg(feature = "uefi")]
+        None => crate::services::print(format_args!("refusing to serve: {reason}\n")),
+        _ => {}
+    }
     arch::halt()
 }
 

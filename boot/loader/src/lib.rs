@@ -16,14 +16,20 @@ mod arch;
 mod console;
 mod description;
 mod load;
+mod menu;
+#[cfg(feature = "uefi")]
+pub mod services;
 
 use core::ops::Range;
 
 use bulkhead_platform::{Device, MemoryMap};
 use linked_list_allocator::LockedHeap;
 
-pub use console::{open_console, refuse};
+#[cfg(feature = "bios")]
+pub use arch::terminal::PcTerminal;
+pub use console::{open_console, refuse, take_screen};
 pub use description::Description;
+pub use menu::System;
 
 /// Enough to plan for the most cores.
 pub const HEAP_BYTES: usize = 12 << 20;
@@ -40,7 +46,8 @@ pub unsafe fn init_heap(start: *mut u8) {
 
 /// The firmware's answers.
 pub struct Firmware<'a> {
-    pub bundle: &'a [u8],
+    pub name: &'static str,
+    pub system: System<'a>,
     /// Whatever the loader itself occupies is not among the `free`.
     pub memory: MemoryMap,
     pub description: Description,

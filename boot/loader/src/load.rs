@@ -2,16 +2,28 @@
 
 use core::ptr;
 
-use bulkhead_bundle::{Bundle, Program};
+use bulkhead_bundle::{BootMode, Bundle, Program, names};
 use bulkhead_planner::{Content, Layout};
-use bulkhead_platform::Platform;
+use bulkhead_platform::{Inventory, Platform};
 
-use crate::refuse;
+use crate::{System, refuse};
 
 /// # Safety
 /// The platform's memory must really be free.
-pub unsafe fn plan_and_fill(bundle: &[u8], platform: &Platform) -> Layout {
-    let bundle = Bundle::parse(bundle).unwrap_or_else(|error| refuse(error));
+pub unsafe fn plan_and_fill(
+    system: &System<'_>,
+    platform: &Platform,
+    inventory: impl FnOnce() -> Inventory,
+) -> Layout {
+    let (name, content);
+    let mut bundle = system.bundle.clone();
+    if system.mode == BootMode::Install {
+        name = names::secret(names::SYSTEM);
+        bundle.entries.insert(&name, system.bytes);
+    } else if system.mode == BootMode::Diagnostics {
+        (name, content) = (names::blob(names::INVENTORY), inventory().to_bytes());
+        bundle.entries.insert(&name, &content);
+    }
     let layout = bulkhead_planner::plan(&bundle, platform).unwrap_or_else(|error| refuse(error));
     // SAFETY: the caller's promise.
     unsafe { fill_regions(&layout, &bundle) };

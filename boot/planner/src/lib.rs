@@ -25,7 +25,7 @@ pub use layout::{Content, Instance, KernelLayout, Layout, Region};
 pub use manifest::{ChannelEnd, Manifest, Memory, Replicas, check_manifests};
 
 pub fn plan(bundle: &Bundle<'_>, platform: &Platform) -> Result<Layout, Error> {
-    let manifests = Manifest::all_in(bundle)?;
+    let manifests = Manifest::all_in(bundle, platform.board.mode)?;
     let mut draft = draft::Draft::new(bundle, &manifests, platform);
     draft.load_programs()?;
     draft.join_channels()?;

@@ -5,7 +5,7 @@ use alloc::format;
 use alloc::string::String;
 use alloc::vec::Vec;
 
-use bulkhead_bundle::{Bundle, names};
+use bulkhead_bundle::{BootMode, Bundle, names};
 use bulkhead_plan::{BUDGETS_US, PRIORITIES};
 use bulkhead_platform::DeviceKind;
 use serde::{Deserialize, Serialize};
@@ -26,6 +26,9 @@ pub struct Manifest {
     /// What its takeover would allow, in words, for the audit.
     pub takeover: String,
     pub replicas: Replicas,
+    /// The entries of the boot menu in whose plans it is.
+    #[serde(default = "serving")]
+    pub modes: Vec<BootMode>,
     /// Higher runs first.
     pub priority: u8,
     /// Its share of each of the scheduler's rounds.
@@ -84,6 +87,10 @@ pub struct ChannelEnd {
     pub ring_kib: u32,
 }
 
+fn serving() -> Vec<BootMode> {
+    BootMode::ALL.into_iter().filter(|mode| mode.serves()).collect()
+}
+
 fn one() -> u8 {
     1
 }
@@ -93,12 +100,13 @@ fn one_page_kib() -> u32 {
 }
 
 impl Manifest {
-    pub fn all_in(bundle: &Bundle<'_>) -> Result<Vec<Self>, Error> {
+    /// Those that run in `mode`.
+    pub fn all_in(bundle: &Bundle<'_>, mode: BootMode) -> Result<Vec<Self>, Error> {
         let encoded = bundle.get(names::MANIFESTS);
         let manifests: Option<Vec<_>> = encoded.and_then(|bytes| postcard::from_bytes(bytes).ok());
         let manifests = manifests.ok_or_else(|| Error::BadEntry(names::MANIFESTS.into()))?;
         check_manifests(&manifests)?;
-        Ok(manifests)
+        Ok(manifests.into_iter().filter(|manifest| manifest.modes.contains(&mode)).collect())
     }
 
     /// This side's end of the channel `name` to `other`, if both have agreed to it.

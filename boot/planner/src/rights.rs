@@ -6,9 +6,9 @@ use alloc::vec;
 use alloc::vec::Vec;
 
 use bulkhead_abi::start::{InterruptKind, Span};
-use bulkhead_bundle::names;
+use bulkhead_bundle::{BootMode, names};
 use bulkhead_plan::{Access, Capability, DEVICE_INTERRUPTS, Space, TaskId};
-use bulkhead_platform::{Device, Interrupt, PortRange, Ranges};
+use bulkhead_platform::{Device, DeviceKind, Interrupt, PortRange, Ranges};
 
 use crate::draft::{Draft, Right, Slot, kib};
 use crate::{Content, Error, encode};
@@ -70,7 +70,12 @@ impl Draft<'_> {
     ) -> Result<(), Error> {
         let (manifest, platform) = (self.task(id).manifest, self.platform);
         let of_kind = |&kind| platform.devices.iter().filter(move |device| device.kind == kind);
-        let devices = manifest.devices.iter().flat_map(of_kind).take(manifest.max_devices.into());
+        let is_withheld = |kind| {
+            platform.board.mode == BootMode::Live
+                && matches!(kind, DeviceKind::VirtioBlk | DeviceKind::VirtioScsi)
+        };
+        let kinds = manifest.devices.iter().filter(|&&kind| !is_withheld(kind));
+        let devices = kinds.flat_map(of_kind).take(manifest.max_devices.into());
         let devices: Vec<_> = devices.cloned().collect();
 
         let pages = self.map_registers(id, &devices);

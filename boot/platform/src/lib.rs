@@ -9,6 +9,7 @@ extern crate alloc;
 pub mod acpi;
 pub mod arm;
 mod device;
+mod inventory;
 mod memory;
 pub mod pc;
 pub mod pci;
@@ -21,6 +22,7 @@ use bulkhead_plan::Arm;
 
 pub use bulkhead_abi::start::DeviceKind;
 pub use device::{Device, Interrupt, Line, PortRange, Window};
+pub use inventory::Inventory;
 pub use memory::{MemoryMap, Ranges};
 
 #[derive(Clone, Debug)]

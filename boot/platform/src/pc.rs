@@ -5,7 +5,7 @@ use core::ops::Range;
 use bulkhead_abi::start::{DeviceKind, WindowRole};
 
 use crate::pci::{ConfigSpace, Function};
-use crate::{Device, Interrupt, Line};
+use crate::{Device, Interrupt, Line, Window};
 
 const KEYBOARD_IRQ: u8 = 1;
 
@@ -29,8 +29,11 @@ pub fn fixed_devices(line: impl Fn(u8) -> Option<Line>) -> [Device; 3] {
 }
 
 /// The 80 by 25 characters that a BIOS leaves on a VGA card.
+pub const VGA_TEXT: Window =
+    Window { role: WindowRole::Registers, physical: 0xb_8000, bytes: 80 * 25 * 2 };
+
 pub fn vga_text() -> Device {
-    Device::in_memory(DeviceKind::VgaText, WindowRole::Registers, 0xb_8000, 80 * 25 * 2)
+    Device { windows: [VGA_TEXT].into(), ..Device::bare(DeviceKind::VgaText) }
 }
 
 /// Puts a PCI device on its interrupt line, unless it has MSI-X with a table within `reach`.

@@ -21,8 +21,8 @@ use alloc::vec;
 use alloc::vec::Vec;
 use core::time::Duration;
 
-use bulkhead_ipc::abi::PAGE_BYTES;
 use bulkhead_ipc::abi::start::DeviceKind;
+use bulkhead_ipc::abi::{BootMode, PAGE_BYTES};
 use bulkhead_ipc::messages::drives::{DriveId, MAX_REQUEST_BYTES};
 use bulkhead_ipc::{
     Channel, Component, Context, Device, DeviceMemory, Dma, Instant, Refusal, Report, Wake, Wiring,
@@ -80,6 +80,11 @@ impl<T: Transport> BlockDriver<T> {
             Dma { memory: DeviceMemory::leaked(bytes), physical: 0 }
         });
         let slots: Option<_> = (0..SLOTS).map(|_| dma.carve(Slot::BYTES).map(Slot)).collect();
+        let (steward, may_write) = match wiring.hardware.board.mode {
+            BootMode::Serve | BootMode::Live => ("drives", true),
+            BootMode::Install => ("installing", true),
+            BootMode::Diagnostics => ("inspecting", false),
+        };
         let users = wiring.links("disk").into_iter().enumerate();
         Ok(Self {
             jobs: Jobs::new(slots.ok_or(Error::TooLittleDma)?),
@@ -87,7 +92,7 @@ impl<T: Transport> BlockDriver<T> {
             users: users
                 .map(|(index, (peer, link))| User::new(index, &peer.program, Channel::new(link)))
                 .collect(),
-            steward: Steward::new(wiring.channel("drives")?, wiring.waiter.clone()),
+            steward: Steward::new(wiring.channel(steward)?, wiring.waiter.clone(), may_write),
             scratch: vec![0; MAX_REQUEST_BYTES],
             next_measure: Instant::ZERO,
             told_bytes: None,

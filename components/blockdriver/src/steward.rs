@@ -1,4 +1,5 @@
-//! The channel to `volumes`, which alone reaches whole drives, and says how one is shared out.
+//! The channel to the one peer that reaches whole drives: `volumes`, which says how one is shared
+//! out, or else the installer or the diagnostics.
 
 use alloc::collections::VecDeque;
 use alloc::vec::Vec;
@@ -15,6 +16,7 @@ use crate::map::{Map, Run};
 pub struct Steward {
     channel: Channel<FromDrives, ToDrives>,
     waiter: Waiter,
+    may_write: bool,
     /// What it is told, as the ring has room.
     news: VecDeque<FromDrives>,
     runs: Vec<Run>,
@@ -24,10 +26,11 @@ pub struct Steward {
 }
 
 impl Steward {
-    pub fn new(channel: Channel<FromDrives, ToDrives>, waiter: Waiter) -> Self {
+    pub fn new(channel: Channel<FromDrives, ToDrives>, waiter: Waiter, may_write: bool) -> Self {
         Self {
             channel,
             waiter,
+            may_write,
             news: VecDeque::new(),
             runs: Vec::new(),
             is_draining: false,
@@ -86,6 +89,7 @@ impl Steward {
                 self.news.push_back(FromDrives::Surveyed);
                 return Some(());
             }
+            ToDrives::Write { .. } | ToDrives::Serve { .. } if !self.may_write => return None,
             ToDrives::Run { volume, owner, offset, bytes } => {
                 self.runs.push(Run { volume, owner, offset, bytes });
                 return (self.runs.len() <= MAX_RUNS).then_some(());

@@ -7,7 +7,7 @@ use core::time::Duration;
 use bulkhead_ipc::messages::control::MAX_ANSWER_BYTES;
 use bulkhead_ipc::{Context, Link, Mail, Mailbox, Peer, Refusal, Report, Wake};
 use bulkhead_settings::{
-    Addressing, BrokerSettings, NetstackSettings, Settings, StorageSettings, StoreSettings,
+    BrokerSettings, NetstackSettings, NetworkSettings, Settings, StorageSettings, StoreSettings,
     TelemetrySettings, TlsSettings,
 };
 use serde::{Deserialize, Serialize};
@@ -23,7 +23,7 @@ const RETRY_INTERVAL: Duration = Duration::from_millis(100);
 #[serde(untagged)]
 enum Part {
     Netstack(NetstackSettings),
-    Dhcp(Addressing),
+    Dhcp(NetworkSettings),
     Tls(TlsSettings),
     Broker(BrokerSettings),
     Storage(StorageSettings),
@@ -62,7 +62,7 @@ impl Handout {
             ("dbworker", Part::Store(settings.store_part())),
             ("telemetry", Part::Telemetry(settings.telemetry)),
             ("netstack", Part::Netstack(settings.netstack)),
-            ("dhcp", Part::Dhcp(settings.addressing)),
+            ("dhcp", Part::Dhcp(settings.network)),
             ("tls-handshake", Part::Tls(settings.tls)),
             ("broker", Part::Broker(settings.broker)),
         ];

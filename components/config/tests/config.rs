@@ -189,7 +189,7 @@ fn each_program_gets_its_own_bare_part_once() {
     let mut broker = End::<(), _>::join(&mut wiring, "settings", "broker", 0);
     let mut rig = start(wiring);
     assert_eq!(vec![settings.netstack], rig.documents(&mut netstack));
-    assert_eq!(vec![settings.addressing], rig.documents(&mut dhcp));
+    assert_eq!(vec![settings.network], rig.documents(&mut dhcp));
     assert_eq!(vec![settings.tls], rig.documents(&mut tls));
     assert_eq!(vec![settings.broker], rig.documents(&mut broker));
     assert_eq!(rig.config.poll(&mut rig.context), Wake::OnEvent);
@@ -224,7 +224,7 @@ fn a_part_waits_for_room_in_the_heap() {
     assert!(matches!(rig.config.poll(&mut rig.context), Wake::At(_)));
     assert_eq!(rig.counter("parts_sent"), 0);
     free.store(4 << 20, Ordering::Relaxed);
-    assert_eq!(vec![settings().0.addressing], rig.documents(&mut dhcp));
+    assert_eq!(vec![settings().0.network], rig.documents(&mut dhcp));
 }
 
 #[test]

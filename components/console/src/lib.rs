@@ -176,7 +176,7 @@ impl Console {
 fn author(topic: Headline) -> &'static str {
     match topic {
         Headline::Health => "supervisor",
-        Headline::Address => "dhcp",
+        Headline::Address | Headline::Address6 => "dhcp",
         Headline::Storage => "volumes",
         Headline::Settings => "config",
     }

@@ -55,6 +55,7 @@ impl Lease {
                 prefix_length: ack.prefix_length.unwrap_or(DEFAULT_PREFIX_LENGTH),
                 gateway: ack.router.unwrap_or_default(),
                 mtu: ack.mtu.filter(is_possible).map_or(Assignment::ETHERNET_MTU, Into::into),
+                routes: ack.routes,
             },
             expires: after(seconds),
             server: ack.server.unwrap_or(server),

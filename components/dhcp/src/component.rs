@@ -3,17 +3,19 @@
 use alloc::format;
 use alloc::string::String;
 use alloc::vec::Vec;
-use core::net::Ipv4Addr;
+use core::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use core::time::Duration;
 
-use bulkhead_ipc::messages::addressing::{Assignment, FromDhcp, ToDhcp};
+use bulkhead_ipc::abi::BootMode;
+use bulkhead_ipc::messages::addressing::{Assignment, Assignment6, FromDhcp, ToDhcp};
 use bulkhead_ipc::messages::terminal::Headline;
 use bulkhead_ipc::{
     Channel, Component, Context, Event, Instant, Refusal, Report, WORK_PER_PASS, Wake, Wiring,
 };
-use bulkhead_settings::{Addressing, StaticAddress};
+use bulkhead_settings::{Addressing, NetworkSettings, StaticAddress};
 
 use crate::client::{Client, Counters, Datagram, Lease};
+use crate::slaac::Slaac;
 
 /// How long DHCP has before `auto` falls back, or the console says that there is no address.
 const PATIENCE: Duration = Duration::from_secs(15);
@@ -37,33 +39,41 @@ impl Decision {
             prefix_length: address.prefix_length,
             gateway: gateway.map_or([0; 4], |gateway| gateway.octets()),
             mtu: Assignment::ETHERNET_MTU,
+            routes: Assignment::NO_ROUTES,
         })
     }
 
-    fn message(self) -> Option<FromDhcp> {
+    fn message(self, mtu: u16) -> Option<FromDhcp> {
+        let assign = |assignment: Assignment, expires| {
+            let assignment = Assignment { mtu: assignment.mtu.get().min(mtu).into(), ..assignment };
+            Some(FromDhcp::Assign { assignment, expires })
+        };
         match self {
             Self::Pending => None,
-            Self::Fixed(assignment) => {
-                Some(FromDhcp::Assign { assignment, expires: Instant::ZERO })
-            }
-            Self::Leased(assignment, expires) => Some(FromDhcp::Assign { assignment, expires }),
+            Self::Fixed(assignment) => assign(assignment, Instant::ZERO),
+            Self::Leased(assignment, expires) => assign(assignment, expires),
             Self::Lost | Self::Unanswered => Some(FromDhcp::Withdraw),
         }
     }
 
-    fn log(self, previous: Self) {
+    fn log(self, previous: Self, has_ipv6: bool) {
+        let target = Headline::Address.target();
+        let describe = |it: Assignment| {
+            describe(Ipv4Addr::from(it.address).into(), it.prefix_length, it.gateway.into())
+        };
         match (previous, self) {
             (Self::Leased(old, _), Self::Leased(new, _)) if old == new => {}
-            (_, Self::Leased(assignment, _)) => {
-                log::info!(target: Headline::Address.target(), "{}, by DHCP", describe(assignment))
-            }
-            (_, Self::Fixed(assignment)) => {
-                log::info!(target: Headline::Address.target(), "{}, from the settings", describe(assignment))
+            (_, Self::Leased(it, _)) => log::info!(target: target, "{}, by DHCP", describe(it)),
+            (_, Self::Fixed(it)) => {
+                log::info!(target: target, "{}, from the settings", describe(it))
             }
             (_, Self::Lost) => {
-                log::warn!(target: Headline::Address.target(), "the DHCP lease has ended; asking for another")
+                log::warn!(target: target, "the DHCP lease has ended; asking for another")
             }
-            (_, Self::Unanswered) => log::warn!(target: Headline::Address.target(),
+            (_, Self::Unanswered) if has_ipv6 => {
+                log::warn!(target: target, "no DHCP server answers, so there is only IPv6")
+            }
+            (_, Self::Unanswered) => log::warn!(target: target,
                 "refusing to serve until a DHCP server answers; or set an address under [network]"
             ),
             (_, Self::Pending) => {}
@@ -71,22 +81,26 @@ impl Decision {
     }
 }
 
-fn describe(Assignment { address, prefix_length, gateway, .. }: Assignment) -> String {
-    let address = Ipv4Addr::from(address);
-    match Ipv4Addr::from(gateway) {
-        Ipv4Addr::UNSPECIFIED => format!("address {address}/{prefix_length}, no gateway"),
-        gateway => format!("address {address}/{prefix_length}, gateway {gateway}"),
+fn describe(address: IpAddr, prefix_length: u8, gateway: IpAddr) -> String {
+    match gateway.is_unspecified() {
+        true => format!("address {address}/{prefix_length}, no gateway"),
+        false => format!("address {address}/{prefix_length}, gateway {gateway}"),
     }
 }
 
 struct Netstack {
     channel: Channel<FromDhcp, ToDhcp>,
-    told: Option<FromDhcp>,
+    /// Of IPv4 and IPv6.
+    told: [Option<FromDhcp>; 2],
 }
 
 pub struct Dhcp {
     addressing: Addressing,
-    /// In the order of their cores.
+    mtu: u16,
+    slaac: Slaac,
+    /// `None` until something is known, as for [`Decision::Pending`].
+    decision6: Option<FromDhcp>,
+    /// In the order of their cores, and then the diagnostics.
     netstacks: Vec<Netstack>,
     /// It exists once the link is up, unless the address is static.
     client: Option<Client>,
@@ -97,27 +111,40 @@ pub struct Dhcp {
 }
 
 impl Component for Dhcp {
-    type Settings = Addressing;
+    type Settings = NetworkSettings;
 
     fn start(
         wiring: &mut Wiring,
-        addressing: Addressing,
+        settings: NetworkSettings,
         context: &mut Context,
     ) -> Result<Self, Refusal> {
-        let channels = wiring.channels("addressing");
+        let mut channels = wiring.channels("addressing");
         if channels.is_empty() {
             return Err(Refusal::new("no channel named addressing"));
         }
+        channels.extend(wiring.channels("findings"));
+        let addressing = match (settings.ipv4, wiring.hardware.board.mode) {
+            // Whether there is a server is part of the report.
+            (Addressing::Static(fixed), BootMode::Diagnostics) => Addressing::Auto(Some(fixed)),
+            (addressing, _) => addressing,
+        };
         Ok(Self {
             addressing,
+            mtu: settings.mtu,
+            slaac: Slaac::new(settings.ipv6),
+            decision6: None,
             netstacks: channels
                 .into_iter()
-                .map(|channel| Netstack { channel, told: None })
+                .map(|channel| Netstack { channel, told: [None; 2] })
                 .collect(),
             client: None,
             inherited: None,
             leaseless_since: context.now,
-            decision: Decision::Pending,
+            decision: if addressing == Addressing::Off {
+                Decision::Unanswered
+            } else {
+                Decision::Pending
+            },
             counters: Counters::default(),
         })
     }
@@ -126,23 +153,30 @@ impl Component for Dhcp {
         let cores = 0..self.netstacks.len();
         let reading = cores.map(|core| self.read(core, context)).fold(Wake::OnEvent, Wake::min);
         let asking = self.ask(context);
+        let deciding6 = self.decide6(context.now);
         let (decision, deciding) = self.decide(context.now);
         if decision != self.decision {
-            decision.log(self.decision);
+            decision.log(self.decision, self.slaac.assignment().is_some());
             self.decision = decision;
         }
-        if let Some(message) = decision.message() {
-            for Netstack { channel, told } in &mut self.netstacks {
-                if *told != Some(message) && channel.send(message, &[]).is_ok() {
-                    *told = Some(message);
+        let messages = [decision.message(self.mtu), self.decision6];
+        for Netstack { channel, told } in &mut self.netstacks {
+            for (told, message) in told.iter_mut().zip(messages) {
+                if *told != message && message.is_some_and(|it| channel.send(it, &[]).is_ok()) {
+                    *told = message;
                 }
             }
         }
-        reading.min(asking).min(deciding)
+        reading.min(asking).min(deciding).min(deciding6)
     }
 
+    /// IPv6 alone will do once IPv4 has had its time.
     fn is_ready(&self) -> bool {
-        matches!(self.decision, Decision::Fixed(_) | Decision::Leased(..))
+        match self.decision {
+            Decision::Fixed(_) | Decision::Leased(..) => true,
+            Decision::Unanswered => self.slaac.assignment().is_some(),
+            Decision::Pending | Decision::Lost => false,
+        }
     }
 
     fn report(&self, report: &mut Report) {
@@ -160,7 +194,7 @@ impl Dhcp {
         for _ in 0..WORK_PER_PASS {
             match self.netstacks[core].channel.receive(&mut context.inbox) {
                 None => return Wake::OnEvent,
-                Some(Event::PeerRestarted) => self.netstacks[core].told = None,
+                Some(Event::PeerRestarted) => self.netstacks[core].told = [None; 2],
                 Some(Event::Message(..)) if core != 0 => self.netstacks[core].channel.reject_peer(),
                 Some(Event::Message(message, tail)) => self.hear(message, tail, context.now),
             }
@@ -169,8 +203,15 @@ impl Dhcp {
     }
 
     fn hear(&mut self, message: ToDhcp, tail: &[u8], now: Instant) {
+        if let ToDhcp::Up { mac } = message {
+            self.slaac.link_came_up(mac);
+        }
         match (message, &mut self.client) {
-            _ if matches!(self.addressing, Addressing::Static(_)) => {}
+            (ToDhcp::Advertisement { router }, _) => {
+                self.counters.malformed +=
+                    u64::from(self.slaac.receive(router, tail, now).is_none());
+            }
+            _ if matches!(self.addressing, Addressing::Static(_) | Addressing::Off) => {}
             (ToDhcp::Holding { assignment, expires }, None) => {
                 self.inherited = Some(Lease::inherited(assignment, expires));
             }
@@ -198,10 +239,29 @@ impl Dhcp {
         Wake::At(client.due_at())
     }
 
+    fn decide6(&mut self, now: Instant) -> Wake {
+        if self.slaac.poll(now) {
+            let _ = self.netstacks[0].channel.send(FromDhcp::Solicit, &[]);
+        }
+        let limited =
+            |it: Assignment6| Assignment6 { mtu: it.mtu.get().min(self.mtu).into(), ..it };
+        let assignment = self.slaac.assignment().map(limited);
+        let decision = assignment.map(|assignment| FromDhcp::Assign6 { assignment });
+        let decision = decision.or(self.decision6.map(|_| FromDhcp::Withdraw6));
+        if core::mem::replace(&mut self.decision6, decision) != decision {
+            let text = assignment.map_or("the IPv6 address has expired".into(), |it| {
+                describe(Ipv6Addr::from(it.address).into(), it.prefix_length, it.gateway.into())
+            });
+            log::info!(target: Headline::Address6.target(), "{text}");
+        }
+        self.slaac.due_at().into()
+    }
+
     /// The address to use now, and when time alone may change that.
     fn decide(&mut self, now: Instant) -> (Decision, Wake) {
         let fallback = match self.addressing {
             Addressing::Static(fixed) => return (Decision::fixed(fixed), Wake::OnEvent),
+            Addressing::Off => return (Decision::Unanswered, Wake::OnEvent),
             Addressing::Auto(Some(fixed)) => Decision::fixed(fixed),
             Addressing::Auto(None) | Addressing::Dhcp => Decision::Unanswered,
         };

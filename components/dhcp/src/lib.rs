@@ -1,7 +1,7 @@
-//! Decides the machine's address, and tells every netstack.
+//! Decides the machine's addresses, and tells every netstack.
 //!
-//! It is the only parser of DHCP. It trusts its settings. It checks the form of everything else,
-//! but DHCP cannot tell a server from an impostor on the same link.
+//! It is the only parser of DHCP and of routers' advertisements. It trusts its settings. It checks
+//! the form of everything else, but neither can tell a server from an impostor on the same link.
 
 #![cfg_attr(not(test), no_std)]
 
@@ -10,5 +10,6 @@ extern crate alloc;
 mod client;
 mod component;
 mod message;
+mod slaac;
 
 pub use component::Dhcp;

@@ -3,6 +3,7 @@
 use alloc::vec::Vec;
 use core::net::Ipv4Addr;
 
+use bulkhead_ipc::messages::addressing::{Assignment, Route};
 use zerocopy::network_endian::U16;
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout, Unaligned};
 
@@ -123,6 +124,7 @@ pub struct Answer {
     pub server: Option<[u8; 4]>,
     pub prefix_length: Option<u8>,
     pub router: Option<[u8; 4]>,
+    pub routes: [Route; Assignment::MAX_ROUTES],
     pub mtu: Option<u16>,
     pub lease_seconds: Option<u32>,
     pub renewal_seconds: Option<u32>,
@@ -149,7 +151,12 @@ impl Answer {
         {
             return None;
         }
-        let router = default_route(&options.get(CLASSLESS_ROUTES)).or(options.word(ROUTER));
+        let listed = options.get(CLASSLESS_ROUTES);
+        let (defaults, others): (Vec<_>, Vec<_>) =
+            routes(&listed).partition(|it| it.prefix_length == 0);
+        let router = defaults.first().map(|route| route.router).or(options.word(ROUTER));
+        let mut routes = Assignment::NO_ROUTES;
+        routes.iter_mut().zip(others).for_each(|(place, route)| *place = route);
         Some(Self {
             kind,
             transaction: fixed.transaction,
@@ -158,6 +165,7 @@ impl Answer {
             server: options.word(SERVER).filter(is_host),
             prefix_length: mask.map(|mask| mask.leading_ones() as u8),
             router: router.filter(|router| is_host(router) && *router != fixed.your_address),
+            routes,
             mtu: options.get(INTERFACE_MTU).first_chunk().copied().map(u16::from_be_bytes),
             lease_seconds: number(LEASE_TIME),
             renewal_seconds: number(RENEWAL_TIME),
@@ -208,15 +216,16 @@ impl<'a> Options<'a> {
     }
 }
 
-fn default_route(mut routes: &[u8]) -> Option<[u8; 4]> {
-    loop {
-        let (prefix_length, rest) = routes.split_first()?;
-        let (router, rest) = rest.get(prefix_length.div_ceil(8).into()..)?.split_first_chunk()?;
-        if *prefix_length == 0 {
-            return Some(*router);
-        }
-        routes = rest;
-    }
+fn routes(mut bytes: &[u8]) -> impl Iterator<Item = Route> {
+    core::iter::from_fn(move || {
+        let (&prefix_length, rest) = bytes.split_first()?;
+        let (significant, rest) = rest.split_at_checked(prefix_length.div_ceil(8).into())?;
+        let (&router, rest) = rest.split_first_chunk()?;
+        let mut network = [0; 4];
+        network.get_mut(..significant.len())?.copy_from_slice(significant);
+        bytes = rest;
+        Some(Route { network, prefix_length, router })
+    })
 }
 
 fn is_host(octets: &[u8; 4]) -> bool {

@@ -17,12 +17,14 @@ const LEASED: Assignment = Assignment {
     prefix_length: 24,
     gateway: [0; 4],
     mtu: Assignment::ETHERNET_MTU,
+    routes: Assignment::NO_ROUTES,
 };
 const FIXED: Assignment = Assignment {
     address: [203, 0, 113, 7],
     prefix_length: 24,
     gateway: [203, 0, 113, 1],
     mtu: Assignment::ETHERNET_MTU,
+    routes: Assignment::NO_ROUTES,
 };
 const SETTING: StaticAddress = StaticAddress {
     address: Cidr { address: Ipv4Addr::new(203, 0, 113, 7), prefix_length: 24 },
@@ -81,7 +83,7 @@ impl Rig {
             Channel::new(far)
         };
         let netstacks = (0..2).map(netstack).collect();
-        let dhcp = Dhcp::start(&mut wiring, addressing, &mut context).unwrap();
+        let dhcp = Dhcp::start(&mut wiring, addressing.into(), &mut context).unwrap();
         let mut rig =
             Self { dhcp, context, netstacks, asked: vec![], addresses: [None; 2], withdrawals: 0 };
         greeting.iter().for_each(|message| rig.netstacks[0].send(*message, &[]).unwrap());
@@ -108,6 +110,9 @@ impl Rig {
             {
                 match message {
                     FromDhcp::Assign { assignment, .. } => *address = Some(assignment),
+                    FromDhcp::Assign6 { .. } | FromDhcp::Withdraw6 | FromDhcp::Solicit => {
+                        panic!("IPv6 is off")
+                    }
                     FromDhcp::Withdraw => {
                         (*address, self.withdrawals) = (None, self.withdrawals + 1)
                     }
@@ -301,4 +306,15 @@ fn answers_that_are_cut_short_senseless_or_for_another_are_counted() {
     }
     assert_eq!(rig.addresses, [None; 2]);
     assert_eq!(rig.counter("dhcp_malformed") + rig.counter("dhcp_ignored"), ack.len() as u64 + 6);
+}
+
+#[test]
+fn classless_routes_are_passed_on() {
+    let routes = [121, 14, 12, 172, 16, 10, 0, 2, 9, 16, 10, 7, 0, 0, 0, 0];
+    let rig = Rig::bound(Addressing::Dhcp, &[OPTIONS, &routes].concat());
+    let routes =
+        rig.addresses[1].unwrap().routes.map(|it| (it.network, it.prefix_length, it.router));
+    let expected =
+        [([172, 16, 0, 0], 12, [10, 0, 2, 9]), ([10, 7, 0, 0], 16, [0; 4]), ([0; 4], 0, [0; 4])];
+    assert_eq!(routes[..3], expected);
 }

@@ -95,7 +95,8 @@ impl Component for EntropySource {
             board,
             counter,
             disk,
-            has_tried_disk: false,
+            // Only a machine that serves has a data disk.
+            has_tried_disk: !board.mode.serves(),
             phase: Phase::Resting { until: Instant::ZERO },
             generator: Random::default(),
             clients: clients.collect(),

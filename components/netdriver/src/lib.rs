@@ -9,6 +9,7 @@
 extern crate alloc;
 
 mod card;
+mod lanes;
 mod steering;
 
 use alloc::vec::Vec;
@@ -33,6 +34,8 @@ struct Stack {
 struct Counters {
     received: u64,
     sent: u64,
+    verified_by_card: u64,
+    summed_by_card: u64,
     dropped_ring_full: u64,
     dropped_bad_length: u64,
 }
@@ -63,6 +66,9 @@ impl Component for NetDriver {
     fn report(&self, report: &mut Report) {
         report.count("frames_received", self.counters.received);
         report.count("frames_sent", self.counters.sent);
+        report.count("frames_verified_by_card", self.counters.verified_by_card);
+        report.count("frames_summed_by_card", self.counters.summed_by_card);
+        report.count("queue_pairs", self.card.pairs_in_use as u64);
         report.count("frames_dropped_ring_full", self.counters.dropped_ring_full);
         report.count("frames_dropped_bad_length", self.counters.dropped_bad_length);
     }
@@ -71,7 +77,7 @@ impl Component for NetDriver {
 impl<T: Transport> NetDriver<T> {
     pub fn with(transport: T, wiring: &mut Wiring, context: &mut Context) -> Result<Self, Error> {
         let dma = wiring.hardware.dma.take().ok_or(Error::TooLittleDma)?;
-        let card = Card::start(transport, dma, context.random.bytes())?;
+        let card = Card::start(transport, dma, context.random.bytes(), wiring.cores)?;
         let channels = wiring.channels("frames").into_iter();
         let stacks: Vec<_> = channels.map(|channel| Stack { channel, knows_mac: false }).collect();
         let kept = wiring.hardware.kept.take().unwrap_or_default();
@@ -90,22 +96,29 @@ impl<T: Transport> NetDriver<T> {
         self.card.reclaim_sent()?;
         let mut moved = 0;
         self.first_sender = (self.first_sender + 1) % self.stacks.len().max(1);
-        let (later, sooner) = self.stacks.split_at_mut(self.first_sender);
-        for stack in sooner.iter_mut().chain(later) {
-            for _ in 0..FRAMES_PER_PASS.min(self.card.free_send_buffers()) {
+        for core in (self.first_sender..self.stacks.len()).chain(0..self.first_sender) {
+            let (stack, sender) = (&mut self.stacks[core], self.card.sender(core));
+            for _ in 0..FRAMES_PER_PASS.min(sender.free_buffers()) {
                 match stack.channel.receive(inbox) {
                     None => break,
                     Some(Event::PeerRestarted) => stack.knows_mac = false,
-                    Some(Event::Message(ToDriver::Frame, frame)) if self.card.send(frame) => {
+                    Some(Event::Message(ToDriver::Frame, frame)) if sender.send(frame, None) => {
                         self.counters.sent += 1;
+                    }
+                    Some(Event::Message(ToDriver::UnsummedFrame { tcp_at }, frame))
+                        if sender.send(frame, Some(tcp_at)) =>
+                    {
+                        self.counters.sent += 1;
+                        self.counters.summed_by_card += 1;
                     }
                     Some(Event::Message(..)) => self.counters.dropped_bad_length += 1,
                 }
                 moved += 1;
             }
             if !stack.knows_mac {
-                let up = FromDriver::Up { mac: self.card.mac() };
-                stack.knows_mac = stack.channel.send(up, &[]).is_ok();
+                let greeting = [self.card.abilities, FromDriver::Up { mac: self.card.mac }];
+                stack.knows_mac =
+                    greeting.into_iter().all(|it| stack.channel.send(it, &[]).is_ok());
             }
         }
         Ok(moved)
@@ -114,7 +127,9 @@ impl<T: Transport> NetDriver<T> {
     fn receive(&mut self) -> Result<usize, Error> {
         let mut copy = [0; MAX_FRAME_BYTES];
         for moved in 0..FRAMES_PER_PASS {
-            let Some(length) = self.card.receive(&mut copy)? else { return Ok(moved) };
+            let Some((length, is_verified)) = self.card.receive(&mut copy)? else {
+                return Ok(moved);
+            };
             let frame = &copy[..length];
             let stacks = match self.steering.destination(frame) {
                 Destination::Core(core) => self.stacks.get_mut(core..=core).unwrap_or_default(),
@@ -125,8 +140,10 @@ impl<T: Transport> NetDriver<T> {
                 }
             };
             self.counters.received += 1;
+            self.counters.verified_by_card += u64::from(is_verified);
+            let message = if is_verified { FromDriver::VerifiedFrame } else { FromDriver::Frame };
             for stack in stacks {
-                let delivered = stack.channel.send(FromDriver::Frame, frame).is_ok();
+                let delivered = stack.channel.send(message, frame).is_ok();
                 self.counters.dropped_ring_full += u64::from(!delivered);
             }
         }

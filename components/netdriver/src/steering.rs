@@ -1,12 +1,20 @@
 //! Which core gets a frame. The hash is keyed, so that nobody can aim connections at one core.
 
+use core::hash::Hasher;
+
 use siphasher::sip::SipHasher13;
 
+use crate::lanes::ETHERNET_BYTES;
+
 const ETHER_TYPE: usize = 12;
-const ETHERNET_BYTES: usize = 14;
 const IPV4: [u8; 2] = [0x08, 0x00];
 const ARP: [u8; 2] = [0x08, 0x06];
+const IPV6: [u8; 2] = [0x86, 0xdd];
 const ICMP: u8 = 1;
+const ICMPV6: u8 = 58;
+/// A neighbour's solicitation and advertisement.
+const NEIGHBOUR_DISCOVERY: [u8; 2] = [135, 136];
+const PACKET_TOO_BIG: u8 = 2;
 const TCP: u8 = 6;
 const ICMP_HEADER_BYTES: usize = 8;
 
@@ -44,36 +52,44 @@ impl Steering {
         };
         match [ethernet[ETHER_TYPE], ethernet[ETHER_TYPE + 1]] {
             ARP => Destination::EveryCore,
-            IPV4 if self.cores > 1 => Destination::Core(self.core_of(packet).unwrap_or(0)),
+            IPV6 if matches!(split(packet), Some((ICMPV6, _, [kind, ..])) if NEIGHBOUR_DISCOVERY.contains(kind)) => {
+                Destination::EveryCore
+            }
+            IPV4 | IPV6 if self.cores > 1 => Destination::Core(self.core_of(packet).unwrap_or(0)),
             _ => Destination::Core(0),
         }
     }
 
     /// An ICMP error goes where the connection is whose segment it quotes.
     fn core_of(&self, packet: &[u8]) -> Option<usize> {
-        let flow = match split(packet)? {
-            (ICMP, _, error) => {
-                let (addresses, ports) = tcp_flow(error.get(ICMP_HEADER_BYTES..)?)?;
-                (addresses.rotate_left(32), ports.rotate_left(16))
+        let [remote, local] = match split(packet)? {
+            (ICMP, _, error) | (ICMPV6, _, error @ [PACKET_TOO_BIG, ..]) => {
+                let [from, to] = tcp_ends(error.get(ICMP_HEADER_BYTES..)?)?;
+                [to, from]
             }
-            _ => tcp_flow(packet)?,
+            _ => tcp_ends(packet)?,
         };
-        let flow = u128::from(flow.0) << 32 | u128::from(flow.1);
-        Some((self.hasher.hash(&flow.to_le_bytes()[..12]) % self.cores as u64) as usize)
+        let mut hasher = self.hasher;
+        [remote, local].as_flattened().iter().for_each(|part| hasher.write(part));
+        Some((hasher.finish() % self.cores as u64) as usize)
     }
 }
 
 /// The protocol, both addresses, and the payload.
-fn split(packet: &[u8]) -> Option<(u8, u64, &[u8])> {
+fn split(packet: &[u8]) -> Option<(u8, &[u8], &[u8])> {
+    if packet.first()? >> 4 == 6 {
+        let (header, payload) = packet.split_first_chunk::<40>()?;
+        return Some((header[6], &header[8..], payload));
+    }
     let header = packet.first_chunk::<20>()?;
-    let payload = packet.get(usize::from(header[0] & 0xf) * 4..)?;
-    Some((header[9], u64::from_be_bytes(*header.last_chunk()?), payload))
+    Some((header[9], &header[12..], packet.get(usize::from(header[0] & 0xf) * 4..)?))
 }
 
-/// Both addresses, and both ports.
-fn tcp_flow(packet: &[u8]) -> Option<(u64, u32)> {
+/// The address and the port of the sender, and of the receiver.
+fn tcp_ends(packet: &[u8]) -> Option<[[&[u8]; 2]; 2]> {
     let (TCP, addresses, segment) = split(packet)? else { return None };
-    Some((addresses, u32::from_be_bytes(*segment.first_chunk()?)))
+    let (from, to) = addresses.split_at(addresses.len() / 2);
+    Some([[from, segment.get(..2)?], [to, segment.get(2..4)?]])
 }
 
 #[cfg(test)]
@@ -87,12 +103,23 @@ mod tests {
             .concat()
     }
 
+    fn packet6(protocol: u8, [from, to]: [u8; 2], payload: &[u8]) -> Vec<u8> {
+        let protocol = if protocol == ICMP { ICMPV6 } else { protocol };
+        [&[0x60, 0, 0, 0, 0, 0, protocol, 0][..], &[from; 16], &[to; 16], payload].concat()
+    }
+
     #[test]
     fn an_error_reaches_the_core_of_the_connection_that_it_is_about() {
+        assert_errors_follow(packet);
+        assert_errors_follow(packet6);
+    }
+
+    fn assert_errors_follow(packet: fn(u8, [u8; 2], &[u8]) -> Vec<u8>) {
         let steering = Steering::new(&mut [], [1; 16], 8);
         let cores = (0..=u8::MAX).map(|port| {
             let answer = packet(TCP, [1, 2], &[0, 7, 0, port]);
-            let error = packet(ICMP, [3, 1], &[&[0; ICMP_HEADER_BYTES], &answer[..]].concat());
+            let error =
+                packet(ICMP, [3, 1], &[&[PACKET_TOO_BIG; ICMP_HEADER_BYTES], &answer[..]].concat());
             let core = steering.core_of(&packet(TCP, [2, 1], &[0, port, 0, 7]));
             assert_eq!(steering.core_of(&error), core);
             core.unwrap()

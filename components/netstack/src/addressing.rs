@@ -13,6 +13,7 @@ pub struct Addressing {
     /// The address that the connections were made to. It outlives a withdrawal, since the next
     /// lease may be for the same one.
     address: Option<[u8; 4]>,
+    address6: Option<[u8; 16]>,
     expires: Instant,
 }
 
@@ -20,7 +21,7 @@ pub struct Addressing {
 #[derive(PartialEq, Eq)]
 pub enum Change {
     Harmless,
-    NewAddress,
+    NewAddress { is_ipv6: bool },
 }
 
 impl Addressing {
@@ -30,6 +31,7 @@ impl Addressing {
             carries_datagrams,
             owes_greeting: true,
             address: None,
+            address6: None,
             expires: Instant::ZERO,
         }
     }
@@ -50,8 +52,8 @@ impl Addressing {
         self.owes_greeting = greeting.any(|message| self.channel.send(message, &[]).is_err());
     }
 
-    pub fn forward(&mut self, datagram: &[u8], host: &mut Host) {
-        if !self.carries_datagrams || self.channel.send(ToDhcp::Datagram, datagram).is_err() {
+    pub fn forward(&mut self, message: ToDhcp, datagram: &[u8], host: &mut Host) {
+        if !self.carries_datagrams || self.channel.send(message, datagram).is_err() {
             host.counters.dhcp_datagrams_dropped += 1;
         }
     }
@@ -66,9 +68,18 @@ impl Addressing {
                 self.expires = expires;
                 let previous = self.address.replace(assignment.address);
                 if previous.is_some_and(|previous| previous != assignment.address) {
-                    return Some(Change::NewAddress);
+                    return Some(Change::NewAddress { is_ipv6: false });
                 }
             }
+            Event::Message(FromDhcp::Assign6 { assignment }, _) => {
+                interface.assign6(Some(assignment), counters);
+                let previous = self.address6.replace(assignment.address);
+                if previous.is_some_and(|previous| previous != assignment.address) {
+                    return Some(Change::NewAddress { is_ipv6: true });
+                }
+            }
+            Event::Message(FromDhcp::Withdraw6, _) => interface.assign6(None, counters),
+            Event::Message(FromDhcp::Solicit, _) => interface.solicit_routers(counters),
             Event::Message(FromDhcp::Withdraw, _) => interface.assign(None, counters),
             Event::Message(FromDhcp::Datagram { source, destination }, datagram) => {
                 if self.carries_datagrams && datagram.len() <= MAX_DATAGRAM_BYTES {

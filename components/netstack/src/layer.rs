@@ -4,7 +4,7 @@ use alloc::collections::VecDeque;
 use alloc::vec::Vec;
 
 use bulkhead_ipc::messages::stream::{Down, Ending, Handle, Up};
-use bulkhead_ipc::{Channel, Event, Inbox, MAX_TAIL_BYTES, WORK_PER_PASS};
+use bulkhead_ipc::{Channel, Event, Inbox, Link, MAX_TAIL_BYTES, WORK_PER_PASS, Wiring};
 use bulkhead_tables::OutOfMemory;
 
 use crate::connections::Connections;
@@ -84,11 +84,13 @@ pub struct Layer {
 }
 
 impl Layer {
-    pub fn new(channel: Channel<Up, Down>, role: Owner) -> Self {
+    /// A layer that this boot lacks admits nobody.
+    pub fn attach(wiring: &mut Wiring, name: &str, role: Owner) -> Self {
+        let link = wiring.link(name).ok();
         Self {
-            channel,
+            admits: link.is_some(),
+            channel: Channel::new(link.unwrap_or_else(|| Link::pair(256).0)),
             role,
-            admits: true,
             waiting: VecDeque::with_capacity(MAX_WAITING),
             failed_claims: VecDeque::new(),
             parked: None,

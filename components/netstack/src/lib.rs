@@ -1,4 +1,4 @@
-//! One core's Ethernet, ARP, IPv4, ICMP, UDP and TCP.
+//! One core's Ethernet, ARP, NDP, IPv4, IPv6, ICMP, UDP and TCP.
 //!
 //! It owns that core's connections, gives out their handles, and turns frames into the byte
 //! streams of [`bulkhead_ipc::messages::stream`]. It trusts its settings, and `dhcp` for the

@@ -64,7 +64,7 @@ impl Listener {
 
     fn answer_syn(&self, from: Remote, syn: &Header, host: &mut Host) {
         let offered = PeerOptions::new(&syn.options);
-        let mss = host.interface.max_segment_bytes();
+        let mss = host.interface.max_segment_bytes(&from);
         let offered = offered.with_mss(mss.min(offered.mss() as u16));
         let header = Header {
             seq: self.cookies.issue(&from, syn, offered, host.now),

@@ -2,6 +2,7 @@
 
 use core::time::Duration;
 
+use bulkhead_ipc::messages::addressing::ToDhcp;
 use bulkhead_ipc::messages::frames::FromDriver;
 use bulkhead_ipc::messages::stream::Up;
 use bulkhead_ipc::{
@@ -63,8 +64,8 @@ impl Component for Netstack {
             listener: Listener::new(context.random.bytes()),
             connections: Connections::new(context.random.bytes(), wiring.epoch, context.now),
             layers: Layers {
-                handshake: Layer::new(wiring.channel("handshakes")?, Owner::Handshake),
-                record: Layer::new(wiring.channel("ciphertext")?, Owner::Record),
+                handshake: Layer::attach(wiring, "handshakes", Owner::Handshake),
+                record: Layer::attach(wiring, "ciphertext", Owner::Record),
             },
             purge: None,
             reclaimer: Reclaimer::new(Need::Sending),
@@ -88,7 +89,7 @@ impl Component for Netstack {
     }
 
     fn is_ready(&self) -> bool {
-        self.host.interface.mac().is_some() && self.host.interface.assignment().is_some()
+        self.host.interface.is_reachable()
     }
 
     fn report(&self, report: &mut Report) {
@@ -117,7 +118,7 @@ impl Netstack {
         for _ in 0..WORK_PER_PASS {
             match self.addressing.read(inbox, &mut self.host) {
                 None => return Ok(Wake::OnEvent),
-                Some(Change::NewAddress) => return Err(Loss::Address),
+                Some(Change::NewAddress { is_ipv6 }) => return Err(Loss::Address { is_ipv6 }),
                 Some(Change::Harmless) => {}
             }
         }
@@ -164,12 +165,28 @@ impl Netstack {
                     interface.set_mac(mac, counters);
                     self.addressing.link_came_up();
                 }
-                Some(Event::Message(FromDriver::Frame, frame)) => {
-                    match interface.receive(frame, *now, counters) {
+                Some(Event::Message(FromDriver::Abilities { mtu, fills_checksums }, _)) => {
+                    interface.set_abilities(mtu, fills_checksums);
+                }
+                Some(Event::Message(
+                    kind @ (FromDriver::Frame | FromDriver::VerifiedFrame),
+                    frame,
+                )) => {
+                    match interface.receive(
+                        frame,
+                        kind == FromDriver::VerifiedFrame,
+                        *now,
+                        counters,
+                    ) {
                         Some(Arrival::Tcp(from, bytes)) => self.receive_segment(from, bytes),
                         Some(Arrival::Dhcp(bytes)) => {
-                            self.addressing.forward(bytes, &mut self.host)
+                            self.addressing.forward(ToDhcp::Datagram, bytes, &mut self.host)
                         }
+                        Some(Arrival::Advertisement(router, bytes)) => self.addressing.forward(
+                            ToDhcp::Advertisement { router },
+                            bytes,
+                            &mut self.host,
+                        ),
                         Some(Arrival::TooBig(report)) => self.receive_too_big(&report),
                         None => {}
                     }

@@ -30,7 +30,7 @@ fn stretch(next: &mut u32, connections: &Connections) -> (Range<u32>, bool) {
 pub enum Loss {
     HandshakeLayer,
     RecordLayer,
-    Address,
+    Address { is_ipv6: bool },
 }
 
 /// Ends the connections that a loss concerns. Nothing else may happen until it is done, so that
@@ -53,7 +53,9 @@ impl Purge {
             match (self.loss, connection.owner) {
                 (Loss::HandshakeLayer, Owner::Handshake | Owner::Releasing)
                 | (Loss::RecordLayer, Owner::Record) => connection.abort(),
-                (Loss::Address, _) => connection.end(),
+                (Loss::Address { is_ipv6 }, _) if connection.remote.is_ipv6() == is_ipv6 => {
+                    connection.end()
+                }
                 _ => continue,
             }
             connections.schedule(slot);

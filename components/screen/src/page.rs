@@ -74,7 +74,7 @@ mod tests {
         page.pin(Headline::Address, b"old");
         page.pin(Headline::Address, b"a");
         page.write(b"gone\n1234\nabcdef\n");
-        assert_eq!(rows(&page), ["too", "a", "", "", "1234", "abcd", "ef", ""]);
+        assert_eq!(rows(&page), ["too", "a", "", "", "", "1234", "abcd", "ef", ""]);
     }
 
     #[test]
@@ -82,8 +82,8 @@ mod tests {
         let mut page = Page::new(4, HEADLINE_ROWS + 2);
         page.pin(Headline::Settings, b"kept");
         page.write(b"abcde\x08\x08x");
-        assert_eq!(rows(&page)[3..], ["kept", "abcx", ""]);
+        assert_eq!(rows(&page)[4..], ["kept", "abcx", ""]);
         page.write(&[RUB_OUT; 9]);
-        assert_eq!(rows(&page)[3..], ["kept", "", ""]);
+        assert_eq!(rows(&page)[4..], ["kept", "", ""]);
     }
 }

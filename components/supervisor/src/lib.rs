@@ -46,6 +46,7 @@ pub struct Supervisor {
     orders: Option<Orders>,
     watchdog: Option<Watchdog>,
     boot: Boot,
+    serves: bool,
     rounds: u64,
     next_round: Instant,
     /// For each core, the rounds since any instance ran there.
@@ -66,6 +67,7 @@ impl Component for Supervisor {
             orders: Orders::new(wiring),
             watchdog: wiring.hardware.devices.pop().and_then(Watchdog::start),
             boot: Boot::Starting { complain_at: Some(context.now + START_PATIENCE) },
+            serves: wiring.hardware.board.mode.serves(),
             rounds: 0,
             next_round: context.now + ROUND,
             still_rounds: vec![0; wiring.cores],
@@ -101,7 +103,9 @@ impl Supervisor {
         let mut laggards =
             self.wards.iter().filter(|ward| ward.state() != State::Running).peekable();
         if laggards.peek().is_none() {
-            log::info!(target: target, "bulkhead ready on {cores} core(s) after {} ms", now.as_millis());
+            if self.serves {
+                log::info!(target: target, "bulkhead ready on {cores} core(s) after {} ms", now.as_millis());
+            }
             self.boot = Boot::Announced;
             return Wake::OnEvent;
         }

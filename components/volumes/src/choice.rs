@@ -4,12 +4,11 @@ use alloc::format;
 use alloc::string::String;
 use alloc::vec::Vec;
 
+use bulkhead_disk_client::drives::Drive;
 use bulkhead_disk_format::{Content, Recipe};
 use bulkhead_ipc::Refusal;
 use bulkhead_ipc::messages::drives::Condition;
 use bulkhead_settings::StorageMode;
-
-use crate::driver::Drive;
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Choice {

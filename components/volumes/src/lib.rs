@@ -8,21 +8,21 @@
 extern crate alloc;
 
 mod choice;
-mod driver;
 
 use alloc::format;
 use alloc::vec::Vec;
 use core::time::Duration;
 
-use bulkhead_disk_format::{Content, MIB, Recipe, examine, format, memory_extents};
-use bulkhead_ipc::messages::drives::{Condition, DriveId};
+use bulkhead_disk_client::drives::{Drive, Driver, Error};
+use bulkhead_disk_format::{Content, MIB, Recipe, format, memory_extents};
+use bulkhead_ipc::abi::BootMode;
+use bulkhead_ipc::messages::drives::DriveId;
 use bulkhead_ipc::messages::terminal::Headline;
 use bulkhead_ipc::{Component, Context, Instant, Refusal, Report, Wake, Wiring};
 use bulkhead_settings::{StorageMode, StorageSettings};
 use serde::{Deserialize, Serialize};
 
 use choice::{Choice, choose};
-use driver::{Drive, Driver, Error};
 
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -53,6 +53,7 @@ impl From<Refusal> for Failure {
 pub struct Volumes {
     driver: Driver,
     settings: StorageSettings,
+    is_live: bool,
     kept: &'static mut [u8],
     /// The size of the disk that the driver has been told to serve.
     served_bytes: Option<u64>,
@@ -71,6 +72,7 @@ impl Component for Volumes {
         Ok(Self {
             driver: Driver::new(wiring.channel("drives")?, wiring.waiter.clone()),
             settings,
+            is_live: wiring.hardware.board.mode == BootMode::Live,
             kept: wiring.hardware.kept.take().ok_or_else(|| Refusal::new("no kept memory"))?,
             served_bytes: None,
             trouble: None,
@@ -126,6 +128,7 @@ impl Volumes {
     fn set_up(&mut self, context: &mut Context) -> Result<(), Failure> {
         let decision = self.decision();
         let wants_disks = self.settings.mode != StorageMode::Memory
+            && !self.is_live
             && decision.is_none_or(|decision| !decision.is_memory);
         let (memory, disks): (Vec<_>, Vec<_>) =
             self.driver.survey(wants_disks)?.into_iter().partition(|it| it.id == DriveId::MEMORY);
@@ -141,6 +144,7 @@ impl Volumes {
                         .ok_or_else(|| Refusal::new("the data disk is gone, or cannot be read"))?,
                 )
             }
+            _ if self.is_live => Choice::Memory("this is a live boot".into()),
             _ => Choice::Memory("the settings ask for it".into()),
         };
         match choice {
@@ -156,20 +160,7 @@ impl Volumes {
     }
 
     fn examine(&mut self, disks: &[Drive]) -> Result<Vec<(Drive, Option<Content>)>, Error> {
-        let look = |&drive: &Drive| {
-            if drive.condition == Condition::Unusable {
-                return Ok((drive, None));
-            }
-            // No disk of ours has such sectors, and it could not be read in the usual steps.
-            if ![512, 4096].contains(&drive.geometry.sector_bytes) {
-                return Ok((drive, Some(Content::Foreign)));
-            }
-            match examine(&mut self.driver.medium(drive)) {
-                Err(Error::Restarted) => Err(Error::Restarted),
-                content => Ok((drive, content.ok())),
-            }
-        };
-        disks.iter().map(look).collect()
+        disks.iter().map(|&drive| Ok((drive, self.driver.examine(drive)?))).collect()
     }
 
     fn serve_disk(
@@ -193,7 +184,7 @@ impl Volumes {
             if !disk.is_whole() {
                 log::warn!("a copy of the table of {id} is damaged or out of date, and is mended");
             }
-            disk.tend(medium, has_telemetry)?.table
+            disk.tend(medium, has_telemetry)?.salted(medium, context.random.bytes())?.table
         };
         if self.served_bytes != Some(drive.geometry.bytes) {
             log::info!(target: Headline::Storage.target(), "messages are kept on {id}, of {} MiB", drive.geometry.bytes / MIB);

@@ -17,8 +17,33 @@ impl Architecture {
     }
 }
 
+/// An entry of the boot menu. Each has a plan of its own.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum BootMode {
+    #[default]
+    Serve,
+    /// Serves from memory. No component is given a disk.
+    Live,
+    Install,
+    Diagnostics,
+}
+
+impl BootMode {
+    pub const ALL: [Self; 4] = [Self::Serve, Self::Live, Self::Install, Self::Diagnostics];
+
+    pub const fn name(self) -> &'static str {
+        ["serve", "live", "install", "diagnostics"][self as usize]
+    }
+
+    pub const fn serves(self) -> bool {
+        matches!(self, Self::Serve | Self::Live)
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Board {
+    pub mode: BootMode,
     /// Arm's RNDR. User mode may not ask the CPU what it has.
     pub has_random_register: bool,
     /// The firmware's time when the monotonic clock was zero, for a machine that hides its RTC.

@@ -15,6 +15,10 @@ impl Clock {
         Self { origin_ticks, nanos_per_tick: (1_000_000_000 << 32) / ticks_per_second.max(1) }
     }
 
+    pub fn ticks_per_second(&self) -> u64 {
+        (1_000_000_000 << 32) / self.nanos_per_tick.max(1)
+    }
+
     #[inline]
     pub fn nanos(&self, ticks: u64) -> u64 {
         let elapsed = ticks.saturating_sub(self.origin_ticks);

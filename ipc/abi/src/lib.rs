@@ -12,7 +12,7 @@ pub mod mmio;
 pub mod start;
 pub mod survey;
 
-pub use board::{Architecture, Board};
+pub use board::{Architecture, Board, BootMode};
 pub use calendar::unix_seconds;
 pub use call::{
     Call, CapabilityIndex, FaultKind, NO_DEADLINE, Notifications, PortAccess, PortWidth,

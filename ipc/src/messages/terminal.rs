@@ -10,15 +10,17 @@ use crate::protocol;
 pub enum Headline {
     Health,
     Address,
+    Address6,
     Storage,
     Settings,
 }
 
 impl Headline {
-    pub const ALL: [Self; 4] = [Self::Health, Self::Address, Self::Storage, Self::Settings];
+    pub const ALL: [Self; 5] =
+        [Self::Health, Self::Address, Self::Address6, Self::Storage, Self::Settings];
 
     pub const fn target(self) -> &'static str {
-        ["health", "address", "storage", "settings"][self as usize]
+        ["health", "address", "address6", "storage", "settings"][self as usize]
     }
 }
 

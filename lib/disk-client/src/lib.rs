@@ -11,6 +11,7 @@ extern crate alloc;
 extern crate std;
 
 mod channel;
+pub mod drives;
 #[cfg(feature = "model")]
 pub mod model;
 mod span;

@@ -5,6 +5,7 @@ use alloc::vec;
 use bulkhead_ipc::messages::block::BLOCK_BYTES;
 
 use crate::gpt::{self, Gpt, SECTOR_SIZES};
+use crate::superblock::EXTENTS_OFFSET;
 use crate::{Geometry, MIB, MIN_DISK_BYTES, Medium, Patch, SUPERBLOCK_OFFSETS, Table, Unfit};
 
 /// What a disk is formatted from. It is written first, as a superblock without extents, so that
@@ -13,6 +14,9 @@ use crate::{Geometry, MIB, MIN_DISK_BYTES, Medium, Patch, SUPERBLOCK_OFFSETS, Ta
 pub struct Recipe(Table);
 
 impl Recipe {
+    /// See [`Disk::salted`].
+    pub const NO_SALT: [u8; 16] = [0; 16];
+
     /// `id` and `salt` are random.
     pub fn new(geometry: Geometry, id: [u8; 16], salt: [u8; 16]) -> Result<Self, Unfit> {
         if !SECTOR_SIZES.contains(&geometry.sector_bytes) {
@@ -67,6 +71,18 @@ pub fn format<M: Medium>(
     Ok(Disk { table, whole_superblocks: [true; 2], whole_gpts: [true; 2], gpt })
 }
 
+/// Destroys whatever firmware or [`crate::examine`] would recognise, so that a disk can be
+/// formatted. It is no secure erasure.
+pub fn wipe<M: Medium>(medium: &mut M) -> Result<(), M::Error> {
+    let (bytes, zeros) = (medium.geometry().bytes, vec![0; 64 << 10]);
+    for offset in
+        [0..EXTENTS_OFFSET, bytes - MIB..bytes].into_iter().flat_map(|it| it.step_by(zeros.len()))
+    {
+        medium.write(offset, &zeros)?;
+    }
+    medium.flush()
+}
+
 fn superblock(table: &Table, copy: usize) -> Patch {
     Patch { offset: SUPERBLOCK_OFFSETS[copy], bytes: table.to_bytes() }
 }
@@ -95,12 +111,24 @@ impl Disk {
         if let Some(data_end) = self.gpt.data_end() {
             table.share_out(data_end, has_telemetry);
         }
+        Self { whole_superblocks: [true; 2], whole_gpts: [true; 2], ..self }.with(medium, table)
+    }
+
+    /// Gives a disk from a raw image its salt, before its first use. So nothing passes for data
+    /// that an earlier copy of that image has left behind. The disk must have been tended.
+    pub fn salted<M: Medium>(self, medium: &mut M, salt: [u8; 16]) -> Result<Self, M::Error> {
+        let salt = if self.table.salt == Recipe::NO_SALT { salt } else { self.table.salt };
+        let table = Table { salt, ..self.table.clone() };
+        self.with(medium, table)
+    }
+
+    fn with<M: Medium>(self, medium: &mut M, mut table: Table) -> Result<Self, M::Error> {
         if table != self.table {
             table.generation += 1;
             superblock(&table, 0).commit(medium)?;
             superblock(&table, 1).commit(medium)?;
         }
-        Ok(Self { table, whole_superblocks: [true; 2], whole_gpts: [true; 2], gpt: self.gpt })
+        Ok(Self { table, ..self })
     }
 
     fn fit_gpt<M: Medium>(&mut self, medium: &mut M) -> Result<(), M::Error> {

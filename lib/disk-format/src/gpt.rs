@@ -1,7 +1,9 @@
 //! The GUID partition table and its protective MBR (UEFI 2.10, 5.2.3 and 5.3).
 
+use alloc::string::String;
 use alloc::vec;
 use alloc::vec::Vec;
+use core::ops::Range;
 
 use zerocopy::little_endian::{U16, U32, U64};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout};
@@ -11,6 +13,7 @@ use crate::{Geometry, MIB, Patch};
 pub const SECTOR_SIZES: [u32; 2] = [512, 4096];
 /// Where the data partition starts, after the room for BIOS boot code and the EFI system partition.
 pub const DATA_OFFSET: u64 = 8 * MIB;
+pub const SYSTEM_PARTITION: Range<u64> = 2 * MIB..DATA_OFFSET;
 /// What the MBR, a header and the entries take with the largest sectors.
 pub const HEAD_BYTES: usize = 2 * 4096 + ENTRIES_BYTES;
 /// What the entries and a header take with the largest sectors.
@@ -25,8 +28,8 @@ const BIOS_BOOT: Guid = guid(0x2168_6148, 0x6449, 0x6e6f, 0x744e_6565_6445_4649)
 const EFI_SYSTEM: Guid = guid(0xc12a_7328, 0xf81f, 0x11d2, 0xba4b_00a0_c93e_c93b);
 const BULKHEAD_DATA: Guid = guid(0xb01c_4ead, 0x7d35, 0x4c6a, 0x9e21_5f8a_63d0_c7b4);
 
-const MBR_RECORDS: usize = 446;
-const MBR_SIGNATURE: usize = 510;
+pub const MBR_RECORDS: usize = 446;
+pub const MBR_SIGNATURE: usize = 510;
 const PROTECTIVE_TYPE: u8 = 0xee;
 /// `int 0x18`, then `hlt` for ever. A BIOS runs any sector that has the MBR's signature, and this
 /// sends it on to its next boot device.
@@ -108,7 +111,7 @@ impl Gpt {
         let sector = u64::from(geometry.sector_bytes);
         let ours = [
             (BIOS_BOOT, "BIOS boot", MIB..2 * MIB),
-            (EFI_SYSTEM, "EFI system", 2 * MIB..DATA_OFFSET),
+            (EFI_SYSTEM, "EFI system", SYSTEM_PARTITION),
             (BULKHEAD_DATA, "Bulkhead data", DATA_OFFSET..last_data_end(geometry.bytes)),
         ];
         let mut partitions = vec![Partition::new_zeroed(); ENTRIES];
@@ -172,6 +175,15 @@ impl Gpt {
 
     pub fn geometry(&self) -> Geometry {
         self.geometry
+    }
+
+    /// The name and the size of each partition.
+    pub fn listing(&self) -> impl Iterator<Item = (String, u64)> {
+        self.partitions.iter().filter(|found| found.kind != [0; 16]).map(|found| {
+            let name = found.name.iter().map(|unit| unit.get()).take_while(|&unit| unit != 0);
+            let sectors = (found.last_lba.get() + 1).saturating_sub(found.first_lba.get());
+            (String::from_utf16_lossy(&Vec::from_iter(name)), sectors * self.sector())
+        })
     }
 
     fn sector(&self) -> u64 {

@@ -12,15 +12,18 @@ mod change;
 mod examine;
 mod gpt;
 mod split;
+mod summary;
 mod superblock;
 mod table;
 
 use alloc::vec;
 use alloc::vec::Vec;
 
-pub use change::{Disk, Recipe, format};
+pub use change::{Disk, Recipe, format, wipe};
 pub use examine::{Content, Damage, examine};
+pub use gpt::SYSTEM_PARTITION;
 pub use split::{MIN_DISK_BYTES, MIN_MEMORY_BYTES, Unfit, memory_extents};
+pub use summary::summarise;
 pub use superblock::{FORMAT_VERSION, MAX_EXTENTS, SUPERBLOCK_BYTES, SUPERBLOCK_OFFSETS};
 pub use table::{Extent, Kind, Owner, Table, VOLUMES};
 
@@ -46,7 +49,7 @@ pub trait Medium {
     fn flush(&mut self) -> Result<(), Self::Error>;
 }
 
-fn read_vec<M: Medium>(medium: &mut M, offset: u64, bytes: usize) -> Result<Vec<u8>, M::Error> {
+pub fn read_vec<M: Medium>(medium: &mut M, offset: u64, bytes: usize) -> Result<Vec<u8>, M::Error> {
     let mut content = vec![0; bytes];
     medium.read(offset, &mut content)?;
     Ok(content)

@@ -72,7 +72,7 @@ pub fn memory_extents(bytes: u64, has_telemetry: bool) -> Option<Vec<Extent>> {
 impl Table {
     /// Fills an empty table.
     pub(crate) fn lay_out(&mut self, data_end: u64, has_telemetry: bool) {
-        let slot_mib = (self.geometry.bytes / MIB / 64).clamp(16, 64);
+        let slot_mib = (self.geometry.bytes / MIB / 8).clamp(16, 32);
         let slots = [Kind::BOOT_A, Kind::BOOT_B].map(|kind| (kind, INSTALLER, slot_mib));
         for (kind, owner, mib) in RESERVED.into_iter().chain(slots) {
             append(&mut self.extents, EXTENTS_OFFSET, kind, owner, mib);

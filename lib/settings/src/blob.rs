@@ -7,11 +7,12 @@ use alloc::vec;
 use alloc::vec::Vec;
 use core::fmt;
 
+use serde::de::DeserializeOwned;
 use sha2::{Digest, Sha256};
 
-use crate::{Flaw, Settings};
+use crate::{Flaw, Settings, version_1};
 
-pub const FORMAT_VERSION: u8 = 1;
+pub const FORMAT_VERSION: u8 = 2;
 
 /// The longest blob, and so a bound on each component's part.
 pub const MAX_BLOB_BYTES: usize = 256 * 1024;
@@ -53,7 +54,7 @@ impl fmt::Display for BlobError {
             Self::Damaged => f.write_str("the settings are damaged: their checksum is wrong"),
             Self::UnknownVersion(version) => write!(
                 f,
-                "the settings have format {version}, and this release reads {FORMAT_VERSION}"
+                "the settings have format {version}, and this release reads up to {FORMAT_VERSION}"
             ),
             Self::Malformed => f.write_str("the settings do not follow their format"),
             Self::Invalid(flaw) => write!(f, "the settings are invalid: {flaw}"),
@@ -85,15 +86,20 @@ impl Settings {
             return Err(BlobError::Damaged);
         }
         let settings: Self = match content {
-            [FORMAT_VERSION, body @ ..] => match postcard::take_from_bytes(body) {
-                Ok((settings, [])) => settings,
-                _ => return Err(BlobError::Malformed),
-            },
+            [1, body @ ..] => whole::<version_1::Settings>(body)?.into(),
+            [FORMAT_VERSION, body @ ..] => whole(body)?,
             [version, ..] => return Err(BlobError::UnknownVersion(*version)),
             [] => return Err(BlobError::Malformed),
         };
         settings.validate().map_err(BlobError::Invalid)?;
         Ok((settings, fingerprint))
+    }
+}
+
+fn whole<T: DeserializeOwned>(body: &[u8]) -> Result<T, BlobError> {
+    match postcard::take_from_bytes(body) {
+        Ok((settings, [])) => Ok(settings),
+        _ => Err(BlobError::Malformed),
     }
 }
 

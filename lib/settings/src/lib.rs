@@ -10,7 +10,9 @@ extern crate alloc;
 mod address;
 mod blob;
 mod parts;
+mod prefix;
 mod validate;
+mod version_1;
 
 use alloc::vec::Vec;
 
@@ -19,11 +21,12 @@ use serde::{Deserialize, Serialize};
 pub use address::AddressError;
 pub use blob::{BlobError, FORMAT_VERSION, Fingerprint, MAX_BLOB_BYTES};
 pub use parts::*;
+pub use prefix::{Prefix, is_ipv6_host};
 pub use validate::*;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Settings {
-    pub addressing: Addressing,
+    pub network: NetworkSettings,
     pub netstack: NetstackSettings,
     pub tls: TlsSettings,
     pub broker: BrokerSettings,

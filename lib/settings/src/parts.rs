@@ -2,11 +2,11 @@
 
 use alloc::string::String;
 use alloc::vec::Vec;
-use core::net::Ipv4Addr;
+use core::net::{Ipv4Addr, Ipv6Addr};
 
 use serde::{Deserialize, Serialize};
 
-use crate::StorageMode;
+use crate::{Prefix, StorageMode};
 
 /// The part of each netstack.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -19,7 +19,7 @@ pub struct NetstackSettings {
 pub struct Port {
     pub number: u16,
     /// Checked at the SYN. Empty lets every address in.
-    pub allow_from: Vec<Cidr>,
+    pub allow_from: Vec<Prefix>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -28,13 +28,40 @@ pub struct Cidr {
     pub prefix_length: u8,
 }
 
-/// The part of `dhcp`, which decides the address and tells the netstacks.
+/// The part of `dhcp`, which decides the addresses and tells the netstacks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NetworkSettings {
+    pub ipv4: Addressing,
+    pub ipv6: Addressing6,
+    /// No packet is longer, whatever the network says.
+    pub mtu: u16,
+}
+
+impl From<Addressing> for NetworkSettings {
+    fn from(ipv4: Addressing) -> Self {
+        Self { ipv4, ipv6: Addressing6::Off, mtu: *crate::MTUS.end() }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Addressing6 {
+    Off,
+    /// From a router's advertisements.
+    Auto,
+    /// Without a gateway, it is an advertised router.
+    Static {
+        address: Prefix,
+        gateway: Option<Ipv6Addr>,
+    },
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Addressing {
     Dhcp,
     Static(StaticAddress),
     /// DHCP, and this address while there has been no lease for 15 s.
     Auto(Option<StaticAddress>),
+    Off,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

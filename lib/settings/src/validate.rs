@@ -4,12 +4,18 @@ use alloc::collections::BTreeSet;
 use alloc::format;
 use alloc::string::String;
 use core::fmt;
+use core::net::IpAddr;
 use core::ops::RangeInclusive;
 
 use crate::{
-    Addressing, BrokerSettings, NetstackSettings, Role, Settings, TelemetrySettings, TlsSettings,
+    Addressing, Addressing6, BrokerSettings, NetstackSettings, NetworkSettings, Role, Settings,
+    TelemetrySettings, TlsSettings, is_ipv6_host,
 };
 
+/// From what every host takes (RFC 791, 3.1) to what Ethernet carries.
+pub const MTUS: RangeInclusive<u16> = 576..=1500;
+/// RFC 8200, 5.
+pub const MIN_IPV6_MTU: u16 = 1280;
 pub const MAX_LISTENERS: usize = 16;
 /// Of one listener. They are searched for every SYN.
 pub const MAX_ALLOWED_NETWORKS: usize = 256;
@@ -50,9 +56,7 @@ macro_rules! require {
 impl Settings {
     /// Checks all that needs neither a clock nor a certificate parser.
     pub fn validate(&self) -> Result<(), Flaw> {
-        if let Addressing::Static(fixed) | Addressing::Auto(Some(fixed)) = self.addressing {
-            fixed.validate().map_err(|why| Flaw(format!("address {}: {why}", fixed.address)))?;
-        }
+        validate_network(&self.network)?;
         validate_listeners(&self.netstack)?;
         validate_tls(&self.tls)?;
         validate_broker(&self.broker, self.netstack.listeners.len())?;
@@ -83,6 +87,21 @@ fn count(what: &str, found: usize, allowed: RangeInclusive<usize>) -> Result<(),
     Ok(())
 }
 
+fn validate_network(&NetworkSettings { ipv4, ipv6, mtu }: &NetworkSettings) -> Result<(), Flaw> {
+    if let Addressing::Static(fixed) | Addressing::Auto(Some(fixed)) = ipv4 {
+        fixed.validate().map_err(|why| Flaw(format!("address {}: {why}", fixed.address)))?;
+    }
+    if let Addressing6::Static { address, gateway } = ipv6 {
+        let is_host = matches!(address.address, IpAddr::V6(own) if is_ipv6_host(own));
+        require!(is_host && address.length <= 128, "{address} is no host's IPv6 address");
+        require!(gateway.is_none_or(is_ipv6_host), "the IPv6 gateway is no host");
+    }
+    let has_ipv6 = ipv6 != Addressing6::Off;
+    require!(has_ipv6 || ipv4 != Addressing::Off, "IPv4 and IPv6 are both off");
+    require!(MTUS.contains(&mtu) && (!has_ipv6 || mtu >= MIN_IPV6_MTU), "the MTU cannot be {mtu}");
+    Ok(())
+}
+
 fn validate_listeners(netstack: &NetstackSettings) -> Result<(), Flaw> {
     count("listeners", netstack.listeners.len(), 1..=MAX_LISTENERS)?;
     let mut taken = BTreeSet::new();
@@ -91,7 +110,7 @@ fn validate_listeners(netstack: &NetstackSettings) -> Result<(), Flaw> {
         require!(taken.insert(port.number), "two listeners have port {}", port.number);
         count("networks in allow_from", port.allow_from.len(), 0..=MAX_ALLOWED_NETWORKS)?;
         for network in &port.allow_from {
-            let is_network = u32::from(network.prefix_length) <= u32::BITS
+            let is_network = network.length <= network.max_length()
                 && network.address == network.first_address();
             require!(is_network, "{network} in allow_from is no network");
         }

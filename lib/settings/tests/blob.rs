@@ -33,12 +33,16 @@ fn small() -> Settings {
         ..device.clone()
     };
     Settings {
-        addressing: Addressing::Auto(Some(StaticAddress {
+        network: Addressing::Auto(Some(StaticAddress {
             address: cidr([203, 0, 113, 7], 24),
             gateway: Some(Ipv4Addr::new(203, 0, 113, 1)),
-        })),
+        }))
+        .into(),
         netstack: NetstackSettings {
-            listeners: vec![Port { number: 8883, allow_from: vec![cidr([192, 0, 2, 0], 24)] }],
+            listeners: vec![Port {
+                number: 8883,
+                allow_from: vec![cidr([192, 0, 2, 0], 24).into()],
+            }],
         },
         tls: TlsSettings {
             certificate_chain: vec![vec![1, 2]],

@@ -25,7 +25,8 @@ fn tampered(site: &Site, mut change: impl FnMut(&mut Manifest)) -> PathBuf {
     let (honest, template) = (fs::read(site.image()).unwrap(), template("product"));
     let (own, mut bundle) =
         (bulkhead_image::read(&honest).unwrap().bundle, Bundle::parse(&template).unwrap());
-    let mut manifests = Manifest::all_in(&bundle).unwrap();
+    let mut manifests =
+        postcard::from_bytes::<Vec<Manifest>>(bundle.get(names::MANIFESTS).unwrap()).unwrap();
     manifests.iter_mut().for_each(&mut change);
     let manifests = postcard::to_allocvec(&manifests).unwrap();
     bundle.entries.insert(names::MANIFESTS, &manifests);
@@ -33,6 +34,7 @@ fn tampered(site: &Site, mut change: impl FnMut(&mut Manifest)) -> PathBuf {
         settings: own.get(&names::blob("settings")).unwrap(),
         server_key: own.get(&names::secret("server-key")).unwrap(),
         answer_key: own.get(&names::secret("answer-key")).unwrap(),
+        ..Contents::default()
     };
     let path = site.scratch().join("tampered.iso");
     fs::write(&path, bulkhead_image::iso(&bundle.to_bytes(), contents).unwrap()).unwrap();

@@ -7,10 +7,11 @@ use serde::Serialize;
 
 use crate::Component;
 
-const KEEPERS: [(&str, &str); 2] = [("server-key", "signer"), ("answer-key", "config")];
+const KEEPERS: [(&str, &str); 3] =
+    [("server-key", "signer"), ("answer-key", "config"), (names::SYSTEM, "installer")];
 /// Every other program is taken to parse what clients, operators or disks say.
-const DRIVERS: [&str; 7] =
-    ["blockdriver", "clock", "console", "entropy", "netdriver", "screen", "supervisor"];
+const DRIVERS: [&str; 8] =
+    ["blockdriver", "clock", "console", "entropy", "keyboard", "netdriver", "screen", "supervisor"];
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Invariant {

@@ -1,7 +1,7 @@
 //! The machine for which an image is planned: ample memory, and one device of every kind.
 
 use bulkhead_abi::start::WindowRole;
-use bulkhead_abi::{Architecture, Board, Clock};
+use bulkhead_abi::{Architecture, Board, BootMode, Clock};
 use bulkhead_plan::Arm;
 use bulkhead_platform::pci::{Function, Msix};
 use bulkhead_platform::{Device, DeviceKind, Interrupt, MemoryMap, Platform, pc};
@@ -19,7 +19,7 @@ const VIRTIO: [DeviceKind; 6] = [
     DeviceKind::VirtioInput,
 ];
 
-pub fn platform(architecture: Architecture, cores: u16) -> Platform {
+pub fn platform(architecture: Architecture, cores: u16, mode: BootMode) -> Platform {
     let mut memory = MemoryMap::default();
     memory.free.add(MIB..MEMORY_PER_CORE * u64::from(cores));
     let in_memory = |(kind, slot): (DeviceKind, u64)| {
@@ -40,7 +40,7 @@ pub fn platform(architecture: Architecture, cores: u16) -> Platform {
         cores: (0..cores.into()).collect(),
         memory,
         clock: Clock::new(0, 1),
-        board: Board::default(),
+        board: Board { mode, ..Board::default() },
         interrupt_controller: Some(REGISTERS - MIB),
         arm: (architecture == Architecture::Aarch64)
             .then_some(Arm { first_message: 0, uses_hvc: true }),

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use bulkhead_bundle::{Architecture, Bundle, Program, names};
+use bulkhead_bundle::{Architecture, BootMode, Bundle, Program, names};
 use bulkhead_plan::{Access, Capability, Space, TaskId};
 use bulkhead_planner::{Content, Error, Layout, Manifest};
 use bulkhead_platform::DeviceKind;
@@ -15,6 +15,7 @@ use crate::{Change, Invariant, invariants, machine};
 pub struct Report {
     pub architecture: &'static str,
     pub cpus: u16,
+    pub boot: &'static str,
     pub components: Vec<Component>,
     /// What runs with all rights.
     pub trusted_code: Vec<Code>,
@@ -78,15 +79,43 @@ fn sha256(bytes: &[u8]) -> String {
 }
 
 impl Report {
-    /// Fails if the image cannot be planned, and so would not boot.
+    /// Shows the plan for `mode`, with the breaches in those of all modes. Fails if one of them
+    /// cannot be planned, and so would not boot.
     pub fn of(
         bundle: &Bundle<'_>,
         loaders: &[(&str, Vec<u8>)],
         architecture: Architecture,
         cpus: u16,
+        mode: BootMode,
     ) -> Result<Self, Error> {
-        let manifests = Manifest::all_in(bundle)?;
-        let layout = bulkhead_planner::plan(bundle, &machine::platform(architecture, cpus))?;
+        let mut report = Self::of_mode(bundle, loaders, architecture, cpus, mode)?;
+        for other in BootMode::ALL.into_iter().filter(|&other| other != mode) {
+            let found = Self::of_mode(bundle, &[], architecture, cpus, other)?.invariants;
+            for (own, found) in report.invariants.iter_mut().zip(found).filter(|(it, _)| it.holds) {
+                let placed = found.breaches.iter().map(|it| format!("{it}, in {}", other.name()));
+                *own = Invariant::new(own.name, placed);
+            }
+        }
+        Ok(report)
+    }
+
+    fn of_mode(
+        bundle: &Bundle<'_>,
+        loaders: &[(&str, Vec<u8>)],
+        architecture: Architecture,
+        cpus: u16,
+        mode: BootMode,
+    ) -> Result<Self, Error> {
+        let manifests = Manifest::all_in(bundle, mode)?;
+        // These stand for what the loader adds.
+        let (system, inventory) = (names::secret(names::SYSTEM), names::blob(names::INVENTORY));
+        let mut loaded = bundle.clone();
+        loaded.entries.extend(match mode {
+            BootMode::Serve | BootMode::Live => None,
+            BootMode::Install => Some((&*system, &[][..])),
+            BootMode::Diagnostics => Some((&*inventory, &[][..])),
+        });
+        let layout = bulkhead_planner::plan(&loaded, &machine::platform(architecture, cpus, mode))?;
         let code_of =
             |program: &str| bundle.get(&names::program(architecture, program)).unwrap_or_default();
         let ids = (0..layout.instances.len() as u16).map(TaskId);
@@ -97,6 +126,7 @@ impl Report {
         Ok(Self {
             architecture: architecture.name(),
             cpus,
+            boot: mode.name(),
             trusted_code: code
                 .map(|(name, it)| Code { name: name.into(), code_sha256: sha256(it) })
                 .collect(),

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use bulkhead_audit::{Invariant, Report};
-use bulkhead_bundle::Architecture;
+use bulkhead_bundle::{Architecture, BootMode};
 use bulkhead_control::{Answer, Request};
 use bulkhead_ipc::abi::survey::Sight;
 use bulkhead_settings::Settings;
@@ -18,7 +18,7 @@ use crate::operate::{Address, Client, DEFAULT_TIMEOUT_S};
 use crate::terminal;
 
 /// No image has anything that boots beyond this.
-const MAX_IMAGE_BYTES: u64 = 128 << 20;
+const MAX_IMAGE_BYTES: u64 = 160 << 20;
 /// The most tasks that a kernel runs, and the kernel.
 const MAX_SUBJECTS: u32 = 64 * 32 + 1;
 
@@ -32,6 +32,9 @@ pub struct Options {
     /// The architecture whose programs are shown
     #[arg(long, default_value = "x86_64", value_parser = crate::architecture(), conflicts_with = "broker")]
     arch: Architecture,
+    /// The entry of the boot menu whose plan is shown. Those of all entries are checked
+    #[arg(long, default_value = "serve", value_parser = crate::boot_mode())]
+    boot: BootMode,
     /// The cores to plan for
     #[arg(long, value_name = "N", default_value_t = 2, conflicts_with = "broker")]
     #[arg(value_parser = value_parser!(u16).range(1..=64))]
@@ -77,7 +80,8 @@ pub fn run(options: &Options) -> Result<()> {
     });
     let live = live.transpose()?;
     let (arch, cpus) = live.as_ref().map_or((options.arch, options.cpus), |live| live.machine);
-    let mut report = Report::of(&found.bundle, &found.loaders, arch, cpus).with_context(failure)?;
+    let mut report = Report::of(&found.bundle, &found.loaders, arch, cpus, options.boot)
+        .with_context(failure)?;
 
     if let Some(live) = live {
         let blob = found.bundle.get(&bulkhead_bundle::names::blob("settings")).unwrap_or_default();
@@ -90,7 +94,8 @@ pub fn run(options: &Options) -> Result<()> {
     if let Some(path) = &options.against {
         let (other, failure) = (load(path)?, || format!("cannot audit {}", path.display()));
         let other = bulkhead_image::read(&other).with_context(failure)?;
-        let other = Report::of(&other.bundle, &other.loaders, arch, cpus).with_context(failure)?;
+        let other = Report::of(&other.bundle, &other.loaders, arch, cpus, options.boot)
+            .with_context(failure)?;
         report.changes = Some(bulkhead_audit::changes(&other, &report));
     }
 

@@ -1,10 +1,11 @@
 //! `bulkhead image`.
 
 use std::fs;
-use std::io::Write;
+use std::io::{Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use bulkhead_bundle::BootMode;
 use bulkhead_image::Contents;
 use bulkhead_site::Site;
 use clap::Args;
@@ -14,6 +15,7 @@ use crate::{SiteOption, terminal};
 
 static TEMPLATE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/template"));
 
+const FAILURE: &str = "cannot make the image";
 /// Endings of a site's own files, which a slip of the shell's completion must not destroy.
 const SITE_EXTENSIONS: [&str; 6] = ["toml", "crt", "key", "pub", "pem", "der"];
 
@@ -21,9 +23,15 @@ const SITE_EXTENSIONS: [&str; 6] = ["toml", "crt", "key", "pub", "pem", "der"];
 pub struct Options {
     #[command(flatten)]
     site: SiteOption,
-    /// The ISO file to write, or to replace
+    /// The file to write, or to replace
     #[arg(long, value_name = "FILE")]
     output: PathBuf,
+    /// Make a disk image, which grows to fill the disk that it is written to, and not an ISO
+    #[arg(long)]
+    raw: bool,
+    /// The boot menu's default
+    #[arg(long, default_value = "serve", value_parser = crate::boot_mode())]
+    boot: BootMode,
 }
 
 pub fn write(options: &Options) -> Result<()> {
@@ -31,8 +39,16 @@ pub fn write(options: &Options) -> Result<()> {
     let output = &options.output;
     let failure = || format!("cannot write {}", output.display());
     check_replaceable(output).with_context(failure)?;
-    let iso = build(&site)?;
-    replace(output, &iso).with_context(failure)?;
+    let contents = Contents { boot_default: options.boot, ..contents(&site) };
+    let (bytes, runs) = if options.raw {
+        let has_telemetry = site.settings.storage_part().has_telemetry;
+        let disk = bulkhead_image::raw(template()?, contents, has_telemetry).context(FAILURE)?;
+        (disk.bytes(), disk.runs())
+    } else {
+        let iso = bulkhead_image::iso(template()?, contents).context(FAILURE)?;
+        (iso.len() as u64, vec![(0, iso)])
+    };
+    replace(output, bytes, &runs).with_context(failure)?;
     if site.names_only_this_host() {
         terminal::warning(format_args!(
             "the server's certificate names only this host ({}), so clients on other machines \
@@ -40,22 +56,31 @@ pub fn write(options: &Options) -> Result<()> {
             site.server_certificate.hosts().join(", ")
         ));
     }
-    terminal::say(format_args!("Wrote {} ({} KiB)", output.display(), iso.len().div_ceil(1024)))?;
+    terminal::say(format_args!("Wrote {} ({} KiB)", output.display(), bytes.div_ceil(1024)))?;
     terminal::say(format_args!("settings fingerprint {}", site.fingerprint))?;
     terminal::say("The image holds the server's private key, so keep it as secret as that key.")
 }
 
+/// The ISO that serves.
 pub fn build(site: &Site) -> Result<Vec<u8>> {
+    bulkhead_image::iso(template()?, contents(site)).context(FAILURE)
+}
+
+fn template() -> Result<&'static [u8]> {
     ensure!(
         !TEMPLATE.is_empty(),
         "this build carries no image template; run `cargo xtask dist`, and use target/dist/bulkhead"
     );
-    let contents = Contents {
+    Ok(TEMPLATE)
+}
+
+fn contents(site: &Site) -> Contents<'_> {
+    Contents {
         settings: &site.blob,
         server_key: &site.server_key,
         answer_key: &site.answer_key,
-    };
-    bulkhead_image::iso(TEMPLATE, contents).context("cannot make the image")
+        boot_default: BootMode::Serve,
+    }
 }
 
 fn check_replaceable(output: &Path) -> Result<()> {
@@ -71,11 +96,15 @@ fn check_replaceable(output: &Path) -> Result<()> {
 }
 
 /// A reader sees the old file or the whole new one, which only its owner can read.
-fn replace(output: &Path, contents: &[u8]) -> Result<()> {
+fn replace(output: &Path, bytes: u64, runs: &[(u64, Vec<u8>)]) -> Result<()> {
     let target = fs::canonicalize(output).or_else(|_| std::path::absolute(output))?;
     let folder = target.parent().filter(|folder| folder.is_dir());
     let mut file = NamedTempFile::new_in(folder.context("its folder does not exist")?)?;
-    file.write_all(contents)?;
+    file.as_file().set_len(bytes)?;
+    for (offset, run) in runs {
+        file.seek(SeekFrom::Start(*offset))?;
+        file.write_all(run)?;
+    }
     file.as_file().sync_all()?;
     file.persist(&target).map_err(|failure| failure.error)?;
     Ok(())
@@ -93,7 +122,7 @@ mod tests {
         let output = folder.path().join("a.iso");
         fs::write(&output, "old").unwrap();
         fs::set_permissions(&output, fs::Permissions::from_mode(0o644)).unwrap();
-        replace(&output, b"new").unwrap();
+        replace(&output, 3, &[(0, b"new".into())]).unwrap();
         assert_eq!(fs::read(&output).unwrap(), b"new");
         assert_eq!(fs::metadata(&output).unwrap().permissions().mode() & 0o777, 0o600);
         assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);

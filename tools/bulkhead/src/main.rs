@@ -16,7 +16,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Result, anyhow};
-use bulkhead_bundle::Architecture;
+use bulkhead_bundle::{Architecture, BootMode};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
@@ -33,7 +33,7 @@ enum Command {
     Cert(Cert),
     /// List every fault in a site's settings, keys and certificates
     Check(SiteOption),
-    /// Make a site's bootable ISO image
+    /// Make a site's bootable ISO or disk image
     Image(image::Options),
     /// Boot a site's image in QEMU, reachable from this machine only
     Run(run::Options),
@@ -110,8 +110,18 @@ fn main() -> ExitCode {
     }
 }
 
+fn one_of<T: Copy + Send + Sync + 'static, const N: usize>(
+    all: [T; N],
+    name: fn(T) -> &'static str,
+) -> impl TypedValueParser<Value = T> {
+    PossibleValuesParser::new(all.map(name))
+        .map(move |given| all.into_iter().find(|&it| name(it) == given).unwrap_or(all[0]))
+}
+
 fn architecture() -> impl TypedValueParser<Value = Architecture> {
-    let is_called = |name: String| move |it: &Architecture| it.name() == name;
-    PossibleValuesParser::new(Architecture::ALL.map(Architecture::name))
-        .map(move |name| Architecture::ALL.into_iter().find(is_called(name)).unwrap_or_default())
+    one_of(Architecture::ALL, Architecture::name)
+}
+
+fn boot_mode() -> impl TypedValueParser<Value = BootMode> {
+    one_of(BootMode::ALL, BootMode::name)
 }

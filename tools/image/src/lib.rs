@@ -4,14 +4,18 @@
 //! The ISO has two El Torito entries. UEFI gets a FAT volume with its loaders and the bundle. The
 //! BIOS gets a boot sector that is told where that same bundle lies, so a secret is stored once.
 
+mod raw;
 mod read;
 
-use bulkhead_bundle::{Architecture, BiosLoad, BiosLoads, Bundle, CD_SECTOR_BYTES, names};
+use bulkhead_bundle::{
+    Architecture, BiosLoad, BiosLoads, BootMode, Bundle, CD_SECTOR_BYTES, names,
+};
 use hadris_fat::{FatOptions, VolumeLabel};
 use hadris_fs::{Content, Node, Report, Tree};
 use hadris_iso::{BootEntry, ElTorito, IsoId, IsoOptions};
 use zerocopy::IntoBytes;
 
+pub use raw::{Sparse, raw};
 pub use read::{Found, ReadError, read};
 
 const LABEL: &str = "BULKHEAD";
@@ -21,7 +25,7 @@ const BIOS_PATH: &str = "BOOT/BIOS.IMG";
 const FAT_PATH: &str = "BOOT/EFI.IMG";
 
 /// For the FAT volume's tables and directories, and its files' last clusters.
-const FAT_OVERHEAD_BYTES: usize = 256 << 10;
+const FAT_OVERHEAD_BYTES: usize = 128 << 10;
 /// El Torito counts in sectors of 512 bytes.
 const BOOT_SECTOR_LOAD_SIZE: u16 = (CD_SECTOR_BYTES / 512) as u16;
 
@@ -49,28 +53,59 @@ pub struct Contents<'a> {
     pub server_key: &'a [u8],
     /// The seed of an Ed25519 key.
     pub answer_key: &'a [u8],
+    pub boot_default: BootMode,
 }
 
-pub fn iso(template: &[u8], contents: Contents<'_>) -> Result<Vec<u8>, Error> {
+fn entry<'a>(template: &Bundle<'a>, name: &'static str) -> Result<&'a [u8], Error> {
+    template.get(name).ok_or(Error::Missing(name))
+}
+
+/// A program for each architecture, at the path where UEFI looks for it.
+fn uefi_programs<'a>(
+    template: &Bundle<'a>,
+    name: fn(Architecture) -> &'static str,
+) -> Result<Vec<(&'static str, &'a [u8])>, Error> {
+    let places = UEFI_LOADER_PATHS.into_iter().zip(Architecture::ALL);
+    places.map(|(path, architecture)| Ok((path, entry(template, name(architecture))?))).collect()
+}
+
+fn bundle(template: &Bundle<'_>, contents: Contents<'_>) -> Result<Vec<u8>, Error> {
+    let system_partition = fat_volume(&uefi_programs(template, names::uefi_selector)?)?;
     let own = [
         (names::blob("settings"), contents.settings),
         (names::secret("server-key"), contents.server_key),
         (names::secret("answer-key"), contents.answer_key),
+        (names::BOOT_DEFAULT.into(), contents.boot_default.name().as_bytes()),
+        (names::SYSTEM_PARTITION.into(), &system_partition),
     ];
-    let mut bundle = Bundle::parse(template)?;
-    let mut take = |name| bundle.entries.remove(name).ok_or(Error::Missing(name));
-    let [x86_64, aarch64] = Architecture::ALL.map(|it| take(names::uefi_loader(it)));
-    let (bios_loader, uefi_loaders) = (take(names::BIOS_LOADER)?, [x86_64?, aarch64?]);
-    if bios_loader.len() <= CD_SECTOR_BYTES {
-        return Err(Error::Missing(names::BIOS_LOADER));
-    }
+    let mut bundle = template.clone();
+    Architecture::ALL
+        .into_iter()
+        .for_each(|it| _ = bundle.entries.remove(names::uefi_selector(it)));
     bundle.entries.extend(own.iter().map(|(name, content)| (&**name, *content)));
     let bundle = bundle.to_bytes();
     if bundle.len() > bulkhead_bundle::MAX_BYTES {
         return Err(Error::TooLarge(bundle.len()));
     }
+    Ok(bundle)
+}
 
-    let (fat, bundle_in_fat) = fat_volume(uefi_loaders, &bundle)?;
+pub fn iso(template: &[u8], contents: Contents<'_>) -> Result<Vec<u8>, Error> {
+    let template = Bundle::parse(template)?;
+    let (bundle, bios_loader) =
+        (bundle(&template, contents)?, entry(&template, names::BIOS_LOADER)?);
+    if bios_loader.len() <= CD_SECTOR_BYTES {
+        return Err(Error::Missing(names::BIOS_LOADER));
+    }
+    let mut files = uefi_programs(&template, names::uefi_loader)?;
+    files.push((bulkhead_bundle::PATH, &bundle));
+    let fat = fat_volume(&files)?;
+    // The writer does not say where a file went. Finding all of it shows that it is in one piece.
+    let mut sectors_in_fat = (0..fat.len()).step_by(CD_SECTOR_BYTES);
+    let bundle_in_fat = sectors_in_fat.find(|&at| fat[at..].starts_with(&bundle));
+    let bundle_in_fat =
+        bundle_in_fat.ok_or_else(|| layout_error("the bundle does not lie in one piece"))?;
+
     let el_torito = ElTorito::new()
         .with_entry(BootEntry::bios(BIOS_PATH).with_load_size(BOOT_SECTOR_LOAD_SIZE))
         .with_entry(BootEntry::uefi(FAT_PATH));
@@ -83,27 +118,25 @@ pub fn iso(template: &[u8], contents: Contents<'_>) -> Result<Vec<u8>, Error> {
     let loads = BiosLoads {
         loader: sectors(boot_sector + CD_SECTOR_BYTES, bios_loader.len() - CD_SECTOR_BYTES)?,
         bundle: sectors(offset(&report, FAT_PATH)? + bundle_in_fat, bundle.len())?,
+        sector_shift: 0,
+        looks_at_disks: (contents.boot_default == BootMode::Install).into(),
     };
     loads.write_to_prefix(&mut iso[boot_sector + BiosLoads::OFFSET..]).map_err(layout_error)?;
     Ok(iso)
 }
 
-/// The volume, and where the bundle lies in it. Its clusters are whole CD sectors.
-fn fat_volume(uefi_loaders: [&[u8]; 2], bundle: &[u8]) -> Result<(Vec<u8>, usize), Error> {
-    let loader_bytes: usize = uefi_loaders.iter().map(|loader| loader.len()).sum();
-    let bytes = (loader_bytes + bundle.len() + FAT_OVERHEAD_BYTES).next_multiple_of(64 << 10);
+/// Its clusters are whole CD sectors.
+fn fat_volume(files: &[(&str, &[u8])]) -> Result<Vec<u8>, Error> {
+    let content_bytes: usize = files.iter().map(|(_, content)| content.len()).sum();
+    let bytes = (content_bytes + FAT_OVERHEAD_BYTES).next_multiple_of(64 << 10);
     let options = FatOptions::new()
         .with_label(VolumeLabel::new(LABEL).map_err(layout_error)?)
         .with_cluster_size(4 * CD_SECTOR_BYTES as u32)
         .with_alignment(CD_SECTOR_BYTES as u32);
-    let files = tree(
-        UEFI_LOADER_PATHS.into_iter().zip(uefi_loaders).chain([(bulkhead_bundle::PATH, bundle)]),
-    )?;
+    let files = tree(files.iter().copied())?;
     let mut volume = vec![0; bytes];
     hadris_fat::sync::write(&mut volume, &files, &options).map_err(layout_error)?;
-    // The writer does not say where a file went. Finding all of it shows that it is in one piece.
-    let found = (0..bytes).step_by(CD_SECTOR_BYTES).find(|&at| volume[at..].starts_with(bundle));
-    Ok((volume, found.ok_or_else(|| layout_error("the bundle does not lie in one piece"))?))
+    Ok(volume)
 }
 
 fn tree<'a>(files: impl IntoIterator<Item = (&'a str, &'a [u8])>) -> Result<Tree, Error> {
@@ -125,8 +158,5 @@ fn sectors(offset: usize, bytes: usize) -> Result<BiosLoad, Error> {
     if !offset.is_multiple_of(CD_SECTOR_BYTES) {
         return Err(Error::Layout(format!("offset {offset} is not the start of a sector")));
     }
-    Ok(BiosLoad {
-        first_sector: ((offset / CD_SECTOR_BYTES) as u32).into(),
-        sectors: (bytes.div_ceil(CD_SECTOR_BYTES) as u32).into(),
-    })
+    Ok(BiosLoad::covering(offset as u64, bytes))
 }

@@ -2,7 +2,10 @@
 
 use std::io::Read;
 
-use bulkhead_bundle::{BiosLoad, BiosLoads, Bundle, CD_SECTOR_BYTES};
+use bulkhead_bundle::{
+    Architecture, BiosLoad, BiosLoads, BootRecord, Bundle, CD_SECTOR_BYTES, SlotHeader, names,
+};
+use bulkhead_disk_format::SYSTEM_PARTITION;
 use hadris_fat::sync::FatFs;
 use hadris_fs::sync::Volume;
 use hadris_fs::{MountOptions, OpenOptions};
@@ -25,7 +28,7 @@ pub enum ReadError {
     NotAnImage,
     #[error("{0}")]
     Bundle(#[from] bulkhead_bundle::Error),
-    #[error("it boots one system under BIOS and another under UEFI")]
+    #[error("it boots one system under BIOS and another under UEFI, or installs another")]
     TwoSystems,
 }
 
@@ -35,11 +38,13 @@ pub struct Found<'a> {
     pub loaders: Vec<(&'static str, Vec<u8>)>,
 }
 
+/// Takes an ISO, a raw image, or the start of an installed disk.
 pub fn read(image: &[u8]) -> Result<Found<'_>, ReadError> {
-    let (boot_sector, fat) = boot_entries(image).ok_or(ReadError::NotAnImage)?;
-    let loads =
-        boot_sector.get(BiosLoads::OFFSET..).and_then(|at| BiosLoads::read_from_prefix(at).ok());
-    let (loads, after_loads) = loads.ok_or(ReadError::NotAnImage)?;
+    let record = BootRecord::in_sector(image);
+    let ways = record.map_or_else(|| ways_of_cd(image), |record| ways_of_disk(image, &record));
+    let Ways { boot_sector, uefi_loaders, uefi_bundle } = ways.ok_or(ReadError::NotAnImage)?;
+    let loads = BiosLoads::read_from_prefix(&boot_sector[BiosLoads::OFFSET..]);
+    let (loads, after_loads) = loads.map_err(|_| ReadError::NotAnImage)?;
     let load = |load: BiosLoad| {
         let bytes = load.sectors.get() as usize * CD_SECTOR_BYTES;
         from_sector(image, load.first_sector.get())
@@ -47,17 +52,67 @@ pub fn read(image: &[u8]) -> Result<Found<'_>, ReadError> {
             .ok_or(ReadError::NotAnImage)
     };
     let bundle = Bundle::parse(load(loads.bundle)?)?;
-    let bios = [&boot_sector[..BiosLoads::OFFSET], after_loads, load(loads.loader)?].concat();
+    let unfilled = [&boot_sector[..BiosLoads::OFFSET], &[0; size_of::<BiosLoads>()], after_loads];
+    let bios = [&unfilled.concat(), load(loads.loader)?].concat();
 
-    let [x86_64, aarch64] = UEFI_LOADER_PATHS;
-    let [x86_64, aarch64, uefi_bundle] =
-        files(fat, [x86_64, aarch64, bulkhead_bundle::PATH]).ok_or(ReadError::NotAnImage)?;
-    if Bundle::parse(&uefi_bundle)? != bundle {
+    // The installer passes the bundle's loaders on, so those that run must be the same.
+    let entry = |name| bundle.get(name).unwrap_or_default();
+    let (code, volume) = (entry(names::BIOS_LOADER), entry(names::SYSTEM_PARTITION));
+    let padding = bios.strip_prefix(code);
+    let is_one_system = Bundle::parse(&uefi_bundle)? == bundle
+        && padding.is_some_and(|padding| padding.iter().all(|&byte| byte == 0))
+        && Architecture::ALL.map(|it| entry(names::uefi_loader(it))) == uefi_loaders
+        && loads.sector_shift == if record.is_some() { 2 } else { 0 };
+    if !is_one_system {
         return Err(ReadError::TwoSystems);
     }
-    Ok(Found {
-        bundle,
-        loaders: vec![("BIOS loader", bios), ("UEFI loader", x86_64), ("Arm loader", aarch64)],
+    let selectors = match record {
+        Some(record) => image.get(SYSTEM_PARTITION.start as usize..).and_then(|partition| {
+            Some([
+                &image[..BootRecord::OFFSET],
+                partition.get(..record.volume_bytes.get() as usize)?,
+            ])
+        }),
+        None => code
+            .get(BootRecord::CODE_IN_BOOT_SECTOR..)
+            .and_then(|code| Some([code.get(..BootRecord::OFFSET)?, volume])),
+    };
+    let [x86_64, aarch64] = uefi_loaders;
+    let loaders = vec![
+        ("BIOS loader", code.into()),
+        ("UEFI loader", x86_64),
+        ("Arm loader", aarch64),
+        ("disk selectors", selectors.ok_or(ReadError::NotAnImage)?.concat()),
+    ];
+    Ok(Found { bundle, loaders })
+}
+
+/// What each kind of firmware ends up with.
+struct Ways<'a> {
+    boot_sector: &'a [u8],
+    uefi_loaders: [Vec<u8>; 2],
+    uefi_bundle: Vec<u8>,
+}
+
+fn ways_of_cd(image: &[u8]) -> Option<Ways<'_>> {
+    let ((boot_sector, fat), [x86_64, aarch64]) = (boot_entries(image)?, UEFI_LOADER_PATHS);
+    let [x86_64, aarch64, uefi_bundle] = files(fat, [x86_64, aarch64, bulkhead_bundle::PATH])?;
+    Some(Ways { boot_sector, uefi_loaders: [x86_64, aarch64], uefi_bundle })
+}
+
+fn ways_of_disk<'a>(image: &'a [u8], record: &BootRecord) -> Option<Ways<'a>> {
+    let slots = record.slot_offsets().into_iter().rev().filter_map(|offset| {
+        let slot = image.get(usize::try_from(offset).ok()?..)?;
+        Some((SlotHeader::parse(slot)?, slot.get(SlotHeader::CONTENT_OFFSET..)?))
+    });
+    let (header, content) = slots.max_by_key(|(header, _)| header.generation.get())?;
+    let content =
+        content.get(..header.content_bytes.get() as usize).filter(|it| header.vouches_for(it))?;
+    let [x86_64, aarch64] = header.uefi_loaders.map(|place| place.of(content).map(Vec::from));
+    Some(Ways {
+        boot_sector: content.get(..CD_SECTOR_BYTES)?,
+        uefi_loaders: [x86_64?, aarch64?],
+        uefi_bundle: header.bundle.of(content)?.into(),
     })
 }
 

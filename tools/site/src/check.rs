@@ -55,7 +55,7 @@ pub fn check(files: &dyn Files, now: OffsetDateTime, findings: &mut Findings) ->
     }
     let ders = |all: &[Certificate]| all.iter().map(|one| one.der().to_vec()).collect();
     let settings = Settings {
-        addressing: config.addressing,
+        network: config.network,
         netstack: config.netstack,
         tls: TlsSettings {
             certificate_chain: ders(&server.chain),

@@ -66,6 +66,10 @@ pub fn uefi_loader(architecture: Architecture) -> Standalone {
     }
 }
 
+pub fn uefi_selector(architecture: Architecture) -> Standalone {
+    Standalone { file: "uefi-selector.efi", ..uefi_loader(architecture) }
+}
+
 fn component_target(architecture: Architecture) -> String {
     format!("{}-bulkhead", architecture.name())
 }

@@ -102,7 +102,11 @@ fn lint() -> Result<()> {
         [template::manifests(Contents::Product)?, template::manifests(Contents::KernelProbe)?];
     for architecture in Architecture::ALL {
         run(cross.components("clippy", architecture, &manifests.concat())?.args(STRICT))?;
-        for program in [cross::kernel(architecture), cross::uefi_loader(architecture)] {
+        for program in [
+            cross::kernel(architecture),
+            cross::uefi_loader(architecture),
+            cross::uefi_selector(architecture),
+        ] {
             run(cross.standalone("clippy", &program).args(STRICT))?;
         }
     }

@@ -26,6 +26,7 @@ pub const TO_TEST: &[Need] = &[
     ("chromium", "chromium"),
     ("dot", "graphviz"),
     ("ip", "iproute2"),
+    ("dnsmasq", "dnsmasq-base"),
     ("nft", "nftables"),
 ];
 

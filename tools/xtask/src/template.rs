@@ -27,6 +27,8 @@ pub fn build(cross: &Cross, contents: Contents) -> Result<PathBuf> {
     for architecture in Architecture::ALL {
         let loader = cross.build(&cross::uefi_loader(architecture))?;
         entries.push((names::uefi_loader(architecture).into(), loader));
+        let selector = cross.build(&cross::uefi_selector(architecture))?;
+        entries.push((names::uefi_selector(architecture).into(), selector));
         let components = manifests
             .iter()
             .map(|m| &*m.name)

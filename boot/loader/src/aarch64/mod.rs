@@ -6,6 +6,7 @@ mod its;
 mod pci;
 pub mod serial;
 
+use alloc::format;
 use alloc::vec::Vec;
 use core::arch::asm;
 use core::ptr;
@@ -18,7 +19,7 @@ pub use bulkhead_arm::cpu::halt;
 use bulkhead_arm::read_register;
 use bulkhead_plan::Arm;
 use bulkhead_platform::arm::{Machine, affinity};
-use bulkhead_platform::{Device, DeviceKind, MemoryMap, Platform};
+use bulkhead_platform::{Device, DeviceKind, Inventory, MemoryMap, Platform};
 use fdt::Fdt;
 
 use crate::description::OneToOne;
@@ -29,7 +30,8 @@ const AT_EL2: u64 = 2 << 2;
 /// # Safety
 /// As for [`crate::boot`].
 pub unsafe fn boot(firmware: Firmware<'_>) -> ! {
-    let Firmware { bundle, mut memory, description, unix_seconds, screen, mapped: _ } = firmware;
+    let Firmware { name, system, mut memory, description, unix_seconds, screen, mapped: _ } =
+        firmware;
     let features = Features::detect();
     if !features.has_small_pages {
         refuse("the CPU has no pages of 4 KiB");
@@ -69,6 +71,7 @@ pub unsafe fn boot(firmware: Firmware<'_>) -> ! {
             memory,
             clock: Clock::new(ticks(), read_register!("cntfrq_el0")),
             board: Board {
+                mode: system.mode,
                 has_random_register: features.has_random_register,
                 unix_seconds_at_zero: unix_seconds,
             },
@@ -77,7 +80,9 @@ pub unsafe fn boot(firmware: Firmware<'_>) -> ! {
             arm: Some(Arm { first_message: gic.first_message(), uses_hvc }),
             devices,
         };
-        let layout = crate::load::plan_and_fill(bundle, &platform);
+        let cpu_model = format!("MIDR {:#x}", read_register!("midr_el1"));
+        let inventory = || Inventory::take(&platform, &config, name, cpu_model);
+        let layout = crate::load::plan_and_fill(&system, &platform, inventory);
         gic.connect_devices(&layout, &platform, &config);
         handoff::enter_kernel(&layout, tables, platform.trampoline, machine.serial)
     }

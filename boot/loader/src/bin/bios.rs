@@ -7,13 +7,21 @@
 use core::ops::Range;
 use core::{ptr, slice};
 
-use bulkhead_bundle::{BiosLoads, CD_SECTOR_BYTES, bios_addresses};
-use bulkhead_loader::{Description, Firmware, HEAP_BYTES, refuse};
+use bulkhead_bundle::{BiosLoads, BootRecord, CD_SECTOR_BYTES, SlotHeader, bios_addresses};
+use bulkhead_loader::{Description, Firmware, HEAP_BYTES, PcTerminal, System, refuse};
 use bulkhead_platform::{MemoryMap, pc};
 
 core::arch::global_asm!(
     include_str!("boot_sector.s"),
+    include_str!("selector.s"),
     main = sym main,
+    first_sectors = const bios_addresses::FIRST_SECTORS,
+    disks = const bios_addresses::DISKS,
+    selector_offset = const BootRecord::CODE_IN_BOOT_SECTOR,
+    record_offset = const BootRecord::OFFSET,
+    content_offset = const SlotHeader::CONTENT_OFFSET,
+    signature_low = const u64::from_le_bytes(SlotHeader::SIGNATURE) as u32,
+    signature_high = const u64::from_le_bytes(SlotHeader::SIGNATURE) >> 32,
     loads_offset = const BiosLoads::OFFSET,
     loader_address = const bios_addresses::LOADER,
     bundle_address = const bios_addresses::BUNDLE,
@@ -41,8 +49,11 @@ impl MemoryMapEntry {
 
 unsafe extern "C" fn main(map: *const MemoryMapEntry, entries: usize, bundle_sectors: usize) -> ! {
     let description = Description::default();
-    // SAFETY: a PC's console needs neither tables nor a heap.
-    unsafe { bulkhead_loader::open_console(description) };
+    // SAFETY: a PC's console needs neither tables nor a heap, and VGA text is there or nothing is.
+    unsafe {
+        bulkhead_loader::open_console(description);
+        bulkhead_loader::take_screen(Some(&pc::VGA_TEXT));
+    }
     // SAFETY: the boot sector has written that many entries, and nothing uses low memory yet.
     let map = unsafe { slice::from_raw_parts(map, entries) };
     let (bundle, bundle_bytes) =
@@ -69,14 +80,17 @@ unsafe extern "C" fn main(map: *const MemoryMapEntry, entries: usize, bundle_sec
     // SAFETY: the boot sector has read the bundle to there, and the BIOS is not called again.
     unsafe {
         let bundle = slice::from_raw_parts(ptr::with_exposed_provenance(bundle), bundle_bytes);
-        let (mapped, screen) = (0..1 << 32, Some(pc::vga_text()));
+        let first_sectors = ptr::with_exposed_provenance(bios_addresses::FIRST_SECTORS as usize);
+        let first_sectors = slice::from_raw_parts(first_sectors, bios_addresses::DISKS);
+        let system = System::choose(bundle, &mut PcTerminal::open(), || first_sectors.to_vec());
         bulkhead_loader::boot(Firmware {
-            bundle,
+            name: "BIOS",
+            system,
             memory,
             description,
             unix_seconds: None,
-            mapped,
-            screen,
+            mapped: 0..1 << 32,
+            screen: Some(pc::vga_text()),
         })
     }
 }

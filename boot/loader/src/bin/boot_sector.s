@@ -1,5 +1,5 @@
-# The El Torito boot image: 2048 bytes that the BIOS loads at 0x7c00. It asks the BIOS for the memory
-# map, reads the loader and the bundle from the CD, and enters the loader in long mode.
+# The boot sector: 2048 bytes that the BIOS loads at 0x7c00 from a CD, or the selector from a disk. It
+# asks the BIOS for the memory map, reads the loader and the bundle, and enters the loader in long mode.
 
 .set PAGE_TABLES, 0x1000                # six pages: the top level, the next, and four directories
 .set MEMORY_MAP, 0x9000
@@ -16,6 +16,10 @@ boot_sector:
     .org {loads_offset}
 loads:                                  # `BiosLoads`, which the image writer fills in
     .long 0, 0, 0, 0
+sector_shift:
+    .byte 0
+looks_at_disks:
+    .byte 0
 
 start:
     xor %ax, %ax
@@ -61,6 +65,8 @@ start:
     mov ${bundle_address}, %edi
     call load
 
+    call read_first_sectors
+
     # Map the first 4 GiB one to one, in large pages.
     cli
     mov $PAGE_TABLES, %di
@@ -94,12 +100,19 @@ start:
 # Reads the `BiosLoad` at %si to the address in %edi.
 load:
     mov (%si), %eax
+    mov sector_shift, %cl
+    shl %cl, %eax
     mov %eax, request_sector
     mov 4(%si), %ebp
 1:  mov $BUFFER_SECTORS, %ecx
     cmp %ecx, %ebp
     cmovb %ebp, %ecx
-    mov %cx, request_count
+    push %cx
+    mov %ecx, %ebx
+    mov sector_shift, %cl
+    shl %cl, %ebx                       # in the drive's sectors
+    pop %cx
+    mov %bx, request_count
     mov %edi, copy_destination + 2      # a descriptor holds its base in two places
     movb $0x93, copy_destination + 5
     mov %edi, %eax
@@ -122,13 +135,36 @@ load:
 2:  mov $unreadable, %si
     jc refuse
 
-    add %ecx, request_sector
+    add %ebx, request_sector
     sub %ecx, %ebp
     shl $11, %ecx
     add %ecx, %edi
     test %ebp, %ebp
     jnz 1b
     ret
+
+# A disk that is not there leaves zeros.
+read_first_sectors:
+    mov ${first_sectors}, %di
+    mov ${disks} * 512, %cx
+    xor %eax, %eax
+    rep stosb
+    cmp %al, looks_at_disks
+    je 2f
+    mov %eax, request_sector
+    movw ${first_sectors} >> 4, request_segment
+    mov $0x80, %dl
+1:  movw $1, request_count
+    pushal
+    mov $0x42, %ah
+    mov $request, %si
+    int $0x13
+    popal
+    addw $512 >> 4, request_segment
+    inc %dl
+    cmp $0x80 + {disks}, %dl
+    jne 1b
+2:  ret
 
 # Shows the text at %si on the screen and the serial port, and stops.
 refuse:
@@ -175,14 +211,16 @@ refusing:
 not_64_bit:
     .asciz "the CPU has no 64-bit mode\r\n"
 unreadable:
-    .asciz "the CD cannot be read\r\n"
+    .asciz "the boot drive cannot be read\r\n"
 
 .balign 8
 request:                                # the disk address packet of int 13h, function 42h
     .word 16
 request_count:
     .word 0
-    .word 0, BUFFER >> 4
+    .word 0
+request_segment:
+    .word BUFFER >> 4
 request_sector:
     .quad 0
 

@@ -11,13 +11,15 @@ use core::slice;
 
 use bulkhead_abi::PAGE_BYTES;
 use bulkhead_abi::start::WindowRole;
-use bulkhead_loader::{Description, Firmware, HEAP_BYTES, refuse};
+use bulkhead_bundle::{BootRecord, Bundle};
+use bulkhead_loader::services::{self, Disk, FirmwareTerminal, allocate, borrow};
+use bulkhead_loader::{Description, Firmware, HEAP_BYTES, System, refuse};
 use bulkhead_platform::{Device, DeviceKind, MemoryMap};
-use uefi::boot::{
-    self, AllocateType, MemoryType, OpenProtocolAttributes, OpenProtocolParams, SearchType,
-};
+use uefi::boot::{self, MemoryType, SearchType};
 use uefi::mem::memory_map::{MemoryAttribute, MemoryMap as _, MemoryMapOwned};
 use uefi::proto::console::gop::{GraphicsOutput, PixelFormat};
+use uefi::proto::loaded_image::LoadedImage;
+use uefi::proto::media::disk::DiskIo;
 use uefi::proto::media::file::{File, FileAttribute, FileMode, RegularFile};
 use uefi::table::cfg::ConfigTableEntry;
 use uefi::{CStr16, Guid, Status, guid};
@@ -37,16 +39,19 @@ fn main() -> Status {
         bulkhead_loader::init_heap(allocate(HEAP_BYTES).as_mut_ptr());
         bulkhead_loader::open_console(description);
     }
-    let bundle = read_bundle().unwrap_or_else(|status| {
+    let bundle = bundle_from_selector().map_or_else(read_bundle, Ok).unwrap_or_else(|status| {
         refuse(format_args!("{} cannot be read: {status}", bulkhead_bundle::PATH))
     });
+    let system = System::choose(bundle, &mut FirmwareTerminal, first_sectors);
     let (screen, unix_seconds) = (framebuffer(), unix_seconds());
     // SAFETY: no protocol is open any more, and the memory map is the firmware's last word.
     unsafe {
+        bulkhead_loader::take_screen(screen.as_ref().map(|screen| &screen.windows[0]));
         let memory = usable_memory(&boot::exit_boot_services(None));
         let mapped = 0..u64::MAX;
         bulkhead_loader::boot(Firmware {
-            bundle,
+            name: "UEFI",
+            system,
             memory,
             description,
             unix_seconds,
@@ -64,16 +69,23 @@ fn unix_seconds() -> Option<u64> {
     bulkhead_abi::unix_seconds([now.year().into(), month, day, hour, minute, second])
 }
 
-fn allocate(bytes: usize) -> &'static mut [u8] {
-    let pages = bytes.div_ceil(PAGE_BYTES as usize).max(1);
-    let start = boot::allocate_pages(AllocateType::AnyPages, MemoryType::LOADER_DATA, pages);
-    let start = start.unwrap_or_else(|_| {
-        // The loader's own console may not be open yet.
-        uefi::println!("refusing to serve: the machine has too little memory");
-        refuse("the machine has too little memory")
-    });
-    // SAFETY: the pages are the loader's from now on.
-    unsafe { slice::from_raw_parts_mut(start.as_ptr(), bytes) }
+fn bundle_from_selector() -> Option<&'static [u8]> {
+    let image = borrow::<LoadedImage>(boot::image_handle())?;
+    let options = image.load_options_as_bytes().filter(|it| Bundle::stamp(it).is_some())?;
+    // SAFETY: the selector never frees it.
+    Some(unsafe { slice::from_raw_parts(options.as_ptr(), options.len()) })
+}
+
+fn first_sectors() -> Vec<[u8; BootRecord::UNIT_BYTES]> {
+    // The firmware has started only the drives that it means to boot from.
+    for &handle in
+        boot::locate_handle_buffer(SearchType::AllHandles).iter().flat_map(|it| it.iter())
+    {
+        boot::connect_controller(handle, &[], None, true).ok();
+    }
+    let disks = boot::locate_handle_buffer(SearchType::from_proto::<DiskIo>());
+    let handles = disks.iter().flat_map(|it| it.iter());
+    handles.filter_map(|&handle| Disk::open(handle)?.read_array(0)).collect()
 }
 
 fn read_bundle() -> Result<&'static [u8], Status> {
@@ -97,15 +109,8 @@ fn read_bundle() -> Result<&'static [u8], Status> {
 
 /// The first screen whose pixels can still be written when the firmware is gone.
 fn framebuffer() -> Option<Device> {
-    let screens = boot::locate_handle_buffer(SearchType::from_proto::<GraphicsOutput>()).ok()?;
-    screens.iter().find_map(|&handle| {
-        let parameters =
-            OpenProtocolParams { handle, agent: boot::image_handle(), controller: None };
-        // SAFETY: nothing removes the protocol while it is looked at. To open it exclusively would
-        // take it from the firmware's own console.
-        let output =
-            unsafe { boot::open_protocol(parameters, OpenProtocolAttributes::GetProtocol) };
-        let mut output: boot::ScopedProtocol<GraphicsOutput> = output.ok()?;
+    services::find::<GraphicsOutput, _>(|handle| {
+        let mut output = borrow::<GraphicsOutput>(handle)?;
         let mode = output.current_mode_info();
         if !matches!(mode.pixel_format(), PixelFormat::Rgb | PixelFormat::Bgr) {
             return None;

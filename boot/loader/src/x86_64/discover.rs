@@ -1,5 +1,6 @@
 //! Turns the firmware's answers, ACPI and PCI into the platform description.
 
+use alloc::string::String;
 use alloc::vec::Vec;
 use core::arch::x86_64::__cpuid;
 use core::ops::Range;
@@ -24,8 +25,9 @@ const HIGH_MEMORY: Range<u64> = 1 << 32..u64::MAX;
 
 /// # Safety
 /// As for [`crate::boot`].
-pub unsafe fn platform(firmware: Firmware<'_>) -> Platform {
-    let Firmware { mut memory, description, mapped, screen, .. } = firmware;
+pub unsafe fn platform(firmware: &Firmware<'_>) -> Platform {
+    let Firmware { system, description, mapped, screen, .. } = firmware;
+    let mut memory = firmware.memory.clone();
     check_cpu();
     let trampoline = memory.free.remove(TRAMPOLINE_PLACES).take(PAGE_BYTES);
     let trampoline = trampoline.unwrap_or_else(|| refuse("no memory is free below 640 KiB"));
@@ -50,12 +52,18 @@ pub unsafe fn platform(firmware: Firmware<'_>) -> Platform {
         // SAFETY: the caller's promise.
         interrupt_controller: Some(unsafe { interrupts::take_over() }),
         arm: None,
-        board: Board::default(),
+        board: Board { mode: system.mode, ..Board::default() },
         line_controller: lines.controller,
         trampoline,
         // SAFETY: the caller's promise.
-        devices: devices(&unsafe { ConfigPorts::new() }, &lines, &mapped, screen),
+        devices: devices(&unsafe { ConfigPorts::new() }, &lines, mapped, screen.clone()),
     }
+}
+
+pub fn cpu_model() -> String {
+    let words =
+        (0x8000_0002..=0x8000_0004).map(__cpuid).flat_map(|it| [it.eax, it.ebx, it.ecx, it.edx]);
+    words.flat_map(u32::to_le_bytes).take_while(|&byte| byte != 0).map(char::from).collect()
 }
 
 fn check_cpu() {

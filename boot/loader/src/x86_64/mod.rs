@@ -5,7 +5,11 @@ mod handoff;
 mod interrupts;
 mod pci;
 pub mod serial;
+#[cfg(feature = "bios")]
+pub mod terminal;
 mod timer;
+
+use bulkhead_platform::Inventory;
 
 use crate::Firmware;
 
@@ -13,12 +17,14 @@ use crate::Firmware;
 /// As for [`crate::boot`].
 pub unsafe fn boot(firmware: Firmware<'_>) -> ! {
     x86_64::instructions::interrupts::disable();
-    let bundle = firmware.bundle;
     // SAFETY: the caller's promise, and each step writes only memory that the step before set aside.
     unsafe {
-        let mut platform = discover::platform(firmware);
+        let mut platform = discover::platform(&firmware);
         let tables = handoff::Tables::reserve(&mut platform.memory);
-        let layout = crate::load::plan_and_fill(bundle, &platform);
+        let config = pci::ConfigPorts::new();
+        let inventory =
+            || Inventory::take(&platform, &config, firmware.name, discover::cpu_model());
+        let layout = crate::load::plan_and_fill(&firmware.system, &platform, inventory);
         interrupts::connect_devices(&layout, &platform);
         handoff::enter_kernel(&layout, tables, platform.trampoline)
     }

@@ -31,3 +31,13 @@ pub fn write(text: &str) {
         }
     }
 }
+
+#[cfg(feature = "bios")]
+pub fn read() -> Option<u8> {
+    const DATA_READY: u8 = 1;
+    // SAFETY: as in `open`. A port with nothing behind it reads as all ones.
+    unsafe {
+        let status = Port::<u8>::new(BASE + LINE_STATUS).read();
+        (status != u8::MAX && status & DATA_READY != 0).then(|| Port::new(BASE).read())
+    }
+}

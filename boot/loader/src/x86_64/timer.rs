@@ -6,7 +6,7 @@ use bulkhead_abi::Clock;
 use bulkhead_platform::acpi::PM_TIMER_HZ;
 use x86_64::instructions::port::Port;
 
-const TIMER_MASK: u32 = (1 << 24) - 1;
+pub const TIMER_MASK: u32 = (1 << 24) - 1;
 const SPAN_TIMER_TICKS: u32 = (PM_TIMER_HZ / 80) as u32;
 const MAX_SAMPLES: u32 = 1_000_000;
 const MAX_MEASUREMENTS: u32 = 100;

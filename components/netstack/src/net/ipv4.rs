@@ -9,7 +9,7 @@ use zerocopy::{FromBytes, IntoBytes};
 use super::checksum::{checksum, is_intact};
 use super::wire::{
     BROADCAST_MAC, ETHERTYPE_IPV4, Ethernet, Icmp, Ipv4, Mac, PROTOCOL_ICMP, PROTOCOL_TCP,
-    PROTOCOL_UDP, Udp, pseudo_header,
+    PROTOCOL_UDP, Udp, is_group, pseudo_header,
 };
 use super::{Arrival, Interface, Remote, TooBig, discard, segment_bytes_within};
 use crate::counters::Counters;
@@ -18,7 +18,6 @@ const TIME_TO_LIVE: u8 = 64;
 /// RFC 2131, 4.1.
 const DHCP_SERVER_PORT: u16 = 67;
 const DHCP_CLIENT_PORT: u16 = 68;
-const TCP_CHECKSUM: core::ops::Range<usize> = 16..18;
 
 /// A packet whose header is sound.
 struct Packet<'a> {
@@ -27,10 +26,16 @@ struct Packet<'a> {
     header_bytes: usize,
     bytes: &'a [u8],
     last_hop: Mac,
+    is_verified: bool,
 }
 
 impl<'a> Packet<'a> {
-    fn parse(bytes: &'a [u8], last_hop: Mac, counters: &mut Counters) -> Option<Self> {
+    fn parse(
+        bytes: &'a [u8],
+        last_hop: Mac,
+        is_verified: bool,
+        counters: &mut Counters,
+    ) -> Option<Self> {
         let Ok((header, _)) = Ipv4::ref_from_prefix(bytes) else {
             return discard(&mut counters.frames_malformed);
         };
@@ -48,7 +53,7 @@ impl<'a> Packet<'a> {
         if header.fragment.get() & Ipv4::FRAGMENT_BITS != 0 {
             return discard(&mut counters.fragments_dropped);
         }
-        Some(Self { header, header_bytes, bytes: &bytes[..total_bytes], last_hop })
+        Some(Self { header, header_bytes, bytes: &bytes[..total_bytes], last_hop, is_verified })
     }
 
     fn payload(&self) -> &'a [u8] {
@@ -57,7 +62,11 @@ impl<'a> Packet<'a> {
 
     fn carries_intact(&self, transport: &[u8]) -> bool {
         let Ipv4 { source, destination, protocol, .. } = *self.header;
-        is_intact(&[&pseudo_header(source, destination, protocol, transport.len()), transport])
+        self.is_verified
+            || is_intact(&[
+                &pseudo_header(source, destination, protocol, transport.len()),
+                transport,
+            ])
     }
 
     fn udp(&self, counters: &mut Counters) -> Option<(&'a Udp, &'a [u8])> {
@@ -89,10 +98,11 @@ impl Interface {
         &mut self,
         ethernet: &Ethernet,
         bytes: &'a [u8],
+        is_verified: bool,
         now: Instant,
         counters: &mut Counters,
     ) -> Option<Arrival<'a>> {
-        let packet = Packet::parse(bytes, ethernet.source, counters)?;
+        let packet = Packet::parse(bytes, ethernet.source, is_verified, counters)?;
         let Ipv4 { source, destination, protocol, .. } = *packet.header;
         if protocol == PROTOCOL_UDP {
             // An offer is sent to an address that is not ours yet.
@@ -102,11 +112,11 @@ impl Interface {
                 return Some(Arrival::Dhcp(data));
             }
         }
-        let own = self.assignment.filter(|own| own.address == destination);
-        let Some(own) = own.filter(|_| ethernet.destination != BROADCAST_MAC) else {
+        let own = self.assignment.as_ref().filter(|own| own.address == destination);
+        let Some(own) = own.filter(|_| !is_group(ethernet.destination)) else {
             return discard(&mut counters.frames_ignored);
         };
-        if !is_another_host(source, &own) {
+        if !is_another_host(source, own) {
             return discard(&mut counters.bad_sources);
         }
         match protocol {
@@ -122,21 +132,22 @@ impl Interface {
         None
     }
 
-    /// Fills in the checksum of `header`, and sends it with `payload`.
-    pub fn send_tcp(
+    pub(super) fn send_tcp4(
         &mut self,
-        to: Remote,
+        (destination, last_hop): ([u8; 4], Mac),
         header: &mut [u8],
         [first, second]: [&[u8]; 2],
         now: Instant,
         counters: &mut Counters,
     ) {
-        let (Some(own), Some(destination)) = (self.assignment, to.ipv4()) else { return };
+        let Some(source) = self.assignment.as_ref().map(|own| own.address) else { return };
         let length = header.len() + first.len() + second.len();
-        let pseudo = pseudo_header(own.address, destination, PROTOCOL_TCP, length);
-        let sum = checksum(&[&pseudo, header, first, second]);
-        header[TCP_CHECKSUM].copy_from_slice(&sum);
-        let route = Route { source: own.address, destination, last_hop: to.last_hop };
+        self.sum_tcp(
+            &pseudo_header(source, destination, PROTOCOL_TCP, length),
+            header,
+            [first, second],
+        );
+        let route = Route { source, destination, last_hop };
         self.send_ipv4(route, PROTOCOL_TCP, [header, first, second], now, counters);
     }
 
@@ -242,7 +253,13 @@ impl Interface {
             self.resolve(destination, now, counters).unwrap_or(last_hop)
         };
         let parts = [header.as_bytes(), transport, first, second];
-        self.send_frame(mac, ETHERTYPE_IPV4, parts, counters);
+        self.send_frame(
+            mac,
+            ETHERTYPE_IPV4,
+            parts,
+            self.message_for(protocol, size_of::<Ipv4>()),
+            counters,
+        );
     }
 }
 
@@ -250,26 +267,33 @@ impl Interface {
 fn too_big(icmp: &Icmp, quoted: &[u8], packet: &Packet) -> Option<TooBig> {
     let (header, _) = Ipv4::ref_from_prefix(quoted).ok()?;
     let segment = quoted.get(usize::from(header.version_and_words & 0xf) * 4..)?;
-    let &[a, b, c, d, ref seq @ ..] = segment.first_chunk::<8>()?;
-    (header.protocol == PROTOCOL_TCP && header.source == packet.header.destination).then(|| {
-        TooBig {
-            address: Remote::from_ipv4(header.destination, packet.last_hop).address,
-            local_port: u16::from_be_bytes([a, b]),
-            remote_port: u16::from_be_bytes([c, d]),
-            seq: u32::from_be_bytes(*seq),
-            max_segment_bytes: segment_bytes_within(u16::from_be_bytes([
-                icmp.rest[2],
-                icmp.rest[3],
-            ])),
-        }
-    })
+    if header.protocol != PROTOCOL_TCP || header.source != packet.header.destination {
+        return None;
+    }
+    let address = Remote::from_ipv4(header.destination, packet.last_hop).address;
+    let mtu = u16::from_be_bytes([icmp.rest[2], icmp.rest[3]]);
+    TooBig::about(address, segment, segment_bytes_within(mtu, false))
+}
+
+/// The longest prefix decides, and among equals the machine's own network.
+pub fn next_hop(destination: [u8; 4], own: &Assignment) -> Option<[u8; 4]> {
+    let routes = own.routes.iter().take_while(|route| route.prefix_length > 0);
+    let networks = routes.map(|route| (route.network, route.prefix_length, route.router));
+    let best = (networks.chain([(own.address, own.prefix_length, [0; 4])]))
+        .filter(|&(network, length, _)| same_network(destination, network, length))
+        .max_by_key(|&(_, length, _)| length);
+    match best {
+        Some((.., [0, 0, 0, 0])) => Some(destination),
+        Some((.., router)) => Some(router),
+        None => Some(own.gateway).filter(|gateway| *gateway != [0; 4]),
+    }
 }
 
 fn host_mask(prefix_length: u8) -> u32 {
     u32::MAX.checked_shr(prefix_length.into()).unwrap_or(0)
 }
 
-pub fn same_network(one: [u8; 4], other: [u8; 4], prefix_length: u8) -> bool {
+fn same_network(one: [u8; 4], other: [u8; 4], prefix_length: u8) -> bool {
     (u32::from_be_bytes(one) ^ u32::from_be_bytes(other)) & !host_mask(prefix_length) == 0
 }
 

@@ -5,19 +5,25 @@
 mod arp;
 mod checksum;
 mod ipv4;
+mod ipv6;
+mod ndp;
+mod neighbours;
 mod wire;
 
 use core::net::{Ipv4Addr, Ipv6Addr};
 
-use bulkhead_ipc::messages::addressing::Assignment;
-use bulkhead_ipc::messages::frames::{FromDriver, MAX_FRAME_BYTES, ToDriver};
+use bulkhead_ipc::messages::addressing::{Assignment, Assignment6};
+use bulkhead_ipc::messages::frames::{FromDriver, MAX_FRAME_BYTES, TCP_CHECKSUM_AT, ToDriver};
 use bulkhead_ipc::{Channel, Instant};
-use bulkhead_settings::Cidr;
+use bulkhead_settings::{MIN_IPV6_MTU, Prefix};
 use zerocopy::{FromBytes, IntoBytes};
 
-use self::arp::Neighbours;
+use self::checksum::checksum;
+use self::neighbours::Neighbours;
 pub use self::wire::Mac;
-use self::wire::{BROADCAST_MAC, ETHERTYPE_ARP, ETHERTYPE_IPV4, Ethernet, is_group};
+use self::wire::{
+    BROADCAST_MAC, ETHERTYPE_ARP, ETHERTYPE_IPV4, ETHERTYPE_IPV6, Ethernet, PROTOCOL_TCP, is_group,
+};
 use crate::counters::Counters;
 use crate::rate::RateLimit;
 
@@ -32,15 +38,17 @@ const ICMP_ERRORS_PER_SECOND: u64 = 50;
 pub struct Remote {
     /// IPv4 is mapped into IPv6.
     pub address: [u8; 16],
-    /// Where its frames came from. Ours go there while ARP knows no better, so none has to wait.
+    /// Where its frames came from. Ours go there while the next hop is unknown, so none has to wait.
     pub last_hop: Mac,
 }
 
 impl Remote {
-    pub fn is_within(&self, network: &Cidr) -> bool {
-        self.ipv4().is_some_and(|address| {
-            ipv4::same_network(address, network.address.octets(), network.prefix_length)
-        })
+    pub fn is_within(&self, network: &Prefix) -> bool {
+        network.contains(Ipv6Addr::from(self.address).to_canonical())
+    }
+
+    pub fn is_ipv6(&self) -> bool {
+        self.ipv4().is_none()
     }
 
     fn from_ipv4(address: [u8; 4], last_hop: Mac) -> Self {
@@ -56,6 +64,8 @@ impl Remote {
 pub enum Arrival<'a> {
     Tcp(Remote, &'a [u8]),
     Dhcp(&'a [u8]),
+    /// From that router.
+    Advertisement([u8; 16], &'a [u8]),
     TooBig(TooBig),
 }
 
@@ -68,32 +78,55 @@ pub struct TooBig {
     pub max_segment_bytes: u16,
 }
 
+impl TooBig {
+    fn about(address: [u8; 16], segment: &[u8], max_segment_bytes: u16) -> Option<Self> {
+        let &[a, b, c, d, ref seq @ ..] = segment.first_chunk::<8>()?;
+        Some(Self {
+            address,
+            local_port: u16::from_be_bytes([a, b]),
+            remote_port: u16::from_be_bytes([c, d]),
+            seq: u32::from_be_bytes(*seq),
+            max_segment_bytes,
+        })
+    }
+}
+
 /// The largest TCP payload in a packet of that size.
-fn segment_bytes_within(mtu: u16) -> u16 {
-    let ethernet = Assignment::ETHERNET_MTU.get();
-    MAX_SEGMENT_BYTES - (ethernet - mtu.clamp(Assignment::MIN_MTU, ethernet))
+fn segment_bytes_within(mtu: u16, is_ipv6: bool) -> u16 {
+    let (least, headers) = if is_ipv6 { (MIN_IPV6_MTU, 60) } else { (Assignment::MIN_MTU, 40) };
+    mtu.clamp(least, Assignment::ETHERNET_MTU.get()) - headers
 }
 
 pub struct Interface {
     pub driver: Channel<ToDriver, FromDriver>,
     mac: Option<Mac>,
     assignment: Option<Assignment>,
-    /// Every core sees ARP frames, but only one may speak for the machine.
-    answers_arp: bool,
-    neighbours: Neighbours,
+    assignment6: Option<Assignment6>,
+    has_ipv6: bool,
+    card_mtu: u16,
+    card_fills_checksums: bool,
+    /// Every core hears of neighbours, but only one may answer them.
+    speaks_for_all: bool,
+    neighbours: Neighbours<4>,
+    neighbours6: Neighbours<16>,
     dhcp_last_hop: Mac,
     echo_replies: RateLimit<ECHO_REPLIES_PER_SECOND>,
     icmp_errors: RateLimit<ICMP_ERRORS_PER_SECOND>,
 }
 
 impl Interface {
-    pub fn new(driver: Channel<ToDriver, FromDriver>, answers_arp: bool, key: u64) -> Self {
+    pub fn new(driver: Channel<ToDriver, FromDriver>, speaks_for_all: bool, key: u64) -> Self {
         Self {
             driver,
             mac: None,
             assignment: None,
-            answers_arp,
+            speaks_for_all,
+            assignment6: None,
+            has_ipv6: false,
+            card_mtu: Assignment::ETHERNET_MTU.get(),
+            card_fills_checksums: false,
             neighbours: Neighbours::new(key),
+            neighbours6: Neighbours::new(key),
             dhcp_last_hop: BROADCAST_MAC,
             echo_replies: RateLimit::default(),
             icmp_errors: RateLimit::default(),
@@ -108,23 +141,76 @@ impl Interface {
         self.assignment
     }
 
-    pub fn max_segment_bytes(&self) -> u16 {
-        self.assignment.map_or(MAX_SEGMENT_BYTES, |own| segment_bytes_within(own.mtu.get()))
+    pub fn is_reachable(&self) -> bool {
+        self.mac.is_some() && (self.assignment.is_some() || self.assignment6.is_some())
+    }
+
+    pub fn max_segment_bytes(&self, to: &Remote) -> u16 {
+        let mtu = match to.is_ipv6() {
+            true => self.assignment6.map(|own| own.mtu.get()),
+            false => self.assignment.map(|own| own.mtu.get()),
+        };
+        segment_bytes_within(mtu.unwrap_or(u16::MAX).min(self.card_mtu), to.is_ipv6())
+    }
+
+    pub fn set_abilities(&mut self, mtu: u16, fills_checksums: bool) {
+        (self.card_mtu, self.card_fills_checksums) = (mtu, fills_checksums);
     }
 
     pub fn set_mac(&mut self, mac: Mac, counters: &mut Counters) {
         self.mac = Some(mac);
         self.announce(counters);
+        self.announce6(counters);
     }
 
     pub fn assign(&mut self, assignment: Option<Assignment>, counters: &mut Counters) {
         if self.assignment != assignment {
             self.assignment = assignment;
+            self.neighbours.set_gateway(assignment.map_or([0; 4], |own| own.gateway));
             self.announce(counters);
         }
     }
 
-    /// Whether a segment would fit in the driver's ring, with the ARP request that it may cause.
+    pub fn assign6(&mut self, assignment: Option<Assignment6>, counters: &mut Counters) {
+        let before = core::mem::replace(&mut self.assignment6, assignment);
+        self.has_ipv6 = true;
+        self.neighbours6.set_gateway(assignment.map_or([0; 16], |own| own.gateway));
+        if assignment.is_some_and(|own| before.is_none_or(|old| old.address != own.address)) {
+            self.announce6(counters);
+        }
+    }
+
+    /// Sees to the checksum of `header`, and sends it with `payload`.
+    pub fn send_tcp(
+        &mut self,
+        to: Remote,
+        header: &mut [u8],
+        payload: [&[u8]; 2],
+        now: Instant,
+        counters: &mut Counters,
+    ) {
+        match to.ipv4() {
+            Some(address) => self.send_tcp4((address, to.last_hop), header, payload, now, counters),
+            None => self.send_tcp6(to, header, payload, now, counters),
+        }
+    }
+
+    fn sum_tcp(&self, pseudo_header: &[u8], header: &mut [u8], [first, second]: [&[u8]; 2]) {
+        let sum = match self.card_fills_checksums {
+            true => checksum(&[pseudo_header]).map(|byte| !byte),
+            false => checksum(&[pseudo_header, header, first, second]),
+        };
+        header[TCP_CHECKSUM_AT..][..2].copy_from_slice(&sum);
+    }
+
+    fn message_for(&self, protocol: u8, ip_bytes: usize) -> ToDriver {
+        match protocol == PROTOCOL_TCP && self.card_fills_checksums {
+            true => ToDriver::UnsummedFrame { tcp_at: (size_of::<Ethernet>() + ip_bytes) as u8 },
+            false => ToDriver::Frame,
+        }
+    }
+
+    /// Whether a segment would fit in the driver's ring, with the request for its next hop that it may cause.
     pub fn has_room(&mut self) -> bool {
         self.driver.has_room(2, MAX_FRAME_BYTES)
     }
@@ -132,6 +218,7 @@ impl Interface {
     pub fn receive<'a>(
         &mut self,
         frame: &'a [u8],
+        is_verified: bool,
         now: Instant,
         counters: &mut Counters,
     ) -> Option<Arrival<'a>> {
@@ -140,14 +227,18 @@ impl Interface {
         let Some((ethernet, payload)) = parsed.filter(|_| frame.len() <= MAX_FRAME_BYTES) else {
             return discard(&mut counters.frames_malformed);
         };
-        if ![self.mac?, BROADCAST_MAC].contains(&ethernet.destination) {
+        let is_ipv6_group = self.has_ipv6 && ethernet.destination.starts_with(&[0x33, 0x33]);
+        if ![self.mac?, BROADCAST_MAC].contains(&ethernet.destination) && !is_ipv6_group {
             return discard(&mut counters.frames_ignored);
         }
         if is_group(ethernet.source) {
             return discard(&mut counters.bad_sources);
         }
         match ethernet.ethertype.get() {
-            ETHERTYPE_IPV4 => self.receive_ipv4(ethernet, payload, now, counters),
+            ETHERTYPE_IPV4 => self.receive_ipv4(ethernet, payload, is_verified, now, counters),
+            ETHERTYPE_IPV6 if self.has_ipv6 => {
+                self.receive_ipv6(ethernet, payload, is_verified, now, counters)
+            }
             ETHERTYPE_ARP => {
                 self.receive_arp(payload, now, counters);
                 None
@@ -156,12 +247,19 @@ impl Interface {
         }
     }
 
-    fn send_frame(&mut self, to: Mac, ethertype: u16, parts: [&[u8]; 4], counters: &mut Counters) {
+    fn send_frame(
+        &mut self,
+        to: Mac,
+        ethertype: u16,
+        parts: [&[u8]; 4],
+        message: ToDriver,
+        counters: &mut Counters,
+    ) {
         let Some(source) = self.mac else { return };
         let header = Ethernet { destination: to, source, ethertype: ethertype.into() };
         let [network, transport, first, second] = parts;
         let parts = [header.as_bytes(), network, transport, first, second];
-        match self.driver.send_parts(ToDriver::Frame, &parts) {
+        match self.driver.send_parts(message, &parts) {
             Ok(()) => counters.frames_sent += 1,
             Err(_) => counters.frames_unsent += 1,
         }

@@ -13,6 +13,9 @@ pub const fn is_group(mac: Mac) -> bool {
 pub const ETHERTYPE_IPV4: u16 = 0x0800;
 pub const ETHERTYPE_ARP: u16 = 0x0806;
 
+pub const ETHERTYPE_IPV6: u16 = 0x86dd;
+pub const PROTOCOL_HOP_BY_HOP: u8 = 0;
+pub const PROTOCOL_ICMPV6: u8 = 58;
 pub const PROTOCOL_ICMP: u8 = 1;
 pub const PROTOCOL_TCP: u8 = 6;
 pub const PROTOCOL_UDP: u8 = 17;
@@ -67,6 +70,18 @@ impl Ipv4 {
     pub const FRAGMENT_BITS: u16 = 0x3fff;
 }
 
+/// RFC 8200, 3.
+#[derive(FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
+#[repr(C)]
+pub struct Ipv6 {
+    pub version_and_flow: [u8; 4],
+    pub payload_bytes: U16,
+    pub protocol: u8,
+    pub hop_limit: u8,
+    pub source: [u8; 16],
+    pub destination: [u8; 16],
+}
+
 /// RFC 768.
 #[derive(FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
 #[repr(C)]
@@ -77,7 +92,7 @@ pub struct Udp {
     pub checksum: [u8; 2],
 }
 
-/// RFC 792.
+/// RFC 792, and RFC 4443 for IPv6.
 #[derive(FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
 #[repr(C)]
 pub struct Icmp {
@@ -97,4 +112,13 @@ impl Icmp {
 pub fn pseudo_header(from: [u8; 4], to: [u8; 4], protocol: u8, length: usize) -> [u8; 12] {
     let [high, low] = (length as u16).to_be_bytes();
     zerocopy::transmute!([from, to, [0, protocol, high, low]])
+}
+
+/// The same for IPv6 (RFC 8200, 8.1), in an order that gives the same sum.
+pub fn pseudo_header6(from: [u8; 16], to: [u8; 16], protocol: u8, length: usize) -> [u8; 36] {
+    let [high, low] = (length as u16).to_be_bytes();
+    let mut bytes = [0; 36];
+    bytes[..32].copy_from_slice([from, to].as_flattened());
+    bytes[32..].copy_from_slice(&[0, protocol, high, low]);
+    bytes
 }

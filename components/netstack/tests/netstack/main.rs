@@ -2,6 +2,7 @@
 
 mod closing;
 mod flow;
+mod ipv6;
 mod layers;
 mod network;
 mod opening;

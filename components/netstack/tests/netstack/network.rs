@@ -2,7 +2,7 @@
 
 use std::net::Ipv4Addr;
 
-use bulkhead_ipc::messages::addressing::{FromDhcp, ToDhcp};
+use bulkhead_ipc::messages::addressing::{FromDhcp, Route, ToDhcp};
 use bulkhead_ipc::messages::frames::FromDriver;
 use bulkhead_ipc::messages::stream::Up;
 use bulkhead_ipc::{Component, Instant};
@@ -168,4 +168,26 @@ fn another_address_ends_every_connection() {
     rig.assign(Ipv4Addr::new(192, 0, 2, 3), Instant::ZERO);
     assert_eq!(rig.record.messages(), [Up::Closed { connection: peer.connection }]);
     assert!(peer.seen(&mut rig).is_empty());
+}
+
+#[test]
+fn the_longest_route_names_the_next_hop() {
+    let mut rig = Rig::new();
+    let mut assignment = rig.assign(ADDRESS, Instant::ZERO);
+    assignment.routes[0] = Route { network: [10, 1, 0, 0], prefix_length: 16, router: [0; 4] };
+    assignment.routes[1] =
+        Route { network: [10, 0, 0, 0], prefix_length: 8, router: [192, 0, 2, 9] };
+    rig.dhcp.send(FromDhcp::Assign { assignment, expires: Instant::ZERO }, &[]);
+    rig.frames();
+    for (from, hop) in [
+        ([10, 1, 2, 3], [10, 1, 2, 3]),
+        ([10, 2, 2, 3], [192, 0, 2, 9]),
+        ([11, 0, 0, 1], GATEWAY.octets()),
+    ] {
+        rig.receive(&ping(from.into()));
+        assert_eq!(
+            rig.frames()[0][ETHERNET_BYTES..],
+            arp(REQUEST, (MAC, ADDRESS), ([0; 6], hop.into()))
+        );
+    }
 }

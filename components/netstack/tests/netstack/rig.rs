@@ -95,7 +95,7 @@ impl Rig {
         let guard = Cidr { address: Ipv4Addr::new(198, 51, 100, 0), prefix_length: 24 };
         let listeners = vec![
             Port { number: PORT, allow_from: vec![] },
-            Port { number: GUARDED_PORT, allow_from: vec![guard] },
+            Port { number: GUARDED_PORT, allow_from: vec![guard.into()] },
         ];
         let stack = Netstack::start(&mut wiring, NetstackSettings { listeners }, &mut context);
         Self { stack: stack.unwrap(), context, driver, dhcp, handshake, record, free_bytes }
@@ -120,6 +120,7 @@ impl Rig {
             prefix_length: 24,
             gateway: GATEWAY.octets(),
             mtu: Assignment::ETHERNET_MTU,
+            routes: Assignment::NO_ROUTES,
         };
         self.dhcp.send(FromDhcp::Assign { assignment, expires }, &[]);
         self.settle();

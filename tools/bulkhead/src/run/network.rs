@@ -29,8 +29,8 @@ pub struct Network {
 
 impl Network {
     pub fn plan(settings: &Settings) -> Result<Self> {
-        Self::for_listeners(settings.addressing, &settings.netstack.listeners).context(
-            "QEMU cannot reach any listener with this static address, gateway and allow_from; \
+        Self::for_listeners(settings.network.ipv4, &settings.netstack.listeners).context(
+            "QEMU cannot reach any listener over IPv4 with this static address, gateway and allow_from; \
              try the site with mode = \"auto\" in [network]",
         )
     }
@@ -40,6 +40,7 @@ impl Network {
             let (network, host, guest) = match addressing {
                 Addressing::Static(fixed) => around_guest(fixed, port)?,
                 Addressing::Dhcp | Addressing::Auto(_) => around_host(port)?,
+                Addressing::Off => return None,
             };
             let name_server = hosts(network).find(|spare| ![host, guest].contains(spare))?;
             Some(Self { listener, guest_port: port.number, network, host, guest, name_server })
@@ -57,7 +58,7 @@ impl Network {
 
 /// The guest takes a lease, so the host can have any address that the listener lets in.
 fn around_host(port: &Port) -> Option<(Cidr, Ipv4Addr, Ipv4Addr)> {
-    let allowed = port.allow_from.iter().flat_map(|&network| first_addresses(network));
+    let allowed = port.allow_from.iter().filter_map(|it| it.ipv4()).flat_map(first_addresses);
     let host = [USUAL_HOST]
         .into_iter()
         .chain(allowed)
@@ -69,7 +70,7 @@ fn around_host(port: &Port) -> Option<(Cidr, Ipv4Addr, Ipv4Addr)> {
 /// The guest's address is fixed, so the host must be a neighbour, at best its gateway.
 fn around_guest(fixed: StaticAddress, port: &Port) -> Option<(Cidr, Ipv4Addr, Ipv4Addr)> {
     let (own, guest) = (fixed.address, fixed.address.address);
-    let allowed = port.allow_from.iter().flat_map(|&network| first_addresses(network));
+    let allowed = port.allow_from.iter().filter_map(|it| it.ipv4()).flat_map(first_addresses);
     let neighbours = first_addresses(own).chain(allowed).filter(|&address| {
         address != guest && own.contains(address) && is_host(address, own.prefix_length)
     });
@@ -81,7 +82,8 @@ fn around_guest(fixed: StaticAddress, port: &Port) -> Option<(Cidr, Ipv4Addr, Ip
 }
 
 fn admits(port: &Port, address: Ipv4Addr) -> bool {
-    port.allow_from.is_empty() || port.allow_from.iter().any(|network| network.contains(address))
+    port.allow_from.is_empty()
+        || port.allow_from.iter().any(|network| network.contains(address.into()))
 }
 
 fn is_host(address: Ipv4Addr, prefix_length: u8) -> bool {
@@ -114,7 +116,10 @@ mod tests {
     }
 
     fn plan(addressing: Addressing, allow_from: &[Cidr]) -> Option<Network> {
-        Network::for_listeners(addressing, &[Port { number: 1884, allow_from: allow_from.into() }])
+        Network::for_listeners(
+            addressing,
+            &[Port { number: 1884, allow_from: allow_from.iter().map(|&it| it.into()).collect() }],
+        )
     }
 
     #[test]

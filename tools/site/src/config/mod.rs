@@ -9,7 +9,7 @@ mod roles;
 mod storage;
 
 use bulkhead_settings::{
-    Addressing, BrokerSettings, MAX_CONTROL_KEYS, NetstackSettings, PACKET_LIMIT_BYTES,
+    BrokerSettings, MAX_CONTROL_KEYS, NetstackSettings, NetworkSettings, PACKET_LIMIT_BYTES,
     StorageMode, TelemetrySettings,
 };
 
@@ -20,7 +20,7 @@ const DEFAULT_MAX_PACKET_BYTES: u32 = 1 << 20;
 
 /// The settings, before the files that they name are read.
 pub(crate) struct Config {
-    pub addressing: Addressing,
+    pub network: NetworkSettings,
     pub netstack: NetstackSettings,
     pub broker: BrokerSettings,
     pub storage: StorageMode,
@@ -107,7 +107,7 @@ impl Config {
         let roles = roles::read(role);
         let (listeners, listener_roles) = listeners::read(listener, &roles.all).into_iter().unzip();
         Self {
-            addressing: network::read(network),
+            network: network::read(network),
             netstack: NetstackSettings { listeners },
             broker: BrokerSettings {
                 roles: roles.all,

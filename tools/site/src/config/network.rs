@@ -1,21 +1,79 @@
 //! `[network]`, and the addresses in `allow_from`.
 
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-use bulkhead_settings::{AddressError, Addressing, Cidr, MAX_ALLOWED_NETWORKS, StaticAddress};
+use bulkhead_settings::{
+    AddressError, Addressing, Addressing6, Cidr, MAX_ALLOWED_NETWORKS, MIN_IPV6_MTU, MTUS,
+    NetworkSettings, Prefix, StaticAddress, is_ipv6_host,
+};
 
 use super::reader::{Value, section};
 
-const ADDRESS_BITS: u8 = 32;
+pub(super) fn read(network: Option<Value>) -> NetworkSettings {
+    let [mode, address, gateway, mode6, address6, gateway6, mtu] =
+        section(network, ["mode", "address", "gateway", "mode6", "address6", "gateway6", "mtu"]);
+    let ipv4 = read_ipv4(mode, address, gateway);
+    let ipv6 = read_ipv6(mode6.as_ref(), address6, gateway6);
+    if let Some(mode6) = mode6.filter(|_| (ipv4, ipv6) == (Addressing::Off, Addressing6::Off)) {
+        mode6.error("IPv4 is off too, so nobody could connect; turn one on");
+    }
+    let mtu = mtu.and_then(|value| match value.integer(MTUS)? {
+        ..MIN_IPV6_MTU if ipv6 != Addressing6::Off => value
+            .refuse(format_args!("IPv6 needs {MIN_IPV6_MTU}; raise it, or add mode6 = \"off\"")),
+        mtu => Some(mtu),
+    });
+    NetworkSettings { ipv4, ipv6, mtu: mtu.unwrap_or(*MTUS.end()) }
+}
 
-pub(super) fn read(network: Option<Value>) -> Addressing {
-    let [mode, address, gateway] = section(network, ["mode", "address", "gateway"]);
-    let word = mode.as_ref().and_then(|mode| mode.choice(&["auto", "dhcp", "static"]));
-    if word == Some("dhcp") {
+fn read_ipv6(mode: Option<&Value>, address: Option<Value>, gateway: Option<Value>) -> Addressing6 {
+    let word = mode.and_then(|mode| mode.choice(&["auto", "static", "off"]));
+    if let Some(word @ ("auto" | "off")) = word {
         for unused in [address, gateway].into_iter().flatten() {
-            unused.error("mode \"dhcp\" never uses it; remove it, or use \"auto\" or \"static\"");
+            unused
+                .error(format_args!("mode6 {word:?} never uses it; remove it, or use \"static\""));
         }
-        return Addressing::Dhcp;
+        return if word == "auto" { Addressing6::Auto } else { Addressing6::Off };
+    }
+    let Some(address) = address else {
+        if let Some(needy) = mode.filter(|_| word.is_some()).or(gateway.as_ref()) {
+            needy.error("needs an address; add one such as address6 = \"2001:db8::7/64\"");
+        }
+        return Addressing6::Auto;
+    };
+    let own = read_host6(&address).and_then(|own| match own {
+        (own, _) if own.is_unicast_link_local() => {
+            address.refuse("is link-local; give the machine's routed address")
+        }
+        (own, Some(length)) => Some(Prefix { address: own.into(), length }),
+        (_, None) => address.refuse("lacks its network's prefix length; add one such as /64"),
+    });
+    let gateway = gateway.and_then(|value| match read_host6(&value)? {
+        (router, Some(_)) => value.refuse(format_args!("is one address; write \"{router}\"")),
+        (router, None) if own.is_some_and(|own| own.address == router) => {
+            value.refuse(AddressError::GatewayIsSelf)
+        }
+        (router, None) => Some(router),
+    });
+    own.map_or(Addressing6::Auto, |address| Addressing6::Static { address, gateway })
+}
+
+fn read_host6(value: &Value) -> Option<(Ipv6Addr, Option<u8>)> {
+    match read_any(value)? {
+        (IpAddr::V6(address), length) if is_ipv6_host(address) => Some((address, length)),
+        (IpAddr::V6(_), _) => value.refuse(AddressError::NotUnicast),
+        (IpAddr::V4(_), _) => value.refuse("is IPv4, which goes under address and gateway"),
+    }
+}
+
+fn read_ipv4(mode: Option<Value>, address: Option<Value>, gateway: Option<Value>) -> Addressing {
+    let word = mode.as_ref().and_then(|mode| mode.choice(&["auto", "dhcp", "static", "off"]));
+    if let Some(word @ ("dhcp" | "off")) = word {
+        for unused in [address, gateway].into_iter().flatten() {
+            unused.error(format_args!(
+                "mode {word:?} never uses it; remove it, or use \"auto\" or \"static\""
+            ));
+        }
+        return if word == "dhcp" { Addressing::Dhcp } else { Addressing::Off };
     }
     let is_static = word == Some("static");
     let Some(address) = address else {
@@ -64,7 +122,7 @@ fn read_gateway(value: &Value) -> Option<Ipv4Addr> {
     }
 }
 
-pub(super) fn read_allowed(value: &Value) -> Vec<Cidr> {
+pub(super) fn read_allowed(value: &Value) -> Vec<Prefix> {
     let networks = value.list(MAX_ALLOWED_NETWORKS);
     if networks.as_ref().is_some_and(Vec::is_empty) {
         value.error("would let nobody in; list networks, or remove the line to let all in");
@@ -72,40 +130,48 @@ pub(super) fn read_allowed(value: &Value) -> Vec<Cidr> {
     networks.iter().flatten().filter_map(read_network).collect()
 }
 
-fn read_network(value: &Value) -> Option<Cidr> {
-    let (address, prefix_length) = read_address(value)?;
-    let written = Cidr { address, prefix_length: prefix_length.unwrap_or(ADDRESS_BITS) };
-    let network = Cidr { address: written.first_address(), ..written };
+fn read_network(value: &Value) -> Option<Prefix> {
+    let (address, length) = read_any(value)?;
+    let whole = Prefix { address, length: 0 };
+    let written = Prefix { length: length.unwrap_or(whole.max_length()), ..whole };
+    let network = Prefix { address: written.first_address(), ..written };
     if network != written {
         let choice = format!("\"{network}\" for the network, or \"{address}\" for the one host");
         return value.refuse(format_args!("is ambiguous; write {choice}"));
     }
     // These begin and end in ranges that no packet from outside comes from.
-    let is_barred =
-        |address| Cidr { address, prefix_length: ADDRESS_BITS }.validate_host().is_err();
-    let (first, last) = (network.first_address(), network.last_address());
-    if is_barred(first) && first.octets()[0] == last.octets()[0] {
+    let is_barred = match address {
+        IpAddr::V4(address) => Cidr { address, prefix_length: 32 }.validate_host().is_err(),
+        IpAddr::V6(address) => !is_ipv6_host(address),
+    };
+    if is_barred && network.length >= 8 {
         return value.refuse("no client can connect from there; give the clients' own network");
     }
     Some(network)
 }
 
-/// An address, and the prefix length if one follows it.
 fn read_address(value: &Value) -> Option<(Ipv4Addr, Option<u8>)> {
+    match read_any(value)? {
+        (IpAddr::V4(address), length) => Some((address, length)),
+        (IpAddr::V6(_), _) => value.refuse("is IPv6, which goes under address6 and gateway6"),
+    }
+}
+
+/// An address, and the prefix length if one follows it.
+fn read_any(value: &Value) -> Option<(IpAddr, Option<u8>)> {
     let text = value.string()?;
     let (address, prefix) = text.split_once('/').map_or((text, None), |(a, p)| (a, Some(p)));
-    let address = match address.parse() {
-        Ok(IpAddr::V4(address)) => address,
-        Ok(IpAddr::V6(_)) => {
-            value.lacks("IPv6", "use an IPv4 address");
-            return None;
-        }
-        Err(_) => {
-            return value.refuse("is no IPv4 address; write four numbers, as in 203.0.113.7");
-        }
+    let Ok(address) = address.parse() else {
+        return value.refuse(match address.contains("::") {
+            true => "is no IPv6 address; write it without brackets or a zone, as in 2001:db8::7",
+            false => "is no IPv4 address; write four numbers, as in 203.0.113.7",
+        });
     };
+    let most = Prefix { address, length: 0 }.max_length();
     match prefix.map(str::parse).transpose() {
-        Ok(length @ (None | Some(0..=ADDRESS_BITS))) => Some((address, length)),
-        _ => value.refuse("must have a prefix length of up to 32 after the /, as in /24"),
+        Ok(length) if length.is_none_or(|length| length <= most) => Some((address, length)),
+        _ => value.refuse(format_args!(
+            "must have a prefix length of up to {most} after the /, as in /24"
+        )),
     }
 }

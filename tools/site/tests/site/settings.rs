@@ -1,6 +1,6 @@
 //! `bulkhead.toml`.
 
-use bulkhead_settings::{Addressing, ClientIdRule, QueueFull, StorageMode};
+use bulkhead_settings::{Addressing, Addressing6, ClientIdRule, QueueFull, StorageMode};
 use bulkhead_site::Severity;
 
 use crate::fixture::{Fixture, now, resaved};
@@ -53,7 +53,7 @@ fn given_values_reach_the_settings() {
         allow_from = ["192.0.2.0/24", "198.51.100.9", "0.0.0.0/0"]
         role = "backend""#;
     let settings = Fixture::new().configure(text).valid().settings;
-    assert!(matches!(settings.addressing, Addressing::Static(fixed) if fixed.gateway.is_some()));
+    assert!(matches!(settings.network.ipv4, Addressing::Static(fixed) if fixed.gateway.is_some()));
     let [first, second] = &settings.netstack.listeners[..] else { panic!() };
     assert_eq!((first.number, second.number), (443, 8884));
     assert_eq!(second.allow_from[1].to_string(), "198.51.100.9/32");
@@ -133,8 +133,6 @@ fn a_feature_that_does_not_exist_is_never_ignored() {
         "listener = [{ login = 'password' }]",
         "listener = [{ login = 'anonymous' }]",
         "listener = [{ login = 'address' }]",
-        "listener = [{ allow_from = ['2001:db8::/32'] }]",
-        "network.address = '2001:db8::7/64'",
         "tls.min_version = '1.2'",
         "tls.crl = 'revoked.crl'",
         "auth.password_file = 'passwords'",
@@ -191,4 +189,33 @@ fn settings_too_large_for_an_image_are_a_fault() {
     let members: Vec<_> = (0..2000).map(|number| format!("'{number:0200}'")).collect();
     let text = format!("role.x.members = [{}]", members.join(","));
     Fixture::new().configure(text).fails_with(&["bulkhead.toml", "at most"]);
+}
+
+#[test]
+fn ipv6_and_the_mtu_are_read_and_their_faults_named() {
+    let site = Fixture::new();
+    let text = "listener = [{ allow_from = ['2001:db8::/32', '::/0'] }]\n\
+        network = { mode = 'off', address6 = '2001:DB8::7/64', gateway6 = 'fe80::1', mtu = 1460 }";
+    let settings = site.configure(text).passes().settings;
+    let Addressing6::Static { address, gateway } = settings.network.ipv6 else { panic!() };
+    assert_eq!((address.to_string(), gateway), ("2001:db8::7/64".into(), "fe80::1".parse().ok()));
+    assert_eq!((settings.network.ipv4, settings.network.mtu), (Addressing::Off, 1460));
+    let everybody = settings.netstack.listeners[0].allow_from[1];
+    assert!(everybody.contains(address.address) && !everybody.contains([192, 0, 2, 1].into()));
+
+    for (text, cause) in [
+        ("network.address = '2001:db8::7/64'", "goes under address6"),
+        ("network.address6 = '192.0.2.7/24'", "is IPv4"),
+        ("network.address6 = '2001:db8::7'", "prefix length"),
+        ("network.address6 = '2001:db8::7/129'", "up to 128"),
+        ("network.address6 = '[2001:db8::7]/64'", "without brackets"),
+        ("network.address6 = 'fe80::7/64'", "link-local"),
+        ("network.address6 = '::ffff:192.0.2.7/96'", "reserved"),
+        ("network.gateway6 = 'fe80::1'", "needs an address"),
+        ("network = { mode = 'off', mode6 = 'off' }", "nobody could connect"),
+        ("network.mtu = 1279", "IPv6 needs 1280"),
+        ("listener = [{ allow_from = ['2001:db8::1/32'] }]", "ambiguous"),
+    ] {
+        site.configure(text).fails_with(&["bulkhead.toml:1:", cause]);
+    }
 }

@@ -1,5 +1,7 @@
 //! Formatting and growing, with the power cut at each write, and with flipped bits.
 
+mod upgrades;
+
 use std::collections::BTreeMap;
 
 use bulkhead_disk_format::{

@@ -1,10 +1,10 @@
-//! The block driver, as somebody sees it who waits for each answer.
+//! Whole drives, as the block driver's one privileged peer sees them. It waits for each answer.
 
 use alloc::vec::Vec;
 use core::fmt;
 use core::time::Duration;
 
-use bulkhead_disk_format::{Extent, Geometry, Medium};
+use bulkhead_disk_format::{Content, Extent, Geometry, Medium, examine};
 use bulkhead_ipc::messages::block::Status;
 use bulkhead_ipc::messages::drives::{Condition, DriveId, FromDrives, MAX_REQUEST_BYTES, ToDrives};
 use bulkhead_ipc::{Channel, Event, Inbox, Instant, Waiter};
@@ -92,6 +92,26 @@ impl Driver {
             }
         }
         self.send(ToDrives::Serve { drive, salt }, &[])
+    }
+
+    /// Gives `None` for a drive that cannot be read.
+    pub fn examine(&mut self, drive: Drive) -> Result<Option<Content>, Error> {
+        if drive.condition == Condition::Unusable {
+            return Ok(None);
+        }
+        // No disk of ours has such sectors, and it could not be read in the usual steps.
+        if ![512, 4096].contains(&drive.geometry.sector_bytes) {
+            return Ok(Some(Content::Foreign));
+        }
+        match examine(&mut self.medium(drive)) {
+            Err(Error::Restarted) => Err(Error::Restarted),
+            content => Ok(content.ok()),
+        }
+    }
+
+    /// Every drive but the RAM disk.
+    pub fn disks(&mut self) -> Result<Vec<Drive>, Error> {
+        Ok(self.survey(true)?.into_iter().filter(|drive| drive.id != DriveId::MEMORY).collect())
     }
 
     pub fn medium(&mut self, drive: Drive) -> impl Medium<Error = Error> {

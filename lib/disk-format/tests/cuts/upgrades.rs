@@ -1,0 +1,101 @@
+//! Installing over an earlier system.
+
+use bulkhead_bundle::{Architecture, BootMode, Bundle, SlotHeader, names};
+use bulkhead_disk_format::{Kind, Medium, Recipe, format, read_vec};
+use bulkhead_install::{Error, System, boot_record, install};
+
+use crate::Sparse;
+
+/// Every byte of its entries is `release`.
+fn image(release: u8, bytes: usize) -> Vec<u8> {
+    let content = vec![release; bytes];
+    let loaders = Architecture::ALL.map(names::uefi_loader).into_iter();
+    let all = loaders.chain([names::BIOS_LOADER, names::SYSTEM_PARTITION]);
+    Bundle {
+        entries: all
+            .map(|name| (name, &content[..bytes.min(1 << 20)]))
+            .chain([("x", &*content)])
+            .collect(),
+    }
+    .to_bytes()
+}
+
+fn put(disk: &mut Sparse, release: u8) -> Result<(), Error<()>> {
+    let table = disk.take_into_use()?.table;
+    install(disk, &table, &System::new(&image(release, 9000), BootMode::Serve).unwrap())
+}
+
+/// The release in the slot that a selector picks by its header, which must be whole.
+fn booted(disk: &mut Sparse) -> u8 {
+    let slots =
+        boot_record(disk).unwrap().unwrap().slot_offsets().map(|offset| {
+            Some((offset, SlotHeader::parse(&read_vec(disk, offset, 4096).unwrap())?))
+        });
+    let (offset, header) =
+        slots.into_iter().flatten().max_by_key(|(_, it)| it.generation.get()).unwrap();
+    let mut content = read_vec(disk, offset + 4096, 128 << 10).unwrap();
+    content.truncate(header.content_bytes.get() as usize);
+    assert!(header.vouches_for(&content));
+    assert!(Bundle::parse(header.bundle.of(&content).unwrap()).is_ok());
+    header.uefi_loaders[1].of(&content).unwrap()[0]
+}
+
+#[test]
+fn an_upgrade_that_is_cut_anywhere_boots_the_old_system_or_the_new() {
+    for sector_bytes in [512, 4096] {
+        let mut disk = Sparse::blank(sector_bytes);
+        put(&mut disk, 1).unwrap();
+        for release in 2..=3 {
+            let mut outcomes = Vec::new();
+            for life in 0.. {
+                let mut doomed = Sparse { life, ..disk.clone() };
+                if put(&mut doomed, release).is_ok() {
+                    break;
+                }
+                for landing in [0, 0x2a, 0x55, 0x7f] {
+                    let mut after = doomed.rebooted(landing);
+                    outcomes.push(booted(&mut after));
+                    put(&mut after, 9).unwrap();
+                    assert_eq!(booted(&mut after.rebooted(0)), 9);
+                }
+            }
+            outcomes.sort_unstable();
+            outcomes.dedup();
+            assert_eq!(outcomes, [release - 1, release]);
+            put(&mut disk, release).unwrap();
+        }
+    }
+}
+
+#[test]
+fn a_damaged_newer_slot_is_the_one_that_is_replaced() {
+    let mut disk = Sparse::blank(512);
+    (1..=2).for_each(|release| put(&mut disk, release).unwrap());
+    let table = disk.take_into_use().unwrap().table;
+    let [older, newer] =
+        [Kind::BOOT_A, Kind::BOOT_B].map(|it| table.runs(it).next().unwrap().offset);
+    disk.write(newer + 8192, &[0xee; 512]).unwrap();
+    let before = read_vec(&mut disk, older, 64 << 10);
+    put(&mut disk, 3).unwrap();
+    assert_eq!((booted(&mut disk), read_vec(&mut disk, older, 64 << 10)), (3, before));
+}
+
+#[test]
+fn a_system_that_outgrows_its_slot_is_refused() {
+    let (mut disk, large) = (Sparse::blank(512), image(2, 16 << 20));
+    put(&mut disk, 1).unwrap();
+    let table = disk.take_into_use().unwrap().table;
+    let outcome = install(&mut disk, &table, &System::new(&large, BootMode::Serve).unwrap());
+    assert_eq!((outcome, booted(&mut disk)), (Err(Error::NoRoom), 1));
+}
+
+#[test]
+fn a_raw_image_takes_a_salt_once() {
+    let mut medium = Sparse::blank(512);
+    let recipe = Recipe::new(medium.geometry, [1; 16], Recipe::NO_SALT).unwrap();
+    format(&mut medium, &recipe, true).unwrap();
+    for salt in [[3; 16], [4; 16]] {
+        medium.take_into_use().unwrap().salted(&mut medium, salt).unwrap();
+        assert_eq!(medium.rebooted(0).take_into_use().unwrap().table.salt, [3; 16]);
+    }
+}

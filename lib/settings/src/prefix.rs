@@ -1,0 +1,61 @@
+//! Networks of either version of IP.
+
+use core::fmt;
+use core::net::{IpAddr, Ipv6Addr};
+
+use serde::{Deserialize, Serialize};
+
+use crate::Cidr;
+
+/// An address, and how many of its bits name its network.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Prefix {
+    pub address: IpAddr,
+    pub length: u8,
+}
+
+impl Prefix {
+    pub fn max_length(self) -> u8 {
+        if self.address.is_ipv4() { 32 } else { 128 }
+    }
+
+    pub fn ipv4(self) -> Option<Cidr> {
+        let IpAddr::V4(address) = self.address else { return None };
+        Some(Cidr { address, prefix_length: self.length })
+    }
+
+    pub fn first_address(self) -> IpAddr {
+        match self.address {
+            IpAddr::V4(address) => {
+                Cidr { address, prefix_length: self.length }.first_address().into()
+            }
+            IpAddr::V6(address) => {
+                let hosts = u128::MAX.checked_shr(self.length.into()).unwrap_or(0);
+                Ipv6Addr::from_bits(address.to_bits() & !hosts).into()
+            }
+        }
+    }
+
+    /// No network holds an address of the other version.
+    pub fn contains(self, address: IpAddr) -> bool {
+        Self { address, ..self }.first_address() == self.first_address()
+    }
+}
+
+impl From<Cidr> for Prefix {
+    fn from(cidr: Cidr) -> Self {
+        Self { address: cidr.address.into(), length: cidr.prefix_length }
+    }
+}
+
+impl fmt::Display for Prefix {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.address, self.length)
+    }
+}
+
+/// Whether one machine on a network can have that address.
+pub fn is_ipv6_host(address: Ipv6Addr) -> bool {
+    let is_reserved = address.octets()[0] == 0;
+    !is_reserved && !address.is_multicast()
+}
