@@ -87,6 +87,9 @@ impl Transport for Modern {
         self.add_status(FEATURES_OK);
         if self.interrupt_status.is_none() {
             common.write(CONFIG_VECTOR, VECTOR);
+            if common.read::<u16>(CONFIG_VECTOR) != VECTOR {
+                return Err(Error::NoInterrupt);
+            }
         }
         let accepted = agreed & VERSION_1 != 0 && common.read::<u8>(STATUS) & FEATURES_OK != 0;
         accepted.then_some(agreed).ok_or(Error::FeaturesRefused)

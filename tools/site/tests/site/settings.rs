@@ -196,7 +196,7 @@ fn ipv6_and_the_mtu_are_read_and_their_faults_named() {
     let site = Fixture::new();
     let text = "listener = [{ allow_from = ['2001:db8::/32', '::/0'] }]\n\
         network = { mode = 'off', address6 = '2001:DB8::7/64', gateway6 = 'fe80::1', mtu = 1460 }";
-    let settings = site.configure(text).passes().settings;
+    let settings = site.configure(text).valid().settings;
     let Addressing6::Static { address, gateway } = settings.network.ipv6 else { panic!() };
     assert_eq!((address.to_string(), gateway), ("2001:db8::7/64".into(), "fe80::1".parse().ok()));
     assert_eq!((settings.network.ipv4, settings.network.mtu), (Addressing::Off, 1460));
