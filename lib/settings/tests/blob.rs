@@ -120,7 +120,7 @@ fn invalid_settings_are_neither_written_nor_opened() {
         (|s| s.netstack.listeners.clear(), "0 listeners"),
         (|s| s.netstack.listeners[0].number = 0, "port 0"),
         (|s| s.netstack.listeners.extend_from_within(..), "port 8883"),
-        (|s| s.netstack.listeners[0].allow_from[0].prefix_length = 33, "/33"),
+        (|s| s.netstack.listeners[0].allow_from[0].length = 33, "/33"),
         (|s| s.tls.certificate_chain.clear(), "server certificates"),
         (|s| s.tls.client_authorities.clear(), "authorities"),
         (|s| s.broker.listener_roles[0] = 2, "role number 2"),
