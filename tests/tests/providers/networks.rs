@@ -38,7 +38,7 @@ fn boot<'a>(site: &'a Site, address: &str, card: &'static str) -> Guest<'a> {
 fn assert_carries_large_messages(guest: &Guest<'_>) {
     let payload: Vec<_> = (0..50_000_u32).flat_map(u32::to_le_bytes).collect();
     let mut readers = [(); 10].map(|()| guest.client());
-    readers.iter_mut().for_each(|it| _ = it.subscribe("large", QoS::AtLeastOnce).unwrap());
+    readers.iter_mut().for_each(|it| it.subscribe("large", QoS::AtLeastOnce).unwrap());
     guest.client().publish("large", &payload).unwrap();
     readers.iter_mut().for_each(|it| assert!(it.receive().unwrap().payload == payload));
     assert_eq!(guest.counter("netstack", "bad_checksums"), 0);
