@@ -7,8 +7,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bulkhead_mqtt::{
-    Connect, ConnectCode, Delivery, Packet, PacketId, Publish, QoS, Subscribe, SubscribeCode,
-    Subscription,
+    Connect, Delivery, Packet, PacketId, Publish, QoS, Reason, Subscribe, SubscribeCode,
+    Subscription, Version,
 };
 use rustls::{ClientConfig, ClientConnection, StreamOwned};
 
@@ -68,14 +68,14 @@ impl Client {
             last_packet_id: 0,
         };
         client.send(Packet::Connect(connect))?;
-        let answer = client.expect(|packet| match packet {
-            Packet::ConnAck(answer) => Some(answer),
+        let (reason, session_present) = client.expect(|packet| match packet {
+            Packet::ConnAck(answer) => Some((answer.reason, answer.session_present)),
             _ => None,
         })?;
-        if answer.code != ConnectCode::Accepted {
-            return Err(io::Error::new(ErrorKind::PermissionDenied, answer.code.to_string()));
+        if reason != Reason::Success {
+            return Err(io::Error::new(ErrorKind::PermissionDenied, reason.to_string()));
         }
-        client.session_present = answer.session_present;
+        client.session_present = session_present;
         Ok(client)
     }
 
@@ -86,13 +86,20 @@ impl Client {
 
     /// A refusal is an error of the kind `PermissionDenied`.
     pub fn subscribe(&mut self, filter: &str, qos: QoS) -> io::Result<()> {
-        let (packet_id, subscriptions) = (self.packet_id(), &[Subscription { filter, qos }][..]);
-        self.send(Packet::Subscribe(Subscribe { packet_id, subscriptions: subscriptions.into() }))?;
+        let (packet_id, subscriptions) =
+            (self.packet_id(), &[Subscription { filter, qos, ..Default::default() }][..]);
+        self.send(Packet::Subscribe(Subscribe {
+            packet_id,
+            subscriptions: subscriptions.into(),
+            properties: Default::default(),
+        }))?;
         let code = self.expect(|packet| match packet {
             Packet::SubAck(answer) => answer.codes.iter().next(),
             _ => None,
         })?;
-        (code != SubscribeCode::Failure).then_some(()).ok_or(ErrorKind::PermissionDenied.into())
+        matches!(code, SubscribeCode::Granted(_))
+            .then_some(())
+            .ok_or(ErrorKind::PermissionDenied.into())
     }
 
     /// Publishes at QoS 1, and waits for the acknowledgement.
@@ -110,13 +117,19 @@ impl Client {
     pub fn start_publish(&mut self, topic: &str, payload: &[u8], retain: bool) -> PacketId {
         let packet_id = self.packet_id();
         let delivery = Delivery::AtLeastOnce { packet_id, duplicate: false };
-        self.queue(Packet::Publish(Publish { topic, payload, delivery, retain }));
+        self.queue(Packet::Publish(Publish {
+            topic,
+            payload,
+            delivery,
+            retain,
+            ..Publish::default()
+        }));
         packet_id
     }
 
     /// Waits for the next acknowledgement, which must be this one.
     pub fn finish_publish(&mut self, packet_id: PacketId) -> io::Result<()> {
-        self.expect(|packet| (packet == Packet::PubAck(packet_id)).then_some(()))
+        self.expect(|packet| (packet == Packet::PubAck(packet_id.into())).then_some(()))
     }
 
     /// Publishes at QoS 1 with many in flight, and waits for every acknowledgement.
@@ -164,7 +177,7 @@ impl Client {
     /// Says goodbye, and waits until the broker has closed the connection.
     pub fn disconnect(mut self) {
         self.acknowledges = false;
-        self.send(Packet::Disconnect).ok();
+        self.send(Packet::Disconnect(Default::default())).ok();
         while self.receive().is_ok() {}
     }
 
@@ -174,7 +187,7 @@ impl Client {
     }
 
     fn queue(&mut self, packet: Packet<'_>) {
-        packet.encode(|bytes| self.unsent.extend_from_slice(bytes));
+        packet.encode(Version::V3, |bytes| self.unsent.extend_from_slice(bytes));
     }
 
     fn packet_id(&mut self) -> PacketId {
@@ -192,18 +205,18 @@ impl Client {
 
     /// Deals with one packet, or reads more. Any packet but a message must be picked.
     fn step<T>(&mut self, pick: impl Fn(Packet<'_>) -> Option<T>) -> io::Result<Option<T>> {
-        let parsed = Packet::parse(&self.arrived[self.parsed_bytes..]);
+        let parsed = Packet::parse(&self.arrived[self.parsed_bytes..], Version::V3);
         let Some((packet, length)) = parsed.expect("the broker's packets are well formed") else {
             return self.read_more().map(|()| None);
         };
         self.parsed_bytes += length;
-        let Packet::Publish(Publish { topic, payload, delivery, retain }) = packet else {
+        let Packet::Publish(Publish { topic, payload, delivery, retain, .. }) = packet else {
             return Ok(Some(pick(packet).unwrap_or_else(|| panic!("unexpected {packet:?}"))));
         };
         let message = Message { topic: topic.into(), payload: payload.into(), delivery, retain };
         self.messages.push_back(message);
         if let Some(packet_id) = delivery.packet_id().filter(|_| self.acknowledges) {
-            self.queue(Packet::PubAck(packet_id));
+            self.queue(Packet::PubAck(packet_id.into()));
         }
         Ok(None)
     }

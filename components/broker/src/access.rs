@@ -4,7 +4,7 @@ use alloc::format;
 use alloc::string::String;
 
 use bulkhead_ipc::Refusal;
-use bulkhead_settings::{BrokerSettings, ClientIdRule, Role};
+use bulkhead_settings::{BrokerSettings, ClientIdRule, Door, Limits, Login, Role};
 
 use crate::connection::Connection;
 use crate::replay::is_replay;
@@ -12,12 +12,15 @@ use crate::replay::is_replay;
 /// No rule opens these topics, so nobody can forge a command's answer.
 const CONTROL_PREFIX: &str = "$CONTROL/bulkhead/";
 
-pub struct Access(BrokerSettings);
+pub struct Access(pub BrokerSettings);
 
 impl Access {
     pub fn new(settings: BrokerSettings) -> Result<Self, Refusal> {
-        let unknown =
-            settings.listener_roles.iter().find(|&&role| usize::from(role) >= settings.roles.len());
+        let unknown = settings
+            .listeners
+            .iter()
+            .map(|door| door.role)
+            .find(|&role| usize::from(role) >= settings.roles.len());
         match unknown {
             Some(role) => {
                 Err(Refusal(format!("a listener names role {role}, which does not exist")))
@@ -34,9 +37,13 @@ impl Access {
         self.0.telemetry_topics.iter().any(|filter| bulkhead_topic::matches(filter, topic))
     }
 
-    pub fn role_for(&self, identity: &str, listener: u8) -> Option<u8> {
-        let default = *self.0.listener_roles.get(usize::from(listener))?;
-        Some(self.0.role_naming(identity).unwrap_or(default))
+    pub fn door(&self, listener: u8) -> Option<Door> {
+        self.0.listeners.get(usize::from(listener)).copied()
+    }
+
+    /// `default` is the role of its listener.
+    pub fn role_for(&self, login: Login, identity: &str, default: u8) -> u8 {
+        self.0.role_naming(login, identity).unwrap_or(default)
     }
 
     pub fn role(&self, connection: &Connection) -> &Role {
@@ -44,11 +51,28 @@ impl Access {
     }
 
     pub fn is_operator(&self, connection: &Connection) -> bool {
-        connection.role == self.0.operator_role
+        connection.role == self.0.operator_role && connection.login == Login::Certificate
+    }
+
+    pub fn limits(&self, connection: &Connection) -> &Limits {
+        &self.role(connection).limits
+    }
+
+    /// Whether a name or a filter is within the role's length and depth.
+    pub fn is_modest(&self, connection: &Connection, topic: &str) -> bool {
+        let Limits { topic_bytes, topic_levels, .. } = *self.limits(connection);
+        let is_shallow =
+            |most: u32| topic.len() < most as usize || topic.split('/').count() <= most as usize;
+        topic_bytes.is_none_or(|most| topic.len() <= most as usize)
+            && topic_levels.is_none_or(is_shallow)
+    }
+
+    pub fn has_any_client_id(&self, connection: &Connection) -> bool {
+        self.role(connection).client_id == ClientIdRule::Any || connection.login == Login::Anonymous
     }
 
     pub fn may_call_itself(&self, connection: &Connection, client_id: &str) -> bool {
-        self.role(connection).client_id == ClientIdRule::Any
+        self.has_any_client_id(connection)
             || client_id.is_empty()
             || client_id == connection.label.names().identity
     }

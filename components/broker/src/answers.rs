@@ -4,34 +4,38 @@ use alloc::boxed::Box;
 use alloc::collections::BTreeSet;
 use alloc::rc::Rc;
 use alloc::vec::Vec;
-use core::num::NonZeroU64;
 
 use bulkhead_ipc::messages::shard::{Depth, Ticket};
 use bulkhead_ipc::messages::store::{
-    FromStore, MAX_SUBSCRIPTIONS, Outcome, PAGE_MESSAGES, Position, ToStore,
+    FromStore, MAX_SUBSCRIPTIONS, Outcome, PAGE_MESSAGES, Position, RecordId, ToStore,
 };
 use bulkhead_ipc::{Inbox, WORK_PER_PASS};
-use bulkhead_mqtt::{ConnectCode, PacketId};
+use bulkhead_mqtt::PacketId;
 use bulkhead_routing::{Arrival, Path, Shared, Tail, join};
 use bulkhead_topic::{MAX_TOPIC_BYTES, validate_filter};
+use zerocopy::FromBytes;
 
 use crate::Broker;
 use crate::broker::STORE;
-use crate::connection::Pending;
+use crate::cause::Cause;
+use crate::flights::Duty;
 use crate::mesh::Step;
 use crate::outbox::{Item, Manner};
 use crate::parcel::{Parcel, view};
-use crate::session::Cause;
+use crate::publish::Sender;
 use crate::store::{Entry, Then};
+use crate::subscribe::Request;
 
 /// The items of one answer.
 #[derive(Default)]
 pub struct Page {
-    items: Vec<(FromStore, Shared)>,
+    pub items: Vec<(FromStore, Shared)>,
     /// There was no memory for some item.
-    is_torn: bool,
+    pub is_torn: bool,
     /// Where a scan goes on, if it does.
     cursor: Option<Shared>,
+    /// The record that holds a publish's receipt.
+    record: Option<RecordId>,
 }
 
 impl Broker {
@@ -86,12 +90,19 @@ impl Broker {
             FromStore::Subscription { .. } | FromStore::Queued { .. } | FromStore::Retained => {
                 self.collect(message, tail)?;
             }
+            FromStore::Will { position, origin } => match Parcel::arrived(tail) {
+                Some(mut will) => {
+                    self.route_anew(&mut will, Sender::of_will(origin), position, None)
+                }
+                None => matches!(tail, Tail::Stump(_)).then_some(())?,
+            },
             FromStore::Done { request, outcome, value, crowded } => {
                 if request != self.store.next_answer || tail.bytes().len() > MAX_TOPIC_BYTES {
                     return None;
                 }
                 let entry = self.store.pop()?;
                 self.store.is_crowded = crowded;
+                self.page.record = RecordId::read_from_bytes(tail.bytes()).ok();
                 if let (Some(ToStore::Scan { filter_bytes }), Outcome::More) =
                     (entry.request, outcome)
                 {
@@ -113,15 +124,15 @@ impl Broker {
         }
         let (entry, count) = (self.store.first()?, self.page.items.len());
         let is_expected = match (entry.request?, item) {
-            (ToStore::Open { .. }, FromStore::Subscription { qos }) => {
+            (ToStore::Open { .. }, FromStore::Subscription { .. }) => {
                 let filter = str::from_utf8(tail.bytes()).ok()?;
-                qos <= 1 && validate_filter(filter).is_ok() && count < MAX_SUBSCRIPTIONS as usize
+                validate_filter(filter).is_ok() && count < MAX_SUBSCRIPTIONS as usize
             }
             (
                 ToStore::Fetch { after, through, max_messages, .. },
                 FromStore::Queued { position, packet_id, .. },
             ) => {
-                Parcel::arrived(tail)?;
+                Parcel::arrived(tail).filter(|parcel| parcel.message.qos > 0)?;
                 let previous = match self.page.items.last() {
                     Some((FromStore::Queued { position, .. }, _)) => *position,
                     _ => after,
@@ -149,26 +160,58 @@ impl Broker {
     fn complete(&mut self, entry: Entry, outcome: Outcome, value: u64) {
         let page =
             if entry.request.is_some() { core::mem::take(&mut self.page) } else { Page::default() };
+        let request = entry.request.unwrap_or(ToStore::Ping);
         match (entry.then, entry.tail) {
-            (Then::Route { publisher, packet_id }, Some(tail)) => {
+            (Then::Route(sender), Some(tail)) => {
                 let position = (outcome == Outcome::Done).then_some(value);
-                self.on_stored(publisher, packet_id, &tail, position);
+                let record = matches!(request, ToStore::Publish { receipt: 1.., .. }).then(|| {
+                    let request = self.store.next_answer - 1;
+                    let own = RecordId { incarnation: self.store.incarnation, request };
+                    page.record.map_or((own, false), |first| (first, first != own))
+                });
+                self.on_stored(sender, &tail, position, record);
             }
             (Then::Subscribed { subscriber, index, is_new }, Some(filter))
                 if outcome != Outcome::Done =>
             {
-                self.on_subscription_refused(subscriber, index, is_new, &filter);
+                let request = Request { filter, options: Default::default(), index, is_new };
+                self.on_subscription_refused(subscriber, &request);
             }
-            (Then::Opened(ticket), _) => self.on_opened(ticket, page, outcome, value),
-            (Then::Require(ticket) | Then::Fetched(ticket) | Then::Scanned(ticket), _)
-                if !matches!(outcome, Outcome::Done | Outcome::More) =>
-            {
+            (Then::Opened(ticket), _) => self.on_opened(ticket, request, page, (outcome, value)),
+            (Then::Closed(author), Some(will)) if outcome != Outcome::Done => {
+                self.publish_will(&will, author, false);
+            }
+            (Then::Released(ticket, packet_id), _) => {
+                if let Some(slot) = self.connections.by_ticket(ticket) {
+                    self.on_released(slot, packet_id, outcome);
+                }
+            }
+            (Then::GroupOpened { slot, member }, _) => {
+                let creates = matches!(request, ToStore::Open { creates: true, .. });
+                self.on_group_opened(slot, member, creates, (outcome, value));
+            }
+            (Then::GroupFetched { name, session, after }, _) => {
+                self.on_group_fetched(name, (session, after), page, outcome);
+            }
+            (Then::Handed(member, share), _) => self.on_handed(member, share, outcome, value),
+            (
+                Then::Require(ticket)
+                | Then::Fetched(ticket)
+                | Then::Scanned(ticket)
+                | Then::Received(ticket, _),
+                _,
+            ) if !matches!(outcome, Outcome::Done | Outcome::More) => {
                 let cause = if outcome == Outcome::Gone {
                     Cause::SessionLost
                 } else {
                     Cause::RefusedByStore
                 };
                 self.doom(ticket, cause);
+            }
+            (Then::Received(ticket, packet_id), _) => {
+                if let Some(slot) = self.connections.by_ticket(ticket) {
+                    self.send_release(slot, packet_id);
+                }
             }
             (Then::Fetched(ticket), _) => self.on_fetched(ticket, page, outcome, value),
             (Then::Scanned(ticket), _) => {
@@ -182,38 +225,6 @@ impl Broker {
         }
     }
 
-    fn on_opened(&mut self, ticket: Ticket, page: Page, outcome: Outcome, id: u64) {
-        let Some(slot) = self.connections.by_ticket(ticket) else { return };
-        let Some(Pending::Connect { clean, session_present }) =
-            &mut self.connections.touch(slot).pending
-        else {
-            return;
-        };
-        *session_present = !*clean && outcome == Outcome::Resumed;
-        let session = NonZeroU64::new(id).filter(|_| !*clean);
-        if !matches!(outcome, Outcome::Done | Outcome::Resumed) || (session.is_none() && !*clean) {
-            return self.turn_away(slot, ConnectCode::ServerUnavailable, Cause::RefusedByStore);
-        }
-        if session.is_none() {
-            return self.answer(slot);
-        }
-        self.connections[slot].session = session;
-        self.connections.touch(slot).outbox.is_gate_closed = true;
-        self.enqueue(slot, Item::Gate);
-        self.enqueue(slot, Item::Queue { through: Position::MAX });
-        let restored =
-            page.items.iter().all(|(item, filter)| match (item, str::from_utf8(filter)) {
-                (FromStore::Subscription { qos }, Ok(filter)) => {
-                    self.restore_subscription(slot, filter, *qos)
-                }
-                _ => false,
-            });
-        if page.is_torn || !restored {
-            return self.turn_away(slot, ConnectCode::ServerUnavailable, Cause::OutOfMemory);
-        }
-        self.mesh.defer(Depth::Mesh, Step::Answer(ticket));
-    }
-
     fn on_fetched(&mut self, ticket: Ticket, page: Page, outcome: Outcome, latest: Position) {
         let Some(slot) = self.connections.by_ticket(ticket) else { return };
         if page.is_torn {
@@ -221,23 +232,23 @@ impl Broker {
         }
         let mut items = Vec::new();
         for (item, tail) in page.items {
-            let FromStore::Queued { position, packet_id, duplicate, retained } = item else {
+            let FromStore::Queued { position, packet_id, duplicate, is_received, .. } = item else {
                 continue;
             };
             let Some(packet_id) = PacketId::new(packet_id) else { continue };
-            let is_allowed = self.access.may_read(&self.connections[slot], view(&tail).topic);
-            let outbox = &mut self.connections.touch(slot).outbox;
-            outbox.fetched_through = position;
-            if is_allowed {
-                outbox.in_flight.insert(packet_id, position);
-                items.push(Item::Message {
-                    tail,
-                    manner: Manner::Queued { packet_id, duplicate },
-                    retained,
-                });
-            } else {
+            self.connections.touch(slot).outbox.fetched_through = position;
+            let (message, duty) = (view(&tail), Duty::Queue(position));
+            let given_id = Some((packet_id, duplicate));
+            let manner = Manner { given_id, duty, ..Manner::new(message.qos, message.retain) };
+            if is_received {
+                items.push(Item::Release { packet_id, position });
+            } else if !self.access.may_read(&self.connections[slot], message.topic) {
                 self.counters.denied_deliveries += 1;
-                self.remove_from_queue(slot, position);
+                self.discharge(slot, duty);
+            } else if self.fits(slot, &message, &manner) {
+                items.push(Item::Message { tail, manner });
+            } else {
+                self.discharge(slot, duty);
             }
         }
         if let Some(Item::Queue { through }) = self.connections.touch(slot).outbox.due() {
@@ -252,10 +263,11 @@ impl Broker {
         if page.is_torn {
             return self.read_again_later(slot);
         }
-        let Some(Item::Scan { cursor, qos, .. }) = self.connections.touch(slot).outbox.due() else {
+        let Some(Item::Scan { cursor, options, .. }) = self.connections.touch(slot).outbox.due()
+        else {
             return;
         };
-        let (granted, is_last) = (*qos, page.cursor.is_none());
+        let (options, is_last) = (*options, page.cursor.is_none());
         *cursor = page.cursor.unwrap_or_else(|| Rc::clone(cursor));
 
         let connection = &self.connections[slot];
@@ -265,19 +277,14 @@ impl Broker {
         }
         let item = |(_, tail): &(FromStore, Shared)| {
             let message = view(tail);
-            let manner = match message.qos.min(granted) {
-                0 => Manner::AtMostOnce,
-                // The store has put it in the session's queue.
-                _ if connection.session.is_some() => return None,
-                _ => Manner::AtLeastOnce,
-            };
+            let (qos, connection) = (message.qos.min(options.qos()), &self.connections[slot]);
+            // The store has put those above QoS 0 in a persistent session's queue.
+            (qos == 0 || connection.session.is_none()).then_some(())?;
             let is_denied = self.access.is_denied(connection, message.topic);
             self.counters.denied_deliveries += u64::from(is_denied);
-            (topics.contains(message.topic) && !is_denied).then(|| Item::Message {
-                tail: tail.clone(),
-                manner,
-                retained: true,
-            })
+            let manner = Manner::new(qos, true).with_ids(options.id());
+            (topics.contains(message.topic) && !is_denied && self.fits(slot, &message, &manner))
+                .then(|| Item::Message { tail: tail.clone(), manner })
         };
         let items = page.items.iter().filter_map(item).collect();
         self.insert_page(slot, items, is_last);

@@ -3,27 +3,32 @@
 use alloc::vec::Vec;
 
 use bulkhead_ipc::messages::control::{EXCHANGE_OVERHEAD_BYTES, Exchange, MAX_ANSWER_BYTES};
+use bulkhead_ipc::messages::login::{FromLogin, ToLogin};
 use bulkhead_ipc::messages::shard::{Depth, Ticket};
 use bulkhead_ipc::messages::stream::{Down, Up};
 use bulkhead_ipc::{
     Channel, Component, Context, Inbox, Instant, Link, Mail, Mailbox, Refusal, Report,
     WORK_PER_PASS, Wake, Wiring,
 };
-use bulkhead_routing::{Interests, Line, Path, Trie};
+use bulkhead_routing::{Conduit, Interests, Line, Path, Trie};
 use bulkhead_settings::BrokerSettings;
 use bulkhead_tables::TimerWheel;
 
 use crate::access::Access;
 use crate::answers::Page;
+use crate::cause::{Cause, RefusalLog};
 use crate::claims::Claims;
 use crate::connection::Connections;
 use crate::counters::Counters;
 use crate::egress::Farewell;
+use crate::groups::Groups;
 use crate::limits::{DELIVERIES_PER_POLL, Memory, REVIEW_INTERVAL, STORE_LAG};
 use crate::mesh::Mesh;
+use crate::receipts::Sightings;
 use crate::replay::Replays;
-use crate::session::Cause;
+use crate::sharing::Memberships;
 use crate::store::StoreLine;
+use crate::websocket::Parser;
 
 const MAX_CORES: u8 = 64;
 
@@ -36,9 +41,12 @@ pub struct Broker {
     pub(crate) max_packet_bytes: usize,
     pub(crate) memory: Memory,
     pub(crate) counters: Counters,
+    pub(crate) refusal_log: RefusalLog,
 
     pub(crate) plaintext: Channel<Down, Up>,
     pub(crate) control: Mailbox<Exchange, Exchange>,
+    pub(crate) logins: Conduit<ToLogin, FromLogin>,
+    pub(crate) parser: Parser,
     pub(crate) mesh: Mesh,
     pub(crate) store: StoreLine,
     /// The items so far of the store's next answer.
@@ -50,6 +58,10 @@ pub struct Broker {
     pub(crate) claims: Claims,
     pub(crate) trie: Trie,
     pub(crate) interests: Interests,
+    pub(crate) groups: Groups,
+    pub(crate) memberships: Memberships,
+    pub(crate) sightings: Sightings,
+    pub(crate) assigned_ids: u64,
     /// The topic that is being looked up.
     pub(crate) path: Path,
     /// The connections that have had their CONNACK.
@@ -82,6 +94,7 @@ pub struct Broker {
     pub(crate) first_peer: usize,
 
     pub(crate) now: Instant,
+    pub(crate) unix_ms: u64,
     pub(crate) deliveries: usize,
     /// This poll has left work for the next.
     pub(crate) has_more: bool,
@@ -92,6 +105,8 @@ pub struct Links {
     pub plaintext: Link,
     pub store: Link,
     pub replay: Option<Link>,
+    pub logins: Link,
+    pub websockets: Link,
     /// In the order of the peers' cores.
     pub shards: Vec<Link>,
 }
@@ -124,6 +139,9 @@ impl Component for Broker {
             access,
             memory,
             counters: Counters::default(),
+            refusal_log: RefusalLog::default(),
+            logins: Conduit::new(wiring.link("logins")?, &context.heap),
+            parser: Parser::new(wiring.link("websockets")?, &context.heap),
             plaintext: wiring.channel("plaintext")?,
             control: Mailbox::new(
                 wiring.link("control")?,
@@ -139,6 +157,10 @@ impl Component for Broker {
             trie: Trie::new(random())
                 .map_err(|_| Refusal::new("the broker's heap is too small"))?,
             interests: Interests::default(),
+            groups: Groups::new(random() as u32),
+            memberships: Memberships::default(),
+            sightings: Sightings::default(),
+            assigned_ids: 0,
             path: Path::new(&key),
             accepted: 0,
             reserved_bytes: 0,
@@ -158,6 +180,7 @@ impl Component for Broker {
             next_review: context.now,
             first_peer: 0,
             now: context.now,
+            unix_ms: 0,
             deliveries: 0,
             has_more: false,
         })
@@ -165,11 +188,13 @@ impl Component for Broker {
 
     fn poll(&mut self, context: &mut Context) -> Wake {
         (self.now, self.has_more) = (context.now, false);
+        self.unix_ms = context.unix_time().as_millis() as u64;
         self.hear(&mut context.inbox);
         self.expire();
         self.announce();
         self.refresh();
         self.settle();
+        self.review_groups();
         self.flush();
         self.start_reads();
         self.ask_log();
@@ -187,6 +212,7 @@ impl Component for Broker {
         report.connections = self.accepted;
         report.count("subscriptions", self.trie.subscriptions().into());
         report.count("names", self.claims.count().into());
+        report.count("groups", self.groups.count().into());
         report.count("replays", self.replays.count());
         self.counters.report(report);
     }
@@ -199,6 +225,8 @@ impl Broker {
             plaintext: self.plaintext.into_link(),
             store: self.store.conduit.into_link(),
             replay: self.replays.into_link(),
+            logins: self.logins.into_link(),
+            websockets: self.parser.conduit.into_link(),
             shards: self.mesh.peers.into_iter().map(|peer| peer.conduit.into_link()).collect(),
         }
     }
@@ -232,6 +260,8 @@ impl Broker {
         self.mesh.flush();
         self.settle();
         self.hear_log(inbox);
+        self.hear_logins(inbox);
+        self.give_turn(|broker| broker.hear_parser(inbox));
         self.give_turn(Self::resume_waiting);
         self.give_turn(Self::sweep_vanished);
         if self.is_serving {
@@ -288,6 +318,7 @@ impl Broker {
         let needs_review = waiting.iter().any(|line| !line.is_empty())
             || self.next_vanished.is_some()
             || self.is_anybody_held
+            || self.groups.is_any_busy()
             || (!self.watched.is_empty() && self.memory.is_tight());
         Wake::from(self.timers.next_wake()).min(needs_review.then_some(self.next_review).into())
     }

@@ -5,34 +5,47 @@ use core::hash::Hasher;
 
 use bulkhead_routing::Shared;
 use bulkhead_tables::{HashIndex, OutOfMemory, Slab};
-use bulkhead_topic::Names;
 use siphasher::sip::SipHasher24;
 
-use crate::connection::Remote;
+use crate::connection::{Connection, Remote};
 
-/// The kind of login, which keeps the sessions of different kinds apart.
-const CERTIFICATE_LOGIN: u8 = 1;
-
-fn key_parts<'a>(names: Names<'a>, head: &'a mut [u8; 2]) -> [&'a [u8]; 3] {
-    *head = [CERTIFICATE_LOGIN, names.identity.len() as u8];
+/// The kind of login comes first, and keeps the sessions of different kinds apart.
+fn key_parts<'a>(connection: &'a Connection, head: &'a mut [u8; 2]) -> [&'a [u8]; 3] {
+    let names = connection.label.names();
+    *head = [connection.login as u8, names.identity.len() as u8];
     [head, names.identity.as_bytes(), names.client_id.as_bytes()]
 }
 
 /// What the store knows a session by.
-pub fn session_key(names: Names<'_>) -> Shared {
-    Rc::new(key_parts(names, &mut [0; 2]).concat())
+pub fn session_key(connection: &Connection) -> Shared {
+    Rc::new(key_parts(connection, &mut [0; 2]).concat())
 }
 
-/// A keyed hash of a session's key. Clients can neither make two agree nor choose a home.
+/// The same in every boot, for the store to count an identity's retained messages by.
+pub fn owner_of(connection: &Connection) -> u64 {
+    hash(&key_parts(connection, &mut [0; 2])[..2], &[0; 16]).max(1)
+}
+
+fn hash(parts: &[&[u8]], key: &[u8; 16]) -> u64 {
+    let mut hasher = SipHasher24::new_with_key(key);
+    parts.iter().for_each(|part| hasher.write(part));
+    hasher.finish()
+}
+
+/// A keyed hash of the key of a session or a group. Clients can neither make two agree nor choose
+/// a home.
 #[derive(Clone, Copy)]
 pub struct Name(pub u64);
 
 impl Name {
     /// A session with an empty client id has no name, and is never taken over.
-    pub fn of(names: Names<'_>, key: &[u8; 16]) -> Option<Self> {
-        let mut hasher = SipHasher24::new_with_key(key);
-        key_parts(names, &mut [0; 2]).iter().for_each(|part| hasher.write(part));
-        (!names.client_id.is_empty()).then(|| Self(hasher.finish()))
+    pub fn of(connection: &Connection, key: &[u8; 16]) -> Option<Self> {
+        let has_name = connection.label.has_client_id();
+        has_name.then(|| Self::of_parts(&key_parts(connection, &mut [0; 2]), key))
+    }
+
+    pub fn of_parts(parts: &[&[u8]], key: &[u8; 16]) -> Self {
+        Self(hash(parts, key))
     }
 
     pub fn home(self, cores: u8) -> u8 {

@@ -1,19 +1,28 @@
 //! What a shard keeps for each connection: a slot always, and an [`Activity`] while it is busy.
 
 use alloc::boxed::Box;
+use alloc::collections::BTreeSet;
 use alloc::vec::Vec;
 use core::num::NonZeroU64;
 use core::ops::{Index, IndexMut};
 
+use bulkhead_ipc::Instant;
 use bulkhead_ipc::messages::shard::Ticket;
-use bulkhead_ipc::messages::stream::{Handle, INITIAL_CREDIT_BYTES};
-use bulkhead_mqtt::{PacketId, SubscribeCode};
-use bulkhead_routing::{Line, Shared, Trie};
+use bulkhead_ipc::messages::stream::{Endpoint, Handle, INITIAL_CREDIT_BYTES};
+use bulkhead_mqtt::{PacketId, Reason, SubscribeCode};
+use bulkhead_routing::{Line, Trie};
+use bulkhead_settings::{Door, Login};
 use bulkhead_tables::{OutOfMemory, Table, TimerWheel};
 
 use crate::claims::Claims;
+use crate::connect::Greeting;
+use crate::deliver::Match;
 use crate::label::Label;
 use crate::outbox::Outbox;
+use crate::rate::Debt;
+use crate::sharing::Joining;
+use crate::terms::Terms;
+use crate::websocket::{Carrier, Framing};
 
 /// This component's share of the memory of an idle connection, and of its one subscription, whose
 /// last two levels are its own.
@@ -27,6 +36,10 @@ const _: () = {
 pub enum Phase {
     /// No CONNECT yet.
     New,
+    /// Its CONNECT stays in the input while the password is checked,
+    Verifying,
+    /// and is then read again.
+    Verified,
     /// It waits for its session's name.
     Claiming,
     /// It waits for the store to open or discard its session.
@@ -43,16 +56,18 @@ pub struct Connection {
     pub serial: u32,
     pub credit: u32,
     pub label: Label,
-    pub will: Option<Shared>,
+    pub terms: Terms,
     /// The store's id of a persistent session.
     pub session: Option<NonZeroU64>,
     pub activity: Option<Box<Activity>>,
-    /// While a message is routed: the highest QoS that it matched here, and the next connection.
-    pub matched_qos: Option<u8>,
+    /// While a message is routed: what it has matched here, and the next connection.
+    pub matched: Match,
     pub next_match: u32,
-    pub keep_alive_s: u16,
-    pub last_packet_id: u16,
+    pub debt: Debt,
+    /// That of its listener, until it has proved who it is.
     pub role: u8,
+    pub login: Login,
+    pub carrier: Carrier,
     pub phase: Phase,
     /// It has had its CONNACK.
     pub is_accepted: bool,
@@ -61,6 +76,15 @@ pub struct Connection {
 impl Connection {
     pub fn ticket(&self) -> Ticket {
         Ticket { slot: self.handle.slot, serial: self.serial }
+    }
+
+    pub fn session_id(&self) -> u64 {
+        self.session.map_or(0, NonZeroU64::get)
+    }
+
+    /// Groups keep the messages of one origin with one member, across its connections too.
+    pub fn origin(&self) -> u32 {
+        self.label.digest() ^ if self.label.has_client_id() { 0 } else { self.serial }
     }
 }
 
@@ -80,9 +104,9 @@ pub enum Wait {
 
 /// The packet whose answer is being prepared.
 pub enum Pending {
-    Connect { clean: bool, session_present: bool },
-    Subscribe { packet_id: PacketId, codes: Vec<SubscribeCode> },
-    Unsubscribe { packet_id: PacketId },
+    Connect(Greeting),
+    Subscribe { packet_id: PacketId, codes: Vec<SubscribeCode>, joining: Vec<Joining> },
+    Unsubscribe { packet_id: PacketId, reasons: Vec<Reason> },
 }
 
 /// A connection on some core.
@@ -97,10 +121,19 @@ pub struct Activity {
     pub is_paused: bool,
     /// The stream ended before the CONNACK. What had arrived is still to be acted on.
     pub has_ended: bool,
+    /// Kept until the CONNACK.
+    pub peer: Option<Endpoint>,
     pub pending: Option<Pending>,
+    /// The packet ids of the QoS 2 messages that it has published and not released.
+    pub receipts: BTreeSet<PacketId>,
+    /// It has gone beyond its role's rates.
+    pub throttled_until: Option<Instant>,
+    /// From its DISCONNECT.
+    pub new_expiry_s: Option<u32>,
+    pub framing: Framing,
     /// Who gets the name, when it was claimed again before this connection had it.
     pub successor: Option<Remote>,
-    /// Its publishes that wait for the store, and its PUBACKs that wait for other shards.
+    /// Its publishes that wait for the store, and its acknowledgements that wait for other shards.
     pub awaiting_store: u32,
     pub awaiting_mesh: u32,
     /// The lagging subscribers that it waits for.
@@ -113,7 +146,12 @@ impl Activity {
     pub fn is_idle(&self) -> bool {
         self.input.is_empty()
             && !self.is_paused
+            && self.peer.is_none()
             && self.pending.is_none()
+            && self.receipts.is_empty()
+            && self.throttled_until.is_none()
+            && self.new_expiry_s.is_none()
+            && self.framing.is_idle()
             && self.successor.is_none()
             && (self.awaiting_store, self.awaiting_mesh, self.holds) == (0, 0, 0)
             && self.outbox.is_idle()
@@ -134,21 +172,22 @@ impl Connections {
         Self { slots: Table::default(), last_serial: serial, dirty: Line::default() }
     }
 
-    pub fn open(&mut self, handle: Handle, label: Label, role: u8) -> Result<(), OutOfMemory> {
+    pub fn open(&mut self, handle: Handle, label: Label, door: Door) -> Result<(), OutOfMemory> {
         self.last_serial = self.last_serial.wrapping_add(1);
         *self.slots.reserve(handle.slot)? = Some(Connection {
             handle,
             serial: self.last_serial,
             credit: INITIAL_CREDIT_BYTES,
             label,
-            will: None,
+            terms: Terms::default(),
             session: None,
             activity: None,
-            matched_qos: None,
+            matched: Match::default(),
             next_match: 0,
-            keep_alive_s: 0,
-            last_packet_id: 0,
-            role,
+            debt: Debt::default(),
+            role: door.role,
+            login: door.login,
+            carrier: if door.is_websocket { Carrier::Http } else { Carrier::Stream },
             phase: Phase::New,
             is_accepted: false,
         });

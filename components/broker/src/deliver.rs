@@ -1,28 +1,47 @@
 //! A message's way to this shard's subscribers, and what happens when they cannot keep up.
 //!
-//! | A subscriber that | QoS 0 | QoS 1 |
+//! | A subscriber that | QoS 0 | QoS 1 and 2 |
 //! |---|---|---|
 //! | lags, but makes progress | holds the publisher | holds the publisher |
 //! | has stalled | is dropped | waits, up to an allowance |
 //! | has also used its allowance | is dropped | holds the publisher, and soon ends the subscriber |
 
+use alloc::collections::BTreeSet;
+use alloc::vec::Vec;
+
 use bulkhead_ipc::WORK_PER_PASS;
 use bulkhead_ipc::messages::control::{ANSWER_TOPIC, Exchange};
-use bulkhead_ipc::messages::shard::{ShardMessage, Ticket};
-use bulkhead_ipc::messages::store::{Message, Position, ToStore};
+use bulkhead_ipc::messages::shard::{Postmark, ShardMessage, Ticket};
+use bulkhead_ipc::messages::store::{Message, Options, Position};
 use bulkhead_ipc::messages::stream::MAX_DATA_BYTES;
-use bulkhead_mqtt::PacketId;
 use bulkhead_tables::OutOfMemory;
 
 use crate::Broker;
+use crate::cause::Cause;
 use crate::connection::Remote;
+use crate::groups::group_of_subscriber;
 use crate::limits::{ABANDON_AFTER, STALL_AFTER, TIGHT_LAG_BYTES};
 use crate::outbox::{Item, Manner};
 use crate::parcel::Parcel;
-use crate::session::Cause;
-use crate::store::Then;
 
 const NO_MATCH: u32 = u32::MAX;
+
+/// What all of a connection's filters that match ask for together: a bit for each QoS, and one
+/// for Retain As Published.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct Match(u8);
+
+impl Match {
+    const KEEPS_RETAIN: u8 = 0b1000;
+
+    fn add(&mut self, options: Options) {
+        self.0 |= (1 << options.qos()) | (u8::from(options.keeps_retain()) * Self::KEEPS_RETAIN);
+    }
+
+    fn qos(self) -> u8 {
+        (self.0 & !Self::KEEPS_RETAIN | 1).ilog2() as u8
+    }
+}
 
 enum Verdict {
     Take,
@@ -31,35 +50,45 @@ enum Verdict {
 }
 
 impl Broker {
-    pub(crate) fn deliver(
-        &mut self,
-        parcel: &mut Parcel<'_>,
-        publisher: Remote,
-        position: Position,
-    ) {
+    /// `core` is the publisher's.
+    pub(crate) fn deliver(&mut self, parcel: &mut Parcel<'_>, core: u8, postmark: Postmark) {
         self.path.set(parcel.message.topic);
-        self.deliver_along_path(parcel, publisher, position);
+        self.deliver_along_path(parcel, core, postmark);
     }
 
-    /// Gives each subscriber of `self.path` the message once, at the highest QoS that it asked for.
+    /// Gives each subscriber of `self.path` the message once, at the highest QoS that it asked for
+    /// and with all of its identifiers.
     pub(crate) fn deliver_along_path(
         &mut self,
         parcel: &mut Parcel<'_>,
-        publisher: Remote,
-        position: Position,
+        core: u8,
+        postmark: Postmark,
     ) {
-        let mut next = NO_MATCH;
-        self.trie.visit(&self.path, |slot, qos| {
+        let (publisher, position) = ((core, postmark.publisher), postmark.position);
+        let (mut next, mut ids, mut groups) = (NO_MATCH, Vec::new(), Vec::new());
+        self.trie.visit(&self.path, |slot, options| {
+            if let Some(group) = group_of_subscriber(slot) {
+                return groups.push(group);
+            }
             let connection = &mut self.connections[slot];
-            if connection.matched_qos.is_none() {
+            if options.no_local() && publisher == (self.core, connection.ticket()) {
+                return;
+            }
+            if connection.matched == Match::default() {
                 connection.next_match = core::mem::replace(&mut next, slot);
             }
-            connection.matched_qos = connection.matched_qos.max(Some(qos));
+            connection.matched.add(options);
+            match options.id() {
+                Some(_) if ids.try_reserve(1).is_err() => parcel.is_whole = false,
+                id => ids.extend(id.map(|id| (slot, id))),
+            }
         });
+        ids.sort_unstable();
         while next != NO_MATCH {
             let connection = &mut self.connections[next];
             let slot = core::mem::replace(&mut next, connection.next_match);
-            let qos = connection.matched_qos.take().unwrap_or(0).min(parcel.message.qos);
+            let matched = core::mem::take(&mut connection.matched);
+            let qos = matched.qos().min(parcel.message.qos);
             self.deliveries += 1;
             let is_persistent = connection.session.is_some();
             if is_persistent && qos > 0 && position != 0 {
@@ -67,11 +96,26 @@ impl Broker {
             } else if self.access.is_denied(connection, parcel.message.topic) {
                 self.counters.denied_deliveries += 1;
             } else {
-                // Only the store gives a persistent session packet ids. What it does not have,
-                // such as a will that found it full, can still go at QoS 0.
-                self.offer(slot, parcel, if is_persistent { 0 } else { qos }, publisher);
+                // A persistent session is promised what the store has. Anything else, such as a
+                // will that found it full, can still go at QoS 0.
+                let qos = if is_persistent { 0 } else { qos };
+                let retain = parcel.message.retain && matched.0 & Match::KEEPS_RETAIN != 0;
+                let own = ids[ids.partition_point(|&(other, _)| other < slot)..].iter();
+                let own = own.map_while(|&(other, id)| (other == slot).then_some(id));
+                let manner = Manner { is_live: true, ..Manner::new(qos, retain) }.with_ids(own);
+                if self.fits(slot, &parcel.message, &manner) {
+                    self.offer(slot, parcel, manner, publisher);
+                }
             }
         }
+        groups.into_iter().for_each(|group| self.share_out(group, parcel, core, postmark));
+    }
+
+    /// A message that is larger than a client takes counts as delivered (MQTT 5, 3.1.2.11.4).
+    pub(crate) fn fits(&mut self, slot: u32, message: &Message<'_>, manner: &Manner) -> bool {
+        let fits = self.connections[slot].terms.fits(message, manner.qos, &manner.marks);
+        self.counters.too_large_for_client += u64::from(!fits);
+        fits
     }
 
     pub(crate) fn deliver_answer(&mut self, exchange: &Exchange) {
@@ -81,25 +125,11 @@ impl Broker {
         };
         if let Some(slot) = slot.filter(is_operator) {
             let message =
-                Message { topic: ANSWER_TOPIC, payload: &exchange.payload, qos: 0, retain: false };
-            self.offer(slot, &mut Parcel::borrowed(message), 0, (self.core, Ticket::NOBODY));
-        }
-    }
-
-    pub(crate) fn on_acknowledged(&mut self, slot: u32, packet_id: PacketId) {
-        if let Some(position) = self.connections.touch(slot).outbox.in_flight.remove(&packet_id) {
-            self.remove_from_queue(slot, position);
-        }
-    }
-
-    pub(crate) fn remove_from_queue(&mut self, slot: u32, position: Position) {
-        // A message that stays in the queue is only delivered once more.
-        if let Some(session) = self.connections[slot].session.filter(|_| self.memory.can_spare(0)) {
-            self.store.ask(
-                ToStore::Acknowledge { session: session.get(), position },
-                None,
-                Then::Nothing,
-            );
+                Message { topic: ANSWER_TOPIC, payload: &exchange.payload, ..Message::default() };
+            let (manner, nobody) = (Manner::new(0, false), (self.core, Ticket::NOBODY));
+            if self.fits(slot, &message, &manner) {
+                self.offer(slot, &mut Parcel::borrowed(message), manner, nobody);
+            }
         }
     }
 
@@ -124,9 +154,16 @@ impl Broker {
         }
     }
 
-    fn offer(&mut self, slot: u32, parcel: &mut Parcel<'_>, qos: u8, publisher: Remote) {
+    pub(crate) fn offer(
+        &mut self,
+        slot: u32,
+        parcel: &mut Parcel<'_>,
+        manner: Manner,
+        publisher: Remote,
+    ) {
+        let qos = manner.qos;
         let verdict = self.judge(slot, qos, publisher);
-        if matches!(verdict, Verdict::Drop) || self.take(slot, parcel, qos).is_err() {
+        if matches!(verdict, Verdict::Drop) || self.take(slot, parcel, manner).is_err() {
             match qos {
                 0 => self.counters.dropped_qos0 += 1,
                 _ => self.doom(self.connections[slot].ticket(), Cause::OutOfMemory),
@@ -161,28 +198,32 @@ impl Broker {
         }
     }
 
-    fn take(&mut self, slot: u32, parcel: &mut Parcel<'_>, qos: u8) -> Result<(), OutOfMemory> {
+    fn take(
+        &mut self,
+        slot: u32,
+        parcel: &mut Parcel<'_>,
+        manner: Manner,
+    ) -> Result<(), OutOfMemory> {
         if !parcel.is_whole || !self.memory.can_spare(0) {
             return Err(OutOfMemory);
         }
         // In a wide fan-out, one shared copy costs less than a copy on every wire.
         let is_narrow = self.connections.dirty_count() < WORK_PER_PASS;
-        let manner = if qos == 0 { Manner::AtMostOnce } else { Manner::AtLeastOnce };
-        let (mut last_id, credit) =
-            (self.connections[slot].last_packet_id, self.connections[slot].credit);
-        let outbox = &mut self.connections.touch(slot).outbox;
-        let wire_bytes = outbox.wire.len() + parcel.message.tail_bytes();
+        self.connections.touch(slot);
+        let connection = &mut self.connections[slot];
+        let (terms, credit) = (&mut connection.terms, connection.credit as usize);
+        let outbox = &mut connection.activity.get_or_insert_default().outbox;
+        let wire_bytes = outbox.wire.len() + parcel.message.content_bytes();
         if is_narrow
             && outbox.is_clear()
-            && (qos == 0 || outbox.window() > 0)
-            && wire_bytes <= (credit as usize).min(2 * MAX_DATA_BYTES)
+            && (manner.qos == 0 || outbox.window(terms) > 0)
+            && wire_bytes < credit.min(2 * MAX_DATA_BYTES)
+            && !parcel.message.has_expired(self.unix_ms)
         {
-            outbox.write(&parcel.message, manner, &mut last_id)?;
-            self.connections[slot].last_packet_id = last_id;
-            return Ok(());
+            return outbox.write(&parcel.message, &manner, terms, self.unix_ms);
         }
         let tail = parcel.share(&self.memory)?;
-        outbox.push(Item::Message { tail, manner, retained: false }, self.now)
+        outbox.push(Item::Message { tail, manner }, self.now)
     }
 
     fn hold_for(&mut self, slot: u32, (core, publisher): Remote) {
@@ -192,9 +233,12 @@ impl Broker {
             self.watched.push(ticket);
         }
         self.is_anybody_held = true;
-        if publisher == Ticket::NOBODY || !outbox.held.insert((core, publisher)) {
-            return;
+        if publisher != Ticket::NOBODY && outbox.held.insert((core, publisher)) {
+            self.hold_anywhere((core, publisher));
         }
+    }
+
+    pub(crate) fn hold_anywhere(&mut self, (core, publisher): Remote) {
         if core == self.core {
             self.hold(publisher);
         } else {
@@ -211,7 +255,12 @@ impl Broker {
 
     pub(crate) fn release_publishers(&mut self, slot: u32) {
         let Some(activity) = &mut self.connections[slot].activity else { return };
-        for (core, publisher) in core::mem::take(&mut activity.outbox.held) {
+        let held = core::mem::take(&mut activity.outbox.held);
+        self.release_all(held);
+    }
+
+    pub(crate) fn release_all(&mut self, held: BTreeSet<Remote>) {
+        for (core, publisher) in held {
             self.mesh.tell(core, ShardMessage::Proceed { publisher });
         }
     }

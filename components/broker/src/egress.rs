@@ -8,11 +8,12 @@ use bulkhead_ipc::messages::stream::{Down, Ending, Handle, MAX_DATA_BYTES};
 use bulkhead_mqtt::Packet;
 
 use crate::Broker;
-use crate::connection::{Connection, Wait};
+use crate::cause::Cause;
+use crate::connection::{Activity, Connection, Wait};
 use crate::limits::{MAX_READS, PAUSE_BYTES, TIGHT_LAG_BYTES};
 use crate::outbox::Item;
-use crate::session::Cause;
 use crate::store::Then;
+use crate::websocket::{Carrier, MAX_FRAME_HEADER_BYTES, frame_header};
 
 /// The last bytes of a connection that has gone from the tables, and its `Close`.
 pub struct Farewell {
@@ -22,7 +23,8 @@ pub struct Farewell {
 }
 
 impl Farewell {
-    pub fn new(connection: &Connection, mut bytes: Vec<u8>, ending: Ending) -> Self {
+    pub fn new(connection: &Connection, activity: Activity, ending: Ending) -> Self {
+        let mut bytes = activity.framing.farewell(connection.carrier, activity.outbox.wire);
         bytes.truncate(if ending == Ending::Graceful { connection.credit as usize } else { 0 });
         Self { handle: connection.handle, bytes, ending }
     }
@@ -34,13 +36,18 @@ impl Farewell {
 
 impl Broker {
     pub(crate) fn reply(&mut self, slot: u32, packet: &Packet<'_>) {
-        if self.connections.touch(slot).outbox.reply(packet).is_err() {
-            self.doom(self.connections[slot].ticket(), Cause::OutOfMemory);
+        let connection = &self.connections[slot];
+        let (ticket, version) = (connection.ticket(), connection.terms.version);
+        if packet.encoded_bytes(version) > connection.terms.max_packet_bytes() {
+            self.doom(ticket, Cause::Oversized);
+        } else if self.connections.touch(slot).outbox.reply(packet, version).is_err() {
+            self.doom(ticket, Cause::OutOfMemory);
         }
     }
 
     pub(crate) fn flush(&mut self) {
         self.flush_admission();
+        self.flush_parser();
         if self.next_vanished.is_some() || self.flush_farewells().is_none() {
             return;
         }
@@ -78,7 +85,7 @@ impl Broker {
         let (ticket, session) = (connection.ticket(), connection.session);
         let Some(outbox) = connection.activity.as_mut().map(|it| &mut it.outbox) else { return };
         let (after, max_messages) =
-            (outbox.fetched_through, outbox.window().min(PAGE_MESSAGES) as u16);
+            (outbox.fetched_through, outbox.window(&connection.terms).min(PAGE_MESSAGES) as u16);
         outbox.wants_to_read = false;
         match (outbox.due(), session) {
             (Some(&mut Item::Queue { through }), Some(session)) => {
@@ -128,8 +135,8 @@ impl Broker {
         let (handle, ticket) = (connection.handle, connection.ticket());
         let Some(activity) = &mut connection.activity else { return };
 
-        let pause = activity.wait != Wait::Bytes
-            && (activity.is_paused || activity.input.len() >= PAUSE_BYTES);
+        let is_full = activity.is_paused || activity.input.len() >= PAUSE_BYTES;
+        let pause = (activity.wait != Wait::Bytes && is_full) || activity.framing.awaits_parser;
         let change = if pause {
             Down::Pause { connection: handle }
         } else {
@@ -139,19 +146,37 @@ impl Broker {
             activity.is_paused = pause;
         }
 
-        let (outbox, goal) = (&mut activity.outbox, data_bytes.min(connection.credit as usize));
+        let room = data_bytes.min(connection.credit as usize);
+        let replies = &mut activity.framing.replies;
+        if !replies.is_empty() {
+            let length = replies.len().min(room);
+            let data = Down::Data { connection: handle, cost: length as u32 };
+            if length > 0 && self.plaintext.send(data, &replies[..length]).is_ok() {
+                connection.credit -= length as u32;
+                *replies = replies.split_off(length);
+                self.connections.touch(slot);
+            }
+            return;
+        }
+
+        let is_framed = connection.carrier != Carrier::Stream;
+        let goal = room.saturating_sub(if is_framed { MAX_FRAME_HEADER_BYTES } else { 0 });
+        let (outbox, mut lapsed) = (&mut activity.outbox, Vec::new());
         outbox.is_memory_tight = self.memory.is_tight();
-        if outbox.fill_wire(goal, &mut connection.last_packet_id).is_err() {
+        if outbox.fill_wire(goal, &mut connection.terms, self.unix_ms, &mut lapsed).is_err() {
             return self.doom(ticket, Cause::OutOfMemory);
         }
-        let length = outbox.wire.len().min(goal);
-        let data = Down::Data { connection: handle, cost: length as u32 };
-        if length > 0 && self.plaintext.send(data, &outbox.wire[..length]).is_ok() {
-            connection.credit -= length as u32;
+        let (length, mut header) = (outbox.wire.len().min(goal), Default::default());
+        let header = if is_framed { frame_header(length, &mut header) } else { &[] };
+        let cost = (header.len() + length) as u32;
+        let data = Down::Data { connection: handle, cost };
+        if length > 0 && self.plaintext.send_parts(data, &[header, &outbox.wire[..length]]).is_ok()
+        {
+            connection.credit -= cost;
             outbox.advance(length, self.now);
         }
 
-        let has_window = outbox.window() > 0;
+        let has_window = outbox.window(&connection.terms) > 0;
         let needs_page = match outbox.due() {
             Some(Item::Queue { .. }) => has_window,
             item => matches!(item, Some(Item::Scan { .. })),
@@ -176,6 +201,8 @@ impl Broker {
         } else if activity.outbox.wire.is_empty() {
             activity.outbox.wire = Vec::new();
         }
+        self.counters.expired_messages += lapsed.len() as u64;
+        lapsed.into_iter().for_each(|duty| self.discharge(slot, duty));
         if has_been_read {
             self.wake(slot);
         }

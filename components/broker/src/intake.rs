@@ -3,16 +3,19 @@
 use alloc::vec::Vec;
 
 use bulkhead_ipc::messages::stream::{MAX_DATA_BYTES, MAX_SLOTS, Up};
+use bulkhead_ipc::messages::websocket::ToWebSocket;
 use bulkhead_ipc::{Event, Inbox, WORK_PER_PASS};
-use bulkhead_mqtt::{ConnectCode, Error, FixedHeader, Kind, Packet};
+use bulkhead_mqtt::{Error, FixedHeader, Kind, Packet, Reason};
 use bulkhead_routing::Line;
 
 use crate::Broker;
-use crate::connection::{Phase, Wait};
+use crate::cause::Cause;
+use crate::connection::{Connection, Phase, Wait};
+use crate::flights::Awaits;
 use crate::limits::{
     LARGE_PACKET_BYTES, MAX_PAUSED_BYTES, MAX_REPLY_BYTES, MAX_SCANS, PAUSE_BYTES,
 };
-use crate::session::Cause;
+use crate::websocket::Carrier;
 
 /// Whether a packet may be put off.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -43,14 +46,16 @@ impl Broker {
 
     fn on_stream_message(&mut self, message: Up, tail: &[u8]) {
         match message {
-            Up::Open { connection, listener, .. } if connection.slot < MAX_SLOTS => {
-                self.on_open(connection, listener, tail);
+            Up::Open { connection, listener, peer } if connection.slot < MAX_SLOTS => {
+                self.on_open(connection, listener, peer, tail);
             }
-            Up::Data { connection } => {
-                if let Some(slot) = self.connections.by_handle(connection) {
+            Up::Data { connection } => match self.connections.by_handle(connection) {
+                Some(slot) if self.connections[slot].carrier == Carrier::Stream => {
                     self.on_data(slot, tail);
                 }
-            }
+                Some(slot) => self.pass_to_parser(slot, tail),
+                None => {}
+            },
             Up::Credit { connection, bytes } => {
                 if let Some(slot) = self.connections.by_handle(connection) {
                     let connection = &mut self.connections[slot];
@@ -61,12 +66,13 @@ impl Broker {
                 }
             }
             Up::Closed { connection } => match self.connections.by_handle(connection) {
-                Some(slot)
-                    if matches!(self.connections[slot].phase, Phase::Claiming | Phase::Opening) =>
-                {
-                    self.connections.touch(slot).has_ended = true;
+                Some(slot) if self.connections[slot].carrier == Carrier::Stream => {
+                    self.on_stream_end(slot);
                 }
-                Some(slot) => self.finish(slot, Cause::Left),
+                Some(slot) => {
+                    let connection = self.connections[slot].ticket();
+                    self.parser.conduit.send(ToWebSocket::End { connection }, None);
+                }
                 None => {}
             },
             Up::AllClosed => {
@@ -77,6 +83,15 @@ impl Broker {
                 self.counters.peer_violations += 1;
                 self.plaintext.reject_peer();
             }
+        }
+    }
+
+    pub(crate) fn on_stream_end(&mut self, slot: u32) {
+        match self.connections[slot].phase {
+            Phase::Verifying | Phase::Verified | Phase::Claiming | Phase::Opening => {
+                self.connections.touch(slot).has_ended = true;
+            }
+            _ => self.finish(slot, Cause::Left),
         }
     }
 
@@ -95,7 +110,7 @@ impl Broker {
         }
     }
 
-    fn on_data(&mut self, slot: u32, bytes: &[u8]) {
+    pub(crate) fn on_data(&mut self, slot: u32, bytes: &[u8]) {
         self.restart_timer(slot);
         let wait = if self.connections.activity(slot).is_none_or(|it| it.input.is_empty()) {
             let (used, wait) = self.consume(slot, bytes, Pace::Paced);
@@ -193,8 +208,9 @@ impl Broker {
     /// Sets memory aside for all of a large packet. Packets that grew as they came could each get
     /// half way, and none to the end.
     fn reserve_packet(&mut self, slot: u32) -> bool {
+        let version = self.connections[slot].terms.version;
         let activity = self.connections.touch(slot);
-        let Ok(Some(header)) = FixedHeader::parse(&activity.input) else { return true };
+        let Ok(Some(header)) = FixedHeader::parse(&activity.input, version) else { return true };
         if header.packet_bytes() <= LARGE_PACKET_BYTES || activity.reserved_bytes > 0 {
             return true;
         }
@@ -236,16 +252,17 @@ impl Broker {
             let phase = self.connections[slot].phase;
             match (phase, pace) {
                 (Phase::Doomed, _) => return (bytes.len(), Wait::Bytes),
-                (Phase::Claiming | Phase::Opening, _) | (Phase::Changing, Pace::Paced) => {
+                (Phase::Verifying | Phase::Claiming | Phase::Opening, _)
+                | (Phase::Changing, Pace::Paced) => {
                     return (used, Wait::Event);
                 }
                 _ => {}
             }
-            let (packet, length) = match self.parse(&bytes[used..], phase) {
+            let (packet, length) = match self.parse(&bytes[used..], &self.connections[slot]) {
                 Ok(Some(parsed)) => parsed,
                 Ok(None) => return (used, Wait::Bytes),
                 Err(cause @ Cause::UnsupportedVersion) => {
-                    self.turn_away(slot, ConnectCode::UnsupportedVersion, cause);
+                    self.turn_away(slot, cause);
                     continue;
                 }
                 Err(cause) => {
@@ -253,8 +270,11 @@ impl Broker {
                     continue;
                 }
             };
-            if let Err(wait) = self.on_packet(slot, packet, pace) {
+            if let Err(wait) = self.on_packet(slot, &packet, pace) {
                 return (used, wait);
+            }
+            if is_rated(packet.kind()) {
+                self.charge(slot, length);
             }
             used += length;
         }
@@ -264,15 +284,22 @@ impl Broker {
     fn parse<'a>(
         &self,
         bytes: &'a [u8],
-        phase: Phase,
+        connection: &Connection,
     ) -> Result<Option<(Packet<'a>, usize)>, Cause> {
-        let Some(header) = FixedHeader::parse(bytes).map_err(|_| Cause::Malformed)? else {
+        let header = FixedHeader::parse(bytes, connection.terms.version);
+        let Some(header) = header.map_err(|_| Cause::Malformed)? else {
             return Ok(None);
         };
-        if header.packet_bytes() > self.max_packet_bytes {
+        // Memory for large packets is not for those who have yet to prove who they are.
+        let is_stranger = connection.phase == Phase::New && connection.login.needs_password();
+        if header.packet_bytes() > self.max_packet_bytes
+            || (is_stranger && header.packet_bytes() > LARGE_PACKET_BYTES)
+        {
             return Err(Cause::Oversized);
         }
-        if (header.kind == Kind::Connect) != (phase == Phase::New) {
+        if (header.kind == Kind::Connect)
+            != matches!(connection.phase, Phase::New | Phase::Verified)
+        {
             return Err(Cause::Unexpected);
         }
         let Some(body) = bytes.get(header.header_bytes..header.packet_bytes()) else {
@@ -281,27 +308,27 @@ impl Broker {
         match Packet::decode(header, body) {
             Ok(packet) => Ok(Some((packet, header.packet_bytes()))),
             Err(Error::UnsupportedVersion(_)) => Err(Cause::UnsupportedVersion),
+            Err(error) if error.reason() == Reason::ProtocolError => Err(Cause::Unexpected),
             Err(_) => Err(Cause::Malformed),
         }
     }
 
-    fn on_packet(&mut self, slot: u32, packet: Packet<'_>, pace: Pace) -> Result<(), Wait> {
+    fn on_packet(&mut self, slot: u32, packet: &Packet<'_>, pace: Pace) -> Result<(), Wait> {
         if pace == Pace::Paced {
             self.check_turn(slot, packet.kind())?;
         }
-        let ticket = self.connections[slot].ticket();
         match packet {
-            Packet::Connect(connect) => self.on_connect(slot, &connect),
-            Packet::Publish(publish) => self.on_publish(slot, &publish, pace)?,
-            Packet::PubAck(packet_id) => self.on_acknowledged(slot, packet_id),
-            Packet::Subscribe(subscribe) => self.on_subscribe(slot, &subscribe),
-            Packet::Unsubscribe(unsubscribe) => self.on_unsubscribe(slot, &unsubscribe),
+            Packet::Connect(connect) => self.on_connect(slot, connect)?,
+            Packet::Publish(publish) => self.on_publish(slot, publish, pace)?,
+            Packet::PubAck(ack) => self.on_completed(slot, ack.packet_id, Awaits::PubAck),
+            Packet::PubRec(ack) => self.on_received(slot, *ack),
+            Packet::PubRel(ack) => self.on_release(slot, ack.packet_id),
+            Packet::PubComp(ack) => self.on_completed(slot, ack.packet_id, Awaits::PubComp),
+            Packet::Subscribe(subscribe) => self.on_subscribe(slot, subscribe),
+            Packet::Unsubscribe(unsubscribe) => self.on_unsubscribe(slot, unsubscribe),
             Packet::PingReq => self.reply(slot, &Packet::PingResp),
-            Packet::Disconnect => {
-                self.connections[slot].will = None;
-                self.doom(ticket, Cause::Left);
-            }
-            _ => self.doom(ticket, Cause::Unexpected),
+            Packet::Disconnect(notice) => self.on_disconnect(slot, notice),
+            _ => self.doom(self.connections[slot].ticket(), Cause::Unexpected),
         }
         Ok(())
     }
@@ -312,8 +339,14 @@ impl Broker {
         if needs_store && !(self.store.has_room() && self.mesh.has_room(u64::MAX)) {
             return Err(Wait::Room);
         }
-        let Some(activity) = self.connections.activity(slot).filter(|_| kind != Kind::PubAck)
-        else {
+        if kind == Kind::PubRel
+            && self.connections[slot].session.is_some()
+            && !self.store.has_room()
+        {
+            return Err(Wait::Room);
+        }
+        let needs_no_answer = matches!(kind, Kind::PubAck | Kind::PubComp);
+        let Some(activity) = self.connections.activity(slot).filter(|_| !needs_no_answer) else {
             return Ok(());
         };
         let unread = activity.outbox.unsent_bytes();
@@ -324,11 +357,18 @@ impl Broker {
             return Err(Wait::Reader);
         }
         let awaited = match kind {
+            _ if is_rated(kind) && activity.throttled_until.is_some() => 1,
             Kind::Publish => activity.holds,
+            Kind::PubRec | Kind::PubRel => 0,
             _ => activity.awaiting_store + activity.awaiting_mesh,
         };
         if awaited > 0 { Err(Wait::Event) } else { Ok(()) }
     }
+}
+
+/// Whether it counts against the role's rates.
+fn is_rated(kind: Kind) -> bool {
+    matches!(kind, Kind::Publish | Kind::Subscribe | Kind::Unsubscribe)
 }
 
 /// Moves what is left to a smaller buffer, if it is little and the heap has one.

@@ -4,8 +4,8 @@ use alloc::boxed::Box;
 
 use bulkhead_topic::Names;
 
-/// Enough for a UUID that is both identity and client id, or for two names of 22 bytes.
-const INLINE_BYTES: usize = 44;
+/// Enough for a UUID that is both identity and client id, or for two names of 18 bytes.
+const INLINE_BYTES: usize = 36;
 
 /// The bytes are the identity and then the client id, or just one of them if they are the same.
 pub enum Label {
@@ -28,6 +28,28 @@ impl Label {
         Self::Inline { bytes, length: length as u8, identity_bytes, same }
     }
 
+    /// A quick hash that is the same in every boot. It keeps no secret.
+    pub fn digest(&self) -> u32 {
+        const ODD_GOLDEN_RATIO: u32 = 0x9e37_79b9;
+        let bytes = match self {
+            Self::Inline { bytes, .. } => bytes,
+            Self::Boxed { text, .. } => text.as_bytes(),
+        };
+        let (words, rest) = bytes.as_chunks();
+        let words = words.iter().map(|word| u32::from_le_bytes(*word));
+        let values = words.chain(rest.iter().map(|&byte| byte.into()));
+        values.fold(0, |hash, value| (hash ^ value).wrapping_mul(ODD_GOLDEN_RATIO).rotate_left(15))
+    }
+
+    pub fn has_client_id(&self) -> bool {
+        match self {
+            Self::Inline { length, identity_bytes, same, .. } => {
+                length > identity_bytes || (*same && *length > 0)
+            }
+            Self::Boxed { .. } => !self.names().client_id.is_empty(),
+        }
+    }
+
     pub fn names(&self) -> Names<'_> {
         let (text, identity_bytes, same) = match self {
             Self::Inline { bytes, length, identity_bytes, same } => {
@@ -47,10 +69,11 @@ mod tests {
 
     #[test]
     fn names_of_any_length_come_back() {
-        let texts = [0, 1, 11, 22, 23, 127].map(|length| "é".repeat(length));
+        let texts = [0, 1, 9, 18, 19, 127].map(|length| "é".repeat(length));
         for identity in &texts {
             for client_id in &texts {
                 let label = Label::new(Names { identity, client_id });
+                assert_eq!(label.has_client_id(), !client_id.is_empty());
                 let names = label.names();
                 assert_eq!((names.identity, names.client_id), (&**identity, &**client_id));
             }

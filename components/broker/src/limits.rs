@@ -22,7 +22,7 @@ pub const MAX_REPLY_BYTES: usize = 1 << 20;
 pub const LAG_BYTES: usize = 1 << 20;
 /// The same while memory is tight.
 pub const TIGHT_LAG_BYTES: usize = 32 * 1024;
-/// The QoS 1 messages that a client may leave unacknowledged while memory is tight.
+/// The messages that a client may leave unacknowledged while memory is tight.
 pub const TIGHT_IN_FLIGHT: usize = 256;
 /// Taking this much counts as progress, so that a trickle cannot hold publishers for ever.
 pub const PROGRESS_BYTES: usize = 32 * 1024;
@@ -49,6 +49,16 @@ pub const STORE_LAG: Duration = Duration::from_millis(250);
 pub const MAX_READS: usize = 16;
 /// A client's SUBSCRIBE waits while it has yet to read the retained messages of this many filters.
 pub const MAX_SCANS: u32 = 1024;
+
+/// The topic aliases that a client may set, and those that it is given for short topics.
+pub const MAX_ALIASES: u16 = 64;
+pub const MAX_OWN_ALIASES: u16 = 16;
+pub const MAX_ALIASED_TOPIC_BYTES: usize = 256;
+
+/// The shared groups at home on one shard, the members of one, and those of one connection.
+pub const MAX_GROUPS: u32 = 16_384;
+pub const MAX_MEMBERS: usize = 1024;
+pub const MAX_GROUPS_OF_CONNECTION: u32 = 256;
 
 /// How full the heap is, in the steps at which the shard changes its ways.
 #[derive(Clone)]

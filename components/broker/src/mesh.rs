@@ -5,8 +5,8 @@ use alloc::vec::Vec;
 
 use bulkhead_ipc::messages::shard::{Depth, ShardMessage, Ticket};
 use bulkhead_ipc::{HeapGauge, Link};
-use bulkhead_mqtt::PacketId;
-use bulkhead_routing::{Announcer, Conduit, Line, Listing};
+use bulkhead_mqtt::Ack;
+use bulkhead_routing::{Announcer, Conduit, Line, Listing, Shared};
 use bulkhead_tables::OutOfMemory;
 
 use crate::answers::Page;
@@ -15,7 +15,12 @@ use crate::parcel::Parcel;
 
 /// Something to do once the store, or the other shards, have caught up.
 pub enum Step {
-    Acknowledge(Ticket, PacketId),
+    /// With a PUBACK if it `is_final`, and otherwise with a PUBREC.
+    Acknowledge {
+        publisher: Ticket,
+        ack: Ack,
+        is_final: bool,
+    },
     /// Closes a publisher whose message was refused, after its earlier acknowledgements.
     Refuse(Ticket),
     /// Answers a connection's pending packet.
@@ -88,11 +93,21 @@ impl Mesh {
     pub fn tell(&mut self, core: u8, message: ShardMessage) {
         if core == self.core {
             self.loopback.push(message);
-        } else if let Some(peer) =
-            self.peers.get_mut(usize::from(core - u8::from(core > self.core)))
-        {
+        } else if let Some(peer) = self.peers.get_mut(place_of(core, self.core)) {
             peer.conduit.send(message, None);
         }
+    }
+
+    /// To another core.
+    pub fn send(&mut self, core: u8, message: ShardMessage, tail: &Shared) {
+        if let Some(peer) = self.peers.get_mut(place_of(core, self.core)) {
+            peer.conduit.send(message, Some(tail));
+        }
+    }
+
+    pub fn is_backed_up(&self, core: u8) -> bool {
+        let peer = self.peers.get(place_of(core, self.core)).filter(|peer| peer.core == core);
+        peer.is_some_and(|peer| peer.conduit.backlog_bytes() >= MESH_BACKLOG_BYTES)
     }
 
     pub fn list(&mut self, listing: Listing) {
@@ -117,7 +132,8 @@ impl Mesh {
         memory: &Memory,
     ) -> Result<(), OutOfMemory> {
         let message = parcel.message;
-        let parts = [&message.head(), message.topic.as_bytes(), message.payload];
+        let message_head = message.head();
+        let parts = message.parts(&message_head);
         for peer in self.peers.iter_mut().filter(|peer| cores >> peer.core & 1 == 1) {
             peer.is_behind = true;
             if !peer.conduit.try_send(head, &parts) {
@@ -176,6 +192,11 @@ impl Mesh {
         let (_, step) = rounds.waiting.pop()?;
         Some(step)
     }
+}
+
+/// Where a core is among the peers of `own`.
+fn place_of(core: u8, own: u8) -> usize {
+    usize::from(core - u8::from(core > own))
 }
 
 impl Peer {

@@ -1,41 +1,63 @@
 //! All that one connection has yet to be sent, in order.
 
+use alloc::boxed::Box;
 use alloc::collections::{BTreeMap, BTreeSet, VecDeque};
 use alloc::vec::Vec;
 
 use bulkhead_ipc::Instant;
-use bulkhead_ipc::messages::store::{MAX_IN_FLIGHT, Message, Position};
-use bulkhead_mqtt::{Delivery, Packet, PacketId, Publish};
+use bulkhead_ipc::messages::shard::Share;
+use bulkhead_ipc::messages::store::{MAX_IN_FLIGHT, Message, Options, Position};
+use bulkhead_mqtt::{Delivery, Packet, PacketId, Property, QoS, SubscriptionId, Version};
 use bulkhead_routing::Shared;
 use bulkhead_tables::OutOfMemory;
 
 use crate::connection::Remote;
+use crate::flights::{Awaits, Duty, Flight};
 use crate::limits::{PROGRESS_BYTES, TIGHT_IN_FLIGHT};
 use crate::parcel::view;
+use crate::terms::{Envelope, Terms};
 
 /// What a waiting message takes beside its bytes: its item, its count and the heap's overhead.
-const MESSAGE_OVERHEAD_BYTES: usize = 128;
+const MESSAGE_OVERHEAD_BYTES: usize = 160;
 /// What an unacknowledged message takes, with the slack in the nodes of its tree.
-const IN_FLIGHT_BYTES: usize = 24;
+const IN_FLIGHT_BYTES: usize = 64;
 
 /// How a message is to be sent.
-#[derive(Clone, Copy)]
-pub enum Manner {
-    AtMostOnce,
-    /// With the next free packet id.
-    AtLeastOnce,
-    /// With the packet id that the store gave it.
-    Queued {
-        packet_id: PacketId,
-        duplicate: bool,
-    },
+pub struct Manner {
+    pub qos: u8,
+    pub retain: bool,
+    /// It comes straight from its publisher.
+    pub is_live: bool,
+    /// The packet id that the store gave it, and whether it has been sent before.
+    pub given_id: Option<(PacketId, bool)>,
+    pub duty: Duty,
+    /// Properties for this client alone, in their wire form.
+    pub marks: Box<[u8]>,
+}
+
+impl Manner {
+    pub fn new(qos: u8, retain: bool) -> Self {
+        let marks = Box::default();
+        Self { qos, retain, is_live: false, given_id: None, duty: Duty::Nobody, marks }
+    }
+
+    pub fn with_ids(self, ids: impl IntoIterator<Item = u32>) -> Self {
+        let mut marks = Vec::new();
+        ids.into_iter()
+            .for_each(|id| Property::SubscriptionId(SubscriptionId(id)).append_to(&mut marks));
+        Self { marks: marks.into(), ..self }
+    }
 }
 
 pub enum Item {
     Message {
         tail: Shared,
         manner: Manner,
-        retained: bool,
+    },
+    /// The PUBREL of a QoS 2 message that an earlier connection has received.
+    Release {
+        packet_id: PacketId,
+        position: Position,
     },
     /// What follows must not overtake the SUBACK that is being prepared.
     Gate,
@@ -47,14 +69,16 @@ pub enum Item {
     Scan {
         cursor: Shared,
         filter_bytes: u16,
-        qos: u8,
+        options: Options,
     },
 }
 
 impl Item {
     fn weight(&self) -> usize {
         match self {
-            Self::Message { tail, .. } => tail.len() + MESSAGE_OVERHEAD_BYTES,
+            Self::Message { tail, manner } => {
+                tail.len() + manner.marks.len() + MESSAGE_OVERHEAD_BYTES
+            }
             _ => 0,
         }
     }
@@ -76,8 +100,9 @@ pub struct Outbox {
     pub is_reading: bool,
     /// It is in the line of those that wait to ask for one.
     pub wants_to_read: bool,
-    /// The positions of unacknowledged messages, or zero for those that are not in the store.
-    pub in_flight: BTreeMap<PacketId, Position>,
+    pub in_flight: BTreeMap<PacketId, Flight>,
+    /// The messages in the session's queue that a group still counts as this member's.
+    pub handed: BTreeMap<Position, Share>,
     pub fetched_through: Position,
     pub progress_at: Instant,
     bytes_since_progress: usize,
@@ -85,7 +110,7 @@ pub struct Outbox {
     pub held: BTreeSet<Remote>,
     /// It is in the list of subscribers that are reviewed.
     pub is_watched: bool,
-    /// It has stalled, and has had QoS 1 messages beyond its allowance.
+    /// It has stalled, and has had messages above QoS 0 beyond its allowance.
     pub is_overdrawn: bool,
     /// As it was at the last flush.
     pub is_memory_tight: bool,
@@ -93,7 +118,11 @@ pub struct Outbox {
 
 impl Outbox {
     pub fn is_idle(&self) -> bool {
-        self.wire.is_empty() && self.is_clear() && self.in_flight.is_empty() && !self.is_watched
+        self.wire.is_empty()
+            && self.is_clear()
+            && self.in_flight.is_empty()
+            && self.handed.is_empty()
+            && !self.is_watched
     }
 
     /// Whether a message may go straight to the wire, as nothing waits before it.
@@ -113,9 +142,9 @@ impl Outbox {
         self.backlog_bytes() + self.unsent_bytes() + self.in_flight.len() * IN_FLIGHT_BYTES
     }
 
-    pub fn window(&self) -> usize {
+    pub fn window(&self, terms: &Terms) -> usize {
         let limit = if self.is_memory_tight { TIGHT_IN_FLIGHT } else { MAX_IN_FLIGHT };
-        limit.saturating_sub(self.in_flight.len())
+        limit.min(terms.receive_maximum.into()).saturating_sub(self.in_flight.len())
     }
 
     /// The item that is due, if nothing is still being sent.
@@ -124,10 +153,10 @@ impl Outbox {
     }
 
     /// Sends a packet that may overtake waiting messages.
-    pub fn reply(&mut self, packet: &Packet<'_>) -> Result<(), OutOfMemory> {
+    pub fn reply(&mut self, packet: &Packet<'_>, version: Version) -> Result<(), OutOfMemory> {
         let bytes = if self.streaming.is_some() { &mut self.replies } else { &mut self.wire };
-        bytes.try_reserve(packet.encoded_bytes())?;
-        packet.encode(|piece| bytes.extend_from_slice(piece));
+        bytes.try_reserve(packet.encoded_bytes(version))?;
+        packet.encode(version, |piece| bytes.extend_from_slice(piece));
         Ok(())
     }
 
@@ -135,12 +164,11 @@ impl Outbox {
     pub fn write(
         &mut self,
         message: &Message<'_>,
-        manner: Manner,
-        last_id: &mut u16,
+        manner: &Manner,
+        terms: &mut Terms,
+        unix_ms: u64,
     ) -> Result<(), OutOfMemory> {
-        let delivery = self.delivery(manner, last_id);
-        let Message { topic, payload, .. } = *message;
-        self.reply(&Packet::Publish(Publish { topic, payload, delivery, retain: false }))
+        self.encode(message, manner, terms, unix_ms, 0)
     }
 
     pub fn push(&mut self, item: Item, now: Instant) -> Result<(), OutOfMemory> {
@@ -180,15 +208,37 @@ impl Outbox {
     /// The waiting live messages that have changed what their topic retains.
     pub fn retained_changes(&self) -> impl Iterator<Item = &str> {
         self.items.iter().filter_map(|item| match item {
-            Item::Message { tail, retained: false, .. } => {
+            Item::Message { tail, manner: Manner { is_live: true, .. } } => {
                 Some(view(tail)).filter(|message| message.retain).map(|message| message.topic)
             }
             _ => None,
         })
     }
 
-    /// Moves what is due to the wire, until that holds about `goal_bytes`.
-    pub fn fill_wire(&mut self, goal_bytes: usize, last_id: &mut u16) -> Result<(), OutOfMemory> {
+    /// All that it holds for groups, and whether each is a QoS 2 message that no other member
+    /// may be sent any more.
+    pub fn shares(&self) -> impl Iterator<Item = (Share, bool)> {
+        let sent = self.in_flight.values().map(|it| (it.duty, it.awaits != Awaits::PubAck));
+        let unsent = self.items.iter().filter_map(|item| match item {
+            Item::Message { manner, .. } => Some((manner.duty, false)),
+            _ => None,
+        });
+        let shares = sent.chain(unsent).filter_map(|(duty, is_bound)| match duty {
+            Duty::Group(share) => Some((share, is_bound)),
+            _ => None,
+        });
+        shares.chain(self.handed.values().map(|&share| (share, true)))
+    }
+
+    /// Moves what is due to the wire, until that holds about `goal_bytes`. What has expired goes
+    /// to `lapsed` instead.
+    pub fn fill_wire(
+        &mut self,
+        goal_bytes: usize,
+        terms: &mut Terms,
+        unix_ms: u64,
+        lapsed: &mut Vec<Duty>,
+    ) -> Result<(), OutOfMemory> {
         while self.wire.len() < goal_bytes {
             if let Some((tail, at)) = &mut self.streaming {
                 let end = tail.len().min(*at + goal_bytes - self.wire.len());
@@ -203,17 +253,35 @@ impl Outbox {
             }
             match self.items.front() {
                 Some(Item::Gate) if !self.is_gate_closed => {}
-                Some(Item::Message { manner: Manner::AtLeastOnce, .. }) if self.window() == 0 => {
-                    break;
-                }
-                Some(Item::Message { .. }) => {}
+                Some(Item::Message { manner, .. }) if self.may_send(manner, terms) => {}
+                Some(Item::Release { .. }) => {}
                 _ => break,
             }
-            if let Some(Item::Message { tail, manner, retained }) = self.pop() {
-                self.begin(tail, manner, retained, last_id)?;
+            match self.pop() {
+                Some(Item::Message { tail, manner }) => {
+                    let has_begun = matches!(manner.given_id, Some((_, true)));
+                    if view(&tail).has_expired(unix_ms) && !has_begun {
+                        lapsed.try_reserve(1)?;
+                        lapsed.push(manner.duty);
+                    } else {
+                        self.begin(tail, &manner, terms, unix_ms)?;
+                    }
+                }
+                Some(Item::Release { packet_id, position }) => {
+                    let flight = Flight { duty: Duty::Queue(position), awaits: Awaits::PubComp };
+                    self.in_flight.insert(packet_id, flight);
+                    self.reply(&Packet::PubRel(packet_id.into()), terms.version)?;
+                }
+                _ => {}
             }
         }
         Ok(())
+    }
+
+    /// An id from the store may be in use for a group's message, and then waits for that.
+    fn may_send(&self, manner: &Manner, terms: &Terms) -> bool {
+        let is_taken = |(packet_id, _)| self.in_flight.contains_key(&packet_id);
+        manner.qos == 0 || (self.window(terms) > 0 && !manner.given_id.is_some_and(is_taken))
     }
 
     /// Takes bytes that have been sent off the wire.
@@ -243,39 +311,58 @@ impl Outbox {
     fn begin(
         &mut self,
         tail: Shared,
-        manner: Manner,
-        retain: bool,
-        last_id: &mut u16,
+        manner: &Manner,
+        terms: &mut Terms,
+        unix_ms: u64,
     ) -> Result<(), OutOfMemory> {
-        let Message { topic, payload, .. } = view(&tail);
-        let delivery = self.delivery(manner, last_id);
-        let packet = Packet::Publish(Publish { topic, payload, delivery, retain });
-        let mut head_bytes = packet.encoded_bytes() - payload.len();
-        self.wire.try_reserve(head_bytes)?;
-        packet.encode(|piece| {
-            let piece = &piece[..piece.len().min(head_bytes)];
-            self.wire.extend_from_slice(piece);
-            head_bytes -= piece.len();
-        });
-        let payload_at = tail.len() - payload.len();
+        let message = view(&tail);
+        self.encode(&message, manner, terms, unix_ms, message.payload.len())?;
+        let payload_at = tail.len() - message.payload.len();
         self.streaming = (payload_at < tail.len()).then_some((tail, payload_at));
         Ok(())
     }
 
-    fn delivery(&mut self, manner: Manner, last_id: &mut u16) -> Delivery {
-        match manner {
-            Manner::AtMostOnce => Delivery::AtMostOnce,
-            Manner::Queued { packet_id, duplicate } => {
-                Delivery::AtLeastOnce { packet_id, duplicate }
-            }
-            Manner::AtLeastOnce => loop {
+    /// Leaves off the packet's last `withheld_bytes`.
+    #[inline]
+    fn encode(
+        &mut self,
+        message: &Message<'_>,
+        manner: &Manner,
+        terms: &mut Terms,
+        unix_ms: u64,
+        withheld_bytes: usize,
+    ) -> Result<(), OutOfMemory> {
+        let (delivery, version) = (self.take_off(manner, &mut terms.last_packet_id), terms.version);
+        let envelope = Envelope { delivery, retain: manner.retain, marks: &manner.marks };
+        terms.publish(message, envelope, (unix_ms, !self.is_memory_tight), |packet| {
+            let mut left_bytes = packet.encoded_bytes(version) - withheld_bytes;
+            self.wire.try_reserve(left_bytes)?;
+            packet.encode(version, |piece| {
+                let piece = &piece[..piece.len().min(left_bytes)];
+                self.wire.extend_from_slice(piece);
+                left_bytes -= piece.len();
+            });
+            Ok(())
+        })
+    }
+
+    fn take_off(&mut self, manner: &Manner, last_id: &mut u16) -> Delivery {
+        let (qos, awaits) = match manner.qos {
+            0 => return Delivery::AtMostOnce,
+            1 => (QoS::AtLeastOnce, Awaits::PubAck),
+            _ => (QoS::ExactlyOnce, Awaits::PubRec),
+        };
+        let (packet_id, duplicate) = manner.given_id.unwrap_or_else(|| {
+            loop {
                 *last_id = last_id.wrapping_add(1);
-                if let Some(packet_id) = PacketId::new(*last_id)
-                    && self.in_flight.insert(packet_id, 0).is_none()
+                if let Some(free) =
+                    PacketId::new(*last_id).filter(|id| !self.in_flight.contains_key(id))
                 {
-                    break Delivery::AtLeastOnce { packet_id, duplicate: false };
+                    break (free, false);
                 }
-            },
-        }
+            }
+        });
+        self.in_flight.insert(packet_id, Flight { duty: manner.duty, awaits });
+        Delivery::new(qos, packet_id, duplicate)
     }
 }

@@ -6,16 +6,22 @@ use bulkhead_ipc::{Inbox, WORK_PER_PASS};
 use bulkhead_routing::{Arrival, Tail};
 
 use crate::Broker;
+use crate::cause::Cause;
 use crate::claims::Name;
 use crate::connection::{Phase, Remote};
+use crate::groups::Applicant;
 use crate::mesh::Step;
 use crate::outbox::Item;
 use crate::parcel::Parcel;
-use crate::session::Cause;
+use crate::sharing::Assignment;
 use crate::store::Then;
 
 impl Broker {
     pub(crate) fn hear_peers(&mut self, inbox: &mut Inbox) {
+        // Until then, it could not work out the name or the filter of a group.
+        if !self.store.key_in_use {
+            return;
+        }
         let count = self.mesh.peers.len();
         // The first turn goes round, so that a busy peer cannot use up every poll.
         self.first_peer = (self.first_peer + 1) % count.max(1);
@@ -45,19 +51,35 @@ impl Broker {
         let peer = &mut self.mesh.peers[index];
         let core = peer.core;
         match message {
-            ShardMessage::Publish { publisher, position } => match Parcel::arrived(tail) {
-                Some(mut parcel) => self.deliver(&mut parcel, (core, publisher), position),
+            ShardMessage::Publish { .. }
+            | ShardMessage::PublishOnce { .. }
+            | ShardMessage::Assign { .. } => match Parcel::arrived(tail) {
+                Some(mut parcel) => self.on_parcel(core, message, &mut parcel),
                 None if matches!(tail, Tail::Stump(_)) => self.counters.out_of_memory += 1,
                 None => {
                     self.counters.peer_violations += 1;
                     peer.conduit.reject_peer();
                 }
             },
+            ShardMessage::Join { member, options, session, role, origin } => {
+                match tail.share(&self.memory.0) {
+                    Ok(key) => self.on_join(
+                        Applicant { member: (core, member), options, session, role, origin },
+                        key,
+                    ),
+                    Err(_) => {
+                        self.mesh.tell(core, ShardMessage::Expel { member, has_stalled: false })
+                    }
+                }
+            }
             ShardMessage::Interested { interest } => {
                 self.interests.add(core, interest, self.memory.can_spare(0));
             }
             ShardMessage::Uninterested { interest } => self.interests.remove(core, interest),
-            ShardMessage::Announced => peer.has_announced = true,
+            ShardMessage::Announced { incarnation } => {
+                peer.has_announced = true;
+                self.sightings.meet(incarnation);
+            }
             ShardMessage::Synced { depth, round } => peer.answered(depth, round),
             ShardMessage::Sync { depth, round } => {
                 let synced = ShardMessage::Synced { depth, round };
@@ -72,7 +94,30 @@ impl Broker {
         }
     }
 
-    /// The messages about names and publishers, which a shard also sends to itself.
+    fn on_parcel(&mut self, core: u8, message: ShardMessage, parcel: &mut Parcel<'_>) {
+        match message {
+            ShardMessage::PublishOnce { record, is_repeat, .. }
+                if !self.sightings.is_first((record, is_repeat)) => {}
+            ShardMessage::Publish { postmark } | ShardMessage::PublishOnce { postmark, .. } => {
+                self.deliver(parcel, core, postmark);
+            }
+            ShardMessage::Assign {
+                member,
+                share,
+                options,
+                session,
+                position,
+                publisher_core,
+                publisher,
+            } => {
+                let (stored, publisher) = ((session, position), (publisher_core, publisher));
+                self.on_assigned(Assignment { member, share, options, stored, publisher }, parcel);
+            }
+            _ => {}
+        }
+    }
+
+    /// The messages about names, publishers and members, which a shard also sends to itself.
     pub(crate) fn on_connection_message(&mut self, core: u8, message: ShardMessage) {
         match message {
             ShardMessage::Claim { name, claimant } => self.on_claim(Name(name), (core, claimant)),
@@ -90,6 +135,18 @@ impl Broker {
                 self.evict(holder, (successor_core, successor));
             }
             ShardMessage::Granted { claimant } => self.on_granted(claimant),
+            ShardMessage::Joined { member, group, is_admitted, session } => {
+                self.on_joined(member, group, is_admitted.then_some(session));
+            }
+            ShardMessage::Leave { member, group, is_gone } => {
+                self.on_leave((core, member), group, is_gone)
+            }
+            ShardMessage::Settle { member, share, is_declined } => {
+                self.on_settled((core, member), share, is_declined)
+            }
+            ShardMessage::Expel { member, has_stalled } => {
+                self.doom(member, if has_stalled { Cause::Stalled } else { Cause::GroupLost });
+            }
             ShardMessage::Hold { publisher } => self.hold(publisher),
             ShardMessage::Proceed { publisher } => {
                 if let Some(slot) = self.connections.by_ticket(publisher) {
@@ -123,16 +180,16 @@ impl Broker {
     pub(crate) fn run(&mut self, step: Step) {
         let ticket = match step {
             Step::Tell(core, message) => return self.mesh.tell(core, message),
-            Step::Acknowledge(ticket, _)
+            Step::Acknowledge { publisher: ticket, .. }
             | Step::Refuse(ticket)
             | Step::Answer(ticket)
             | Step::SendRetained(ticket, _) => ticket,
         };
         let Some(slot) = self.connections.by_ticket(ticket) else { return };
         match step {
-            Step::Acknowledge(_, packet_id) => {
+            Step::Acknowledge { ack, is_final, .. } => {
                 self.connections.touch(slot).awaiting_mesh -= 1;
-                self.reply(slot, &bulkhead_mqtt::Packet::PubAck(packet_id));
+                self.send_acknowledgement(slot, ack, is_final);
                 self.wake(slot);
             }
             Step::Refuse(_) => self.close(slot, Cause::RefusedByStore),
@@ -145,8 +202,11 @@ impl Broker {
     fn on_peer_restarted(&mut self, index: usize) {
         let peer = &mut self.mesh.peers[index];
         peer.start_over();
-        self.interests.forget(peer.core);
-        self.claims.forget(peer.core);
+        let core = peer.core;
+        self.interests.forget(core);
+        self.claims.forget(core);
+        self.remove_members_on(core);
+        self.close_members_of(core);
         self.next_to_refresh = Some(0);
     }
 
@@ -170,7 +230,8 @@ impl Broker {
                     self.claim_again(slot, core);
                 } else {
                     peer.next_slot = None;
-                    peer.conduit.send(ShardMessage::Announced, None);
+                    let incarnation = self.store.incarnation;
+                    peer.conduit.send(ShardMessage::Announced { incarnation }, None);
                 }
             }
         }
@@ -196,6 +257,9 @@ impl Broker {
     /// it may publish again, or that its queue has grown.
     pub(crate) fn refresh(&mut self) {
         let Some(start) = self.next_to_refresh else { return };
+        if start == 0 {
+            self.refresh_groups();
+        }
         let end = self.connections.end().min(start + WORK_PER_PASS as u32);
         for slot in start..end {
             let Some(connection) = self.connections.get(slot) else { continue };

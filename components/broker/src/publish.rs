@@ -1,31 +1,47 @@
-//! A message's way from its publisher: the rules, the store, the shards, and then the PUBACK.
+//! A message's way from its publisher: the rules, the store, the shards, and then its answer.
 //!
 //! Whatever the store must have is routed only once it has it, and a publisher's later messages
 //! wait in the same line. So order holds, and nobody sees a message that a power cut could undo.
 
+use alloc::rc::Rc;
+
 use bulkhead_ipc::messages::control::{Exchange, MAX_REQUEST_BYTES, REQUEST_TOPIC};
-use bulkhead_ipc::messages::shard::{Depth, ShardMessage, Ticket};
-use bulkhead_ipc::messages::store::{Message, Position, ToStore};
-use bulkhead_mqtt::{Packet, PacketId, Publish};
+use bulkhead_ipc::messages::shard::{Depth, Postmark, ShardMessage, Ticket};
+use bulkhead_ipc::messages::store::{Author, Message, Position, ToStore};
+use bulkhead_mqtt::{Ack, Delivery, Packet, PacketId, Publish, Reason, Version};
 use bulkhead_routing::Shared;
 
 use crate::Broker;
 use crate::broker::STORE;
-use crate::connection::{Phase, Wait};
+use crate::cause::Cause;
+use crate::claims::owner_of;
+use crate::connection::{Connection, Phase, Wait};
 use crate::intake::Pace;
-use crate::limits::LARGE_PACKET_BYTES;
+use crate::limits::{LARGE_PACKET_BYTES, MAX_ALIASES};
 use crate::mesh::Step;
-use crate::parcel::Parcel;
-use crate::session::Cause;
+use crate::parcel::{Parcel, Sorted, view};
+use crate::receipts::Record;
 use crate::store::Then;
-
-pub const MAX_QOS: u8 = 1;
 
 /// Who beyond this shard needs a message.
 #[derive(Clone, Copy, Default)]
 struct Reach {
     cores: u64,
     store: bool,
+}
+
+/// Who has sent a message that waits in the line, and what it is owed.
+#[derive(Clone, Copy)]
+pub struct Sender {
+    pub publisher: Ticket,
+    pub delivery: Delivery,
+    pub origin: u32,
+}
+
+impl Sender {
+    pub fn of_will(origin: u32) -> Self {
+        Self { publisher: Ticket::NOBODY, delivery: Delivery::AtMostOnce, origin }
+    }
 }
 
 impl Broker {
@@ -35,106 +51,192 @@ impl Broker {
         publish: &Publish<'_>,
         pace: Pace,
     ) -> Result<(), Wait> {
-        let Publish { topic, payload, delivery, retain } = *publish;
-        let message = Message { topic, payload, qos: delivery.qos() as u8, retain };
+        let Publish { topic, payload, delivery, retain, .. } = *publish;
+        let mut message =
+            Message { topic, payload, qos: delivery.qos() as u8, retain, ..Message::default() };
+        if publish.properties.is_empty() {
+            return self.take_message(slot, message, delivery, pace);
+        }
+        let sorted = match Sorted::new(&publish.properties, &self.memory) {
+            Err(_) if pace == Pace::Paced => return Err(Wait::Room),
+            outcome => outcome.map_err(|_| Cause::OutOfMemory),
+        };
+        match sorted.and_then(|sorted| Ok((self.resolve(slot, topic, &sorted)?, sorted))) {
+            Ok((aliased, sorted)) => {
+                message.topic = aliased.as_deref().unwrap_or(topic);
+                (message.expires_ms, message.properties) = (sorted.life_ms(), &sorted.passed_on);
+                return self.take_message(slot, message.dated(self.unix_ms), delivery, pace);
+            }
+            Err(cause) => self.doom(self.connections[slot].ticket(), cause),
+        }
+        Ok(())
+    }
+
+    /// Sets the alias of a publish that has one, or looks it up, and gives its topic.
+    fn resolve(
+        &mut self,
+        slot: u32,
+        topic: &str,
+        sorted: &Sorted<'_>,
+    ) -> Result<Option<Rc<str>>, Cause> {
+        let index = match sorted.alias {
+            _ if sorted.has_subscription_id => return Err(Cause::Unexpected),
+            None => return Ok(None),
+            Some(alias @ 1..=MAX_ALIASES) => usize::from(alias - 1),
+            Some(_) => return Err(Cause::InvalidAlias),
+        };
+        let connection = &mut self.connections[slot];
+        self.access.is_modest(connection, topic).then_some(()).ok_or(Cause::TopicTooLong)?;
+        let aliases = &mut connection.terms.extras().aliases;
+        if !topic.is_empty() {
+            self.memory.can_lend(topic.len()).then_some(()).ok_or(Cause::OutOfMemory)?;
+            aliases.resize(aliases.len().max(index + 1), None);
+            aliases[index] = Some(topic.into());
+        }
+        aliases.get(index).cloned().flatten().map(Some).ok_or(Cause::Unexpected)
+    }
+
+    fn take_message(
+        &mut self,
+        slot: u32,
+        message: Message<'_>,
+        delivery: Delivery,
+        pace: Pace,
+    ) -> Result<(), Wait> {
         let connection = &self.connections[slot];
-        let (publisher, packet_id) = (connection.ticket(), delivery.packet_id());
-        if message.qos > MAX_QOS {
-            self.doom(publisher, Cause::UnsupportedQos);
+        let sender =
+            Sender { publisher: connection.ticket(), delivery, origin: connection.origin() };
+        let is_in_line = connection.activity.as_ref().is_some_and(|it| it.awaiting_store > 0);
+        let receipt = delivery.packet_id().filter(|_| message.qos == 2);
+        let is_repeat = receipt.is_some_and(|id| self.has_receipt(slot, id));
+        if is_repeat
+            || !self.access.may_publish(connection, message.topic)
+            || !self.access.is_modest(connection, message.topic)
+        {
+            if is_in_line && pace == Pace::Paced {
+                return Err(Wait::Event);
+            }
+            let reason =
+                if is_repeat { Reason::Success } else { self.on_unroutable(slot, &message) };
+            if !is_in_line && self.connections[slot].phase != Phase::Doomed {
+                self.acknowledge(slot, delivery, reason, false);
+            }
             return Ok(());
         }
-        let is_in_line = connection.activity.as_ref().is_some_and(|it| it.awaiting_store > 0);
-        if !self.access.may_publish(connection, topic) {
-            return self.on_unroutable(slot, publish, is_in_line, pace);
-        }
-        let reach = self.reach(&message);
+
+        // A persistent session's receipt is committed together with its message.
+        let stored_receipt = receipt.filter(|_| connection.session.is_some());
+        let mut reach = self.reach(&message);
+        reach.store |= stored_receipt.is_some();
         let needs_line = reach.store || is_in_line;
         if pace == Pace::Paced && !self.has_room_for(&message, reach.cores, needs_line) {
             return Err(Wait::Room);
+        }
+        if let Some(Err(cause)) = receipt.map(|id| self.keep_receipt(slot, id)) {
+            self.doom(sender.publisher, cause);
+            return Ok(());
         }
 
         self.counters.messages_received += 1;
         let mut parcel = Parcel::borrowed(message);
         if !needs_line {
-            self.route(&mut parcel, reach.cores, publisher, packet_id, 0);
+            self.route(&mut parcel, reach.cores, sender, 0, None);
         } else if let Ok(tail) = parcel.share(&self.memory) {
             self.connections.touch(slot).awaiting_store += 1;
-            self.line_up(tail, reach, Then::Route { publisher, packet_id });
+            let author = self.author(&self.connections[slot], message.retain);
+            self.line_up(tail, reach.store.then_some((author, stored_receipt)), sender);
         } else {
-            self.doom(publisher, Cause::OutOfMemory);
+            self.doom(sender.publisher, Cause::OutOfMemory);
         }
         Ok(())
     }
 
-    pub(crate) fn publish_will(&mut self, will: &Shared, is_in_line: bool) {
-        let mut parcel = Parcel::shared(will);
-        let reach = self.reach(&parcel.message);
-        if reach.store || is_in_line {
-            self.line_up(
-                will.clone(),
-                reach,
-                Then::Route { publisher: Ticket::NOBODY, packet_id: None },
-            );
+    pub(crate) fn author(&self, connection: &Connection, retains: bool) -> Author {
+        let limit = self.access.limits(connection).retained_messages.filter(|_| retains);
+        Author {
+            session: connection.session_id(),
+            owner: limit.map_or(0, |_| owner_of(connection)),
+            max_retained: limit.unwrap_or(0),
+            origin: connection.origin(),
+        }
+    }
+
+    pub(crate) fn publish_will(&mut self, will: &Shared, author: Author, is_in_line: bool) {
+        let mut parcel = match view(will) {
+            Message { expires_ms: 0, .. } => Parcel::shared(will),
+            message => Parcel::borrowed(message.dated(self.unix_ms)),
+        };
+        let (reach, sender) = (self.reach(&parcel.message), Sender::of_will(author.origin));
+        if !reach.store && !is_in_line {
+            self.route(&mut parcel, reach.cores, sender, 0, None);
+        } else if let Ok(tail) = parcel.share(&self.memory) {
+            self.line_up(tail, reach.store.then_some((author, None)), sender);
         } else {
-            self.route(&mut parcel, reach.cores, Ticket::NOBODY, None, 0);
+            self.counters.out_of_memory += 1;
         }
     }
 
     /// A message has had its turn in the line. `position` is `None` if the store refused it.
     pub(crate) fn on_stored(
         &mut self,
-        publisher: Ticket,
-        packet_id: Option<PacketId>,
+        sender: Sender,
         tail: &Shared,
         position: Option<Position>,
+        record: Option<Record>,
     ) {
-        let slot = self.connections.by_ticket(publisher);
+        let slot = self.connections.by_ticket(sender.publisher);
         if let Some(slot) = slot {
             self.connections.touch(slot).awaiting_store -= 1;
             self.wake(slot);
         }
-        match (position, packet_id, slot) {
+        match (position, sender.delivery.packet_id(), slot) {
             (Some(_), ..) => {}
-            // MQTT 3.1.1 has no way to refuse a message but to close without acknowledging it.
-            (None, Some(_), Some(slot)) if self.connections[slot].phase != Phase::Doomed => {
-                self.connections[slot].phase = Phase::Doomed;
-                self.connections.touch(slot).awaiting_mesh += 1;
-                return self.mesh.defer(Depth::Mesh, Step::Refuse(publisher));
+            (None, Some(packet_id), Some(slot))
+                if self.connections[slot].phase != Phase::Doomed =>
+            {
+                return self.refuse(slot, sender.delivery, packet_id);
             }
             (None, Some(_), _) => return self.counters.refused_by_store += 1,
             (None, None, _) => self.counters.refused_by_store += 1,
         }
-        let mut parcel = Parcel::shared(tail);
-        let cores = self.reach(&parcel.message).cores;
-        self.route(&mut parcel, cores, publisher, packet_id, position.unwrap_or(0));
+        self.route_anew(&mut Parcel::shared(tail), sender, position.unwrap_or(0), record);
     }
 
-    /// A command, or a message that the rules deny. Either is acknowledged in its turn.
-    fn on_unroutable(
-        &mut self,
-        slot: u32,
-        publish: &Publish<'_>,
-        is_in_line: bool,
-        pace: Pace,
-    ) -> Result<(), Wait> {
-        if is_in_line && pace == Pace::Paced {
-            return Err(Wait::Event);
+    fn refuse(&mut self, slot: u32, delivery: Delivery, packet_id: PacketId) {
+        if matches!(delivery, Delivery::ExactlyOnce { .. }) {
+            self.connections.touch(slot).receipts.remove(&packet_id);
         }
+        let connection = &mut self.connections[slot];
+        if connection.terms.version == Version::V5 {
+            self.counters.refused_by_store += 1;
+            return self.acknowledge(slot, delivery, Reason::QuotaExceeded, false);
+        }
+        // MQTT 3.1.1 has no way to refuse a message but to close without acknowledging it.
+        connection.phase = Phase::Doomed;
+        self.mesh.defer(Depth::Mesh, Step::Refuse(connection.ticket()));
+        self.connections.touch(slot).awaiting_mesh += 1;
+    }
+
+    /// A command, or a message that the rules or the limits keep out.
+    fn on_unroutable(&mut self, slot: u32, message: &Message<'_>) -> Reason {
         let connection = &self.connections[slot];
-        if publish.topic != REQUEST_TOPIC || !self.access.is_operator(connection) {
-            self.counters.denied_publishes += 1;
-        } else {
+        if message.topic == REQUEST_TOPIC && self.access.is_operator(connection) {
             let exchange =
-                || Exchange { connection: connection.handle, payload: publish.payload.to_vec() };
-            if publish.payload.len() > MAX_REQUEST_BYTES || self.control.send(&exchange()).is_err()
-            {
-                self.counters.refused_commands += 1;
-            }
+                || Exchange { connection: connection.handle, payload: message.payload.to_vec() };
+            let is_sent = message.payload.len() <= MAX_REQUEST_BYTES
+                && self.control.send(&exchange()).is_ok();
+            self.counters.refused_commands += u64::from(!is_sent);
+            return if is_sent { Reason::Success } else { Reason::QuotaExceeded };
         }
-        if !is_in_line {
-            self.acknowledge(slot, publish.delivery.packet_id(), false);
+        if !self.access.may_publish(connection, message.topic) {
+            self.counters.denied_publishes += 1;
+            return Reason::NotAuthorized;
         }
-        Ok(())
+        match connection.terms.version {
+            Version::V5 => self.counters.refused_topics += 1,
+            Version::V3 => self.doom(connection.ticket(), Cause::TopicTooLong),
+        }
+        Reason::InvalidTopic
     }
 
     /// Leaves the message's topic in `self.path`.
@@ -148,19 +250,40 @@ impl Broker {
     }
 
     fn has_room_for(&self, message: &Message<'_>, cores: u64, needs_line: bool) -> bool {
-        let bytes = message.tail_bytes();
+        let bytes = message.content_bytes() + Message::MAX_HEAD_BYTES;
         !self.is_spent()
             && self.mesh.has_room(cores)
             && (!needs_line || self.store.has_room())
             && (!(needs_line || bytes > LARGE_PACKET_BYTES) || self.memory.can_spare(bytes))
     }
 
-    fn line_up(&mut self, tail: Shared, reach: Reach, then: Then) {
-        if reach.store {
-            self.store.ask(ToStore::Publish, Some(tail), then);
-        } else {
-            self.store.follow(Some(tail), then);
+    /// Without `stored`, the message only waits for those before it.
+    fn line_up(
+        &mut self,
+        tail: Shared,
+        stored: Option<(Author, Option<PacketId>)>,
+        sender: Sender,
+    ) {
+        match stored {
+            Some((author, receipt)) => {
+                let publish =
+                    ToStore::Publish { author, receipt: receipt.map_or(0, PacketId::get) };
+                self.store.ask(publish, Some(tail), Then::Route(sender));
+            }
+            None => self.store.follow(Some(tail), Then::Route(sender)),
         }
+    }
+
+    /// Routes a message to those who want it by now.
+    pub(crate) fn route_anew(
+        &mut self,
+        parcel: &mut Parcel<'_>,
+        sender: Sender,
+        position: Position,
+        record: Option<Record>,
+    ) {
+        let cores = self.reach(&parcel.message).cores;
+        self.route(parcel, cores, sender, position, record);
     }
 
     /// The message's topic must be in `self.path`.
@@ -168,36 +291,44 @@ impl Broker {
         &mut self,
         parcel: &mut Parcel<'_>,
         cores: u64,
-        publisher: Ticket,
-        packet_id: Option<PacketId>,
+        Sender { publisher, delivery, origin }: Sender,
         position: Position,
+        record: Option<Record>,
     ) {
-        if cores != 0 {
-            self.counters.messages_forwarded += u64::from(cores.count_ones());
-            let head = ShardMessage::Publish { publisher, position };
-            match self.mesh.forward(cores, head, parcel, &self.memory) {
-                Ok(()) => {}
-                Err(_) if packet_id.is_some() => return self.doom(publisher, Cause::OutOfMemory),
-                Err(_) => self.counters.dropped_qos0 += 1,
-            }
+        let postmark = Postmark { publisher, position, origin };
+        let head = match record {
+            Some((record, is_repeat)) => ShardMessage::PublishOnce { postmark, record, is_repeat },
+            None => ShardMessage::Publish { postmark },
+        };
+        self.counters.messages_forwarded += u64::from(cores.count_ones());
+        let is_lost = cores != 0 && self.mesh.forward(cores, head, parcel, &self.memory).is_err();
+        if record.is_none_or(|record| self.sightings.is_first(record)) {
+            self.deliver_along_path(parcel, self.core, postmark);
         }
-        self.deliver_along_path(parcel, (self.core, publisher), position);
-        if let Some(slot) = self.connections.by_ticket(publisher) {
-            self.acknowledge(slot, packet_id, cores != 0);
+        match self.connections.by_ticket(publisher) {
+            _ if is_lost && delivery == Delivery::AtMostOnce => self.counters.dropped_qos0 += 1,
+            _ if is_lost => self.doom(publisher, Cause::OutOfMemory),
+            Some(slot) => self.acknowledge(slot, delivery, Reason::Success, cores != 0),
+            None => {}
         }
     }
 
     /// A message that crossed is acknowledged once it has arrived, so that a restart of this shard
     /// cannot lose an acknowledged one.
-    fn acknowledge(&mut self, slot: u32, packet_id: Option<PacketId>, has_crossed: bool) {
-        let Some(packet_id) = packet_id else { return };
-        let ticket = self.connections[slot].ticket();
+    fn acknowledge(&mut self, slot: u32, delivery: Delivery, reason: Reason, has_crossed: bool) {
+        let Some(packet_id) = delivery.packet_id() else { return };
+        let (ticket, ack) = (self.connections[slot].ticket(), Ack { packet_id, reason });
+        let is_final = matches!(delivery, Delivery::AtLeastOnce { .. });
         let activity = self.connections.touch(slot);
         if has_crossed || activity.awaiting_mesh > 0 {
             activity.awaiting_mesh += 1;
-            self.mesh.defer(Depth::Mesh, Step::Acknowledge(ticket, packet_id));
+            self.mesh.defer(Depth::Mesh, Step::Acknowledge { publisher: ticket, ack, is_final });
         } else {
-            self.reply(slot, &Packet::PubAck(packet_id));
+            self.send_acknowledgement(slot, ack, is_final);
         }
+    }
+
+    pub(crate) fn send_acknowledgement(&mut self, slot: u32, ack: Ack, is_final: bool) {
+        self.reply(slot, &if is_final { Packet::PubAck(ack) } else { Packet::PubRec(ack) });
     }
 }

@@ -1,169 +1,29 @@
-//! A connection's life: CONNECT, the claim to its name, its timer, and its end.
+//! A connection's life after CONNECT: its pending answer, its timer, and its end.
 
+use core::net::SocketAddr;
 use core::time::Duration;
 
 use bulkhead_ipc::messages::shard::{Depth, ShardMessage, Ticket};
-use bulkhead_ipc::messages::store::{Message, ToStore};
-use bulkhead_ipc::messages::stream::{Ending, Handle, MAX_IDENTITY_BYTES};
-use bulkhead_mqtt::{ConnAck, Connect, ConnectCode, List, Packet, SubAck};
-use bulkhead_settings::QueueFull;
-use bulkhead_topic::Names;
+use bulkhead_ipc::messages::store::{Author, NEVER, ToStore};
+use bulkhead_ipc::messages::websocket::ToWebSocket;
+use bulkhead_mqtt::{ConnAck, List, Notice, Packet, Reason, SubAck, UnsubAck, Version, find};
+use bulkhead_routing::Shared;
 
 use crate::Broker;
-use crate::claims::{Name, session_key};
-use crate::connection::{Connection, Pending, Phase, Remote, Wait};
-use crate::counters::Counters;
+use crate::cause::Cause;
+use crate::claims::Name;
+use crate::connection::{Activity, Connection, Pending, Phase, Remote, Wait};
 use crate::egress::Farewell;
-use crate::label::Label;
-use crate::limits::{CONNECT_DEADLINE, LARGE_PACKET_SILENCE};
+use crate::limits::LARGE_PACKET_SILENCE;
 use crate::mesh::Step;
-use crate::parcel::Parcel;
-use crate::publish::MAX_QOS;
+use crate::parcel::view;
 use crate::store::Then;
-
-/// Why a connection ends.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Cause {
-    /// It sent DISCONNECT, or its stream ended.
-    Left,
-    /// The layers below have forgotten it, and need no `Close`.
-    Vanished,
-    TakenOver,
-    Malformed,
-    Oversized,
-    Unexpected,
-    UnsupportedQos,
-    UnsupportedVersion,
-    ClientIdRejected,
-    ConnectTimeout,
-    KeepAliveTimeout,
-    Stalled,
-    OutOfMemory,
-    RefusedByStore,
-    SessionLost,
-}
-
-impl Cause {
-    fn counter(self, counters: &mut Counters) -> Option<&mut u64> {
-        Some(match self {
-            Self::Left | Self::Vanished => return None,
-            Self::TakenOver => &mut counters.takeovers,
-            Self::Malformed => &mut counters.malformed_packets,
-            Self::Oversized => &mut counters.oversized_packets,
-            Self::Unexpected => &mut counters.unexpected_packets,
-            Self::UnsupportedQos => &mut counters.unsupported_qos2,
-            Self::UnsupportedVersion => &mut counters.refused_versions,
-            Self::ClientIdRejected => &mut counters.refused_client_ids,
-            Self::ConnectTimeout => &mut counters.connect_timeouts,
-            Self::KeepAliveTimeout => &mut counters.keep_alive_timeouts,
-            Self::Stalled => &mut counters.stalled_subscribers,
-            Self::OutOfMemory => &mut counters.out_of_memory,
-            Self::RefusedByStore => &mut counters.refused_by_store,
-            Self::SessionLost => &mut counters.sessions_lost,
-        })
-    }
-
-    /// A peer that does not read would only make an orderly close linger.
-    fn ending(self) -> Option<Ending> {
-        match self {
-            Self::Vanished => None,
-            Self::KeepAliveTimeout | Self::Stalled => Some(Ending::Abort),
-            _ => Some(Ending::Graceful),
-        }
-    }
-}
+use crate::terms::Tenure;
+use crate::websocket::Carrier;
 
 impl Broker {
-    pub(crate) fn on_open(&mut self, handle: Handle, listener: u8, identity: &[u8]) {
-        if self.connections.get(handle.slot).is_some() {
-            self.counters.peer_violations += 1;
-            self.close(handle.slot, Cause::Vanished);
-        }
-        let identity = str::from_utf8(identity).ok();
-        let identity = identity.filter(|it| (1..=MAX_IDENTITY_BYTES).contains(&it.len()));
-        let Some((identity, role)) =
-            identity.and_then(|it| Some((it, self.access.role_for(it, listener)?)))
-        else {
-            self.counters.refused_identities += 1;
-            return self.farewells.push(Farewell::abort(handle));
-        };
-        let label = Label::new(Names { identity, client_id: "" });
-        if !self.memory.can_lend(0)
-            || self.timers.reserve(handle.slot).is_err()
-            || self.connections.open(handle, label, role).is_err()
-        {
-            self.counters.out_of_memory += 1;
-            return self.farewells.push(Farewell::abort(handle));
-        }
-        self.timers.set(handle.slot, self.now + CONNECT_DEADLINE);
-    }
-
-    pub(crate) fn on_connect(&mut self, slot: u32, connect: &Connect<'_>) {
-        let Connect { client_id, clean_session: clean, .. } = *connect;
-        let connection = &mut self.connections[slot];
-        // A session without a name could never be resumed (3.1.3.1).
-        if !self.access.may_call_itself(connection, client_id) || (client_id.is_empty() && !clean) {
-            return self.turn_away(slot, ConnectCode::IdentifierRejected, Cause::ClientIdRejected);
-        }
-        let will = connect.will.map(|will| {
-            let qos = (will.qos as u8).min(MAX_QOS);
-            Message { topic: will.topic, payload: will.payload, qos, retain: will.retain }
-        });
-        let will_tail = will.map(|will| Parcel::borrowed(will).share(&self.memory)).transpose();
-        let (Ok(will_tail), true) = (will_tail, self.memory.can_lend(client_id.len())) else {
-            return self.turn_away(slot, ConnectCode::ServerUnavailable, Cause::OutOfMemory);
-        };
-        connection.label = Label::new(Names { client_id, ..connection.label.names() });
-        connection.keep_alive_s = connect.keep_alive_s;
-        connection.phase = Phase::Claiming;
-        if will.is_some_and(|will| !self.access.may_publish(connection, will.topic)) {
-            self.counters.denied_publishes += 1;
-        } else {
-            connection.will = will_tail;
-        }
-
-        self.connections.touch(slot).pending =
-            Some(Pending::Connect { clean, session_present: false });
-        let claimant = self.connections[slot].ticket();
-        match self.name_of(&self.connections[slot]) {
-            Some(name) => {
-                self.mesh.tell(
-                    name.home(self.mesh.cores()),
-                    ShardMessage::Claim { name: name.0, claimant },
-                );
-            }
-            None => self.answer(slot),
-        }
-    }
-
     pub(crate) fn name_of(&self, connection: &Connection) -> Option<Name> {
-        Name::of(connection.label.names(), &self.store.key)
-    }
-
-    pub(crate) fn on_granted(&mut self, claimant: Ticket) {
-        let slot = self.connections.by_ticket(claimant);
-        let Some(slot) = slot.filter(|&slot| self.connections[slot].phase == Phase::Claiming)
-        else {
-            return;
-        };
-        let clean = matches!(
-            self.connections.touch(slot).pending,
-            Some(Pending::Connect { clean: true, .. })
-        );
-        self.connections[slot].phase = Phase::Opening;
-        let connection = &self.connections[slot];
-        let role = self.access.role(connection);
-        let open = ToStore::Open {
-            max_messages: role.max_queued_messages.unwrap_or(u32::MAX),
-            max_bytes: role.max_queued_bytes.unwrap_or(u64::MAX),
-            refuse_when_full: role.when_queue_full == QueueFull::Refuse,
-        };
-        let key = session_key(connection.label.names());
-        self.store.ask(
-            if clean { ToStore::Discard } else { open },
-            Some(key),
-            Then::Opened(claimant),
-        );
+        Name::of(connection, &self.store.key)
     }
 
     /// A holder that is still connecting finishes first, so that sessions change hands in the
@@ -186,7 +46,7 @@ impl Broker {
 
     /// Speaks once all that has been published here, wills included, has reached the store and the
     /// other shards. So a session's next connection never overtakes its last.
-    fn tell_when_settled(&mut self, core: u8, message: ShardMessage) {
+    pub(crate) fn tell_when_settled(&mut self, core: u8, message: ShardMessage) {
         self.store.follow(None, Then::Defer(Depth::Mesh, Step::Tell(core, message)));
     }
 
@@ -201,23 +61,14 @@ impl Broker {
         let pending = activity.pending.take();
         self.connections[slot].phase = Phase::Connected;
         match pending {
-            Some(Pending::Connect { session_present, .. }) => {
-                self.connections[slot].is_accepted = true;
-                self.accepted += 1;
-                self.reply(
-                    slot,
-                    &Packet::ConnAck(ConnAck { session_present, code: ConnectCode::Accepted }),
-                );
-                self.restart_timer(slot);
+            Some(Pending::Connect(greeting)) => self.accept(slot, greeting),
+            Some(Pending::Subscribe { packet_id, codes, .. }) => {
+                let codes = List::from(&codes[..]);
+                self.reply(slot, &Packet::SubAck(SubAck { packet_id, codes }));
             }
-            Some(Pending::Subscribe { packet_id, codes }) => {
-                self.reply(
-                    slot,
-                    &Packet::SubAck(SubAck { packet_id, codes: List::from(&codes[..]) }),
-                );
-            }
-            Some(Pending::Unsubscribe { packet_id }) => {
-                self.reply(slot, &Packet::UnsubAck(packet_id))
+            Some(Pending::Unsubscribe { packet_id, reasons }) => {
+                let reasons = List::from(&reasons[..]);
+                self.reply(slot, &Packet::UnsubAck(UnsubAck { packet_id, reasons }));
             }
             None => {}
         }
@@ -228,9 +79,28 @@ impl Broker {
         }
     }
 
-    pub(crate) fn turn_away(&mut self, slot: u32, code: ConnectCode, cause: Cause) {
-        self.reply(slot, &Packet::ConnAck(ConnAck { session_present: false, code }));
-        self.doom(self.connections[slot].ticket(), cause);
+    pub(crate) fn turn_away(&mut self, slot: u32, cause: Cause) {
+        if self.connections[slot].phase != Phase::Doomed {
+            let reason = cause.reason().unwrap_or(Reason::Unspecified);
+            self.reply(slot, &Packet::ConnAck(ConnAck { reason, ..ConnAck::default() }));
+            self.doom(self.connections[slot].ticket(), cause);
+        }
+    }
+
+    pub(crate) fn on_disconnect(&mut self, slot: u32, notice: &Notice<'_>) {
+        let connection = &mut self.connections[slot];
+        let (ticket, expiry_s) = (connection.ticket(), find!(notice.properties, SessionExpiry));
+        if connection.terms.tenure == Tenure::None && expiry_s.is_some_and(|it| it > 0) {
+            return self.doom(ticket, Cause::Unexpected);
+        }
+        if notice.reason == Reason::Success {
+            connection.terms.take_will();
+        }
+        if let Some(expiry_s) = expiry_s {
+            let longest_s = self.access.limits(connection).session_expiry_s.unwrap_or(NEVER);
+            self.connections.touch(slot).new_expiry_s = Some(expiry_s.min(longest_s));
+        }
+        self.doom(ticket, Cause::Left);
     }
 
     /// Gives a client one and a half keep-alive periods (3.1.2.10).
@@ -239,7 +109,10 @@ impl Broker {
         if !connection.is_accepted {
             return;
         }
-        let keep_alive = Duration::from_millis(u64::from(connection.keep_alive_s) * 1500);
+        if let Some(until) = connection.activity.as_ref().and_then(|it| it.throttled_until) {
+            return self.timers.set(slot, until);
+        }
+        let keep_alive = Duration::from_millis(u64::from(connection.terms.keep_alive_s) * 1500);
         let holds_memory = connection.activity.as_ref().is_some_and(|it| it.reserved_bytes > 0);
         let limits = [
             (!keep_alive.is_zero()).then_some(keep_alive),
@@ -253,10 +126,16 @@ impl Broker {
 
     pub(crate) fn on_timer(&mut self, slot: u32) {
         let Some(connection) = self.connections.get(slot) else { return };
-        let wait = connection.activity.as_ref().map_or(Wait::Bytes, |it| it.wait);
+        let activity = connection.activity.as_deref();
         if !connection.is_accepted {
             self.close(slot, Cause::ConnectTimeout);
-        } else if matches!(wait, Wait::Event | Wait::Room) {
+        } else if activity.is_some_and(|it| it.throttled_until.is_some()) {
+            self.connections.touch(slot).throttled_until = None;
+            self.restart_timer(slot);
+            self.wake(slot);
+        } else if activity.is_some_and(|it| {
+            matches!(it.wait, Wait::Event | Wait::Room) || it.framing.awaits_parser
+        }) {
             // The silence is the shard's own doing.
             self.restart_timer(slot);
         } else {
@@ -275,21 +154,18 @@ impl Broker {
     }
 
     pub(crate) fn close(&mut self, slot: u32, cause: Cause) {
-        if let Some(counter) = cause.counter(&mut self.counters) {
-            *counter += 1;
-        }
+        cause.count(&mut self.counters);
         self.timers.cancel(slot);
         self.trie.unsubscribe_all(slot, |listing| self.mesh.unlist(listing));
         self.replays.end_all(slot);
         self.release_publishers(slot);
         let Some(mut connection) = self.connections.remove(slot) else { return };
-        let activity = connection.activity.take().map(|activity| *activity).unwrap_or_default();
+        let mut activity = connection.activity.take().map(|activity| *activity).unwrap_or_default();
         self.reserved_bytes -= activity.reserved_bytes;
         self.accepted -= u64::from(connection.is_accepted);
 
-        if let Some(will) = connection.will.as_ref().filter(|_| connection.is_accepted) {
-            self.publish_will(will, activity.awaiting_store > 0);
-        }
+        self.leave_groups(connection.ticket(), &activity.outbox);
+        self.end_session(&mut connection, &activity);
         if let Some(successor) = activity.successor {
             self.pass_name_to(successor);
         }
@@ -297,8 +173,55 @@ impl Broker {
             let release = ShardMessage::Release { name: name.0, holder: connection.ticket() };
             self.tell_when_settled(name.home(self.mesh.cores()), release);
         }
-        if let Some(ending) = cause.ending() {
-            self.farewells.push(Farewell::new(&connection, activity.outbox.wire, ending));
+        if connection.carrier != Carrier::Stream {
+            let forget = ToWebSocket::Forget { connection: connection.ticket() };
+            self.parser.conduit.send(forget, None);
+        }
+        self.explain(&connection, &mut activity, cause);
+        if let Some(ending) = cause.ending(connection.terms.version) {
+            self.farewells.push(Farewell::new(&connection, activity, ending));
+        }
+    }
+
+    /// Publishes the will or leaves it with the store, and lets the session's clock start.
+    fn end_session(&mut self, connection: &mut Connection, activity: &Activity) {
+        let mut will = connection.terms.take_will().filter(|_| connection.is_accepted);
+        let author = self.author(connection, will.as_ref().is_some_and(|it| view(&it.0).retain));
+        if let Some((will, _)) = will.take_if(|(_, delay_s)| *delay_s == 0) {
+            self.publish_will(&will, author, activity.awaiting_store > 0);
+        }
+        let is_held = connection.terms.tenure != Tenure::ForEver;
+        if connection.session.is_some() && (is_held || activity.new_expiry_s.is_some()) {
+            self.let_go(author, will, activity.new_expiry_s);
+        }
+    }
+
+    pub(crate) fn let_go(
+        &mut self,
+        author: Author,
+        will: Option<(Shared, u32)>,
+        expiry_s: Option<u32>,
+    ) {
+        let (will, delay_s) = will.unzip();
+        let close = ToStore::Close {
+            author,
+            delay_s: delay_s.unwrap_or(0),
+            has_new_expiry: expiry_s.is_some(),
+            expiry_s: expiry_s.unwrap_or(0),
+        };
+        self.store.ask(close, will, Then::Closed(author));
+    }
+
+    /// Tells the client, or the log if it never got in.
+    fn explain(&mut self, connection: &Connection, activity: &mut Activity, cause: Cause) {
+        if let Some(peer) = activity.peer {
+            if let Some(words) = self.refusal_log.words(cause, self.now) {
+                let (peer, identity) = (SocketAddr::from(peer), connection.label.names().identity);
+                log::warn!("refused {peer} as {identity:?} because {words}");
+            }
+        } else if let (Version::V5, Some(reason)) = (connection.terms.version, cause.reason()) {
+            let notice = Packet::Disconnect(Notice { reason, ..Notice::default() });
+            activity.outbox.reply(&notice, Version::V5).ok();
         }
     }
 }

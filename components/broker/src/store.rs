@@ -1,22 +1,23 @@
 //! The channel to the store, and the one line in which everything waits that must follow it.
 
-use bulkhead_ipc::messages::shard::{Depth, Ticket};
-use bulkhead_ipc::messages::store::{FromStore, MAX_UNANSWERED_PUBLISHES, ToStore};
+use bulkhead_ipc::messages::shard::{Depth, Share, Ticket};
+use bulkhead_ipc::messages::store::{
+    Author, FromStore, MAX_UNANSWERED_PUBLISHES, Position, SessionId, ToStore,
+};
 use bulkhead_ipc::{HeapGauge, Link};
 use bulkhead_mqtt::PacketId;
 use bulkhead_routing::{Conduit, Line, Shared};
 
+use crate::connection::Remote;
 use crate::limits::{MAX_READS, STORE_BACKLOG_BYTES};
 use crate::mesh::Step;
+use crate::publish::Sender;
 
 /// What to do when an entry's turn comes.
 pub enum Then {
     Nothing,
     /// Route the message in the entry's tail.
-    Route {
-        publisher: Ticket,
-        packet_id: Option<PacketId>,
-    },
+    Route(Sender),
     Opened(Ticket),
     /// The entry's tail is the filter at that index of the pending SUBSCRIBE.
     Subscribed {
@@ -28,6 +29,21 @@ pub enum Then {
     Require(Ticket),
     Fetched(Ticket),
     Scanned(Ticket),
+    /// These two are steps of QoS 2: from the client, and to it.
+    Released(Ticket, PacketId),
+    Received(Ticket, PacketId),
+    /// A tail is a will, which goes out at once if the store has refused it.
+    Closed(Author),
+    GroupOpened {
+        slot: u32,
+        member: Remote,
+    },
+    GroupFetched {
+        name: u64,
+        session: SessionId,
+        after: Position,
+    },
+    Handed(Ticket, Share),
     Run(Step),
     Defer(Depth, Step),
 }
@@ -45,7 +61,7 @@ impl Entry {
     }
 
     fn is_read(&self) -> bool {
-        matches!(self.then, Then::Fetched(_) | Then::Scanned(_))
+        matches!(self.then, Then::Fetched(_) | Then::Scanned(_) | Then::GroupFetched { .. })
     }
 }
 
@@ -54,7 +70,7 @@ pub struct StoreLine {
     entries: Line<Entry>,
     tail_bytes: usize,
     reads: usize,
-    incarnation: u64,
+    pub incarnation: u64,
     /// The number of the first request that is unanswered.
     pub next_answer: u64,
     /// The shards' common key, once the store has confirmed one.

@@ -8,7 +8,7 @@ use bulkhead_ipc::messages::control::MAX_ANSWER_BYTES;
 use bulkhead_ipc::{Context, Link, Mail, Mailbox, Peer, Refusal, Report, Wake};
 use bulkhead_settings::{
     BrokerSettings, NetstackSettings, NetworkSettings, Settings, StorageSettings, StoreSettings,
-    TelemetrySettings, TlsSettings,
+    TelemetrySettings, TlsSettings, WebSocketSettings,
 };
 use serde::{Deserialize, Serialize};
 
@@ -25,6 +25,7 @@ enum Part {
     Netstack(NetstackSettings),
     Dhcp(NetworkSettings),
     Tls(TlsSettings),
+    WebSocket(WebSocketSettings),
     Broker(BrokerSettings),
     Storage(StorageSettings),
     Store(StoreSettings),
@@ -44,7 +45,7 @@ struct Recipient {
 
 pub(crate) struct Handout {
     /// Each with the program that it is for.
-    parts: [(&'static str, Part); 7],
+    parts: [(&'static str, Part); 8],
     /// No part is longer than the blob that it came from.
     max_part_bytes: usize,
     recipients: Vec<Recipient>,
@@ -64,6 +65,7 @@ impl Handout {
             ("netstack", Part::Netstack(settings.netstack)),
             ("dhcp", Part::Dhcp(settings.network)),
             ("tls-handshake", Part::Tls(settings.tls)),
+            ("websocket", Part::WebSocket(settings.websocket)),
             ("broker", Part::Broker(settings.broker)),
         ];
         let recipient = |(Peer { program, .. }, link)| {

@@ -5,7 +5,7 @@
 use alloc::vec::Vec;
 
 use bulkhead_database::Error;
-use bulkhead_ipc::messages::store::{FromStore, Outcome, ToStore};
+use bulkhead_ipc::messages::store::{FromStore, Outcome, RecordId, ToStore};
 
 use crate::ledger::Ledger;
 use crate::shard::Shard;
@@ -40,7 +40,7 @@ impl Batches {
                 store.roll_back();
                 ledgers[core] = shards[core].ledger.clone();
                 let request = &shards[core].waiting[0];
-                if request.head == ToStore::Publish {
+                if matches!(request.head, ToStore::Publish { .. }) {
                     ledgers[core].record(request.number, Outcome::Full);
                 }
                 answers = Vec::from([Answer::bare(Outcome::Full, 0)]);
@@ -55,6 +55,7 @@ impl Batches {
         for (listing, change) in store.index.settle() {
             shards.iter_mut().for_each(|shard| shard.tell(listing, change));
         }
+        send_wills(store, shards);
         for (&(core, _), answer) in turns.iter().zip(answers) {
             self.send(&mut shards[core], answer, store.is_crowded());
         }
@@ -91,12 +92,15 @@ fn apply(
     let mut answer_bytes = 0;
     for &(core, place) in turns {
         let (request, ledger) = (&shards[core].waiting[place], &mut ledgers[core]);
-        let is_record = request.head == ToStore::Publish;
+        let is_record = matches!(request.head, ToStore::Publish { .. });
         let repeated = is_record.then(|| ledger.outcome_of(request.number)).flatten();
         let answer = match (repeated, &request.tail) {
-            (Some(outcome), _) => Answer::bare(outcome, store.state.position),
+            (Some(outcome), _) => answer_again(store, request.head, outcome)?,
             (None, None) => Answer::bare(Outcome::Full, 0),
-            (None, Some(tail)) => store.apply(request.head, tail)?,
+            (None, Some(tail)) => {
+                let record = RecordId { incarnation: ledger.incarnation, request: request.number };
+                store.apply((core, record), request.head, tail)?
+            }
         };
         if is_record && repeated.is_none() {
             ledger.record(request.number, answer.outcome);
@@ -111,4 +115,23 @@ fn apply(
         store.tidy()?;
     }
     store.commit(|sql| (0..).zip(ledgers).try_for_each(|(core, ledger)| ledger.save(sql, core)))
+}
+
+/// For a record that the store had applied before it restarted.
+fn answer_again(store: &Store, request: ToStore, outcome: Outcome) -> Result<Answer, Error> {
+    let mut answer = Answer::bare(outcome, store.state.position);
+    if let ToStore::Publish { author, receipt: receipt @ 1.. } = request {
+        let found = store.record_of(author.session, receipt);
+        answer.tail = found.map_err(|error| store.database.explain(error))?;
+    }
+    Ok(answer)
+}
+
+/// Those that no shard can take yet stay.
+pub fn send_wills(store: &mut Store, shards: &mut [Shard]) {
+    store.wills.committed.retain(|will| {
+        let asker = will.core.filter(|&core| shards[core].is_welcome());
+        let core = asker.or_else(|| shards.iter().position(Shard::is_listening));
+        core.map(|core| shards[core].conduit.send(will.message, Some(&will.tail))).is_none()
+    });
 }

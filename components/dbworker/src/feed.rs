@@ -62,8 +62,9 @@ impl Feed {
                 *next_offset = end;
                 continue;
             };
-            let (tail, unix_ms) = store.read_message(message).map_err(explain)?;
-            self.conduit.send(ToLog::Append { offset, unix_ms }, Some(&tail));
+            let stored = store.read_message(message, None).map_err(explain)?;
+            self.conduit
+                .send(ToLog::Append { offset, unix_ms: stored.unix_ms }, Some(&stored.tail));
             self.conduit.flush();
             *next_offset = offset + 1;
         }

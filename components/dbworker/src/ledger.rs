@@ -8,7 +8,7 @@ use bulkhead_sqlite::{Connection, Error, values};
 
 #[derive(Clone, Default)]
 pub struct Ledger {
-    incarnation: u64,
+    pub incarnation: u64,
     /// No record from here on has been applied.
     next_request: u64,
     /// Older refusals have no place below.

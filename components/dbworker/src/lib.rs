@@ -1,4 +1,5 @@
-//! The store: persistent sessions with their subscriptions and queues, and retained messages.
+//! The store: persistent sessions with their subscriptions and queues and delayed wills, the queues
+//! of shared groups, and retained messages.
 //!
 //! It answers the requests of `bulkhead_ipc::messages::store` from SQLite, and only after their
 //! commit. It trusts the shards to apply the topic rules, and for nothing else: one that breaks the

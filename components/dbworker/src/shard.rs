@@ -3,12 +3,13 @@
 use alloc::collections::VecDeque;
 use alloc::rc::Rc;
 
-use bulkhead_ipc::messages::store::{FromStore, Message, ToStore};
+use bulkhead_ipc::messages::store::{FromStore, GROUP_KEY, Message, ToStore};
 use bulkhead_ipc::{Context, HeapGauge, Link, WORK_PER_PASS};
 use bulkhead_routing::{Announcer, Arrival, Conduit, Listing, Shared, Tail, Trie};
 use bulkhead_topic::{validate_filter, validate_name};
 
 use crate::ledger::Ledger;
+use crate::store::topics_of_group;
 
 /// A tail up to this long is copied even when the heap is nearly full, so that the requests which
 /// free memory still work then.
@@ -89,6 +90,14 @@ impl Shard {
         true
     }
 
+    pub fn is_welcome(&self) -> bool {
+        matches!(self.stage, Stage::Welcome(_))
+    }
+
+    pub fn is_listening(&self) -> bool {
+        self.is_welcome() && self.conduit.backlog_bytes() <= MAX_BACKLOG_BYTES
+    }
+
     fn fall_silent(&mut self) {
         self.stage = Stage::Silent;
         self.waiting.clear();
@@ -107,7 +116,7 @@ impl Shard {
             _ => tail.share(heap).ok(),
         };
         let is_sound = tail.as_ref().is_none_or(|tail| is_well_formed(head, tail));
-        (is_sound && matches!(self.stage, Stage::Welcome(_))).then_some(())?;
+        (is_sound && self.is_welcome()).then_some(())?;
         let number = self.next_request;
         self.next_request = number.checked_add(1)?;
         self.waiting.push_back(Request { number, head, tail });
@@ -140,10 +149,13 @@ impl Shard {
 
 fn is_well_formed(head: ToStore, tail: &[u8]) -> bool {
     let is_filter = |bytes| str::from_utf8(bytes).is_ok_and(|text| validate_filter(text).is_ok());
+    let is_message = || Message::parse(tail).is_some_and(|it| validate_name(it.topic).is_ok());
     match head {
-        ToStore::Subscribe { qos: 3.., .. } => false,
+        ToStore::Subscribe { options, .. } if options.0 & 0b11 == 3 => false,
         ToStore::Subscribe { .. } | ToStore::Unsubscribe { .. } => is_filter(tail),
-        ToStore::Publish => Message::parse(tail).is_some_and(|it| validate_name(it.topic).is_ok()),
+        ToStore::Open { .. } => tail.first() != Some(&GROUP_KEY) || topics_of_group(tail).is_some(),
+        ToStore::Publish { .. } => is_message(),
+        ToStore::Close { .. } => tail.is_empty() || is_message(),
         ToStore::Scan { filter_bytes } => (tail.split_at_checked(filter_bytes.into()))
             .is_some_and(|(filter, after)| is_filter(filter) && str::from_utf8(after).is_ok()),
         _ => true,

@@ -12,7 +12,7 @@ use bulkhead_ipc::{Component, Context, Instant, Link, Refusal, Report, Waiter, W
 use bulkhead_routing::Announcer;
 use bulkhead_settings::StoreSettings;
 
-use crate::batch::Batches;
+use crate::batch::{Batches, send_wills};
 use crate::feed::Feed;
 use crate::ledger::Ledger;
 use crate::shard::{Shard, Stage};
@@ -167,6 +167,9 @@ impl DbWorker {
             store.database.checkpoint()?;
         }
         wake = wake.min(store.is_untidy().then_some(self.last_commit + TIDY_AFTER).into());
+        if let Some(wait_ms @ 1..) = store.next_due_ms.checked_sub(store.state.unix_ms) {
+            wake = wake.min(Wake::At(now + Duration::from_millis(wait_ms)));
+        }
         Ok(wake.min(self.feed.send(store)?).min(upkeep.step(&mut store.database, now)?))
     }
 
@@ -185,7 +188,8 @@ impl DbWorker {
         }
         let (upkeep, topics) =
             (Upkeep::new(&database, context), self.settings.telemetry_topics.clone());
-        self.open = Some((Store::load(database, &key, topics, context.heap.clone())?, upkeep));
+        let store = Store::load(database, &key, self.shards.len(), topics, context.heap.clone())?;
+        self.open = Some((store, upkeep));
         self.trouble = None;
         Ok(())
     }
@@ -211,11 +215,16 @@ impl DbWorker {
     }
 
     fn tell_shards(&mut self) -> Wake {
-        let (Some((store, _)), Some(key)) = (&self.open, self.key) else { return Wake::OnEvent };
-        let mut has_more = false;
-        for shard in &mut self.shards {
+        let (Some((store, _)), Some(key)) = (&mut self.open, self.key) else {
+            return Wake::OnEvent;
+        };
+        let unrouted = store.wills.committed.len();
+        send_wills(store, &mut self.shards);
+        let mut has_more = store.wills.committed.len() < unrouted;
+        for (core, shard) in self.shards.iter_mut().enumerate() {
             if let Stage::Greeted { incarnation, .. } = shard.stage {
                 shard.ledger.continue_with(incarnation);
+                store.note_holder(core, incarnation);
                 shard.conduit.send(FromStore::Welcome { key }, None);
                 shard.stage = Stage::Welcome(Announcer::default());
                 has_more = true;

@@ -136,5 +136,6 @@ fn check_filter(tail: &[u8]) -> Option<&str> {
 
 /// A first piece that holds all of the topic reads as a message with a shorter payload.
 fn is_known_not_to_match(piece: &Piece<'_>, filter: &str) -> bool {
-    piece.at == 0 && Message::parse(piece.bytes).is_some_and(|it| !matches(filter, it.topic))
+    piece.at == 0
+        && Message::parse_start(piece.bytes).is_some_and(|(it, _)| !matches(filter, it.topic))
 }

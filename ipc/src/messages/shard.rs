@@ -3,7 +3,7 @@
 
 use zerocopy::{FromBytes, Immutable, IntoBytes, TryFromBytes};
 
-use super::store::{Interest, Position};
+use super::store::{Interest, Options, Position, RecordId, SessionId};
 use crate::protocol;
 
 /// Names a connection to its own shard. Once that has ended, it names nothing.
@@ -28,18 +28,37 @@ pub enum Depth {
     Store,
 }
 
+/// What a shard must know of a message beside its content.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
+#[repr(C, packed)]
+pub struct Postmark {
+    pub publisher: Ticket,
+    /// Zero unless the store has the message.
+    pub position: Position,
+    /// See [`Author::origin`](super::store::Author::origin).
+    pub origin: u32,
+}
+
+/// One message that a group has given to a member.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Share {
+    /// The keyed hash of the group's key.
+    pub group: u64,
+    pub number: u64,
+}
+
 protocol! {
     /// The same in both directions. A `name` is the keyed hash of a session's key.
     pub enum ShardMessage {
-        /// The tail is a [`Message`](super::store::Message). `position` is zero unless the store
-        /// has it.
-        1 => Publish { publisher: Ticket, position: Position },
+        /// The tail is a [`Message`](super::store::Message).
+        1 => Publish { postmark: Postmark },
         /// The sender has subscribers to a filter.
         2 => Interested { interest: Interest },
         /// Takes back one `Interested`.
         3 => Uninterested { interest: Interest },
         /// The sender has told all its interests and names since either side started.
-        4 => Announced,
+        4 => Announced { incarnation: u64 },
         /// To a name's home. `Granted` follows, from there or from the holder's shard.
         5 => Claim { name: u64, claimant: Ticket },
         /// To a home that has restarted. It yields to any other claim.
@@ -53,5 +72,35 @@ protocol! {
         11 => Proceed { publisher: Ticket },
         12 => Sync { depth: Depth, round: u64 },
         13 => Synced { depth: Depth, round: u64 },
+        /// Like `Publish`, at QoS 2 from a persistent session. A repeat comes from a client that
+        /// sent it again, and counts only where the first has not arrived.
+        14 => PublishOnce { postmark: Postmark, record: RecordId, is_repeat: bool },
+        /// To a group's home. The tail is the group's key, and `session` is the member's.
+        15 => Join {
+            member: Ticket,
+            options: Options,
+            session: SessionId,
+            role: u8,
+            origin: u32,
+        },
+        /// The answer to `Join`. `session` is the group's, if it has one.
+        16 => Joined { member: Ticket, group: u64, is_admitted: bool, session: SessionId },
+        /// The member takes no more. If it `is_gone`, it will settle nothing either.
+        17 => Leave { member: Ticket, group: u64, is_gone: bool },
+        /// From a group's home. The tail is a message. Above QoS 0, `Settle` follows.
+        18 => Assign {
+            member: Ticket,
+            share: Share,
+            options: Options,
+            /// Where the store has it for the group. Otherwise the session is zero.
+            session: SessionId,
+            position: Position,
+            publisher_core: u8,
+            publisher: Ticket,
+        },
+        /// The member has acknowledged it, or else cannot take it.
+        19 => Settle { member: Ticket, share: Share, is_declined: bool },
+        /// The member has stalled, or the group has failed it, so it is to be closed.
+        20 => Expel { member: Ticket, has_stalled: bool },
     }
 }

@@ -1,8 +1,9 @@
 //! Between each broker shard and the store, on the `store` channels. Tails may have any length:
 //! they travel through `bulkhead_routing::Conduit`.
 //!
-//! **What is stored.** Persistent sessions with their subscriptions and queues, and retained
-//! messages. Nothing stored names a core or a connection, so it serves any number of cores.
+//! **What is stored.** Persistent sessions with their subscriptions and queues, their delayed
+//! wills, and retained messages. It serves any number of cores. A shared group with a persistent
+//! member is a session too, which the group's home shard opens.
 //!
 //! **Requests.** All that a shard sends after [`ToStore::Hello`] is a request, and is numbered by
 //! counting. The store answers in order, with any items and then one [`FromStore::Done`], and only
@@ -17,6 +18,7 @@
 
 use zerocopy::{FromBytes, Immutable, IntoBytes, TryFromBytes};
 
+pub use super::message::Message;
 use crate::protocol;
 
 /// A shard makes its publishers wait while this many records are unanswered. A store remembers as
@@ -30,7 +32,7 @@ pub const PAGE_BYTES: usize = 64 * 1024;
 /// Of one session, persistent or not.
 pub const MAX_SUBSCRIPTIONS: u32 = 65_535;
 
-/// The QoS 1 messages that one session may leave unacknowledged: half of all packet ids.
+/// The messages that one session may leave unacknowledged: half of all packet ids.
 pub const MAX_IN_FLIGHT: usize = 32_768;
 
 /// A place in the one order of all that is stored. It only grows, and the first is above zero.
@@ -38,6 +40,11 @@ pub type Position = u64;
 
 /// Never zero, and never given to a second session.
 pub type SessionId = u64;
+
+/// An id is the position at which its session was made, and from this bit on the number of times
+/// that the store has lost data. So a client that is connected during a loss finds its session
+/// gone, and learns what is left by connecting again.
+pub const LOSSES_SHIFT: u32 = 56;
 
 /// The gauges in the store's report from which a status tells how storage stands.
 pub mod health {
@@ -66,20 +73,95 @@ pub enum Outcome {
     Gone,
 }
 
+/// The expiry interval of a session that lasts for ever (MQTT 5, 3.1.2.11.2).
+pub const NEVER: u32 = u32::MAX;
+
+/// The first byte of a group's key. Its kind of login and its whole filter follow.
+pub const GROUP_KEY: u8 = 0xff;
+
+/// All that a subscription has beside its filter.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
+#[repr(transparent)]
+pub struct Options(pub u32);
+
+impl Options {
+    /// `id` has 28 bits, and is zero without an identifier.
+    pub fn new(qos: u8, no_local: bool, keeps_retain: bool, id: u32) -> Self {
+        Self(u32::from(qos) | u32::from(no_local) << 2 | u32::from(keeps_retain) << 3 | id << 4)
+    }
+
+    pub fn qos(self) -> u8 {
+        (self.0 as u8 & 0b11).min(2)
+    }
+
+    pub fn no_local(self) -> bool {
+        self.0 >> 2 & 1 == 1
+    }
+
+    /// Retain As Published.
+    pub fn keeps_retain(self) -> bool {
+        self.0 >> 3 & 1 == 1
+    }
+
+    pub fn id(self) -> Option<u32> {
+        Some(self.0 >> 4).filter(|&id| id != 0)
+    }
+}
+
+/// Who has published a message.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Author {
+    /// Zero unless it is persistent.
+    pub session: SessionId,
+    /// A hash of its identity, against which a retained message counts. Zero has no limit.
+    pub owner: u64,
+    pub max_retained: u32,
+    /// A hash of its session's key, by which a group chooses a member.
+    pub origin: u32,
+}
+
+/// Names a publish for good.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct RecordId {
+    pub incarnation: u64,
+    pub request: u64,
+}
+
 protocol! {
     pub enum ToStore {
         /// `key` is a proposal for the shards' common hash key, unless they use it already.
         1 => Hello { incarnation: u64, next_request: u64, key: [u8; 16], key_in_use: bool },
-        /// Finds or makes the session whose key is the tail, and sets its limits. The answer is
-        /// its subscriptions, and its id as the value.
-        2 => Open { max_messages: u32, max_bytes: u64, refuse_when_full: bool },
+        /// Finds the session whose key is the tail. With `creates`, it makes one if need be, and
+        /// sets its limits. The answer is its subscriptions, and its id as the value.
+        ///
+        /// A session that `is_held` stays until `Close`, or until the shard restarts, and then for
+        /// `expiry_s`. Any other has the expiry [`NEVER`], and resuming it writes nothing.
+        2 => Open {
+            max_messages: u32,
+            max_bytes: u64,
+            refuse_when_full: bool,
+            creates: bool,
+            is_held: bool,
+            expiry_s: u32,
+        },
         /// Removes the session whose key is the tail, if there is one.
         3 => Discard,
-        /// The tail is a filter. Above QoS 0, the retained messages above QoS 0 join the queue.
-        4 => Subscribe { session: SessionId, qos: u8 },
+        /// The tail is a filter. `with_retained`, the retained messages above QoS 0 join the
+        /// queue. `group` is the session that queues for a shared filter, and otherwise zero.
+        4 => Subscribe {
+            session: SessionId,
+            options: Options,
+            with_retained: bool,
+            group: SessionId,
+        },
         5 => Unsubscribe { session: SessionId },
         /// The tail is a [`Message`]. The value is a position at or after the record's.
-        6 => Publish,
+        ///
+        /// Unless `receipt` is zero, the author's session keeps that packet id until `Release`,
+        /// and a second publish with it has no effect. The answer's tail names the first one.
+        6 => Publish { author: Author, receipt: u16 },
         /// A page of a queue, whose messages get their packet ids the first time that they are
         /// fetched. The value is the latest position in the store.
         7 => Fetch { session: SessionId, after: Position, through: Position, max_messages: u16 },
@@ -88,6 +170,16 @@ protocol! {
         /// ended the page before, if any.
         9 => Scan { filter_bytes: u16 },
         10 => Ping,
+        /// The outcome is `Gone` if there was no such receipt.
+        11 => Release { session: SessionId, receipt: u16 },
+        /// The client has the QoS 2 message, and from now on is owed only a PUBREL.
+        12 => Received { session: SessionId, position: Position },
+        /// The connection of the author's session has ended. A tail is its will, which the store
+        /// publishes after `delay_s`, or when the session ends, unless that is opened first.
+        13 => Close { author: Author, delay_s: u32, has_new_expiry: bool, expiry_s: u32 },
+        /// Moves a message from a group's queue to the end of a member's. The value is its new
+        /// position, or zero if it had gone.
+        14 => Hand { group: SessionId, position: Position, member: SessionId, options: Options },
     }
 }
 
@@ -101,44 +193,22 @@ protocol! {
         /// Every interest has been told since `Welcome`.
         4 => Announced,
         /// An item of `Open`. The tail is a filter.
-        5 => Subscription { qos: u8 },
-        /// An item of `Fetch`. The tail is a [`Message`].
-        6 => Queued { position: Position, packet_id: u16, duplicate: bool, retained: bool },
+        5 => Subscription { options: Options },
+        /// An item of `Fetch`. The tail is a [`Message`] with the QoS, the retain flag and the
+        /// subscription identifiers that the session is to get.
+        6 => Queued {
+            position: Position,
+            packet_id: u16,
+            duplicate: bool,
+            is_received: bool,
+            origin: u32,
+        },
         /// An item of `Scan`. The tail is a [`Message`].
         7 => Retained,
         /// `crowded` says that the store is more than half full.
         8 => Done { request: u64, outcome: Outcome, value: u64, crowded: bool },
-    }
-}
-
-/// An application message as a tail: [`Self::head`], the topic and the payload.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Message<'a> {
-    /// At most 65,535 bytes.
-    pub topic: &'a str,
-    pub payload: &'a [u8],
-    pub qos: u8,
-    pub retain: bool,
-}
-
-impl<'a> Message<'a> {
-    pub const HEAD_BYTES: usize = 4;
-
-    pub fn head(&self) -> [u8; Message::HEAD_BYTES] {
-        let [low, high] = (self.topic.len() as u16).to_le_bytes();
-        [self.qos, self.retain.into(), low, high]
-    }
-
-    pub fn tail_bytes(&self) -> usize {
-        Self::HEAD_BYTES + self.topic.len() + self.payload.len()
-    }
-
-    /// Checks all but the topic's syntax.
-    pub fn parse(tail: &'a [u8]) -> Option<Self> {
-        let (&[qos @ 0..=2, retain @ 0..=1, low, high], rest) = tail.split_first_chunk()? else {
-            return None;
-        };
-        let (topic, payload) = rest.split_at_checked(u16::from_le_bytes([low, high]).into())?;
-        Some(Self { topic: str::from_utf8(topic).ok()?, payload, qos, retain: retain == 1 })
+        /// The tail is a delayed will, for the shard to route. The store has published it at
+        /// `position`, unless that is zero.
+        9 => Will { position: Position, origin: u32 },
     }
 }

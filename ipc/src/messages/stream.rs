@@ -82,6 +82,15 @@ impl From<SocketAddr> for Endpoint {
     }
 }
 
+impl Endpoint {
+    /// Its IPv4 address, or its IPv6 /64, which is what one customer has.
+    pub fn source(self) -> u128 {
+        let address = Ipv6Addr::from(self.address);
+        let host_bits = if address.to_ipv4_mapped().is_some() { 0 } else { 64 };
+        address.to_bits() >> host_bits << host_bits
+    }
+}
+
 impl From<Endpoint> for SocketAddr {
     fn from(endpoint: Endpoint) -> Self {
         Self::new(Ipv6Addr::from(endpoint.address).to_canonical(), endpoint.port)
@@ -101,7 +110,7 @@ protocol! {
     /// From the lower layer.
     pub enum Up {
         /// A new connection to the listener with that index in the settings. From the record layer,
-        /// the tail is the identity in the client's certificate.
+        /// the tail is the identity in the client's certificate, if it has one.
         1 => Open { connection: Handle, listener: u8, peer: Endpoint },
         /// The tail is the next bytes of the stream, at most [`MAX_DATA_BYTES`].
         2 => Data { connection: Handle },

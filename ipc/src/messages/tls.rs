@@ -21,26 +21,39 @@ pub const TICKET_KEY_BYTES: usize = 32;
 /// What a server's CertificateVerify signs, before the transcript's hash (RFC 8446, 4.4.3).
 pub const SIGNED_PREFIX: [&[u8]; 2] = [&[b' '; 64], b"TLS 1.3, server CertificateVerify\0"];
 
-/// A cipher suite of TLS 1.3 (RFC 8446, B.4).
+/// How a connection's records are protected.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, TryFromBytes, IntoBytes, Immutable)]
 #[repr(u8)]
 pub enum Suite {
+    /// The suites of TLS 1.3 (RFC 8446, B.4).
     Aes128GcmSha256,
     Aes256GcmSha384,
     ChaCha20Poly1305Sha256,
+    /// The ciphers of TLS 1.2 (RFC 5288 and RFC 7905), whose secret is a key and then an IV.
+    Tls12Aes128Gcm,
+    Tls12Aes256Gcm,
+    Tls12ChaCha20Poly1305,
+    /// The listener has no TLS, and there are no records.
+    Plain,
 }
 
 impl Suite {
-    /// The length of its hash, and so of its traffic secrets.
     pub const fn secret_bytes(self) -> usize {
         match self {
             Self::Aes128GcmSha256 | Self::ChaCha20Poly1305Sha256 => 32,
             Self::Aes256GcmSha384 => MAX_SECRET_BYTES,
+            Self::Tls12Aes128Gcm => 16 + 12,
+            Self::Tls12Aes256Gcm | Self::Tls12ChaCha20Poly1305 => 32 + 12,
+            Self::Plain => 0,
         }
+    }
+
+    pub const fn is_tls_1_2(self) -> bool {
+        matches!(self, Self::Tls12Aes128Gcm | Self::Tls12Aes256Gcm | Self::Tls12ChaCha20Poly1305)
     }
 }
 
-/// A signature scheme that TLS 1.3 allows in a handshake (RFC 8446, 4.2.3).
+/// A signature scheme (RFC 8446, 4.2.3).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, TryFromBytes, IntoBytes, Immutable)]
 #[repr(u8)]
 pub enum Scheme {
@@ -50,6 +63,10 @@ pub enum Scheme {
     RsaPssSha256,
     RsaPssSha384,
     RsaPssSha512,
+    /// These are for TLS 1.2 alone.
+    RsaPkcs1Sha256,
+    RsaPkcs1Sha384,
+    RsaPkcs1Sha512,
 }
 
 protocol! {
@@ -86,7 +103,9 @@ protocol! {
 protocol! {
     pub enum SignRequest {
         /// The tail is the transcript's hash, which is signed after [`SIGNED_PREFIX`].
-        1 => CertificateVerify { request: u32, scheme: Scheme },
+        1 => CertificateVerify { request: u32, server: u8, scheme: Scheme },
+        /// For TLS 1.2. The tail is both randoms and the server's share (RFC 8422, 5.4).
+        2 => KeyExchange { request: u32, server: u8, scheme: Scheme },
     }
 }
 
@@ -94,7 +113,7 @@ protocol! {
     pub enum FromSigner {
         /// The tail is the signature.
         1 => Signed { request: u32 },
-        /// The scheme does not fit the key, or the tail was no hash.
+        /// The scheme does not fit the key, or the tail has another form.
         2 => Refused { request: u32 },
         /// The tail replaces the key of resumption tickets. A signer that starts sends one first.
         3 => TicketKey,

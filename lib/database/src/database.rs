@@ -14,7 +14,10 @@ use crate::log_file::LogFile;
 use crate::pages::{self, COPIES, PAGE_BYTES, Page};
 use crate::{Damage, Disk, Error, Loss, Root, State, fall_back};
 
-pub const SCHEMA_VERSION: u64 = 1;
+/// Each leads from one version to the next, and the first from an empty database.
+const MIGRATIONS: [&str; 2] = [include_str!("schema_1.sql"), include_str!("schema_2.sql")];
+
+pub const SCHEMA_VERSION: u64 = MIGRATIONS.len() as u64;
 pub const APPLICATION_ID: u64 = u32::from_be_bytes(*b"BHKD") as u64;
 /// What a page takes in SQLite's cache, with its share of the statements.
 const CACHED_PAGE_BYTES: usize = 6 << 10;
@@ -78,7 +81,7 @@ impl Database {
         let version = self.number("PRAGMA user_version")?;
         match (self.number("PRAGMA application_id")?, version) {
             (0, 0) => {}
-            (APPLICATION_ID, SCHEMA_VERSION) => self.committed = self.read_state()?,
+            (APPLICATION_ID, 1..=SCHEMA_VERSION) => self.committed = self.read_state()?,
             (APPLICATION_ID, 1..) => return Err(Error::Newer),
             _ => return Err(Error::Damaged(Damage::Structure)),
         }
@@ -101,10 +104,10 @@ impl Database {
             state.position = root.sealed.position.max(found.position) + POSITION_GAP;
             state.published = root.sealed.published;
         }
-        if version == 0 || state != found {
+        if version < SCHEMA_VERSION || state != found {
             self.begin().map_err(|error| self.explain(error))?;
-            if version == 0 {
-                self.run(include_str!("schema.sql").into())?;
+            for &script in &MIGRATIONS[version as usize..] {
+                self.run(script.into())?;
             }
             self.commit(state)?;
             self.checkpoint()?;

@@ -1,21 +1,24 @@
 //! From bytes to packets.
 
-use bulkhead_topic::{validate_filter, validate_name};
+use bulkhead_topic::{TopicError, validate_filter, validate_name};
 
-use crate::header::{PUBLISH_DUP, PUBLISH_QOS, PUBLISH_RETAIN};
-use crate::packet::{PROTOCOL_LEVEL, PROTOCOL_NAME, connect_flags};
+use crate::field::Reader;
+use crate::header::{PUBLISH_DUP, PUBLISH_QOS, PUBLISH_RETAIN, places};
+use crate::packet::{PROTOCOL_NAME, connect_flags, options};
 use crate::{
-    ConnAck, Connect, ConnectCode, Delivery, Error, FixedHeader, Kind, List, Packet, PacketId,
-    Publish, QoS, SubAck, Subscribe, SubscribeCode, Subscription, Unsubscribe, Will,
+    Ack, ConnAck, Connect, Delivery, Error, FixedHeader, Kind, List, Notice, Packet, PacketId,
+    Properties, Publish, QoS, Reason, RetainHandling, SubAck, Subscribe, SubscribeCode,
+    Subscription, UnsubAck, Unsubscribe, Version, Will, find,
 };
 
 /// What MQTT 3.1 called itself.
 const OLD_PROTOCOL_NAME: &str = "MQIsdp";
 
 impl<'a> Packet<'a> {
-    /// The packet at the start of `bytes` and its length, or `None` if more must arrive first.
-    pub fn parse(bytes: &'a [u8]) -> Result<Option<(Self, usize)>, Error> {
-        let Some(header) = FixedHeader::parse(bytes)? else {
+    /// The packet at the start of `bytes` and its length, or `None` if more must arrive first. A
+    /// CONNECT names its own version.
+    pub fn parse(bytes: &'a [u8], version: Version) -> Result<Option<(Self, usize)>, Error> {
+        let Some(header) = FixedHeader::parse(bytes, version)? else {
             return Ok(None);
         };
         let Some(body) = bytes.get(header.header_bytes..header.packet_bytes()) else {
@@ -27,45 +30,56 @@ impl<'a> Packet<'a> {
     /// Decodes the whole `body` that followed `header`.
     #[inline]
     pub fn decode(header: FixedHeader, body: &'a [u8]) -> Result<Self, Error> {
-        let reader = &mut Reader(body);
+        let (reader, place) =
+            (&mut Reader { bytes: body, version: header.version }, header.kind.place());
         let packet = match header.kind {
             Kind::Connect => Self::Connect(connect(reader)?),
             Kind::ConnAck => Self::ConnAck(conn_ack(reader)?),
             Kind::Publish => Self::Publish(publish(header.flags, reader)?),
-            Kind::PubAck => Self::PubAck(reader.packet_id()?),
-            Kind::PubRec => Self::PubRec(reader.packet_id()?),
-            Kind::PubRel => Self::PubRel(reader.packet_id()?),
-            Kind::PubComp => Self::PubComp(reader.packet_id()?),
+            Kind::PubAck => Self::PubAck(ack(reader, place)?),
+            Kind::PubRec => Self::PubRec(ack(reader, place)?),
+            Kind::PubRel => Self::PubRel(ack(reader, place)?),
+            Kind::PubComp => Self::PubComp(ack(reader, place)?),
             Kind::Subscribe => Self::Subscribe(Subscribe {
                 packet_id: reader.packet_id()?,
-                subscriptions: List::decode(reader.rest())?,
+                properties: Properties::decode(reader, place)?,
+                subscriptions: List::decode(reader)?,
             }),
             Kind::SubAck => Self::SubAck(SubAck {
-                packet_id: reader.packet_id()?,
-                codes: List::decode(reader.rest())?,
+                packet_id: id_before_list(reader, place)?,
+                codes: List::decode(reader)?,
             }),
             Kind::Unsubscribe => Self::Unsubscribe(Unsubscribe {
-                packet_id: reader.packet_id()?,
-                filters: List::decode(reader.rest())?,
+                packet_id: id_before_list(reader, place)?,
+                filters: List::decode(reader)?,
             }),
-            Kind::UnsubAck => Self::UnsubAck(reader.packet_id()?),
+            Kind::UnsubAck => Self::UnsubAck(UnsubAck {
+                packet_id: id_before_list(reader, place)?,
+                reasons: match header.version {
+                    Version::V3 => List::from(&[][..]),
+                    Version::V5 => List::decode(reader)?,
+                },
+            }),
             Kind::PingReq => Self::PingReq,
             Kind::PingResp => Self::PingResp,
-            Kind::Disconnect => Self::Disconnect,
+            Kind::Disconnect => Self::Disconnect(notice(reader, place)?),
+            Kind::Auth => Self::Auth(notice(reader, place)?),
         };
-        if reader.0.is_empty() { Ok(packet) } else { Err(Error::TrailingBytes) }
+        if reader.bytes.is_empty() { Ok(packet) } else { Err(Error::TrailingBytes) }
     }
 }
 
 fn connect<'a>(reader: &mut Reader<'a>) -> Result<Connect<'a>, Error> {
     use connect_flags::*;
 
-    match (reader.string()?, reader.byte()?) {
-        (PROTOCOL_NAME, PROTOCOL_LEVEL) => {}
+    let version = match (reader.read::<&str>()?, reader.read::<u8>()?) {
+        (PROTOCOL_NAME, 4) => Version::V3,
+        (PROTOCOL_NAME, 5) => Version::V5,
         (PROTOCOL_NAME | OLD_PROTOCOL_NAME, level) => return Err(Error::UnsupportedVersion(level)),
         _ => return Err(Error::UnknownProtocol),
-    }
-    let flags = reader.byte()?;
+    };
+    reader.version = version;
+    let flags: u8 = reader.read()?;
     let has = |flag: u8| flags & flag != 0;
     if has(RESERVED) {
         return Err(Error::ReservedFlags);
@@ -73,58 +87,83 @@ fn connect<'a>(reader: &mut Reader<'a>) -> Result<Connect<'a>, Error> {
     if !has(WILL) && has(WILL_QOS | WILL_RETAIN) {
         return Err(Error::WillFlagsWithoutWill);
     }
-    if has(PASSWORD) && !has(USER_NAME) {
+    if has(PASSWORD) && !has(USER_NAME) && version == Version::V3 {
         return Err(Error::PasswordWithoutUserName);
     }
     let will = |reader: &mut Reader<'a>| -> Result<_, Error> {
-        Ok(Will {
-            qos: QoS::try_from((flags & WILL_QOS) >> WILL_QOS_SHIFT)?,
-            retain: has(WILL_RETAIN),
-            topic: reader.topic_name()?,
-            payload: reader.binary()?,
-        })
+        let qos = QoS::try_from((flags & WILL_QOS) >> WILL_QOS_SHIFT)?;
+        let (properties, topic) = (Properties::decode(reader, places::WILL)?, reader.utf8()?);
+        validate_name(topic)?;
+        Ok(Will { qos, retain: has(WILL_RETAIN), properties, topic, payload: reader.read()? })
     };
     Ok(Connect {
+        version,
         clean_session: has(CLEAN_SESSION),
-        keep_alive_s: reader.number()?,
-        client_id: reader.string()?,
+        keep_alive_s: reader.read()?,
+        properties: Properties::decode(reader, places::CONNECT)?,
+        client_id: reader.read()?,
         will: has(WILL).then(|| will(reader)).transpose()?,
-        user_name: has(USER_NAME).then(|| reader.string()).transpose()?,
-        password: has(PASSWORD).then(|| reader.binary()).transpose()?,
+        user_name: has(USER_NAME).then(|| reader.read()).transpose()?,
+        password: has(PASSWORD).then(|| reader.read()).transpose()?,
     })
 }
 
-fn conn_ack(reader: &mut Reader<'_>) -> Result<ConnAck, Error> {
-    let session_present = match reader.byte()? {
-        0 => false,
-        1 => true,
-        _ => return Err(Error::ReservedFlags),
+fn conn_ack<'a>(reader: &mut Reader<'a>) -> Result<ConnAck<'a>, Error> {
+    let session_present = reader.read().map_err(|_| Error::ReservedFlags)?;
+    let code: u8 = reader.read()?;
+    let reason = match reader.version {
+        Version::V3 => {
+            *Reason::OLD_CONNACK.get(usize::from(code)).ok_or(Error::UnknownReturnCode)?
+        }
+        Version::V5 => Reason::decode(code, places::CONNACK)?,
     };
-    let code = match reader.byte()? {
-        0 => ConnectCode::Accepted,
-        1 => ConnectCode::UnsupportedVersion,
-        2 => ConnectCode::IdentifierRejected,
-        3 => ConnectCode::ServerUnavailable,
-        4 => ConnectCode::BadUserNameOrPassword,
-        5 => ConnectCode::NotAuthorized,
-        _ => return Err(Error::UnknownReturnCode),
-    };
-    if session_present && code != ConnectCode::Accepted {
+    if session_present && reason.is_failure() {
         return Err(Error::SessionPresentInRefusal);
     }
-    Ok(ConnAck { session_present, code })
+    Ok(ConnAck {
+        session_present,
+        reason,
+        properties: Properties::decode(reader, places::CONNACK)?,
+    })
 }
 
 #[inline]
 fn publish<'a>(flags: u8, reader: &mut Reader<'a>) -> Result<Publish<'a>, Error> {
-    let topic = reader.topic_name()?;
-    let duplicate = flags & PUBLISH_DUP != 0;
+    let topic = reader.utf8()?;
     let delivery = match QoS::try_from((flags & PUBLISH_QOS) >> 1)? {
         QoS::AtMostOnce => Delivery::AtMostOnce,
-        QoS::AtLeastOnce => Delivery::AtLeastOnce { packet_id: reader.packet_id()?, duplicate },
-        QoS::ExactlyOnce => Delivery::ExactlyOnce { packet_id: reader.packet_id()?, duplicate },
+        qos => Delivery::new(qos, reader.packet_id()?, flags & PUBLISH_DUP != 0),
     };
-    Ok(Publish { topic, delivery, retain: flags & PUBLISH_RETAIN != 0, payload: reader.rest() })
+    let properties = Properties::decode(reader, places::PUBLISH)?;
+    match validate_name(topic) {
+        Err(TopicError::Empty) if find!(properties, TopicAlias).is_some() => {}
+        outcome => outcome?,
+    }
+    let retain = flags & PUBLISH_RETAIN != 0;
+    Ok(Publish { topic, delivery, retain, properties, payload: reader.rest() })
+}
+
+#[inline]
+fn ack(reader: &mut Reader<'_>, place: u16) -> Result<Ack, Error> {
+    Ok(Ack { packet_id: reader.packet_id()?, reason: notice(reader, place)?.reason })
+}
+
+/// The packet may end before the reason code, or before the properties.
+#[inline]
+fn notice<'a>(reader: &mut Reader<'a>, place: u16) -> Result<Notice<'a>, Error> {
+    let mut notice = Notice::default();
+    if !reader.bytes.is_empty() {
+        notice.reason = Reason::decode(reader.read()?, place)?;
+    }
+    if !reader.bytes.is_empty() {
+        notice.properties = Properties::decode(reader, place)?;
+    }
+    Ok(notice)
+}
+
+fn id_before_list(reader: &mut Reader<'_>, place: u16) -> Result<PacketId, Error> {
+    let packet_id = reader.packet_id()?;
+    Properties::decode(reader, place).map(|_| packet_id)
 }
 
 /// Something that a [`List`] holds.
@@ -134,7 +173,7 @@ pub trait Item<'a>: Copy + 'a {
 
 impl<'a> Item<'a> for &'a str {
     fn read(reader: &mut Reader<'a>) -> Result<Self, Error> {
-        let filter = reader.string()?;
+        let filter = reader.read()?;
         validate_filter(filter)?;
         Ok(filter)
     }
@@ -142,61 +181,42 @@ impl<'a> Item<'a> for &'a str {
 
 impl<'a> Item<'a> for Subscription<'a> {
     fn read(reader: &mut Reader<'a>) -> Result<Self, Error> {
-        let filter = Item::read(reader)?;
-        match reader.byte()? {
-            options @ 0..=0b11 => Ok(Self { filter, qos: QoS::try_from(options)? }),
-            _ => Err(Error::ReservedFlags),
-        }
+        let (filter, byte): (_, u8) = (Item::read(reader)?, reader.read()?);
+        let retain_handling = match byte >> options::RETAIN_HANDLING_SHIFT {
+            _ if reader.version == Version::V3 && byte > options::QOS => {
+                return Err(Error::ReservedFlags);
+            }
+            0 => RetainHandling::Always,
+            1 => RetainHandling::IfNew,
+            2 => RetainHandling::Never,
+            3 => return Err(Error::InvalidValue),
+            _ => return Err(Error::ReservedFlags),
+        };
+        Ok(Self {
+            filter,
+            qos: QoS::try_from(byte & options::QOS)?,
+            no_local: byte & options::NO_LOCAL != 0,
+            retain_as_published: byte & options::RETAIN_AS_PUBLISHED != 0,
+            retain_handling,
+        })
     }
 }
 
 impl<'a> Item<'a> for SubscribeCode {
     fn read(reader: &mut Reader<'a>) -> Result<Self, Error> {
-        match reader.byte()? {
-            Self::FAILURE => Ok(Self::Failure),
-            code => QoS::try_from(code).map(Self::Granted).map_err(|_| Error::UnknownReturnCode),
+        let code: u8 = reader.read()?;
+        match QoS::try_from(code) {
+            Ok(qos) => Ok(Self::Granted(qos)),
+            Err(_) if reader.version == Version::V3 && code != Reason::Unspecified as u8 => {
+                Err(Error::UnknownReturnCode)
+            }
+            Err(_) => Reason::decode(code, places::SUBACK).map(Self::Refused),
         }
     }
 }
 
-/// What is left of a packet's body.
-pub struct Reader<'a>(pub(crate) &'a [u8]);
-
-impl<'a> Reader<'a> {
-    fn byte(&mut self) -> Result<u8, Error> {
-        self.0.split_off_first().copied().ok_or(Error::Truncated)
-    }
-
-    fn number(&mut self) -> Result<u16, Error> {
-        Ok(u16::from_be_bytes([self.byte()?, self.byte()?]))
-    }
-
-    fn packet_id(&mut self) -> Result<PacketId, Error> {
-        PacketId::new(self.number()?).ok_or(Error::ZeroPacketId)
-    }
-
-    fn binary(&mut self) -> Result<&'a [u8], Error> {
-        let length = usize::from(self.number()?);
-        self.0.split_off(..length).ok_or(Error::Truncated)
-    }
-
-    fn utf8(&mut self) -> Result<&'a str, Error> {
-        str::from_utf8(self.binary()?).map_err(|_| Error::InvalidUtf8)
-    }
-
-    /// 1.5.3.
-    fn string(&mut self) -> Result<&'a str, Error> {
-        let string = self.utf8()?;
-        if string.contains('\0') { Err(Error::NullCharacter) } else { Ok(string) }
-    }
-
-    fn topic_name(&mut self) -> Result<&'a str, Error> {
-        let name = self.utf8()?;
-        validate_name(name)?;
-        Ok(name)
-    }
-
-    fn rest(&mut self) -> &'a [u8] {
-        core::mem::take(&mut self.0)
+impl<'a> Item<'a> for Reason {
+    fn read(reader: &mut Reader<'a>) -> Result<Self, Error> {
+        Self::decode(reader.read()?, places::UNSUBACK)
     }
 }

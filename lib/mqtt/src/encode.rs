@@ -2,9 +2,13 @@
 
 use alloc::vec::Vec;
 
-use crate::header::{LENGTH_CONTINUES, PUBLISH_DUP, PUBLISH_RETAIN};
-use crate::packet::{PROTOCOL_LEVEL, PROTOCOL_NAME, connect_flags};
-use crate::{Connect, Kind, MAX_BODY_BYTES, Packet, Publish, SubscribeCode};
+use crate::field::{Writer, variable_bytes};
+use crate::header::{PUBLISH_DUP, PUBLISH_RETAIN};
+use crate::packet::{PROTOCOL_NAME, connect_flags, options};
+use crate::{
+    Connect, Kind, Notice, Packet, Properties, Publish, Reason, SubscribeCode, Subscription,
+    Version,
+};
 
 impl Packet<'_> {
     pub fn kind(&self) -> Kind {
@@ -22,78 +26,103 @@ impl Packet<'_> {
             Self::UnsubAck(_) => Kind::UnsubAck,
             Self::PingReq => Kind::PingReq,
             Self::PingResp => Kind::PingResp,
-            Self::Disconnect => Kind::Disconnect,
+            Self::Disconnect(_) => Kind::Disconnect,
+            Self::Auth(_) => Kind::Auth,
         }
     }
 
-    pub fn to_vec(&self) -> Vec<u8> {
+    pub fn to_vec(&self, version: Version) -> Vec<u8> {
         let mut bytes = Vec::new();
-        self.encode(|piece| bytes.extend_from_slice(piece));
+        self.encode(version, |piece| bytes.extend_from_slice(piece));
         bytes
     }
 
-    /// The length of the whole packet.
+    /// The length of the whole packet, even if that is too long for MQTT.
     #[inline]
-    pub fn encoded_bytes(&self) -> usize {
-        let mut length = 0;
-        self.encode(|piece| length += piece.len());
-        length
+    pub fn encoded_bytes(&self, version: Version) -> usize {
+        let body_bytes = self.body_bytes(version);
+        1 + variable_bytes(body_bytes) + body_bytes
     }
 
-    /// Hands the packet to `sink` in pieces, so that a payload need not be copied first.
+    /// Hands the packet to `sink` in pieces, so that a payload need not be copied first. A CONNECT
+    /// has its own version.
     ///
     /// # Panics
-    /// If a string is longer than 65,535 bytes, or the body than [`MAX_BODY_BYTES`].
+    /// If a string is longer than 65,535 bytes, or the body than [`crate::MAX_BODY_BYTES`].
     #[inline]
-    pub fn encode(&self, sink: impl FnMut(&[u8])) {
-        let mut body_bytes = 0;
-        self.write_body(&mut Writer(|piece: &[u8]| body_bytes += piece.len()));
+    pub fn encode(&self, version: Version, sink: impl FnMut(&[u8])) {
         let flags = match self {
             Self::Publish(publish) => publish_flags(publish),
             _ => self.kind().fixed_flags(),
         };
-        let mut writer = Writer(sink);
-        writer.byte((self.kind() as u8) << 4 | flags);
-        writer.remaining_length(body_bytes);
+        let mut writer = Writer { sink, version };
+        writer.write((self.kind() as u8) << 4 | flags);
+        writer.variable(self.body_bytes(version));
         self.write_body(&mut writer);
     }
 
     #[inline]
+    fn body_bytes(&self, version: Version) -> usize {
+        let mut length = 0;
+        self.write_body(&mut Writer { sink: |piece: &[u8]| length += piece.len(), version });
+        length
+    }
+
+    #[inline]
     fn write_body(&self, writer: &mut Writer<impl FnMut(&[u8])>) {
+        let is_old = writer.version == Version::V3;
         match self {
             Self::Connect(connect) => write_connect(connect, writer),
-            Self::ConnAck(ack) => writer.bytes(&[ack.session_present.into(), ack.code as u8]),
+            Self::ConnAck(ack) => {
+                writer.write(ack.session_present);
+                writer.write(if is_old { ack.reason.old_connack_code() } else { ack.reason as u8 });
+                ack.properties.encode(writer);
+            }
             Self::Publish(publish) => {
-                writer.field(publish.topic.as_bytes());
+                writer.write(publish.topic);
                 if let Some(packet_id) = publish.delivery.packet_id() {
-                    writer.number(packet_id.get());
+                    writer.write(packet_id);
                 }
+                publish.properties.encode(writer);
                 writer.bytes(publish.payload);
             }
-            Self::PubAck(packet_id)
-            | Self::PubRec(packet_id)
-            | Self::PubRel(packet_id)
-            | Self::PubComp(packet_id)
-            | Self::UnsubAck(packet_id) => writer.number(packet_id.get()),
-            Self::Subscribe(subscribe) => {
-                writer.number(subscribe.packet_id.get());
-                for subscription in subscribe.subscriptions.iter() {
-                    writer.field(subscription.filter.as_bytes());
-                    writer.byte(subscription.qos as u8);
+            Self::PubAck(ack) | Self::PubRec(ack) | Self::PubRel(ack) | Self::PubComp(ack) => {
+                writer.write(ack.packet_id);
+                if !is_old && ack.reason != Reason::Success {
+                    writer.write(ack.reason as u8);
                 }
             }
+            Self::Subscribe(subscribe) => {
+                writer.write(subscribe.packet_id);
+                subscribe.properties.encode(writer);
+                subscribe.subscriptions.iter().for_each(|it| write_subscription(it, writer));
+            }
             Self::SubAck(ack) => {
-                writer.number(ack.packet_id.get());
+                writer.write(ack.packet_id);
+                Properties::default().encode(writer);
                 ack.codes.iter().for_each(|code| match code {
-                    SubscribeCode::Granted(qos) => writer.byte(qos as u8),
-                    SubscribeCode::Failure => writer.byte(SubscribeCode::FAILURE),
+                    SubscribeCode::Granted(qos) => writer.write(qos as u8),
+                    SubscribeCode::Refused(_) if is_old => writer.write(Reason::Unspecified as u8),
+                    SubscribeCode::Refused(reason) => writer.write(reason as u8),
                 });
             }
             Self::Unsubscribe(unsubscribe) => {
-                writer.number(unsubscribe.packet_id.get());
-                unsubscribe.filters.iter().for_each(|filter| writer.field(filter.as_bytes()));
+                writer.write(unsubscribe.packet_id);
+                Properties::default().encode(writer);
+                unsubscribe.filters.iter().for_each(|filter| writer.write(filter));
             }
-            Self::PingReq | Self::PingResp | Self::Disconnect => {}
+            Self::UnsubAck(ack) => {
+                writer.write(ack.packet_id);
+                Properties::default().encode(writer);
+                ack.reasons.iter().filter(|_| !is_old).for_each(|it| writer.write(it as u8));
+            }
+            Self::Disconnect(notice) | Self::Auth(notice)
+                if !is_old && *notice != Notice::default() =>
+            {
+                writer.write(notice.reason as u8);
+                notice.properties.encode(writer);
+            }
+            Self::PingReq | Self::PingResp | Self::Disconnect(_) | Self::Auth(_) => {}
         }
     }
 }
@@ -114,51 +143,31 @@ fn write_connect(connect: &Connect<'_>, writer: &mut Writer<impl FnMut(&[u8])>) 
     let will_flags = connect.will.map_or(0, |will| {
         WILL | (will.qos as u8) << WILL_QOS_SHIFT | flag(WILL_RETAIN, will.retain)
     });
-    writer.field(PROTOCOL_NAME.as_bytes());
-    writer.byte(PROTOCOL_LEVEL);
-    writer.byte(
+    writer.version = connect.version;
+    writer.write(PROTOCOL_NAME);
+    writer.write(connect.version as u8);
+    writer.write(
         will_flags
             | flag(CLEAN_SESSION, connect.clean_session)
             | flag(USER_NAME, connect.user_name.is_some())
             | flag(PASSWORD, connect.password.is_some()),
     );
-    writer.number(connect.keep_alive_s);
-    let fields = [
-        Some(connect.client_id.as_bytes()),
-        connect.will.map(|will| will.topic.as_bytes()),
-        connect.will.map(|will| will.payload),
-        connect.user_name.map(str::as_bytes),
-        connect.password,
-    ];
-    fields.into_iter().flatten().for_each(|field| writer.field(field));
+    writer.write(connect.keep_alive_s);
+    connect.properties.encode(writer);
+    writer.write(connect.client_id);
+    if let Some(will) = connect.will {
+        will.properties.encode(writer);
+        writer.write(will.topic);
+        writer.write(will.payload);
+    }
+    let login = [connect.user_name.map(str::as_bytes), connect.password];
+    login.into_iter().flatten().for_each(|field| writer.write(field));
 }
 
-struct Writer<F>(F);
-
-impl<F: FnMut(&[u8])> Writer<F> {
-    fn bytes(&mut self, bytes: &[u8]) {
-        (self.0)(bytes);
-    }
-
-    fn byte(&mut self, byte: u8) {
-        self.bytes(&[byte]);
-    }
-
-    fn number(&mut self, number: u16) {
-        self.bytes(&number.to_be_bytes());
-    }
-
-    fn field(&mut self, field: &[u8]) {
-        self.number(u16::try_from(field.len()).expect("a field is at most 65,535 bytes"));
-        self.bytes(field);
-    }
-
-    fn remaining_length(&mut self, mut length: usize) {
-        assert!(length <= MAX_BODY_BYTES, "packet too long for MQTT");
-        while length >= usize::from(LENGTH_CONTINUES) {
-            self.byte(length as u8 | LENGTH_CONTINUES);
-            length >>= 7;
-        }
-        self.byte(length as u8);
-    }
+fn write_subscription(subscription: Subscription<'_>, writer: &mut Writer<impl FnMut(&[u8])>) {
+    let further = flag(options::NO_LOCAL, subscription.no_local)
+        | flag(options::RETAIN_AS_PUBLISHED, subscription.retain_as_published)
+        | (subscription.retain_handling as u8) << options::RETAIN_HANDLING_SHIFT;
+    writer.write(subscription.filter);
+    writer.write(subscription.qos as u8 | flag(further, writer.version == Version::V5));
 }

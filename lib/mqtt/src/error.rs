@@ -4,6 +4,8 @@ use core::fmt;
 
 use bulkhead_topic::TopicError;
 
+use crate::Reason;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Error {
     ReservedPacketType,
@@ -20,13 +22,31 @@ pub enum Error {
     ZeroPacketId,
     Topic(TopicError),
     UnknownProtocol,
-    /// MQTT, at this other level. The answer is [`crate::ConnectCode::UnsupportedVersion`].
+    /// MQTT, at this other level. The answer is [`Reason::UnsupportedVersion`].
     UnsupportedVersion(u8),
     WillFlagsWithoutWill,
     PasswordWithoutUserName,
     EmptyList,
     UnknownReturnCode,
     SessionPresentInRefusal,
+    PaddedNumber,
+    MisplacedProperty,
+    RepeatedProperty,
+    InvalidValue,
+}
+
+impl Error {
+    /// What a client of MQTT 5 is told.
+    pub fn reason(self) -> Reason {
+        match self {
+            Self::RepeatedProperty
+            | Self::InvalidValue
+            | Self::EmptyList
+            | Self::ZeroPacketId
+            | Self::Topic(TopicError::Empty) => Reason::ProtocolError,
+            _ => Reason::MalformedPacket,
+        }
+    }
 }
 
 impl From<TopicError> for Error {
@@ -59,6 +79,10 @@ impl fmt::Display for Error {
             Self::EmptyList => "the list of filters or return codes is empty",
             Self::UnknownReturnCode => "the return code is reserved",
             Self::SessionPresentInRefusal => "a refusal says that a session is present",
+            Self::PaddedNumber => "a number takes more bytes than it needs",
+            Self::MisplacedProperty => "a property is unknown, or not for this packet",
+            Self::RepeatedProperty => "a property stands twice",
+            Self::InvalidValue => "a property or an option has a value that it may not have",
         })
     }
 }

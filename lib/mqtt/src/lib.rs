@@ -1,15 +1,16 @@
-//! MQTT 3.1.1 packets, to and from bytes, in both directions.
+//! Packets of MQTT 3.1.1 and 5, to and from bytes, in both directions.
 //!
 //! Decoding trusts nothing, allocates nothing and borrows from its input. Whatever the
 //! specification calls malformed is an [`Error`]. Encoding trusts its caller to keep each field
-//! within the protocol's limits. Section numbers are those of the OASIS standard.
+//! within the protocol's limits, and leaves out what the version lacks. Section numbers are those
+//! of the OASIS standard for version 5.
 //!
 //! ```
-//! use bulkhead_mqtt::Packet;
+//! use bulkhead_mqtt::{Packet, Version};
 //!
-//! let bytes = Packet::PingReq.to_vec();
-//! assert_eq!(Packet::parse(&bytes), Ok(Some((Packet::PingReq, 2))));
-//! assert_eq!(Packet::parse(&bytes[..1]), Ok(None));
+//! let bytes = Packet::PingReq.to_vec(Version::V5);
+//! assert_eq!(Packet::parse(&bytes, Version::V5), Ok(Some((Packet::PingReq, 2))));
+//! assert_eq!(Packet::parse(&bytes[..1], Version::V5), Ok(None));
 //! ```
 
 #![cfg_attr(not(test), no_std)]
@@ -19,12 +20,17 @@ extern crate alloc;
 mod decode;
 mod encode;
 mod error;
+mod field;
 mod header;
 mod packet;
+mod property;
+mod reason;
 
 pub use error::Error;
 pub use header::{FixedHeader, Kind, MAX_BODY_BYTES, MAX_HEADER_BYTES};
 pub use packet::{
-    ConnAck, Connect, ConnectCode, Delivery, List, Packet, PacketId, Publish, QoS, SubAck,
-    Subscribe, SubscribeCode, Subscription, Unsubscribe, Will,
+    Ack, ConnAck, Connect, Delivery, List, Notice, Packet, PacketId, Publish, QoS, RetainHandling,
+    SubAck, Subscribe, SubscribeCode, Subscription, UnsubAck, Unsubscribe, Version, Will,
 };
+pub use property::{Properties, Property, SubscriptionId};
+pub use reason::Reason;

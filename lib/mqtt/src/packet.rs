@@ -1,13 +1,31 @@
-//! What each packet holds (3.1 to 3.14).
+//! What each packet holds (3.1 to 3.15).
 
 use core::fmt;
 use core::num::NonZeroU16;
 
-use crate::Error;
-use crate::decode::{Item, Reader};
+use crate::decode::Item;
+use crate::field::Reader;
+use crate::{Error, Properties, Reason};
 
 pub(crate) const PROTOCOL_NAME: &str = "MQTT";
-pub(crate) const PROTOCOL_LEVEL: u8 = 4;
+
+/// Each is its protocol level.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(u8)]
+pub enum Version {
+    /// 3.1.1.
+    #[default]
+    V3 = 4,
+    V5 = 5,
+}
+
+/// The subscription options (3.8.3.1), beside the QoS.
+pub(crate) mod options {
+    pub const QOS: u8 = 0x03;
+    pub const NO_LOCAL: u8 = 0x04;
+    pub const RETAIN_AS_PUBLISHED: u8 = 0x08;
+    pub const RETAIN_HANDLING_SHIFT: u8 = 4;
+}
 
 /// The connect flags (3.1.2.3).
 pub(crate) mod connect_flags {
@@ -21,25 +39,26 @@ pub(crate) mod connect_flags {
     pub const USER_NAME: u8 = 0x80;
 }
 
-/// Never zero (2.3.1).
+/// Never zero (2.2.1).
 pub type PacketId = NonZeroU16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Packet<'a> {
     Connect(Connect<'a>),
-    ConnAck(ConnAck),
+    ConnAck(ConnAck<'a>),
     Publish(Publish<'a>),
-    PubAck(PacketId),
-    PubRec(PacketId),
-    PubRel(PacketId),
-    PubComp(PacketId),
+    PubAck(Ack),
+    PubRec(Ack),
+    PubRel(Ack),
+    PubComp(Ack),
     Subscribe(Subscribe<'a>),
     SubAck(SubAck<'a>),
     Unsubscribe(Unsubscribe<'a>),
-    UnsubAck(PacketId),
+    UnsubAck(UnsubAck<'a>),
     PingReq,
     PingResp,
-    Disconnect,
+    Disconnect(Notice<'a>),
+    Auth(Notice<'a>),
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -66,13 +85,16 @@ impl TryFrom<u8> for QoS {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Connect<'a> {
+    pub version: Version,
     pub client_id: &'a str,
+    /// Clean Start, in version 5.
     pub clean_session: bool,
     /// Zero turns it off.
     pub keep_alive_s: u16,
     pub will: Option<Will<'a>>,
     pub user_name: Option<&'a str>,
     pub password: Option<&'a [u8]>,
+    pub properties: Properties<'a>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -81,45 +103,43 @@ pub struct Will<'a> {
     pub payload: &'a [u8],
     pub qos: QoS,
     pub retain: bool,
+    pub properties: Properties<'a>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct ConnAck {
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct ConnAck<'a> {
     pub session_present: bool,
-    pub code: ConnectCode,
+    pub reason: Reason,
+    pub properties: Properties<'a>,
 }
 
-/// 3.2.2.3.
+/// A step in the delivery of a message. Its properties are only for people, and are not kept.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[repr(u8)]
-pub enum ConnectCode {
-    Accepted = 0,
-    UnsupportedVersion = 1,
-    IdentifierRejected = 2,
-    ServerUnavailable = 3,
-    BadUserNameOrPassword = 4,
-    NotAuthorized = 5,
+pub struct Ack {
+    pub packet_id: PacketId,
+    pub reason: Reason,
 }
 
-impl fmt::Display for ConnectCode {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(match self {
-            Self::Accepted => "accepted",
-            Self::UnsupportedVersion => "unsupported protocol version",
-            Self::IdentifierRejected => "client id rejected",
-            Self::ServerUnavailable => "server unavailable",
-            Self::BadUserNameOrPassword => "bad user name or password",
-            Self::NotAuthorized => "not authorized",
-        })
+impl From<PacketId> for Ack {
+    fn from(packet_id: PacketId) -> Self {
+        Self { packet_id, reason: Reason::Success }
     }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Notice<'a> {
+    pub reason: Reason,
+    pub properties: Properties<'a>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Publish<'a> {
+    /// Empty only beside a topic alias.
     pub topic: &'a str,
     pub payload: &'a [u8],
     pub delivery: Delivery,
     pub retain: bool,
+    pub properties: Properties<'a>,
 }
 
 /// A message's QoS, with the fields that exist only at that QoS.
@@ -138,6 +158,15 @@ pub enum Delivery {
 }
 
 impl Delivery {
+    /// At QoS 0, the other fields are dropped.
+    pub fn new(qos: QoS, packet_id: PacketId, duplicate: bool) -> Self {
+        match qos {
+            QoS::AtMostOnce => Self::AtMostOnce,
+            QoS::AtLeastOnce => Self::AtLeastOnce { packet_id, duplicate },
+            QoS::ExactlyOnce => Self::ExactlyOnce { packet_id, duplicate },
+        }
+    }
+
     pub fn qos(self) -> QoS {
         match self {
             Self::AtMostOnce => QoS::AtMostOnce,
@@ -167,12 +196,26 @@ impl Delivery {
 pub struct Subscribe<'a> {
     pub packet_id: PacketId,
     pub subscriptions: List<'a, Subscription<'a>>,
+    pub properties: Properties<'a>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Subscription<'a> {
     pub filter: &'a str,
     pub qos: QoS,
+    pub no_local: bool,
+    pub retain_as_published: bool,
+    pub retain_handling: RetainHandling,
+}
+
+/// When subscribing brings the retained messages.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(u8)]
+pub enum RetainHandling {
+    #[default]
+    Always,
+    IfNew,
+    Never,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -185,17 +228,20 @@ pub struct SubAck<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SubscribeCode {
     Granted(QoS),
-    Failure,
-}
-
-impl SubscribeCode {
-    pub(crate) const FAILURE: u8 = 0x80;
+    Refused(Reason),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Unsubscribe<'a> {
     pub packet_id: PacketId,
     pub filters: List<'a, &'a str>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct UnsubAck<'a> {
+    pub packet_id: PacketId,
+    /// 3.1.1 has none.
+    pub reasons: List<'a, Reason>,
 }
 
 /// The items at the end of a packet. Make one from a slice, with `List::from`.
@@ -213,16 +259,17 @@ impl<'a, T> From<&'a [T]> for List<'a, T> {
 }
 
 impl<'a, T: Item<'a>> List<'a, T> {
-    pub(crate) fn decode(encoded: &'a [u8]) -> Result<Self, Error> {
-        let mut reader = Reader(encoded);
-        while !reader.0.is_empty() {
-            T::read(&mut reader)?;
+    pub(crate) fn decode(reader: &mut Reader<'a>) -> Result<Self, Error> {
+        let encoded = reader.bytes;
+        while !reader.bytes.is_empty() {
+            T::read(reader)?;
         }
         if encoded.is_empty() { Err(Error::EmptyList) } else { Ok(Self { given: &[], encoded }) }
     }
 
     pub fn iter(&self) -> impl Iterator<Item = T> + use<'a, T> {
-        let mut reader = Reader(self.encoded);
+        // An item of 3.1.1 means the same in version 5.
+        let mut reader = Reader { bytes: self.encoded, version: Version::V5 };
         self.given.iter().copied().chain(core::iter::from_fn(move || T::read(&mut reader).ok()))
     }
 }

@@ -15,7 +15,7 @@ pub type Shared = Rc<Vec<u8>>;
 /// The longest MQTT packet, and so the longest tail.
 const MAX_TAIL_BYTES: usize = 1 << 28;
 /// What is kept of a tail that finds no room: enough for a message's topic.
-const STUMP_BYTES: usize = Message::HEAD_BYTES + u16::MAX as usize;
+const STUMP_BYTES: usize = Message::MAX_HEAD_BYTES + u16::MAX as usize;
 /// Copies leave this fraction of the heap to the small allocations that cannot fail.
 const RESERVED_HEAP_DIVISOR: usize = 16;
 /// A backlog of more messages than this may not take the last of the heap.

@@ -2,7 +2,7 @@
 
 use alloc::vec::Vec;
 
-use bulkhead_ipc::messages::store::{Interest, MAX_SUBSCRIPTIONS};
+use bulkhead_ipc::messages::store::{Interest, MAX_SUBSCRIPTIONS, Options};
 use bulkhead_tables::{HashIndex, OutOfMemory, Slab, Table};
 
 use crate::interests::interest_of;
@@ -31,7 +31,7 @@ struct Subscription {
     node: u32,
     open: bool,
     subscriber: u32,
-    qos: u8,
+    options: Options,
     of_filter: Links,
     of_subscriber: Links,
 }
@@ -57,7 +57,7 @@ pub struct Listing {
 
 #[derive(Clone, Copy, Debug)]
 pub enum Subscribed {
-    /// The subscriber had this filter already. Its QoS is replaced.
+    /// The subscriber had this filter already. Its options are replaced.
     Again,
     Joined,
     First(Listing),
@@ -100,15 +100,23 @@ impl Trie {
         self.subscriptions.len()
     }
 
+    pub fn count_of(&self, subscriber: u32) -> u32 {
+        self.subscribers.get(subscriber).map_or(0, |own| own.count)
+    }
+
+    pub fn has(&self, subscriber: u32, filter: &Path) -> bool {
+        self.find(subscriber, filter).is_some()
+    }
+
     /// Also fails beyond [`MAX_FILTER_LEVELS`] or [`MAX_SUBSCRIPTIONS`]. Then nothing has changed.
     pub fn subscribe(
         &mut self,
         subscriber: u32,
         filter: &Path,
-        qos: u8,
+        options: Options,
     ) -> Result<Subscribed, OutOfMemory> {
         if let Some(found) = self.find(subscriber, filter) {
-            self.subscriptions[found].qos = qos;
+            self.subscriptions[found].options = options;
             return Ok(Subscribed::Again);
         }
         if self.subscribers.reserve(subscriber)?.count >= MAX_SUBSCRIPTIONS
@@ -124,7 +132,7 @@ impl Trie {
             };
         }
         let is_first = self.nodes[node].first[usize::from(filter.open)] == NONE;
-        self.link(node, filter.open, subscriber, qos).inspect_err(|_| self.prune(node))?;
+        self.link(node, filter.open, subscriber, options).inspect_err(|_| self.prune(node))?;
         Ok(if is_first {
             Subscribed::First(self.listing(node, filter.open))
         } else {
@@ -142,8 +150,8 @@ impl Trie {
         }
     }
 
-    /// Gives the subscriber and the QoS of each subscription that matches `name`.
-    pub fn visit(&mut self, name: &Path, mut matched: impl FnMut(u32, u8)) {
+    /// Gives the subscriber and the options of each subscription that matches `name`.
+    pub fn visit(&mut self, name: &Path, mut matched: impl FnMut(u32, Options)) {
         self.unvisited.push((ROOT, 0));
         while let Some((slot, depth)) = self.unvisited.pop() {
             let node = &self.nodes[slot];
@@ -154,7 +162,7 @@ impl Trie {
             {
                 while applies && next != NONE {
                     let subscription = &self.subscriptions[next];
-                    matched(subscription.subscriber, subscription.qos);
+                    matched(subscription.subscriber, subscription.options);
                     next = subscription.of_filter.next;
                 }
             }
@@ -209,10 +217,17 @@ impl Trie {
         }
     }
 
-    fn link(&mut self, node: u32, open: bool, subscriber: u32, qos: u8) -> Result<(), OutOfMemory> {
+    fn link(
+        &mut self,
+        node: u32,
+        open: bool,
+        subscriber: u32,
+        options: Options,
+    ) -> Result<(), OutOfMemory> {
         let of_filter = Links { previous: NONE, next: self.nodes[node].first[usize::from(open)] };
         let of_subscriber = Links { previous: NONE, next: self.subscribers[subscriber].first };
-        let subscription = Subscription { node, open, subscriber, qos, of_filter, of_subscriber };
+        let subscription =
+            Subscription { node, open, subscriber, options, of_filter, of_subscriber };
         let slot = self.subscriptions.insert(subscription)?;
         if let Err(error) = self.by_subscriber.insert(self.hash(node, subscriber.into()), slot) {
             self.subscriptions.remove(slot);

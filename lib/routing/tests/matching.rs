@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use bulkhead_ipc::messages::store::Options;
 use bulkhead_routing::{Announcer, Interests, MAX_FILTER_LEVELS, Path, Subscribed, Trie};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -19,7 +20,7 @@ fn topics(levels: &'static [&str], endings: &'static [&str]) -> impl Strategy<Va
 
 fn matched(trie: &mut Trie, name: &Path) -> Vec<(u32, u8)> {
     let mut found = Vec::new();
-    trie.visit(name, |subscriber, qos| found.push((subscriber, qos)));
+    trie.visit(name, |subscriber, qos| found.push((subscriber, qos.qos())));
     found.sort();
     found
 }
@@ -40,7 +41,7 @@ proptest! {
             let mut ended = Vec::new();
             match action {
                 0..5 => {
-                    let subscribed = trie.subscribe(subscriber, path.set(&filter), action % 2);
+                    let subscribed = trie.subscribe(subscriber, path.set(&filter), Options((action % 2).into()));
                     if let Ok(Subscribed::First(it)) = subscribed && announcer.has_passed(it) {
                         interests.add(OWNER, it.interest, true);
                     }
@@ -76,12 +77,13 @@ proptest! {
 fn filters_of_the_greatest_depth_match_and_deeper_ones_are_refused() {
     let (mut trie, mut path) = (Trie::new(1).unwrap(), Path::new(&KEY));
     let deep = |levels: usize| vec!["a"; levels].join("/");
-    assert!(trie.subscribe(0, path.set(&deep(MAX_FILTER_LEVELS + 1)), 0).is_err());
+    assert!(trie.subscribe(0, path.set(&deep(MAX_FILTER_LEVELS + 1)), Options(0)).is_err());
     let mut interests = Interests::default();
     for (subscriber, filter) in
         [(1, deep(MAX_FILTER_LEVELS)), (2, deep(MAX_FILTER_LEVELS - 1) + "/#")]
     {
-        let Ok(Subscribed::First(listing)) = trie.subscribe(subscriber, path.set(&filter), 0)
+        let Ok(Subscribed::First(listing)) =
+            trie.subscribe(subscriber, path.set(&filter), Options(0))
         else {
             panic!("{subscriber} is refused");
         };
@@ -98,7 +100,7 @@ fn a_fleet_of_filters_draws_few_unwanted_topics() {
         (Trie::new(1).unwrap(), Path::new(&KEY), Interests::default());
     for device in 0..20_000 {
         if let Ok(Subscribed::First(it)) =
-            trie.subscribe(device, path.set(&format!("+/{device}/#")), 0)
+            trie.subscribe(device, path.set(&format!("+/{device}/#")), Options(0))
         {
             interests.add(1, it.interest, true);
         }
@@ -112,7 +114,7 @@ fn a_fleet_of_filters_draws_few_unwanted_topics() {
 fn an_owner_whose_interest_found_no_room_gets_everything_until_it_is_forgotten() {
     let (mut trie, mut path, mut interests) =
         (Trie::new(1).unwrap(), Path::new(&KEY), Interests::default());
-    let Ok(Subscribed::First(listing)) = trie.subscribe(0, path.set("a"), 0) else {
+    let Ok(Subscribed::First(listing)) = trie.subscribe(0, path.set("a"), Options(0)) else {
         panic!("refused")
     };
     interests.add(3, listing.interest, false);

@@ -10,7 +10,9 @@ extern crate alloc;
 mod address;
 mod blob;
 mod parts;
+mod passwords;
 mod prefix;
+mod revocations;
 mod validate;
 mod version_1;
 
@@ -21,7 +23,11 @@ use serde::{Deserialize, Serialize};
 pub use address::AddressError;
 pub use blob::{BlobError, FORMAT_VERSION, Fingerprint, MAX_BLOB_BYTES};
 pub use parts::*;
+pub use passwords::{
+    MAX_ITERATIONS, MAX_PASSWORD_BYTES, MAX_USERS, User, decode_users, encode_users,
+};
 pub use prefix::{Prefix, is_ipv6_host};
+pub use revocations::{CertificateId, MAX_REVOCATIONS, Revocations};
 pub use validate::*;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -29,6 +35,7 @@ pub struct Settings {
     pub network: NetworkSettings,
     pub netstack: NetstackSettings,
     pub tls: TlsSettings,
+    pub websocket: WebSocketSettings,
     pub broker: BrokerSettings,
     pub storage: StorageMode,
     pub telemetry: TelemetrySettings,

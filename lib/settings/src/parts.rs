@@ -6,7 +6,7 @@ use core::net::{Ipv4Addr, Ipv6Addr};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Prefix, StorageMode};
+use crate::{Prefix, Revocations, StorageMode};
 
 /// The part of each netstack.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -70,15 +70,50 @@ pub struct StaticAddress {
     pub gateway: Option<Ipv4Addr>,
 }
 
-/// The part of each tls-handshake. The server's key is the signer's `server-key` secret, in
-/// PKCS#8 DER, and is no part of the settings.
+/// The part of each tls-handshake. The servers' keys are no part of the settings: the signer's
+/// `server-key` secret holds them in the same order, in PKCS#8 DER.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TlsSettings {
+    pub servers: Vec<Server>,
+    /// DER certificates.
+    pub client_authorities: Vec<Vec<u8>>,
+    pub allows_tls_1_2: bool,
+    pub revocations: Revocations,
+    pub listeners: Vec<Entrance>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Server {
     /// DER certificates, the server's own first.
     pub certificate_chain: Vec<Vec<u8>>,
     pub key_kind: KeyKind,
-    /// DER certificates.
-    pub client_authorities: Vec<Vec<u8>>,
+}
+
+/// How a listener's connections begin.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Entrance {
+    /// Without it, there is no TLS.
+    pub tls: Option<EntranceTls>,
+    /// Connections from here start with a header of the PROXY protocol.
+    pub proxy_from: Vec<Prefix>,
+    /// Checked against the address in that header. Empty lets every address in.
+    pub allow_from: Vec<Prefix>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct EntranceTls {
+    /// An index into [`TlsSettings::servers`].
+    pub server: u8,
+    pub needs_certificate: bool,
+    pub is_http: bool,
+}
+
+impl Entrance {
+    /// TLS with the first server, and a client certificate.
+    pub fn mutual_tls() -> Self {
+        let tls = EntranceTls { server: 0, needs_certificate: true, is_http: false };
+        Self { tls: Some(tls), ..Self::default() }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -94,22 +129,78 @@ pub enum KeyKind {
 pub struct BrokerSettings {
     /// At most 255, the built-in ones included.
     pub roles: Vec<Role>,
-    /// For each listener, the index of the role of logins that are members of none.
-    pub listener_roles: Vec<u8>,
+    pub listeners: Vec<Door>,
     /// The index of the only role that may send commands.
     pub operator_role: u8,
     /// Of a whole packet, with its fixed header.
     pub max_packet_bytes: u32,
+    /// A client of MQTT 5 that asks for a longer keep-alive, or for none, is given this.
+    pub max_keep_alive_s: Option<u16>,
+    /// The QoS 2 messages that a client of MQTT 5 may leave unreleased.
+    pub receive_maximum: u16,
     /// Filters whose messages go into the telemetry log.
     pub telemetry_topics: Vec<String>,
 }
 
+pub const DEFAULT_RECEIVE_MAXIMUM: u16 = 1024;
+
+/// What the broker knows of a listener.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Door {
+    /// The index of the role of logins that are members of none.
+    pub role: u8,
+    pub login: Login,
+    pub is_websocket: bool,
+}
+
+impl Door {
+    /// Whether the `bulkhead` command can log in here.
+    pub fn admits_operator(self) -> bool {
+        self.login == Login::Certificate && !self.is_websocket
+    }
+}
+
+/// Each kind has its own sessions and groups. The number is part of their stored keys.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[repr(u8)]
+pub enum Login {
+    #[default]
+    Certificate = 1,
+    Password = 2,
+    /// Any valid certificate, and a password whose user is the identity.
+    Both = 3,
+    Address = 4,
+    Anonymous = 5,
+}
+
+impl Login {
+    pub fn needs_certificate(self) -> bool {
+        matches!(self, Self::Certificate | Self::Both)
+    }
+
+    pub fn needs_password(self) -> bool {
+        matches!(self, Self::Password | Self::Both)
+    }
+
+    /// The kind of login that an entry of a role's members is for, and the entry's name.
+    pub fn of_member(member: &str) -> (Self, &str) {
+        let prefixes = [(Self::Password, "password:"), (Self::Address, "address:")];
+        let mut found =
+            prefixes.iter().filter_map(|&(it, at)| Some((it, member.strip_prefix(at)?)));
+        found.next().unwrap_or((Self::Certificate, member))
+    }
+}
+
 impl BrokerSettings {
     /// The index of the role that names `identity`: in full, or else by the longest prefix.
-    pub fn role_naming(&self, identity: &str) -> Option<u8> {
-        let closeness = |member: &String| match member.strip_suffix('*') {
-            Some(prefix) => identity.starts_with(prefix).then_some(prefix.len()),
-            None => (member == identity).then_some(usize::MAX),
+    pub fn role_naming(&self, login: Login, identity: &str) -> Option<u8> {
+        let login = if login == Login::Both { Login::Password } else { login };
+        let closeness = |member: &String| {
+            let (_, name) = Some(Login::of_member(member)).filter(|(kind, _)| *kind == login)?;
+            match name.strip_suffix('*') {
+                Some(prefix) => identity.starts_with(prefix).then_some(prefix.len()),
+                None => (name == identity).then_some(usize::MAX),
+            }
         };
         let matches = (0..=u8::MAX).zip(&self.roles).filter_map(|(index, role)| {
             Some((role.members.iter().filter_map(closeness).max()?, index))
@@ -118,10 +209,17 @@ impl BrokerSettings {
     }
 }
 
+/// The part of each `websocket`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct WebSocketSettings {
+    /// For each listener, the origins of the pages that may connect. Empty lets every page in.
+    pub origins: Vec<Vec<String>>,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Role {
     pub name: String,
-    /// Identities in certificates. A final `*` matches any ending.
+    /// See [`Login::of_member`]. A final `*` matches any ending.
     pub members: Vec<String>,
     pub client_id: ClientIdRule,
     /// Topic filters, in which `{id}` and `{client_id}` stand for the client's names.
@@ -133,6 +231,23 @@ pub struct Role {
     pub max_queued_messages: Option<u32>,
     pub max_queued_bytes: Option<u64>,
     pub when_queue_full: QueueFull,
+    pub limits: Limits,
+}
+
+/// `None` leaves only the bounds of the protocol and the machine.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Limits {
+    /// These two are for each connection.
+    pub messages_per_second: Option<u32>,
+    pub bytes_per_second: Option<u32>,
+    /// For each session.
+    pub subscriptions: Option<u32>,
+    /// For each identity.
+    pub retained_messages: Option<u32>,
+    /// How long a session outlasts its connection.
+    pub session_expiry_s: Option<u32>,
+    pub topic_bytes: Option<u32>,
+    pub topic_levels: Option<u32>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -8,8 +8,8 @@ use core::net::IpAddr;
 use core::ops::RangeInclusive;
 
 use crate::{
-    Addressing, Addressing6, BrokerSettings, NetstackSettings, NetworkSettings, Role, Settings,
-    TelemetrySettings, TlsSettings, is_ipv6_host,
+    Addressing, Addressing6, BrokerSettings, Login, MAX_REVOCATIONS, NetstackSettings,
+    NetworkSettings, Role, Settings, TelemetrySettings, TlsSettings, is_ipv6_host,
 };
 
 /// From what every host takes (RFC 791, 3.1) to what Ethernet carries.
@@ -59,7 +59,8 @@ impl Settings {
         validate_network(&self.network)?;
         validate_listeners(&self.netstack)?;
         validate_tls(&self.tls)?;
-        validate_broker(&self.broker, self.netstack.listeners.len())?;
+        validate_broker(&self.broker)?;
+        validate_doors(self)?;
         validate_telemetry(&self.broker.telemetry_topics, self.telemetry)?;
         count("control keys", self.control_keys.len(), 1..=MAX_CONTROL_KEYS)
     }
@@ -67,6 +68,7 @@ impl Settings {
 
 /// Checks one entry of a role's members, and says what is wrong with it.
 pub fn validate_member(member: &str) -> Result<(), &'static str> {
+    let (_, member) = Login::of_member(member);
     let name = member.strip_suffix('*').unwrap_or(member);
     if member.is_empty() {
         Err("an identity cannot be empty")
@@ -119,14 +121,42 @@ fn validate_listeners(netstack: &NetstackSettings) -> Result<(), Flaw> {
 }
 
 fn validate_tls(tls: &TlsSettings) -> Result<(), Flaw> {
-    count("server certificates", tls.certificate_chain.len(), 1..=MAX_CHAIN_CERTIFICATES)?;
+    count("servers", tls.servers.len(), 1..=MAX_LISTENERS + 1)?;
+    for server in &tls.servers {
+        count("server certificates", server.certificate_chain.len(), 1..=MAX_CHAIN_CERTIFICATES)?;
+    }
     count("client authorities", tls.client_authorities.len(), 1..=MAX_AUTHORITIES)?;
-    let mut certificates = tls.certificate_chain.iter().chain(&tls.client_authorities);
+    let chains = tls.servers.iter().flat_map(|server| &server.certificate_chain);
+    let mut certificates = chains.chain(&tls.client_authorities);
     require!(certificates.all(|der| !der.is_empty()), "a certificate is empty");
+    let revoked = &tls.revocations.certificates;
+    require!(revoked.is_sorted(), "the revocations are out of order");
+    count("revocations", revoked.len(), 0..=MAX_REVOCATIONS)
+}
+
+/// Each part must have the same picture of each listener.
+fn validate_doors(settings: &Settings) -> Result<(), Flaw> {
+    let Settings { netstack, tls, websocket, broker, .. } = settings;
+    let listeners = netstack.listeners.len();
+    for found in [tls.listeners.len(), websocket.origins.len(), broker.listeners.len()] {
+        count("parts of listeners", found, listeners..=listeners)?;
+    }
+    for ((port, entrance), door) in
+        netstack.listeners.iter().zip(&tls.listeners).zip(&broker.listeners)
+    {
+        let (number, server) = (port.number, entrance.tls.map_or(0, |tls| tls.server));
+        require!(usize::from(server) < tls.servers.len(), "there is no server number {server}");
+        let asks = entrance.tls.is_some_and(|tls| tls.needs_certificate);
+        require!(asks == door.login.needs_certificate(), "port {number} mistakes its login");
+        let is_guarded = entrance.tls.is_some() || !port.allow_from.is_empty();
+        require!(is_guarded, "port {number} has neither TLS nor allow_from");
+        let may_operate = door.login == Login::Certificate;
+        require!(may_operate || door.role != broker.operator_role, "port {number} makes operators");
+    }
     Ok(())
 }
 
-fn validate_broker(broker: &BrokerSettings, listeners: usize) -> Result<(), Flaw> {
+fn validate_broker(broker: &BrokerSettings) -> Result<(), Flaw> {
     count("roles", broker.roles.len(), 1..=MAX_ROLES)?;
     let (mut names, mut members) = (BTreeSet::new(), BTreeSet::new());
     for role in &broker.roles {
@@ -136,12 +166,14 @@ fn validate_broker(broker: &BrokerSettings, listeners: usize) -> Result<(), Flaw
             require!(members.insert(member), "{member:?} is a member twice");
         }
     }
-    count("roles of listeners", broker.listener_roles.len(), listeners..=listeners)?;
-    for &index in broker.listener_roles.iter().chain([&broker.operator_role]) {
+    for index in broker.listeners.iter().map(|door| door.role).chain([broker.operator_role]) {
         require!(usize::from(index) < broker.roles.len(), "there is no role number {index}");
     }
     let operators = &broker.roles[usize::from(broker.operator_role)].members;
     require!(!operators.is_empty(), "the operator role has no members");
+    let has_certificate = |member: &String| Login::of_member(member).0 == Login::Certificate;
+    require!(operators.iter().all(has_certificate), "an operator has no certificate");
+    require!(broker.receive_maximum > 0, "receive_maximum cannot be 0");
     let limit = broker.max_packet_bytes;
     require!(PACKET_LIMIT_BYTES.contains(&limit), "max_packet_bytes cannot be {limit}");
     Ok(())
@@ -171,5 +203,7 @@ fn validate_role(role: &Role) -> Result<(), Flaw> {
     }
     let has_room = role.max_queued_messages != Some(0) && role.max_queued_bytes != Some(0);
     require!(has_room, "its queues hold nothing");
+    let rates = [role.limits.messages_per_second, role.limits.bytes_per_second];
+    require!(!rates.contains(&Some(0)), "it has a rate of 0");
     Ok(())
 }

@@ -5,8 +5,9 @@ use std::net::Ipv4Addr;
 use bulkhead_settings::*;
 use sha2::{Digest, Sha256};
 
-/// Images in the field hold blobs like this one. Never change it.
+/// Images in the field hold blobs like these. Never change them.
 const VERSION_1: &[u8] = include_bytes!("version-1.blob");
+const VERSION_2: &[u8] = include_bytes!("version-2.blob");
 
 fn cidr(address: [u8; 4], prefix_length: u8) -> Cidr {
     Cidr { address: address.into(), prefix_length }
@@ -23,6 +24,7 @@ fn small() -> Settings {
         max_queued_messages: Some(300),
         max_queued_bytes: Some(70_000),
         when_queue_full: QueueFull::DropOldest,
+        limits: Limits::default(),
     };
     let operator = Role {
         name: "operator".into(),
@@ -45,13 +47,18 @@ fn small() -> Settings {
             }],
         },
         tls: TlsSettings {
-            certificate_chain: vec![vec![1, 2]],
-            key_kind: KeyKind::Rsa,
+            servers: vec![Server { certificate_chain: vec![vec![1, 2]], key_kind: KeyKind::Rsa }],
             client_authorities: vec![vec![3]],
+            allows_tls_1_2: false,
+            revocations: Revocations::default(),
+            listeners: vec![Entrance::mutual_tls()],
         },
+        websocket: WebSocketSettings { origins: vec![vec![]] },
         broker: BrokerSettings {
             roles: vec![device, operator],
-            listener_roles: vec![0],
+            listeners: vec![Door::default()],
+            max_keep_alive_s: None,
+            receive_maximum: 1024,
             operator_role: 1,
             max_packet_bytes: 2048,
             telemetry_topics: vec!["t/#".into()],
@@ -61,6 +68,30 @@ fn small() -> Settings {
         drills_enabled: true,
         control_keys: vec![ControlKey([9; 32])],
     }
+}
+
+/// With all that version 1 lacks.
+fn rich() -> Settings {
+    let mut settings = small();
+    let address = Prefix { address: "2001:db8::7".parse().unwrap(), length: 64 };
+    settings.network.ipv6 = Addressing6::Static { address, gateway: "fe80::1".parse().ok() };
+    settings.tls.allows_tls_1_2 = true;
+    settings.tls.revocations =
+        Revocations { certificates: vec![CertificateId::new(b"a", &[1])], due_unix_s: Some(9) };
+    settings.tls.listeners[0].proxy_from = vec![cidr([10, 0, 0, 1], 32).into()];
+    settings.websocket.origins[0].push("https://example.com".into());
+    settings.broker.listeners[0] = Door { role: 0, login: Login::Both, is_websocket: true };
+    settings.broker.max_keep_alive_s = Some(60);
+    settings.broker.roles[0].limits = Limits {
+        messages_per_second: Some(1),
+        bytes_per_second: Some(2),
+        subscriptions: Some(3),
+        retained_messages: Some(4),
+        session_expiry_s: Some(5),
+        topic_bytes: Some(6),
+        topic_levels: Some(7),
+    };
+    settings
 }
 
 fn with_checksum(content: &[u8]) -> Vec<u8> {
@@ -79,7 +110,11 @@ fn a_version_1_blob_opens_for_ever() {
 
 #[test]
 fn equal_settings_give_the_pinned_bytes() {
-    assert_eq!(small().to_blob().unwrap().0, VERSION_1);
+    if VERSION_2.is_empty() {
+        std::fs::write("tests/version-2.blob", rich().to_blob().unwrap().0).unwrap();
+    }
+    assert_eq!(rich().to_blob().unwrap().0, VERSION_2);
+    assert_eq!(Settings::from_blob(VERSION_2).unwrap().0, rich());
 }
 
 #[test]
@@ -99,7 +134,7 @@ fn any_flipped_bit_or_lost_end_is_found() {
 fn a_right_checksum_excuses_no_other_version_and_no_extra_byte() {
     let content = &VERSION_1[..VERSION_1.len() - 32];
     let open = |parts: &[&[u8]]| Settings::from_blob(&with_checksum(&parts.concat()));
-    assert_eq!(open(&[&[2], &content[1..]]), Err(BlobError::UnknownVersion(2)));
+    assert_eq!(open(&[&[3], &content[1..]]), Err(BlobError::UnknownVersion(3)));
     assert_eq!(open(&[content, &[0]]), Err(BlobError::Malformed));
     assert_eq!(open(&[]), Err(BlobError::Malformed));
 }
@@ -107,7 +142,7 @@ fn a_right_checksum_excuses_no_other_version_and_no_extra_byte() {
 #[test]
 fn the_size_limit_binds_both_ways() {
     let mut settings = small();
-    settings.tls.certificate_chain[0] = vec![1; MAX_BLOB_BYTES];
+    settings.tls.servers[0].certificate_chain[0] = vec![1; MAX_BLOB_BYTES];
     assert!(matches!(settings.to_blob(), Err(BlobError::TooLarge { .. })));
     let blob = vec![0; MAX_BLOB_BYTES + 1];
     assert!(matches!(Settings::from_blob(&blob), Err(BlobError::TooLarge { .. })));
@@ -116,15 +151,18 @@ fn the_size_limit_binds_both_ways() {
 #[test]
 fn invalid_settings_are_neither_written_nor_opened() {
     type Spoil = fn(&mut Settings);
-    let cases: [(Spoil, &str); 17] = [
+    let cases: [(Spoil, &str); 20] = [
         (|s| s.netstack.listeners.clear(), "0 listeners"),
         (|s| s.netstack.listeners[0].number = 0, "port 0"),
         (|s| s.netstack.listeners.extend_from_within(..), "port 8883"),
         (|s| s.netstack.listeners[0].allow_from[0].length = 33, "/33"),
-        (|s| s.tls.certificate_chain.clear(), "server certificates"),
+        (|s| s.tls.servers[0].certificate_chain.clear(), "server certificates"),
         (|s| s.tls.client_authorities.clear(), "authorities"),
-        (|s| s.broker.listener_roles[0] = 2, "role number 2"),
-        (|s| s.broker.listener_roles.clear(), "roles of listeners"),
+        (|s| s.broker.listeners[0].role = 2, "role number 2"),
+        (|s| s.broker.listeners.clear(), "parts of listeners"),
+        (|s| s.broker.listeners[0].login = Login::Password, "mistakes its login"),
+        (|s| s.broker.roles[1].members.push("password:a".into()), "no certificate"),
+        (|s| s.broker.roles[0].limits.bytes_per_second = Some(0), "rate of 0"),
         (|s| s.broker.operator_role = 9, "role number 9"),
         (|s| s.broker.roles[1].members.clear(), "no members"),
         (|s| s.broker.roles[0].members.push("op*".into()), "member twice"),

@@ -7,8 +7,10 @@
 
 mod matching;
 mod rule;
+mod share;
 mod syntax;
 
 pub use matching::{covers, matches};
 pub use rule::{Names, validate_rule};
+pub use share::{is_shared, shared_topics};
 pub use syntax::{MAX_TOPIC_BYTES, TopicError, validate_filter, validate_name};

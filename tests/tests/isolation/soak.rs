@@ -92,7 +92,7 @@ struct Bystander {
 
 fn bystander(door: &Door, number: usize) -> Bystander {
     let payload = &number.to_string().into_bytes();
-    let will = Some(Will { topic: "wills", payload, qos: QoS::AtLeastOnce, retain: false });
+    let will = Some(Will { topic: "wills", payload, qos: QoS::AtLeastOnce, ..Will::default() });
     Bystander {
         client: door.enter(Connect { clean_session: true, will, ..Connect::default() }),
         core: None,

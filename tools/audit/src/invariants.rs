@@ -7,8 +7,12 @@ use serde::Serialize;
 
 use crate::Component;
 
-const KEEPERS: [(&str, &str); 3] =
-    [("server-key", "signer"), ("answer-key", "config"), (names::SYSTEM, "installer")];
+const KEEPERS: [(&str, &str); 4] = [
+    ("server-key", "signer"),
+    ("answer-key", "config"),
+    ("passwords", "login"),
+    (names::SYSTEM, "installer"),
+];
 /// Every other program is taken to parse what clients, operators or disks say.
 const DRIVERS: [&str; 8] =
     ["blockdriver", "clock", "console", "entropy", "keyboard", "netdriver", "screen", "supervisor"];

@@ -1,13 +1,14 @@
 //! A site on the file system.
 
 use std::fs::{self, File, OpenOptions};
-use std::io::{self, Read, Write};
+use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use bulkhead_site::{
     Files, Finding, Findings, MAX_FILE_BYTES, NewFile, OffsetDateTime, Severity, Site,
 };
+use tempfile::NamedTempFile;
 
 use crate::terminal;
 
@@ -105,4 +106,38 @@ fn create_new(path: &Path, is_secret: bool) -> io::Result<File> {
         std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
     }
     options.write(true).create_new(true).open(path)
+}
+
+/// A reader sees the old file or the whole new one, which only its owner can read.
+pub fn replace(output: &Path, bytes: u64, runs: &[(u64, Vec<u8>)]) -> Result<()> {
+    let target = fs::canonicalize(output).or_else(|_| std::path::absolute(output))?;
+    let folder = target.parent().filter(|folder| folder.is_dir());
+    let mut file = NamedTempFile::new_in(folder.context("its folder does not exist")?)?;
+    file.as_file().set_len(bytes)?;
+    for (offset, run) in runs {
+        file.seek(SeekFrom::Start(*offset))?;
+        file.write_all(run)?;
+    }
+    file.as_file().sync_all()?;
+    file.persist(&target).map_err(|failure| failure.error)?;
+    Ok(())
+}
+
+#[cfg(all(test, unix))]
+mod tests {
+    use std::os::unix::fs::PermissionsExt;
+
+    use super::*;
+
+    #[test]
+    fn a_replaced_file_is_private_and_leaves_nothing_beside_it() {
+        let folder = tempfile::tempdir().unwrap();
+        let output = folder.path().join("a.iso");
+        fs::write(&output, "old").unwrap();
+        fs::set_permissions(&output, fs::Permissions::from_mode(0o644)).unwrap();
+        replace(&output, 3, &[(0, b"new".into())]).unwrap();
+        assert_eq!(fs::read(&output).unwrap(), b"new");
+        assert_eq!(fs::metadata(&output).unwrap().permissions().mode() & 0o777, 0o600);
+        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
+    }
 }

@@ -1,7 +1,6 @@
 //! `bulkhead image`.
 
 use std::fs;
-use std::io::{Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -9,8 +8,8 @@ use bulkhead_bundle::BootMode;
 use bulkhead_image::Contents;
 use bulkhead_site::Site;
 use clap::Args;
-use tempfile::NamedTempFile;
 
+use crate::folder::replace;
 use crate::{SiteOption, terminal};
 
 static TEMPLATE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/template"));
@@ -79,6 +78,7 @@ fn contents(site: &Site) -> Contents<'_> {
         settings: &site.blob,
         server_key: &site.server_key,
         answer_key: &site.answer_key,
+        passwords: &site.passwords,
         boot_default: BootMode::Serve,
     }
 }
@@ -93,38 +93,4 @@ fn check_replaceable(output: &Path) -> Result<()> {
         "it looks like a key, a certificate or settings; name a file such as bulkhead.iso"
     );
     Ok(())
-}
-
-/// A reader sees the old file or the whole new one, which only its owner can read.
-fn replace(output: &Path, bytes: u64, runs: &[(u64, Vec<u8>)]) -> Result<()> {
-    let target = fs::canonicalize(output).or_else(|_| std::path::absolute(output))?;
-    let folder = target.parent().filter(|folder| folder.is_dir());
-    let mut file = NamedTempFile::new_in(folder.context("its folder does not exist")?)?;
-    file.as_file().set_len(bytes)?;
-    for (offset, run) in runs {
-        file.seek(SeekFrom::Start(*offset))?;
-        file.write_all(run)?;
-    }
-    file.as_file().sync_all()?;
-    file.persist(&target).map_err(|failure| failure.error)?;
-    Ok(())
-}
-
-#[cfg(all(test, unix))]
-mod tests {
-    use std::os::unix::fs::PermissionsExt;
-
-    use super::*;
-
-    #[test]
-    fn a_replaced_image_is_private_and_leaves_nothing_beside_it() {
-        let folder = tempfile::tempdir().unwrap();
-        let output = folder.path().join("a.iso");
-        fs::write(&output, "old").unwrap();
-        fs::set_permissions(&output, fs::Permissions::from_mode(0o644)).unwrap();
-        replace(&output, 3, &[(0, b"new".into())]).unwrap();
-        assert_eq!(fs::read(&output).unwrap(), b"new");
-        assert_eq!(fs::metadata(&output).unwrap().permissions().mode() & 0o777, 0o600);
-        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
-    }
 }

@@ -11,6 +11,7 @@ mod image;
 mod operate;
 mod run;
 mod terminal;
+mod user;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -31,6 +32,9 @@ enum Command {
     /// Manage clients' certificates
     #[command(subcommand)]
     Cert(Cert),
+    /// Manage the users who log in with a password
+    #[command(subcommand)]
+    User(user::Command),
     /// List every fault in a site's settings, keys and certificates
     Check(SiteOption),
     /// Make a site's bootable ISO or disk image
@@ -92,6 +96,7 @@ fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Init(options) => create::init(&options),
         Command::Cert(Cert::Issue(options)) => create::issue(&options),
+        Command::User(command) => user::run(&command),
         Command::Check(site) => check(&site),
         Command::Image(options) => image::write(&options),
         Command::Run(options) => run::run(&options),

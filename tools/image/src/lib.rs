@@ -49,10 +49,12 @@ fn layout_error(error: impl ToString) -> Error {
 #[derive(Clone, Copy, Default)]
 pub struct Contents<'a> {
     pub settings: &'a [u8],
-    /// In PKCS#8 DER.
+    /// In PKCS#8 DER, one after another.
     pub server_key: &'a [u8],
     /// The seed of an Ed25519 key.
     pub answer_key: &'a [u8],
+    /// As `bulkhead_settings::encode_users` gives them.
+    pub passwords: &'a [u8],
     pub boot_default: BootMode,
 }
 
@@ -75,6 +77,7 @@ fn bundle(template: &Bundle<'_>, contents: Contents<'_>) -> Result<Vec<u8>, Erro
         (names::blob("settings"), contents.settings),
         (names::secret("server-key"), contents.server_key),
         (names::secret("answer-key"), contents.answer_key),
+        (names::secret("passwords"), contents.passwords),
         (names::BOOT_DEFAULT.into(), contents.boot_default.name().as_bytes()),
         (names::SYSTEM_PARTITION.into(), &system_partition),
     ];

@@ -2,23 +2,28 @@
 
 use std::net::IpAddr;
 
-use bulkhead_settings::{BrokerSettings, ControlKey, Fingerprint, KeyKind, Settings, TlsSettings};
+use bulkhead_settings::{
+    BrokerSettings, ControlKey, Fingerprint, KeyKind, Login, NetstackSettings, Revocations,
+    Settings, TlsSettings, WebSocketSettings,
+};
 use time::OffsetDateTime;
 
-use crate::config::{Config, NamedFile};
-use crate::pki::{self, Certificate, PrivateKey, PublicKey, trust};
-use crate::{Files, Finding, Findings, files, layout, signing};
+use crate::config::{Config, NamedFile, ServerFiles};
+use crate::pki::{self, Certificate, PrivateKey, PublicKey, revocation, trust};
+use crate::{Files, Finding, Findings, files, layout, passwords, signing};
 
 /// A site without a fault. It has no `Debug`, because it holds a secret.
 pub struct Site {
     pub settings: Settings,
     pub blob: Vec<u8>,
     pub fingerprint: Fingerprint,
-    /// In PKCS#8 DER.
+    /// In PKCS#8 DER, one after another.
     pub server_key: Vec<u8>,
+    /// The secret of that name.
+    pub passwords: Vec<u8>,
     /// The seed of an Ed25519 key.
     pub answer_key: [u8; 32],
-    /// The first in the server's chain.
+    /// The first in the chain of the server that the operator meets.
     pub server_certificate: Certificate,
     /// A file that clients can verify the server with, unless its authority is a public one.
     pub server_authority_file: Option<String>,
@@ -39,29 +44,47 @@ impl Site {
 /// Gives the site if no finding is an error. It reads neither `ca.key` nor `control.key`.
 pub fn check(files: &dyn Files, now: OffsetDateTime, findings: &mut Findings) -> Option<Site> {
     let config = Config::read(files, findings)?;
-    let server = read_server(files, &config, now, findings);
+    let servers = config.tls.servers.iter().map(|named| read_server(files, named, now, findings));
+    let servers: Vec<_> = servers.collect();
+    let passwords = passwords::read(files, config.password_file.as_ref(), findings);
     let authorities = read_certificates(files, config.tls.client_ca.as_ref(), findings);
     let control_keys = read_control_keys(files, &config.control_keys, findings);
     let answer_key = findings.note(signing::answer_key(files, &control_keys));
+    let mut revocations = Revocations::default();
     if let Some(authorities) = &authorities {
         trust::check_authorities(authorities, now, findings);
-        check_way_in(files, &config, authorities, now, findings);
+        if let Some(file) = &config.tls.crl {
+            revocations = revocation::read(files, file, authorities, now, findings);
+        }
+        check_way_in(files, &config, (authorities, &revocations), now, findings);
     }
-    let (server, authorities) = (server?, authorities?);
+    let (servers, authorities) = (servers.into_iter().collect::<Option<Vec<_>>>()?, authorities?);
     let own_authorities = read_optional(files, layout::CA_CERTIFICATE);
-    check_key_is_the_servers_alone(&server, &own_authorities, &control_keys, findings);
+    for server in &servers {
+        check_key_is_the_servers_alone(server, &own_authorities, &control_keys, findings);
+    }
     if findings.error_count() > 0 {
         return None;
     }
     let ders = |all: &[Certificate]| all.iter().map(|one| one.der().to_vec()).collect();
+    let (server, listeners) = (&servers[config.operators_server()], config.listeners.iter());
+    let public = |server: &Server| bulkhead_settings::Server {
+        certificate_chain: ders(&server.chain),
+        key_kind: server.public_key.kind,
+    };
     let settings = Settings {
         network: config.network,
-        netstack: config.netstack,
-        tls: TlsSettings {
-            certificate_chain: ders(&server.chain),
-            key_kind: server.public_key.kind,
-            client_authorities: ders(&authorities),
+        netstack: NetstackSettings {
+            listeners: listeners.clone().map(|it| it.port.clone()).collect(),
         },
+        tls: TlsSettings {
+            servers: servers.iter().map(public).collect(),
+            client_authorities: ders(&authorities),
+            allows_tls_1_2: config.tls.allows_tls_1_2,
+            revocations,
+            listeners: listeners.clone().map(|it| it.entrance.clone()).collect(),
+        },
+        websocket: WebSocketSettings { origins: listeners.map(|it| it.origins.clone()).collect() },
         broker: config.broker,
         storage: config.storage,
         telemetry: config.telemetry,
@@ -80,7 +103,8 @@ pub fn check(files: &dyn Files, now: OffsetDateTime, findings: &mut Findings) ->
         fingerprint,
         server_authority_file: root.map(|root| root.file().into()),
         server_certificate: server.chain[0].clone(),
-        server_key: server.key,
+        server_key: servers.iter().flat_map(|server| server.key.clone()).collect(),
+        passwords,
         answer_key: answer_key?,
     })
 }
@@ -93,12 +117,12 @@ struct Server {
 
 fn read_server(
     files: &dyn Files,
-    config: &Config,
+    named: &ServerFiles,
     now: OffsetDateTime,
     findings: &mut Findings,
 ) -> Option<Server> {
-    let chain = read_certificates(files, config.tls.certificate.as_ref(), findings);
-    let paired = config.tls.key.as_ref().and_then(|file| {
+    let chain = read_certificates(files, named.certificate.as_ref(), findings);
+    let paired = named.key.as_ref().and_then(|file| {
         let bytes = findings.note(file.read(files))?;
         let keys = findings.note(PrivateKey::read_all(&file.path, &bytes))?;
         findings.note(PrivateKey::pair(&file.path, &keys, chain.as_ref()?))
@@ -163,7 +187,7 @@ fn check_key_is_the_servers_alone(
 fn check_way_in(
     files: &dyn Files,
     config: &Config,
-    authorities: &[Certificate],
+    (authorities, revocations): (&[Certificate], &Revocations),
     now: OffsetDateTime,
     findings: &mut Findings,
 ) {
@@ -181,6 +205,9 @@ fn check_way_in(
                 let remedy = "replace it, or add its authority to tls.client_ca";
                 chain[0].error(format_args!("{why}, so the operator has no way in; {remedy}"))
             })?;
+            if let Some(revoked) = chain.iter().find(|it| revocations.contains(it.id())) {
+                return Err(revoked.error("is revoked in tls.crl, so the operator has no way in"));
+            }
             check_is_operator(&chain[0], &config.broker, config.operators_line)
         })
         .collect();
@@ -199,9 +226,12 @@ fn check_is_operator(
     members_line: Option<usize>,
 ) -> Result<(), Finding> {
     let identity = certificate.identity().unwrap_or_default();
-    let is_operator = match broker.role_naming(&identity) {
+    let is_operator = match broker.role_naming(Login::Certificate, &identity) {
         Some(role) => role == broker.operator_role,
-        None => !identity.is_empty() && broker.listener_roles.contains(&broker.operator_role),
+        None => {
+            !identity.is_empty()
+                && broker.listeners.iter().any(|door| door.role == broker.operator_role)
+        }
     };
     if is_operator {
         return Ok(());

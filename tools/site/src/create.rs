@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
+use bulkhead_settings::Login;
 use rustls_pki_types::DnsName;
 use time::OffsetDateTime;
 
@@ -127,8 +128,8 @@ fn name_fault(name: &str) -> Option<&'static str> {
         "a certificate's common name has at most 64 characters"
     } else if name.starts_with('$') {
         "topics that start with $ are the broker's own, so {id} would grant it nothing"
-    } else if name.starts_with("password:") {
-        "members that start with password: are users, not certificates"
+    } else if Login::of_member(name).0 != Login::Certificate {
+        "members that start with password: or address: are not certificates"
     } else {
         return None;
     })

@@ -28,6 +28,7 @@ pub mod layout {
     pub const CONTROL_PUBLIC_KEY: &str = "control.pub";
     pub const ANSWER_KEY: &str = "answer.key";
     pub const ANSWER_PUBLIC_KEY: &str = "answer.pub";
+    pub const PASSWORDS: &str = "passwords";
     pub const OPERATOR: &str = "operator";
     pub const BACKEND: &str = "backend";
 

@@ -32,7 +32,10 @@ pub fn operator_login(files: &dyn Files) -> Result<OperatorLogin, Finding> {
     })?;
     let ignored = &mut Findings::default();
     let mut server_chain = Config::read(files, ignored)
-        .and_then(|config| read_certificates(files, config.tls.certificate.as_ref(), ignored))
+        .and_then(|config| {
+            let server = &config.tls.servers[config.operators_server()];
+            read_certificates(files, server.certificate.as_ref(), ignored)
+        })
         .unwrap_or_else(|| read_optional(files, layout::SERVER_CERTIFICATE))
         .into_iter();
     let server = server_chain.next();

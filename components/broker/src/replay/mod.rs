@@ -12,8 +12,9 @@ use alloc::collections::{BTreeMap, BTreeSet, VecDeque};
 use core::ops::RangeInclusive;
 
 use bulkhead_ipc::messages::replay::{Cursor, FromReplay, PAGE_BYTES, ToReplay};
+use bulkhead_ipc::messages::store::Options;
 use bulkhead_ipc::{Channel, Instant, Link, Wake};
-use bulkhead_mqtt::{QoS, SubscribeCode};
+use bulkhead_mqtt::{QoS, Reason, SubscribeCode};
 
 use crate::Broker;
 use crate::limits::REVIEW_INTERVAL;
@@ -53,6 +54,7 @@ struct Replay {
     /// Where in that the filter of topics begins.
     topics_at: usize,
     qos: QoS,
+    id: Option<u32>,
     cursor: Cursor,
     partial: Option<Partial>,
     awaiting: Awaiting,
@@ -105,12 +107,10 @@ impl Replays {
         self.retry_at.into()
     }
 
-    /// Ends the connection's replay of exactly that filter, if it has one.
-    pub fn end(&mut self, slot: u32, filter: &str) {
+    /// Ends the connection's replay of exactly that filter, and says whether it had one.
+    pub fn end(&mut self, slot: u32, filter: &str) -> bool {
         let found = self.all.range(keys_of(slot)).find(|(_, replay)| *replay.filter == *filter);
-        if let Some((&key, _)) = found {
-            self.remove(key);
-        }
+        found.map(|(&key, _)| key).map(|key| self.remove(key)).is_some()
     }
 
     pub fn end_all(&mut self, slot: u32) {
@@ -163,15 +163,20 @@ fn has_room(outbox: &Outbox) -> bool {
 
 impl Broker {
     /// Subscribing to the same filter again starts over.
-    pub(crate) fn begin_replay(&mut self, slot: u32, filter: &str, qos: QoS) -> SubscribeCode {
+    pub(crate) fn begin_replay(
+        &mut self,
+        slot: u32,
+        filter: &str,
+        options: Options,
+    ) -> SubscribeCode {
         let Some((cursor, topics)) = filter::parse(filter).filter(|_| self.replays.has_log) else {
             self.counters.refused_replays += 1;
-            return SubscribeCode::Failure;
+            return SubscribeCode::Refused(Reason::InvalidFilter);
         };
         let (connection, replays) = (&self.connections[slot], &mut self.replays);
         if !self.access.may_read(connection, topics) || self.access.is_denied(connection, filter) {
             self.counters.denied_subscriptions += 1;
-            return SubscribeCode::Failure;
+            return SubscribeCode::Refused(Reason::NotAuthorized);
         }
         replays.end(slot, filter);
         if replays.all.len() >= MAX_REPLAYS
@@ -179,16 +184,18 @@ impl Broker {
             || self.memory.is_tight()
         {
             self.counters.refused_replays += 1;
-            return SubscribeCode::Failure;
+            return SubscribeCode::Refused(Reason::QuotaExceeded);
         }
-        // Only the store gives a persistent session packet ids. A replay drops nothing at any QoS.
-        let qos =
-            qos.min(if connection.session.is_some() { QoS::AtMostOnce } else { QoS::AtLeastOnce });
+        // A replay ends with its connection, so it cannot keep a persistent session's promise to
+        // send again what was not acknowledged. It drops nothing at any QoS.
+        let is_acknowledged = options.qos() > 0 && connection.session.is_none();
+        let (qos, id) =
+            (if is_acknowledged { QoS::AtLeastOnce } else { QoS::AtMostOnce }, options.id());
         replays.last_number += 1;
         let key = (slot, replays.last_number);
         let (topics_at, awaiting) = (filter.len() - topics.len(), Awaiting::Turn);
         let replay =
-            Replay { filter: filter.into(), topics_at, qos, cursor, partial: None, awaiting };
+            Replay { filter: filter.into(), topics_at, qos, id, cursor, partial: None, awaiting };
         replays.all.insert(key, replay);
         replays.turns.push_back(key);
         SubscribeCode::Granted(qos)

@@ -1,12 +1,13 @@
 //! What the log says: checked against what was asked, put together, and delivered.
 
 use alloc::rc::Rc;
+use alloc::string::ToString;
 use alloc::vec::Vec;
 
 use bulkhead_ipc::messages::replay::{Cursor, FromReplay, PAGE_BYTES, PAGE_PIECES, Then};
 use bulkhead_ipc::messages::store::Message;
 use bulkhead_ipc::{Event, Inbox, WORK_PER_PASS};
-use bulkhead_mqtt::QoS;
+use bulkhead_mqtt::{Property, Version};
 use bulkhead_topic::{matches, validate_name};
 
 use super::{Awaiting, Key, Replay};
@@ -158,14 +159,22 @@ impl Broker {
             self.counters.denied_deliveries += 1;
             return Some(());
         }
-        let is_acknowledged = message.qos > 0 && replay.qos != QoS::AtMostOnce;
-        let manner = if is_acknowledged { Manner::AtLeastOnce } else { Manner::AtMostOnce };
-        // Otherwise it would pass for a change to what its topic retains now.
-        let head = Message { retain: false, ..message }.head();
-        tail[..head.len()].copy_from_slice(&head);
+        let mut manner = Manner::new(message.qos.min(replay.qos as u8), false).with_ids(replay.id);
+        if self.connections[slot].terms.version == Version::V5 {
+            let mut marks = manner.marks.into_vec();
+            Property::User(("offset", &record.offset.to_string())).append_to(&mut marks);
+            manner.marks = marks.into();
+        }
+        // The log is history, which does not expire.
+        let message = Message { expires_ms: 0, ..message };
+        if !self.fits(slot, &message, &manner) {
+            return Some(());
+        }
+        let (head, content_at) = (message.head(), tail.len() - message.content_bytes());
+        tail.splice(..content_at, head.iter().copied());
         self.counters.messages_sent += 1;
         self.counters.messages_replayed += 1;
-        self.enqueue(slot, Item::Message { tail: Rc::new(tail), manner, retained: false });
+        self.enqueue(slot, Item::Message { tail: Rc::new(tail), manner });
         Some(())
     }
 }

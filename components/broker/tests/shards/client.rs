@@ -1,12 +1,14 @@
 //! A client, together with the layers that carry its bytes to a shard.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 
 use bulkhead_ipc::Channel;
 use bulkhead_ipc::messages::stream::{
     Down, Endpoint, Handle, INITIAL_CREDIT_BYTES, MAX_DATA_BYTES, Up,
 };
-use bulkhead_mqtt::{Delivery, Packet, PacketId, Publish};
+use bulkhead_mqtt::{
+    Delivery, Packet, PacketId, Properties, Property, Publish, QoS, Reason, Version,
+};
 
 const WINDOW_BYTES: u32 = 48 * 1024;
 
@@ -16,12 +18,27 @@ pub struct Received {
     pub payload: Vec<u8>,
     pub delivery: Delivery,
     pub retain: bool,
+    properties: Vec<u8>,
+}
+
+impl Received {
+    pub fn properties(&self) -> Vec<Property<'_>> {
+        Properties::of_message(&self.properties).unwrap().iter().collect()
+    }
 }
 
 pub struct Client {
     pub handle: Handle,
     /// Until the shard has been told of the connection.
     identity: Option<String>,
+    pub listener: u8,
+    pub peer: Endpoint,
+    /// That of its CONNECT.
+    pub version: Version,
+    /// What it is sent is left in `unread`.
+    pub is_raw: bool,
+    /// The QoS 2 messages that it has taken and not been released from. A repeat is no message.
+    pub unreleased: BTreeSet<PacketId>,
     pub unsent: VecDeque<u8>,
     pub is_paused: bool,
     /// The stream ends once all has been sent.
@@ -34,7 +51,7 @@ pub struct Client {
     pub messages: Vec<Received>,
     /// Every other packet, as it came.
     pub replies: VecDeque<Vec<u8>>,
-    unread: Vec<u8>,
+    pub unread: Vec<u8>,
     partial: Vec<u8>,
     credit: u32,
     credit_due: u32,
@@ -46,6 +63,11 @@ impl Client {
         Self {
             handle,
             identity: Some(identity.into()),
+            listener: 0,
+            peer: Endpoint::default(),
+            version: Version::V3,
+            is_raw: false,
+            unreleased: BTreeSet::new(),
             unsent: VecDeque::new(),
             is_paused: false,
             hangs_up: false,
@@ -63,7 +85,10 @@ impl Client {
     }
 
     pub fn send(&mut self, packet: Packet<'_>) {
-        self.unsent.extend(packet.to_vec());
+        if let Packet::Connect(connect) = packet {
+            self.version = connect.version;
+        }
+        self.unsent.extend(packet.to_vec(self.version));
     }
 
     pub fn next_packet_id(&mut self) -> PacketId {
@@ -72,11 +97,36 @@ impl Client {
     }
 
     pub fn publish(&mut self, topic: &str, payload: impl AsRef<[u8]>, qos: u8, retain: bool) {
-        let delivery = match qos {
-            0 => Delivery::AtMostOnce,
-            _ => Delivery::AtLeastOnce { packet_id: self.next_packet_id(), duplicate: false },
+        self.publish_with(topic, payload, (qos, retain), &[]);
+    }
+
+    pub fn publish_with(
+        &mut self,
+        topic: &str,
+        payload: impl AsRef<[u8]>,
+        (qos, retain): (u8, bool),
+        properties: &[Property<'_>],
+    ) {
+        let packet_id = if qos == 0 { PacketId::MIN } else { self.next_packet_id() };
+        let delivery = Delivery::new(QoS::try_from(qos).unwrap(), packet_id, false);
+        let (payload, properties) = (payload.as_ref(), properties.into());
+        self.send(Packet::Publish(Publish { topic, payload, delivery, retain, properties }));
+    }
+
+    /// Takes the replies, each as its first byte and its reason code, which must be its only one.
+    pub fn reasons(&mut self) -> Vec<(u8, Reason)> {
+        let reason = |bytes: Vec<u8>| match Packet::parse(&bytes, self.version).unwrap().unwrap().0
+        {
+            Packet::PubAck(ack)
+            | Packet::PubRec(ack)
+            | Packet::PubRel(ack)
+            | Packet::PubComp(ack) => (bytes[0], ack.reason),
+            Packet::ConnAck(answer) => (bytes[0], answer.reason),
+            Packet::Disconnect(notice) => (bytes[0], notice.reason),
+            Packet::UnsubAck(answer) => (bytes[0], answer.reasons.iter().next().unwrap()),
+            other => panic!("{other:?} has no reason code"),
         };
-        self.send(Packet::Publish(Publish { topic, payload: payload.as_ref(), delivery, retain }));
+        self.replies.drain(..).map(reason).collect()
     }
 
     /// Takes the payloads that have arrived, as text.
@@ -91,8 +141,10 @@ impl Client {
 
     /// Takes the replies, all of which must be PUBACKs.
     pub fn acknowledged(&mut self) -> Vec<u16> {
-        let id = |bytes: Vec<u8>| match Packet::parse(&bytes) {
-            Ok(Some((Packet::PubAck(packet_id), _))) => packet_id.get(),
+        let id = |bytes: Vec<u8>| match Packet::parse(&bytes, self.version) {
+            Ok(Some((Packet::PubAck(ack), _))) if ack.reason == Reason::Success => {
+                ack.packet_id.get()
+            }
             other => panic!("{other:?} is no PUBACK"),
         };
         self.replies.drain(..).map(id).collect()
@@ -121,7 +173,10 @@ impl Client {
             return has_read;
         }
         let (message, tail) = if let Some(identity) = self.identity.take() {
-            (Up::Open { connection, listener: 0, peer: Endpoint::default() }, identity.into_bytes())
+            (
+                Up::Open { connection, listener: self.listener, peer: self.peer },
+                identity.into_bytes(),
+            )
         } else if self.credit_due > 0 {
             self.credit += self.credit_due;
             (Up::Credit { connection, bytes: std::mem::take(&mut self.credit_due) }, Vec::new())
@@ -150,30 +205,50 @@ impl Client {
         if length == 0 {
             return false;
         }
+        if self.is_raw {
+            return false;
+        }
         self.appetite_bytes -= length;
         self.credit_due += length as u32;
         let mut bytes = std::mem::take(&mut self.partial);
         bytes.extend_from_slice(&self.unread[..length]);
         self.unread.drain(..length);
         let mut used = 0;
-        while let Some((packet, length)) = Packet::parse(&bytes[used..]).expect("a valid packet") {
-            if let Packet::Publish(Publish { topic, payload, delivery, retain }) = packet {
-                self.messages.push(Received {
-                    topic: topic.into(),
-                    payload: payload.into(),
-                    delivery,
-                    retain,
-                });
-                if let Some(packet_id) = delivery.packet_id().filter(|_| self.acknowledges) {
-                    self.send(Packet::PubAck(packet_id));
+        while let Some((packet, length)) =
+            Packet::parse(&bytes[used..], self.version).expect("a valid packet")
+        {
+            match packet {
+                Packet::Publish(publish) => self.take(&publish),
+                Packet::PubRel(ack) if self.acknowledges => {
+                    self.unreleased.remove(&ack.packet_id);
+                    self.send(Packet::PubComp(ack.packet_id.into()));
                 }
-            } else {
-                self.replies.push_back(bytes[used..used + length].to_vec());
+                _ => self.replies.push_back(bytes[used..used + length].to_vec()),
             }
             used += length;
         }
         bytes.drain(..used);
         self.partial = bytes;
         true
+    }
+
+    fn take(&mut self, &Publish { topic, payload, delivery, retain, properties }: &Publish<'_>) {
+        let (answer, is_new) = match delivery {
+            Delivery::AtMostOnce => (None, true),
+            Delivery::AtLeastOnce { packet_id, .. } => {
+                (Some(Packet::PubAck(packet_id.into())), true)
+            }
+            Delivery::ExactlyOnce { packet_id, .. } => {
+                (Some(Packet::PubRec(packet_id.into())), self.unreleased.insert(packet_id))
+            }
+        };
+        if is_new {
+            let (topic, payload, properties) =
+                (topic.into(), payload.into(), properties.encoded[0].into());
+            self.messages.push(Received { topic, payload, delivery, retain, properties });
+        }
+        if let Some(answer) = answer.filter(|_| self.acknowledges) {
+            self.send(answer);
+        }
     }
 }

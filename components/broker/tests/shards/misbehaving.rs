@@ -11,7 +11,13 @@ use crate::rig::Rig;
 
 #[test]
 fn an_answer_that_does_not_fit_its_request_cuts_the_store_off() {
-    let queued = FromStore::Queued { position: 1, packet_id: 1, duplicate: false, retained: false };
+    let queued = FromStore::Queued {
+        position: 1,
+        packet_id: 1,
+        duplicate: false,
+        is_received: false,
+        origin: 0,
+    };
     let cases: [(FromStore, &[u8]); 6] = [
         (FromStore::Retained, b"\0\x01\x05\0otherx"),
         (FromStore::Retained, b"\0\x01\x03\0t/#x"),

@@ -1,6 +1,6 @@
 //! Packets that are large, split, early or wrong.
 
-use bulkhead_mqtt::{ConnectCode, Packet};
+use bulkhead_mqtt::{Packet, Version};
 
 use crate::rig::{Rig, clean, lasting, settings, with_will};
 
@@ -80,7 +80,7 @@ fn what_arrives_just_before_the_stream_ends_counts() {
         rig[client].send(Packet::Connect(with_will(clean("brief"), "t", "will")));
         rig[client].publish("t", "last", 1, true);
         if says_goodbye {
-            rig[client].send(Packet::Disconnect);
+            rig[client].send(Packet::Disconnect(Default::default()));
         }
         rig[client].hang_up();
         rig.run();
@@ -91,7 +91,7 @@ fn what_arrives_just_before_the_stream_ends_counts() {
 
 #[test]
 fn bad_input_ends_only_its_own_connection_and_is_counted() {
-    let second_connect = Packet::Connect(clean("twice")).to_vec();
+    let second_connect = Packet::Connect(clean("twice")).to_vec(Version::V3);
     let cases: [(&[u8], &str); 10] = [
         (b"\x30\xff\xff\xff\xff\xff", "malformed_packets"),
         (b"\x30\xff\xff\xff\x7f", "oversized_packets"),
@@ -102,7 +102,7 @@ fn bad_input_ends_only_its_own_connection_and_is_counted() {
         (b"\0\0", "malformed_packets"),
         (&second_connect, "unexpected_packets"),
         (b"\xd0\0", "unexpected_packets"),
-        (b"\x34\x05\0\x01a\0\x01", "unsupported_qos2"),
+        (b"\xf0\0", "malformed_packets"),
     ];
     let mut rig = Rig::new(1);
     let bystander = rig.backend(0);
@@ -129,11 +129,11 @@ fn the_packet_limit_is_exact_and_needs_only_the_header() {
 }
 
 #[test]
-fn only_a_connect_of_this_version_may_come_first() {
+fn only_a_connect_of_a_known_version_may_come_first() {
     let mut rig = Rig::new(1);
-    let refusal = [0x20, 2, 0, ConnectCode::UnsupportedVersion as u8];
+    let refusal = [0x20, 2, 0, 1];
     let cases: [(&[u8], &[[u8; 4]]); 3] = [
-        (b"\x10\x0d\0\x04MQTT\x05\x02\0\0\0\0\0", &[refusal]),
+        (b"\x10\x0d\0\x04MQTT\x06\x02\0\0\0\0\0", &[refusal]),
         (b"\x10\x0f\0\x06MQIsdp\x03\x02\0\0\0\x01a", &[refusal]),
         (b"\xc0\0", &[]),
     ];

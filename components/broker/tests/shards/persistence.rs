@@ -54,7 +54,7 @@ fn what_was_not_acknowledged_comes_again_with_dup_and_the_same_ids() {
     (0..3).for_each(|number| rig.publish(writer, "t", number.to_string(), 1, false));
     let first: Vec<_> = rig[reader].messages.iter().map(|message| message.delivery).collect();
     assert!(first.iter().all(|delivery| !delivery.is_duplicate()));
-    rig[reader].send(Packet::PubAck(first[1].packet_id().unwrap()));
+    rig[reader].send(Packet::PubAck(first[1].packet_id().unwrap().into()));
     rig.run();
 
     let again = come_back(&mut rig, 2);

@@ -21,10 +21,6 @@ fn logging() -> BrokerSettings {
     BrokerSettings { telemetry_topics: vec!["logged/#".into()], ..settings() }
 }
 
-fn tail(message: Message<'_>) -> Vec<u8> {
-    [&message.head()[..], message.topic.as_bytes(), message.payload].concat()
-}
-
 struct Log {
     component: Option<Telemetry>,
     context: Context,
@@ -86,7 +82,10 @@ impl Log {
         for _ in 0..count {
             let mut payload = self.records.len().to_string().into_bytes();
             payload.resize(bytes.max(payload.len()), b' ');
-            self.append_tail(tail(Message { topic, payload: &payload, qos: 1, retain: false }));
+            self.append_tail(
+                Message { topic, payload: &payload, qos: 1, retain: false, ..Message::default() }
+                    .to_vec(),
+            );
         }
     }
 
@@ -148,7 +147,10 @@ fn an_offset_that_retention_has_removed_gives_the_oldest_that_is_left() {
 #[test]
 fn a_message_keeps_a_lower_qos_and_is_never_marked_retained() {
     let (mut log, mut rig) = Log::new();
-    log.append_tail(tail(Message { topic: "logged", payload: b"", qos: 0, retain: true }));
+    log.append_tail(
+        Message { topic: "logged", payload: b"", qos: 0, retain: true, ..Message::default() }
+            .to_vec(),
+    );
     let reader = rig.reader(0, "$replay/0/#", 1);
     log.run(&mut rig);
     let [message] = &rig[reader].messages[..] else { panic!("not one message") };
@@ -245,7 +247,7 @@ fn a_reader_that_stalls_costs_a_few_pages_holds_up_nobody_and_loses_nothing() {
 
     (rig[deaf].appetite_bytes, rig[mute].acknowledges) = (usize::MAX, true);
     for message in rig[mute].messages.clone() {
-        rig[mute].send(Packet::PubAck(message.delivery.packet_id().unwrap()));
+        rig[mute].send(Packet::PubAck(message.delivery.packet_id().unwrap().into()));
     }
     log.run(&mut rig);
     assert_eq!([rig[deaf].numbers(), rig[mute].numbers()], [up_to(3000), up_to(3000)]);
@@ -308,7 +310,8 @@ fn a_record_that_is_no_message_is_passed_over() {
 
 #[test]
 fn a_log_that_breaks_the_protocol_is_cut_off() {
-    let bytes = tail(Message { topic: "t", payload: b"x", qos: 0, retain: false });
+    let bytes =
+        Message { topic: "t", payload: b"x", qos: 0, retain: false, ..Message::default() }.to_vec();
     let piece = |at, total_bytes, offset| FromReplay::Piece { at, total_bytes, offset };
     let (whole, end) = (bytes.len() as u32, |next_offset| FromReplay::End {
         cursor: Cursor::at_offset(next_offset),

@@ -1,9 +1,6 @@
-//! The host of the shards and the store. Like the image, it polls one only when it has asked to be
-//! or a doorbell has news, so a forgotten wake-up shows as a hang.
+//! The host of the shards, the store and the shards' helpers.
 
 use std::ops::{Index, IndexMut};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use bulkhead_broker::Broker;
@@ -12,20 +9,25 @@ use bulkhead_disk_client::Volume;
 use bulkhead_disk_client::model::{ModelDisk, ModelDriver, SharedDisk};
 use bulkhead_ipc::messages::control::Exchange;
 use bulkhead_ipc::messages::stream::{Down, Handle, Up};
-use bulkhead_ipc::{
-    Channel, Component, Context, Doorbell, Event, HeapGauge, HeapUsage, Inbox, Instant, Link,
-    Mailbox, Report, Wake, Wiring,
-};
+use bulkhead_ipc::{Channel, Component, Event, Inbox, Instant, Link, Mailbox, Wiring};
+use bulkhead_login::Logins;
 use bulkhead_mqtt::{
-    ConnAck, Connect, ConnectCode, List, Packet, QoS, Subscribe, Subscription, Unsubscribe,
+    ConnAck, Connect, List, Packet, Property, QoS, Reason, Subscribe, Subscription, Unsubscribe,
+    Version, Will,
 };
-use bulkhead_settings::{BrokerSettings, ClientIdRule, QueueFull, Role, StoreSettings};
+use bulkhead_settings::{
+    BrokerSettings, ClientIdRule, Door, Limits, QueueFull, Role, StoreSettings, User,
+    WebSocketSettings, encode_users,
+};
+use bulkhead_websocket::WebSockets;
 use rand_chacha::ChaCha8Rng;
 use rand_chacha::rand_core::{RngCore, SeedableRng};
 
 use crate::client::Client;
+use crate::hosted::Hosted;
 
-const HEAP_BYTES: usize = 32 << 20;
+/// The one user, whose password is her name.
+pub const USER: &str = "lamp";
 
 /// The built-in roles: device, backend and operator.
 pub fn settings() -> BrokerSettings {
@@ -39,6 +41,7 @@ pub fn settings() -> BrokerSettings {
         max_queued_messages: None,
         max_queued_bytes: None,
         when_queue_full: QueueFull::Refuse,
+        limits: Limits::default(),
     };
     let device = Role {
         client_id: ClientIdRule::Identity,
@@ -47,76 +50,12 @@ pub fn settings() -> BrokerSettings {
     };
     BrokerSettings {
         roles: vec![device, role("backend", &["#"], "#"), role("operator", &[], "$SYS/#")],
-        listener_roles: vec![0],
+        listeners: vec![Door::default()],
+        max_keep_alive_s: None,
+        receive_maximum: 1024,
         operator_role: 2,
         max_packet_bytes: 1 << 20,
         telemetry_topics: Vec::new(),
-    }
-}
-
-pub struct Hosted<C> {
-    component: C,
-    context: Context,
-    doorbells: Vec<Doorbell>,
-    wake: Wake,
-    epoch: u16,
-    free_bytes: Arc<AtomicUsize>,
-    /// It is not polled.
-    pub is_frozen: bool,
-}
-
-impl<C: Component> Hosted<C> {
-    fn start(
-        mut wiring: Wiring,
-        links: Vec<(&str, usize, Link)>,
-        settings: C::Settings,
-        seed: u64,
-    ) -> Self {
-        let doorbells = links.iter().map(|(.., link)| Doorbell::new(link)).collect();
-        links.into_iter().for_each(|(name, core, link)| wiring.add_link(name, "peer", core, link));
-        let free_bytes = Arc::new(AtomicUsize::new(HEAP_BYTES));
-        let gauge = free_bytes.clone();
-        let mut context = Context::seeded(seed);
-        context.heap = HeapGauge::new(move || {
-            let free_bytes = gauge.load(Ordering::Relaxed);
-            HeapUsage {
-                capacity_bytes: HEAP_BYTES,
-                used_bytes: HEAP_BYTES - free_bytes,
-                free_bytes,
-            }
-        });
-        let component = C::start(&mut wiring, settings, &mut context).unwrap();
-        Self {
-            component,
-            context,
-            doorbells,
-            wake: Wake::Now,
-            epoch: wiring.epoch,
-            free_bytes,
-            is_frozen: false,
-        }
-    }
-
-    pub fn set_free_percent(&mut self, percent: usize) {
-        self.free_bytes.store(HEAP_BYTES / 100 * percent, Ordering::Relaxed);
-        self.wake = Wake::Now;
-    }
-
-    pub fn report(&self) -> Report {
-        let mut report = Report::default();
-        self.component.report(&mut report);
-        report
-    }
-
-    /// Says whether it had reason to be polled, even if it was made to `skip`.
-    fn step(&mut self, now: Instant, skip: bool) -> bool {
-        let is_due = self.wake <= Wake::At(now) || self.doorbells.iter().any(Doorbell::has_news);
-        if is_due && !self.is_frozen && !skip {
-            self.doorbells.iter_mut().for_each(Doorbell::observe);
-            self.context.now = now;
-            self.wake = self.component.poll(&mut self.context);
-        }
-        is_due && !self.is_frozen
     }
 }
 
@@ -125,6 +64,7 @@ pub struct Core {
     pub ring: Channel<Up, Down>,
     pub config: Mailbox<Exchange, Exchange>,
     pub is_admitting: bool,
+    parser: Hosted<WebSockets>,
     /// The client in each slot.
     slots: Vec<Id>,
 }
@@ -140,6 +80,7 @@ pub struct Rig {
     pub disk: SharedDisk,
     driver: ModelDriver,
     store: Option<Hosted<DbWorker>>,
+    pub logins: Option<Hosted<Logins>>,
     clients: Vec<Client>,
     settings: BrokerSettings,
     pub chance: ChaCha8Rng,
@@ -172,6 +113,7 @@ impl Rig {
             cores: Vec::new(),
             replay_links: Vec::new(),
             store: None,
+            logins: None,
             clients: Vec::new(),
             settings,
             chance: ChaCha8Rng::seed_from_u64(seed),
@@ -179,7 +121,12 @@ impl Rig {
             now: Instant::ZERO,
         };
         let mut store_links = vec![("disk", 0, disk_link), ("journal", 0, journal)];
+        let mut login_links = Vec::new();
         for (core, mut links) in links.into_iter().enumerate() {
+            let ((logins, checker), (websockets, parser)) =
+                (Link::pair(16 << 10), Link::pair(64 << 10));
+            links.extend([("logins", 0, logins), ("websockets", core, websockets)]);
+            login_links.push(checker);
             let ((plaintext, below), (store, far)) = (Link::pair(128 << 10), Link::pair(128 << 10));
             links.extend([("plaintext", core, plaintext), ("store", 0, store)]);
             let (replay, log) = Link::pair(64 << 10);
@@ -192,10 +139,12 @@ impl Rig {
                 ring: Channel::new(below),
                 config,
                 is_admitting: true,
+                parser: start_parser(parser),
                 slots: Vec::new(),
             });
         }
         rig.start_store(Wiring::new(0, cores), store_links);
+        rig.logins = Some(start_logins(login_links));
         rig.run();
         assert!(rig.shards.iter().all(|shard| shard.component.is_ready()));
         rig
@@ -234,11 +183,23 @@ impl Rig {
             ("plaintext", core, ends.plaintext.restarted()),
             ("store", 0, ends.store.restarted()),
             ("replay", 0, ends.replay.unwrap().restarted()),
+            ("logins", 0, ends.logins.restarted()),
+            ("websockets", core, ends.websockets.restarted()),
         ]);
         let (shard, config) = self.start_shard(wiring, links);
         self.shards.insert(core, shard);
         self.cores[core].config = config;
         self.lose_connections(core);
+    }
+
+    pub fn restart_logins(&mut self) {
+        let links = self.logins.take().unwrap().component.into_links();
+        self.logins = Some(start_logins(links.into_iter().map(Link::restarted).collect()));
+    }
+
+    pub fn restart_parser(&mut self, core: usize) {
+        let old = std::mem::replace(&mut self.cores[core].parser, start_parser(Link::pair(256).0));
+        self.cores[core].parser = start_parser(old.component.into_link().restarted());
     }
 
     pub fn restart_store(&mut self) {
@@ -311,8 +272,10 @@ impl Rig {
             for id in core.slots[first..].iter().chain(&core.slots[..first]) {
                 is_busy |= self.clients[id.0].step(&mut core.ring);
             }
+            is_busy |= core.parser.step(self.now, false);
             is_busy |= shard.step(self.now, self.chance.next_u32().is_multiple_of(3));
         }
+        is_busy |= self.logins.as_mut().is_some_and(|logins| logins.step(self.now, false));
         let (now, skip) = (self.now, self.chance.next_u32().is_multiple_of(3));
         self.store.as_mut().is_some_and(|store| store.step(now, skip)) || is_busy
     }
@@ -354,17 +317,26 @@ impl Rig {
         core: usize,
         identity: &str,
         connect: Connect<'_>,
-    ) -> (Id, ConnAck) {
+    ) -> (Id, ConnAck<'static>) {
         let id = self.open(core, identity);
-        match Packet::parse(&self.ask(id, Packet::Connect(connect))) {
-            Ok(Some((Packet::ConnAck(answer), _))) => (id, answer),
+        (id, self.greet(id, connect))
+    }
+
+    pub fn greet(&mut self, id: Id, connect: Connect<'_>) -> ConnAck<'static> {
+        match Packet::parse(self.ask(id, Packet::Connect(connect)).leak(), connect.version) {
+            Ok(Some((Packet::ConnAck(answer), _))) => answer,
             other => panic!("{other:?} is no CONNACK"),
         }
     }
 
+    /// A backend of MQTT 5, which asks for its session to be resumed.
+    pub fn modern(&mut self, core: usize, client_id: &str, properties: &[Property<'_>]) -> Id {
+        self.connect(core, "backend", modern(client_id, properties))
+    }
+
     pub fn connect(&mut self, core: usize, identity: &str, connect: Connect<'_>) -> Id {
         let (id, answer) = self.try_connect(core, identity, connect);
-        assert_eq!(answer.code, ConnectCode::Accepted);
+        assert_eq!(answer.reason, Reason::Success);
         id
     }
 
@@ -380,21 +352,33 @@ impl Rig {
 
     /// Gives the SUBACK's code at the moment that it arrives.
     pub fn subscribe(&mut self, id: Id, filter: &str, qos: u8) -> u8 {
-        let subscriptions = [Subscription { filter, qos: QoS::try_from(qos).unwrap() }];
-        let (packet_id, subscriptions) =
-            (self[id].next_packet_id(), List::from(&subscriptions[..]));
-        let answer = self.ask(id, Packet::Subscribe(Subscribe { packet_id, subscriptions }));
-        assert_eq!(answer[..2], [0x90, 3]);
-        answer[4]
+        self.subscribe_with(id, wish(filter, qos), &[])
     }
 
-    pub fn unsubscribe(&mut self, id: Id, filter: &str) {
+    pub fn subscribe_with(
+        &mut self,
+        id: Id,
+        wish: Subscription<'_>,
+        properties: &[Property<'_>],
+    ) -> u8 {
+        let (packet_id, wishes) = (self[id].next_packet_id(), [wish]);
+        let (subscriptions, properties) = (List::from(&wishes[..]), properties.into());
+        let answer =
+            self.ask(id, Packet::Subscribe(Subscribe { packet_id, subscriptions, properties }));
+        let length = 3 + u8::from(self[id].version == Version::V5);
+        assert_eq!(answer[..4], [&[0x90, length], &packet_id.get().to_be_bytes()[..]].concat());
+        answer[answer.len() - 1]
+    }
+
+    /// Gives the reason code, if the version has one.
+    pub fn unsubscribe(&mut self, id: Id, filter: &str) -> Option<u8> {
         let (packet_id, filters) = (self[id].next_packet_id(), [filter]);
         let answer = self.ask(
             id,
             Packet::Unsubscribe(Unsubscribe { packet_id, filters: List::from(&filters[..]) }),
         );
-        assert_eq!(answer, Packet::UnsubAck(packet_id).to_vec());
+        assert_eq!((answer[0], &answer[2..4]), (0xb0, &packet_id.get().to_be_bytes()[..]));
+        answer.get(5).copied()
     }
 
     /// Publishes, and waits for the PUBACK if there is to be one and then for all to settle.
@@ -412,12 +396,12 @@ impl Rig {
     }
 
     pub fn ping(&mut self, id: Id) {
-        assert_eq!(self.ask(id, Packet::PingReq), Packet::PingResp.to_vec());
+        assert_eq!(self.ask(id, Packet::PingReq), Packet::PingResp.to_vec(Version::V3));
     }
 
     pub fn disconnect(&mut self, id: Id) {
         self.run();
-        self[id].send(Packet::Disconnect);
+        self[id].send(Packet::Disconnect(Default::default()));
         self.run();
         assert!(self[id].is_closed);
     }
@@ -475,15 +459,31 @@ pub fn lasting(client_id: &str) -> Connect<'_> {
 }
 
 pub fn with_will<'a>(connect: Connect<'a>, topic: &'a str, text: &'a str) -> Connect<'a> {
-    let will = bulkhead_mqtt::Will {
-        topic,
-        payload: text.as_bytes(),
-        qos: QoS::AtLeastOnce,
-        retain: false,
-    };
+    let will = Will { topic, payload: text.as_bytes(), qos: QoS::AtLeastOnce, ..Will::default() };
     Connect { will: Some(will), ..connect }
 }
 
 pub fn up_to(count: usize) -> Vec<usize> {
     (0..count).collect()
+}
+
+pub fn modern<'a>(client_id: &'a str, properties: &'a [Property<'a>]) -> Connect<'a> {
+    Connect { version: Version::V5, client_id, properties: properties.into(), ..Connect::default() }
+}
+
+pub fn wish(filter: &str, qos: u8) -> Subscription<'_> {
+    Subscription { filter, qos: QoS::try_from(qos).unwrap(), ..Subscription::default() }
+}
+
+fn start_parser(link: Link) -> Hosted<WebSockets> {
+    let settings = WebSocketSettings { origins: vec![vec!["https://ours".into()]; 8] };
+    Hosted::start(Wiring::new(0, 1), vec![("websockets", 0, link)], settings, 0)
+}
+
+fn start_logins(links: Vec<Link>) -> Hosted<Logins> {
+    let hash = ring::digest::digest(&ring::digest::SHA512, format!("{USER}salt").as_bytes());
+    let user = User { name: USER, iterations: 0, salt: b"salt", hash: hash.as_ref() };
+    let mut wiring = Wiring::new(0, links.len());
+    wiring.add_blob("passwords", encode_users(vec![user]).leak());
+    Hosted::start(wiring, links.into_iter().map(|link| ("logins", 0, link)).collect(), (), 0)
 }

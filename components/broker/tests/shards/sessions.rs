@@ -1,6 +1,6 @@
 //! Connecting, timers, wills and takeover.
 
-use bulkhead_mqtt::{Connect, ConnectCode, Packet};
+use bulkhead_mqtt::{Connect, Packet, Reason};
 
 use crate::rig::{Rig, clean, lasting, settings, with_will};
 
@@ -76,7 +76,7 @@ fn a_client_id_belongs_to_its_identity() {
     let mut rig = Rig::new(2);
     let owner = rig.connect(0, "owner", clean("owner"));
     let (intruder, answer) = rig.try_connect(1, "intruder", clean("owner"));
-    assert_eq!(answer.code, ConnectCode::IdentifierRejected);
+    assert_eq!(answer.reason, Reason::IdentifierRejected);
     rig.connect(1, "backend", clean("owner"));
     rig.run();
     assert!(rig[intruder].is_closed);
@@ -88,5 +88,5 @@ fn empty_client_ids_are_for_clean_sessions_and_never_collide() {
     let mut rig = Rig::new(2);
     let clients = [0, 0, 1].map(|core| rig.connect(core, "oven", clean("")));
     clients.into_iter().for_each(|client| rig.ping(client));
-    assert_eq!(rig.try_connect(0, "oven", lasting("")).1.code, ConnectCode::IdentifierRejected);
+    assert_eq!(rig.try_connect(0, "oven", lasting("")).1.reason, Reason::IdentifierRejected);
 }

@@ -6,7 +6,8 @@ use alloc::vec::Vec;
 use core::ops::ControlFlow;
 
 use bulkhead_ipc::HeapGauge;
-use bulkhead_ipc::messages::store::FromStore;
+use bulkhead_ipc::messages::store::{FromStore, Options};
+use bulkhead_mqtt::{Property, SubscriptionId};
 use bulkhead_routing::{Listing, Path, Shared, Subscribed, Trie};
 use bulkhead_sqlite::{Connection, Error};
 use bulkhead_tables::{HashIndex, OutOfMemory, Slab};
@@ -22,17 +23,36 @@ struct Session {
     is_discarded: bool,
 }
 
-#[derive(Clone, Copy)]
+/// A session, with what all of its filters that match ask for together.
+#[derive(Default)]
 pub struct Subscriber {
     pub id: u64,
-    /// The highest of its filters that match.
     pub qos: u8,
+    pub keeps_retain: bool,
+    /// The identifiers of those subscriptions, as properties.
+    pub properties: Vec<u8>,
+}
+
+impl Subscriber {
+    pub fn new(id: u64, options: Options) -> Self {
+        let mut subscriber = Self { id, ..Self::default() };
+        subscriber.add(options);
+        subscriber
+    }
+
+    fn add(&mut self, options: Options) {
+        self.qos = self.qos.max(options.qos());
+        self.keeps_retain |= options.keeps_retain();
+        if let Some(id) = options.id() {
+            Property::SubscriptionId(SubscriptionId(id)).append_to(&mut self.properties);
+        }
+    }
 }
 
 enum Change {
     Added(u32),
     Discarded(u32),
-    Subscribed { slot: u32, filter: Shared, qos_before: u8 },
+    Subscribed { slot: u32, filter: Shared, before: Options },
 }
 
 pub struct Index {
@@ -40,7 +60,7 @@ pub struct Index {
     by_key: HashIndex,
     by_id: HashIndex,
     hasher: SipHasher13,
-    /// The subscriptions above QoS 0.
+    /// The subscriptions above QoS 0, and those whose identifier may go with a queued message.
     pub trie: Trie,
     path: Path,
     changes: Vec<Change>,
@@ -68,10 +88,12 @@ impl Index {
         sql.query("SELECT id, key FROM session", &[], |row| {
             go_on(index.insert(row.integer(0), row.bytes(1)?).map(drop))
         })?;
-        sql.query("SELECT session, qos, filter FROM subscription WHERE qos > 0", &[], |row| {
-            let ([id, qos], filter) = (row.integers(), row.text(2)?);
+        let select = "SELECT session, qos | options, filter FROM subscription \
+                      WHERE qos | options > 0 AND group_session = 0";
+        sql.query(select, &[], |row| {
+            let ([id, options], filter) = (row.integers(), row.text(2)?);
             let slot = index.slot_of(id).filter(|_| validate_filter(filter).is_ok());
-            let outcome = index.set(slot.ok_or(Error::Corrupt)?, filter, qos.min(2) as u8);
+            let outcome = index.set(slot.ok_or(Error::Corrupt)?, filter, Options(options as u32));
             index.news.clear();
             go_on(outcome)
         })?;
@@ -107,32 +129,41 @@ impl Index {
         }
     }
 
-    /// `filter` is text. At QoS 0, its messages are not queued.
+    /// `filter` is text. The default options end the subscription.
     pub fn subscribe(
         &mut self,
         slot: u32,
         filter: &Shared,
-        qos_before: u8,
-        qos: u8,
+        before: Options,
+        options: Options,
     ) -> Result<(), OutOfMemory> {
-        self.set(slot, text(filter), qos)?;
-        self.changes.push(Change::Subscribed { slot, filter: filter.clone(), qos_before });
+        self.set(slot, text(filter), options)?;
+        self.changes.push(Change::Subscribed { slot, filter: filter.clone(), before });
         Ok(())
     }
 
-    pub fn subscribers(&mut self, topic: &str) -> Result<Vec<Subscriber>, OutOfMemory> {
+    /// Those that queue a message which the session `author` has published.
+    pub fn subscribers(
+        &mut self,
+        topic: &str,
+        author: u64,
+    ) -> Result<Vec<Subscriber>, OutOfMemory> {
         let (mut found, mut outcome) = (Vec::<Subscriber>::new(), Ok(()));
-        self.trie.visit(self.path.set(topic), |slot, qos| {
+        self.trie.visit(self.path.set(topic), |slot, options| {
             let Session { id, found_at, is_discarded, .. } = &mut self.sessions[slot];
+            if *is_discarded || (options.no_local() && *id == author) {
+                return;
+            }
             if let Some(known) = found.get_mut(*found_at as usize).filter(|it| it.id == *id) {
-                known.qos = known.qos.max(qos);
+                known.add(options);
             } else if found.try_reserve(1).is_err() {
                 outcome = Err(OutOfMemory);
-            } else if !*is_discarded {
+            } else {
                 *found_at = found.len() as u32;
-                found.push(Subscriber { id: *id, qos });
+                found.push(Subscriber::new(*id, options));
             }
         });
+        found.retain(|subscriber| subscriber.qos > 0);
         outcome.map(|()| found)
     }
 
@@ -151,8 +182,8 @@ impl Index {
             match change {
                 Change::Added(slot) => self.remove(slot),
                 Change::Discarded(slot) => self.sessions[slot].is_discarded = false,
-                Change::Subscribed { slot, filter, qos_before } => {
-                    self.set(slot, text(&filter), qos_before).expect("its slots are still free");
+                Change::Subscribed { slot, filter, before } => {
+                    self.set(slot, text(&filter), before).expect("its slots are still free");
                 }
             }
         }
@@ -180,11 +211,11 @@ impl Index {
         self.sessions.remove(slot);
     }
 
-    fn set(&mut self, slot: u32, filter: &str, qos: u8) -> Result<(), OutOfMemory> {
+    fn set(&mut self, slot: u32, filter: &str, options: Options) -> Result<(), OutOfMemory> {
         let path = self.path.set(filter);
-        if qos == 0 {
+        if options.qos() == 0 && options.id().is_none() {
             self.news.extend(self.trie.unsubscribe(slot, path).map(ended));
-        } else if let Subscribed::First(listing) = self.trie.subscribe(slot, path, qos)? {
+        } else if let Subscribed::First(listing) = self.trie.subscribe(slot, path, options)? {
             self.news.push((listing, FromStore::Interested { interest: listing.interest }));
         }
         Ok(())

@@ -1,25 +1,42 @@
 //! A publish as one record: its payload is stored once, and goes when its last holder lets go.
 
-use bulkhead_database as database;
-use bulkhead_ipc::messages::store::Message;
+use alloc::borrow::Cow;
+use alloc::rc::Rc;
+
+use bulkhead_ipc::messages::store::{Author, Message};
 use bulkhead_routing::{Shared, join};
 use bulkhead_sqlite::{Connection, Error, values};
 use bulkhead_topic::matches;
 
 use super::queues::Entry;
+use super::retained::Retained;
 use super::{FULL, Failure, Store};
 
-/// The rows that one transaction clears away.
-const TIDY_ROWS: usize = 2048;
 /// A telemetry log that is this far behind may not fill more than half of the store.
 const MAX_UNLOGGED: u64 = 4096;
 
+/// What one queue's copy of a message has of its own.
+#[derive(Clone, Copy)]
+pub struct Variant<'a> {
+    pub qos: u8,
+    pub is_retained: bool,
+    pub keeps_retain: bool,
+    pub properties: &'a [u8],
+}
+
+pub struct Stored {
+    pub tail: Shared,
+    pub unix_ms: u64,
+    pub origin: u32,
+}
+
 impl Store {
-    pub(super) fn publish(&mut self, message: &Message<'_>) -> Result<(), Failure> {
-        let Message { topic, payload, qos, retain } = *message;
+    pub(super) fn publish(&mut self, message: &Message<'_>, author: Author) -> Result<(), Failure> {
+        let Message { topic, payload, qos, retain, expires_ms, properties } = *message;
+        let own_session = self.translate(author.session);
         let subscribers = match qos {
             0 => Default::default(),
-            _ => self.index.subscribers(topic).map_err(|_| FULL)?,
+            _ => self.index.subscribers(topic, own_session).map_err(|_| FULL)?,
         };
         let is_logged = self.telemetry_topics.iter().any(|filter| matches(filter, topic));
         let replaced = if retain { self.retained_on(topic)? } else { None };
@@ -29,7 +46,7 @@ impl Store {
             return Ok(());
         }
 
-        let bytes = (topic.len() + payload.len()) as u64;
+        let bytes = message.content_bytes() as u64;
         for subscriber in &subscribers {
             let queue = self.queue(subscriber.id)?;
             if queue.limits.refuses && !queue.has_room(bytes) {
@@ -37,25 +54,35 @@ impl Store {
             }
         }
         let backlog = self.state.next_offset.saturating_sub(self.logged_through);
-        if is_logged && backlog > MAX_UNLOGGED && self.is_crowded() {
+        if (is_logged && backlog > MAX_UNLOGGED && self.is_crowded())
+            || (is_kept && !self.may_retain(author, replaced)?)
+        {
             return Err(FULL);
         }
         // A full store still takes what frees as much as it adds.
-        if is_passed_on || (is_kept && self.payload_bytes(replaced)? < payload.len()) {
+        let freed_bytes = self.payload_bytes(replaced.map(|old| old.message))?;
+        if is_passed_on || (is_kept && freed_bytes < payload.len() + properties.len()) {
             self.begin_adding(bytes as usize, subscribers.len())?;
         } else {
             self.begin()?;
         }
 
         let id = self.next_position();
+        self.expect_work_after(expires_ms);
         let mut holders = u64::from(is_kept) + u64::from(is_logged);
-        for subscriber in subscribers {
-            let qos = qos.min(subscriber.qos);
-            let entry = Entry { position: id, message: id, bytes, qos, is_retained: false };
+        for subscriber in &subscribers {
+            let variant = Variant {
+                qos: qos.min(subscriber.qos),
+                is_retained: false,
+                keeps_retain: subscriber.keeps_retain,
+                properties: &subscriber.properties,
+            };
+            let entry = Entry { position: id, message: id, bytes, expires_ms, variant };
             holders += u64::from(self.enqueue(subscriber.id, entry)?);
         }
         if retain {
-            self.set_retained(topic, replaced, is_kept.then_some((id, qos)))?;
+            let new = Retained { message: id, owner: author.owner, qos, expires_ms };
+            self.set_retained(topic, replaced, is_kept.then_some(new))?;
         }
         if is_logged {
             let insert = "INSERT INTO unlogged VALUES (?, ?)";
@@ -64,9 +91,10 @@ impl Store {
         }
         if holders > 0 {
             self.state.published += 1;
+            let (unix_ms, origin) = (self.state.unix_ms, author.origin);
             self.sql().execute(
-                "INSERT INTO message VALUES (?, ?, ?, ?, ?, NULL, NULL, ?)",
-                values![id, self.state.unix_ms, qos, retain, topic, payload],
+                "INSERT INTO message VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                values![id, unix_ms, qos, retain, topic, expires_ms, properties, payload, origin],
             )?;
         }
         if holders > 1 {
@@ -75,21 +103,33 @@ impl Store {
         Ok(())
     }
 
+    /// With its properties.
     fn payload_bytes(&self, message: Option<u64>) -> Result<usize, Error> {
-        let select = "SELECT length(payload) FROM message WHERE id = ?";
-        let found = self.sql().integers(select, values![message.unwrap_or(0)])?;
-        Ok(found.map_or(0, |[bytes]| bytes as usize))
+        let Some(message) = message else { return Ok(0) };
+        let select = "SELECT length(payload), length(properties) FROM message WHERE id = ?";
+        let found = self.sql().integers(select, values![message])?;
+        Ok(found.map_or(0, |[payload, properties]| (payload + properties) as usize))
     }
 
-    /// The message as a tail, and its Unix time in milliseconds.
-    pub fn read_message(&self, id: u64) -> Result<(Shared, u64), Error> {
-        let select = "SELECT unix_ms, qos, retain, topic, payload FROM message WHERE id = ?";
+    pub fn read_message(&self, id: u64, variant: Option<Variant<'_>>) -> Result<Stored, Error> {
+        let select = "SELECT unix_ms, qos, retain, expires_ms, origin, topic, properties, payload \
+                      FROM message WHERE id = ?";
         let found = self.sql().first(select, values![id], |row| {
-            let ([unix_ms, qos, retain], topic, payload) =
-                (row.integers(), row.text(3)?, row.bytes(4)?);
-            let head = Message { topic, payload, qos: qos as u8, retain: retain != 0 }.head();
-            let tail = join(&[&head, topic.as_bytes(), payload], &self.heap);
-            Ok((tail.map_err(|_| Error::NoMemory)?, unix_ms))
+            let [unix_ms, qos, retain, expires_ms, origin] = row.integers();
+            let (topic, own, payload) = (row.text(5)?, row.bytes(6)?, row.bytes(7)?);
+            let (mut qos, mut retain, mut properties) = (qos as u8, retain != 0, Cow::from(own));
+            if let Some(variant) = variant {
+                (qos, retain) =
+                    (variant.qos, variant.is_retained || (retain && variant.keeps_retain));
+                if !variant.properties.is_empty() {
+                    let both = join(&[own, variant.properties], &self.heap);
+                    properties = Rc::unwrap_or_clone(both.map_err(|_| Error::NoMemory)?).into();
+                }
+            }
+            let properties = &properties;
+            let message = Message { topic, payload, qos, retain, expires_ms, properties };
+            let tail = join(&message.parts(&message.head()), &self.heap);
+            Ok(Stored { tail: tail.map_err(|_| Error::NoMemory)?, unix_ms, origin: origin as u32 })
         });
         found?.ok_or(Error::Corrupt)
     }
@@ -102,51 +142,6 @@ impl Store {
             Some(_) => "UPDATE shared SET holders = holders - 1 WHERE message = ?",
         };
         self.sql().execute(statement, values![message])
-    }
-
-    pub fn note_logged(&mut self, next_offset: u64) {
-        self.logged_through = next_offset;
-        self.state.next_offset = self.state.next_offset.max(next_offset);
-        self.is_untidy = true;
-    }
-
-    pub fn is_untidy(&self) -> bool {
-        self.is_untidy && self.is_writable
-    }
-
-    /// Deletes some of what the telemetry log has flushed, and of the queues of discarded sessions.
-    pub fn tidy(&mut self) -> Result<(), database::Error> {
-        let mut rows = TIDY_ROWS.min(self.database.max_changed_pages() as usize / 4);
-        while self.is_untidy() && rows > 0 {
-            self.is_untidy = self.tidy_row().map_err(|error| self.database.explain(error))?;
-            rows -= 1;
-        }
-        Ok(())
-    }
-
-    /// Says whether there was one.
-    fn tidy_row(&mut self) -> Result<bool, Error> {
-        let select = "SELECT log_offset, message FROM unlogged WHERE log_offset < ? LIMIT 1";
-        if let Some([offset, message]) =
-            self.sql().integers(select, values![self.logged_through])?
-        {
-            self.database.begin()?;
-            self.sql().execute("DELETE FROM unlogged WHERE log_offset = ?", values![offset])?;
-            return self.release(message).map(|()| true);
-        }
-        let Some([session]) = self.sql().integers("SELECT session FROM abandoned LIMIT 1", &[])?
-        else {
-            return Ok(false);
-        };
-        self.database.begin()?;
-        let select = "SELECT position, message FROM queue WHERE session = ? LIMIT 1";
-        match self.sql().integers(select, values![session])? {
-            Some([position, message]) => self.delete_entry(session, position, message)?,
-            None => {
-                self.sql().execute("DELETE FROM abandoned WHERE session = ?", values![session])?
-            }
-        }
-        Ok(true)
     }
 }
 

@@ -3,16 +3,20 @@
 mod index;
 mod messages;
 mod queues;
+mod receipts;
 mod retained;
 mod room;
 mod sessions;
+mod subscriptions;
+mod tidying;
+mod wills;
 
 use alloc::string::String;
 use alloc::vec::Vec;
 
 use bulkhead_database::{Database, Error, State};
 use bulkhead_ipc::messages::store::{
-    FromStore, Message, Outcome, PAGE_BYTES, PAGE_MESSAGES, ToStore,
+    FromStore, Message, Outcome, PAGE_BYTES, PAGE_MESSAGES, RecordId, ToStore,
 };
 use bulkhead_ipc::{HeapGauge, Report};
 use bulkhead_routing::Shared;
@@ -21,7 +25,9 @@ use bulkhead_sqlite::{self as sqlite, Connection};
 use index::Index;
 use room::Room;
 pub use room::budget;
-use sessions::Limits;
+pub use sessions::topics_of_group;
+use sessions::{Limits, Opening, holder};
+use wills::Wills;
 
 pub struct Store {
     pub database: Database,
@@ -37,10 +43,26 @@ pub struct Store {
     room: Room,
     /// Rows that nobody needs may be waiting to be deleted.
     is_untidy: bool,
-    /// By the open transaction.
-    dropping: u64,
-    dropped: u64,
+    /// Nothing expires or comes due before this Unix time.
+    pub next_due_ms: u64,
+    /// For each core, the mark of the sessions that its shard holds, or zero until it is known.
+    holders: Vec<u64>,
+    may_have_strays: bool,
+    /// The core whose request is being carried out.
+    asker: Option<usize>,
+    pub wills: Wills,
+    /// With the open transaction, and without.
+    tally: Tally,
+    committed_tally: Tally,
     unreadable_scans: u64,
+}
+
+/// What has been removed without being delivered.
+#[derive(Clone, Copy, Default)]
+struct Tally {
+    dropped: u64,
+    expired_messages: u64,
+    expired_sessions: u64,
 }
 
 /// Why a request has not been carried out.
@@ -85,6 +107,7 @@ impl Store {
     pub fn load(
         database: Database,
         key: &[u8; 16],
+        cores: usize,
         telemetry_topics: Vec<String>,
         heap: HeapGauge,
     ) -> Result<Self, Error> {
@@ -99,16 +122,29 @@ impl Store {
             telemetry_topics,
             heap,
             is_untidy: true,
-            dropping: 0,
-            dropped: 0,
+            next_due_ms: 0,
+            holders: alloc::vec![0; cores],
+            may_have_strays: true,
+            asker: None,
+            wills: Wills::default(),
+            tally: Tally::default(),
+            committed_tally: Tally::default(),
             unreadable_scans: 0,
         })
     }
 
     /// Carries out a well-formed request. After an error, call [`Self::roll_back`].
-    pub fn apply(&mut self, request: ToStore, tail: &Shared) -> Result<Answer, Error> {
+    pub fn apply(
+        &mut self,
+        (core, record): (usize, RecordId),
+        request: ToStore,
+        tail: &Shared,
+    ) -> Result<Answer, Error> {
         let mut answer = Answer::bare(Outcome::Done, 0);
-        let outcome = match self.carry_out(request, tail, &mut answer) {
+        self.asker = Some(core);
+        let outcome = self.carry_out((core, record), request, tail, &mut answer);
+        self.asker = None;
+        let outcome = match outcome {
             Ok(()) => return Ok(answer),
             Err(Failure::Refused(outcome)) => outcome,
             Err(Failure::Sql(error)) => match (self.database.explain(error), request) {
@@ -126,23 +162,49 @@ impl Store {
 
     fn carry_out(
         &mut self,
+        (core, record): (usize, RecordId),
         request: ToStore,
         tail: &Shared,
         to: &mut Answer,
     ) -> Result<(), Failure> {
         let text = |bytes| str::from_utf8(bytes).expect("it was checked on arrival");
+        let holder = holder(core, record.incarnation);
         match request {
             ToStore::Hello { .. } | ToStore::Ping => {}
-            ToStore::Open { max_messages, max_bytes, refuse_when_full } => {
+            ToStore::Open {
+                max_messages,
+                max_bytes,
+                refuse_when_full,
+                creates,
+                is_held,
+                expiry_s,
+            } => {
                 let limits = Limits { max_messages, max_bytes, refuses: refuse_when_full };
-                (to.outcome, to.value) = self.open(tail, limits, &mut to.items)?;
+                let holder = if is_held { holder } else { 0 };
+                let opening = Opening { limits, creates, holder, expiry_s };
+                (to.outcome, to.value) = self.open(tail, opening, &mut to.items)?;
                 return Ok(());
             }
+            ToStore::Close { author, delay_s, has_new_expiry, expiry_s } => {
+                self.close((author, holder), (tail, delay_s), has_new_expiry.then_some(expiry_s))?;
+            }
             ToStore::Discard => self.discard(tail)?,
-            ToStore::Subscribe { session, qos } => self.subscribe(session, tail, Some(qos))?,
-            ToStore::Unsubscribe { session } => self.subscribe(session, tail, None)?,
-            ToStore::Publish => {
-                self.publish(&Message::parse(tail).expect("it was checked on arrival"))?;
+            ToStore::Subscribe { session, options, with_retained, group } => {
+                self.subscribe(session, tail, options, with_retained, group)?;
+            }
+            ToStore::Unsubscribe { session } => self.unsubscribe(session, tail)?,
+            ToStore::Publish { author, receipt } => {
+                let message = Message::parse(tail).expect("it was checked on arrival");
+                match receipt {
+                    0 => self.publish(&message, author)?,
+                    _ => to.tail = self.publish_once(&message, author, receipt, record)?,
+                }
+            }
+            ToStore::Release { session, receipt } => self.release_receipt(session, receipt)?,
+            ToStore::Received { session, position } => self.note_received(session, position)?,
+            ToStore::Hand { group, position, member, options } => {
+                to.value = self.hand((group, position), member, options)?;
+                return Ok(());
             }
             ToStore::Fetch { session, after, through, max_messages } => {
                 let page = Page::new(max_messages.into(), &mut to.items);
@@ -190,10 +252,10 @@ impl Store {
         measured.map_err(|error| self.database.explain(error))?;
         self.database.commit(self.state)?;
         self.room.changed_pages = 0;
-        let before = self.dropped;
-        self.dropped += core::mem::take(&mut self.dropping);
-        if self.dropped.leading_zeros() < before.leading_zeros() {
-            log::warn!("full queues have dropped {} messages so far", self.dropped);
+        self.wills.committed.append(&mut self.wills.uncommitted);
+        let before = core::mem::replace(&mut self.committed_tally, self.tally).dropped;
+        if self.tally.dropped.leading_zeros() < before.leading_zeros() {
+            log::warn!("full queues have dropped {} messages so far", self.tally.dropped);
         }
         Ok(())
     }
@@ -207,7 +269,9 @@ impl Store {
             next_offset: next_offset.max(self.logged_through),
             ..self.database.state()
         };
-        (self.room.changed_pages, self.dropping, self.is_untidy) = (0, 0, true);
+        (self.room.changed_pages, self.tally) = (0, self.committed_tally);
+        (self.is_untidy, self.may_have_strays, self.next_due_ms) = (true, true, 0);
+        self.wills.uncommitted.clear();
     }
 
     /// Shows that the disk takes a checkpoint and a commit.
@@ -224,7 +288,9 @@ impl Store {
         report.count("retained_messages", state.retained);
         report.count("stored_messages", state.published);
         report.count("commits", state.commits);
-        report.count("dropped_oldest", self.dropped);
+        report.count("dropped_oldest", self.committed_tally.dropped);
+        report.count("expired_messages", self.committed_tally.expired_messages);
+        report.count("expired_sessions", self.committed_tally.expired_sessions);
         report.count("unreadable_scans", self.unreadable_scans);
         report.count("mended_pages", self.database.mended_pages());
         let backup_ms = root.newest_backup().map_or(0, |(_, backup)| backup.state.unix_ms);

@@ -4,9 +4,13 @@ use alloc::collections::BTreeSet;
 use alloc::vec::Vec;
 use core::ops::ControlFlow;
 
-use bulkhead_ipc::messages::store::{FromStore, MAX_IN_FLIGHT, Outcome, Position, SessionId};
+use bulkhead_ipc::messages::store::{
+    FromStore, MAX_IN_FLIGHT, Options, Outcome, Position, SessionId,
+};
 use bulkhead_sqlite::{Connection, Error, values};
 
+use super::index::Subscriber;
+use super::messages::{Variant, hold};
 use super::sessions::Limits;
 use super::{Failure, Page, Store};
 
@@ -34,12 +38,13 @@ pub struct Queue {
 
 /// A row of a queue.
 #[derive(Clone, Copy)]
-pub struct Entry {
+pub struct Entry<'a> {
     pub position: Position,
     pub message: u64,
     pub bytes: u64,
-    pub qos: u8,
-    pub is_retained: bool,
+    /// Zero once it has been fetched, as its delivery has then begun.
+    pub expires_ms: u64,
+    pub variant: Variant<'a>,
 }
 
 impl Queue {
@@ -54,14 +59,25 @@ impl Queue {
     }
 
     /// The caller counts the entry among the message's holders.
-    pub fn push(&mut self, sql: &Connection, entry: Entry) -> Result<(), Error> {
-        let Entry { position, message, bytes, qos, is_retained } = entry;
+    pub fn push(&mut self, sql: &Connection, entry: Entry<'_>) -> Result<(), Error> {
+        let Entry { position, message, bytes, expires_ms, variant } = entry;
+        let Variant { qos, is_retained, keeps_retain, properties } = variant;
         self.retained += u64::from(is_retained);
         self.messages += u64::from(!is_retained);
         self.bytes += bytes;
         sql.execute(
-            "INSERT INTO queue VALUES (?, ?, ?, ?, ?, ?, 0, 0)",
-            values![self.session, position, message, bytes, qos, is_retained],
+            "INSERT INTO queue VALUES (?, ?, ?, ?, ?, ?, 0, 0, ?, ?, ?)",
+            values![
+                self.session,
+                position,
+                message,
+                bytes,
+                qos,
+                is_retained,
+                keeps_retain,
+                expires_ms,
+                properties
+            ],
         )
     }
 }
@@ -110,7 +126,7 @@ impl Store {
     }
 
     /// Adds a message, dropping the oldest as the limits demand, and says whether it was added.
-    pub(super) fn enqueue(&mut self, session: u64, entry: Entry) -> Result<bool, Error> {
+    pub(super) fn enqueue(&mut self, session: u64, entry: Entry<'_>) -> Result<bool, Error> {
         let mut queue = self.queue(session)?;
         let mut can_fit = entry.bytes <= queue.limits.max_bytes;
         while !queue.has_room(entry.bytes) && can_fit {
@@ -120,7 +136,7 @@ impl Store {
             queue.push(self.sql(), entry)?;
         }
         self.state.queued += u64::from(can_fit);
-        self.dropping += u64::from(!can_fit);
+        self.tally.dropped += u64::from(!can_fit);
         self.save(&queue).map(|()| can_fit)
     }
 
@@ -136,7 +152,7 @@ impl Store {
             return Ok(false);
         };
         queue.kept_through = position;
-        self.dropping += 1;
+        self.tally.dropped += 1;
         self.remove(queue, position).map(|()| true)
     }
 
@@ -170,6 +186,57 @@ impl Store {
         Ok(self.save(&queue)?)
     }
 
+    pub(super) fn expire_entry(&mut self, session: u64, at: Position) -> Result<(), Failure> {
+        self.begin()?;
+        if self.index.slot_of(session).is_none() {
+            // The session has ended, and its queue has yet to be cleared away.
+            let select = "SELECT message FROM queue WHERE session = ? AND position = ?";
+            let [message] =
+                self.sql().integers(select, values![session, at])?.ok_or(Error::Corrupt)?;
+            return Ok(self.delete_entry(session, at, message)?);
+        }
+        let mut queue = self.queue(session)?;
+        self.tally.expired_messages += 1;
+        self.remove(&mut queue, at)?;
+        Ok(self.save(&queue)?)
+    }
+
+    pub(super) fn note_received(
+        &mut self,
+        session: SessionId,
+        at: Position,
+    ) -> Result<(), Failure> {
+        let (session, _) = self.locate(session)?;
+        self.begin()?;
+        let update = "UPDATE queue SET is_released = 1 WHERE session = ? AND position = ?";
+        Ok(self.sql().execute(update, values![session, at])?)
+    }
+
+    /// Gives the message's new position, or zero. The group's window bounds what a member is
+    /// handed, so its own limits do not apply.
+    pub(super) fn hand(
+        &mut self,
+        (group, at): (SessionId, Position),
+        member: SessionId,
+        options: Options,
+    ) -> Result<Position, Failure> {
+        let ((group, _), (member, _)) = (self.locate(group)?, self.locate(member)?);
+        let select = "SELECT message, bytes FROM queue WHERE session = ? AND position = ?";
+        let found = self.sql().integers(select, values![group, at])?;
+        let Some([message, bytes]) = found.filter(|_| group != member) else { return Ok(0) };
+        self.begin()?;
+        let (mut from, mut to) = (self.queue(group)?, self.queue(member)?);
+        let Subscriber { qos, keeps_retain, properties, .. } = Subscriber::new(member, options);
+        let variant = Variant { qos, is_retained: false, keeps_retain, properties: &properties };
+        let position = self.next_position();
+        to.push(self.sql(), Entry { position, message, bytes, expires_ms: 0, variant })?;
+        self.state.queued += 1;
+        hold(self.sql(), message)?;
+        self.remove(&mut from, at)?;
+        self.save(&from)?;
+        Ok(self.save(&to).map(|()| position)?)
+    }
+
     pub(super) fn fetch(
         &mut self,
         session: SessionId,
@@ -179,11 +246,12 @@ impl Store {
         let (session, _) = self.locate(session)?;
         let mut rows = Vec::new();
         self.sql().query(
-            "SELECT position, message, is_retained, sent FROM queue \
+            "SELECT position, message, sent, is_released, expires_ms, qos, is_retained, \
+             keeps_retain, properties FROM queue \
              WHERE session = ? AND position > ? AND position <= ? ORDER BY position",
             values![session, after.min(LAST_POSITION), through.min(LAST_POSITION)],
             |row| {
-                rows.push(row.integers());
+                rows.push((row.integers::<8>(), row.bytes(8)?.to_vec()));
                 let is_enough = rows.len() > page.messages;
                 Ok::<_, Error>(if is_enough {
                     ControlFlow::Break(())
@@ -195,30 +263,45 @@ impl Store {
         if rows.is_empty() {
             return Ok(Outcome::Done);
         }
-
         let mut queue = self.queue(session)?;
-        let (taken, sent_before) = (self.ids_in_the_way(&queue, rows.len())?, queue.sent);
-        let mut outcome = Outcome::Done;
-        for [position, message, is_retained, mut sent] in rows {
+        let taken = self.ids_in_the_way(&queue, rows.len())?;
+        let mut outcome = if rows.len() > page.messages { Outcome::More } else { Outcome::Done };
+        let mut has_changed = false;
+        for (row, properties) in rows {
+            let [position, message, mut sent, is_released, expires_ms, own @ ..] = row;
+            let [qos, is_retained, keeps_retain] = own;
             let duplicate = sent != 0;
             if page.is_full() || (!duplicate && queue.in_flight >= MAX_IN_FLIGHT as u64) {
                 outcome = Outcome::More;
                 break;
             }
-            let tail = self.read_message(message)?.0;
             if !duplicate {
                 self.begin()?;
+                has_changed = true;
+            }
+            if (1..self.state.unix_ms).contains(&expires_ms) {
+                self.tally.expired_messages += 1;
+                self.remove(&mut queue, position)?;
+                continue;
+            }
+            let (qos, is_retained, keeps_retain) = (qos as u8, is_retained != 0, keeps_retain != 0);
+            let variant = Variant { qos, is_retained, keeps_retain, properties: &properties };
+            let stored = self.read_message(message, Some(variant))?;
+            if !duplicate {
                 sent = (queue.sent + 1..)
                     .find(|&n| !taken.contains(&packet_id(n)))
                     .expect("half are free");
                 (queue.sent, queue.in_flight) = (sent, queue.in_flight + 1);
-                let update = "UPDATE queue SET sent = ? WHERE session = ? AND position = ?";
+                let update =
+                    "UPDATE queue SET sent = ?, expires_ms = 0 WHERE session = ? AND position = ?";
                 self.sql().execute(update, values![sent, session, position])?;
             }
-            let (packet_id, retained) = (packet_id(sent), is_retained != 0);
-            page.add(FromStore::Queued { position, packet_id, duplicate, retained }, tail);
+            let (packet_id, is_received, origin) =
+                (packet_id(sent), is_released != 0, stored.origin);
+            let item = FromStore::Queued { position, packet_id, duplicate, is_received, origin };
+            page.add(item, stored.tail);
         }
-        if queue.sent != sent_before {
+        if has_changed {
             self.save(&queue)?;
         }
         Ok(outcome)

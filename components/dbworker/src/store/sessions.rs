@@ -1,18 +1,19 @@
-//! Sessions and their subscriptions.
+//! Sessions, from their first opening to their end.
 
 use core::ops::ControlFlow;
 
-use bulkhead_ipc::messages::store::{FromStore, MAX_SUBSCRIPTIONS, Outcome, SessionId};
-use bulkhead_routing::{Shared, join};
+use bulkhead_ipc::messages::store::{
+    Author, FromStore, GROUP_KEY, LOSSES_SHIFT, NEVER, Options, Outcome, SessionId,
+};
+use bulkhead_routing::join;
 use bulkhead_sqlite::{Error, values};
+use bulkhead_topic::{shared_topics, validate_filter};
 
-use super::index::text;
 use super::room::has_heap_for_index;
 use super::{FULL, Failure, Items, Store};
 
-/// The id that a shard is given holds the number of losses from this bit on. So a client that is
-/// connected during a loss finds its session gone, and learns what is left by connecting again.
-const LOSSES_SHIFT: u32 = 56;
+/// A holder is its core's number plus one from this bit on, and below it a part of the incarnation.
+const CORE_SHIFT: u32 = 48;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Limits {
@@ -22,9 +23,28 @@ pub struct Limits {
     pub refuses: bool,
 }
 
+#[derive(Clone, Copy)]
+pub struct Opening {
+    pub limits: Limits,
+    pub creates: bool,
+    /// Zero, unless a shard holds the session.
+    pub holder: u64,
+    pub expiry_s: u32,
+}
+
+pub fn holder(core: usize, incarnation: u64) -> u64 {
+    (core as u64 + 1) << CORE_SHIFT | incarnation & ((1 << CORE_SHIFT) - 1)
+}
+
+/// The filter of the topics that a group queues, if the key is a group's.
+pub fn topics_of_group(key: &[u8]) -> Option<&str> {
+    let [GROUP_KEY, _login, filter @ ..] = key else { return None };
+    shared_topics(str::from_utf8(filter).ok().filter(|filter| validate_filter(filter).is_ok())?)
+}
+
 impl Store {
     /// Turns a row's id into a shard's, and back.
-    fn translate(&self, id: u64) -> u64 {
+    pub(super) fn translate(&self, id: u64) -> u64 {
         id ^ u64::from(self.database.root().losses) << LOSSES_SHIFT
     }
 
@@ -47,45 +67,166 @@ impl Store {
     pub(super) fn open(
         &mut self,
         key: &[u8],
-        limits: Limits,
+        opening: Opening,
         items: &mut Items,
     ) -> Result<(Outcome, SessionId), Failure> {
-        let Limits { max_messages, max_bytes, refuses } = limits;
-        let Some(id) = self.find(key)? else {
-            has_heap_for_index(&self.heap).then_some(()).ok_or(FULL)?;
-            self.begin_adding(key.len(), 1)?;
-            let id = self.next_position();
-            self.index.add(id, key).map_err(|_| FULL)?;
-            self.sql().execute(
-                "INSERT INTO session (id, key, max_messages, max_bytes, refuses) \
-                 VALUES (?, ?, ?, ?, ?)",
-                values![id, key, max_messages, max_bytes, refuses],
-            )?;
-            return Ok((Outcome::Done, self.translate(id)));
+        let found = match self.find(key)? {
+            Some(id) if self.has_run_out(id)? && self.expire_session(id)? => None,
+            found => found,
         };
-        let select = "SELECT qos, filter FROM subscription WHERE session = ?";
-        self.sql().query(select, values![id], |row| {
-            let filter = join(&[row.bytes(1)?], &self.heap).map_err(|_| FULL)?;
-            items.try_reserve(1).map_err(|_| FULL)?;
-            items.push((FromStore::Subscription { qos: row.integer(0) as u8 }, filter));
-            Ok::<_, Failure>(ControlFlow::Continue(()))
-        })?;
-        if self.queue(id)?.limits != limits {
+        let Some(id) = found else {
+            opening.creates.then_some(()).ok_or(Failure::Refused(Outcome::Gone))?;
+            return Ok((Outcome::Done, self.create(key, opening).map(|id| self.translate(id))?));
+        };
+        if topics_of_group(key).is_none() {
+            let select = "SELECT qos | options, filter FROM subscription WHERE session = ?";
+            self.sql().query(select, values![id], |row| {
+                let filter = join(&[row.bytes(1)?], &self.heap).map_err(|_| FULL)?;
+                items.try_reserve(1).map_err(|_| FULL)?;
+                let options = Options(row.integer(0) as u32);
+                items.push((FromStore::Subscription { options }, filter));
+                Ok::<_, Failure>(ControlFlow::Continue(()))
+            })?;
+        }
+        self.cancel_will(id)?;
+        let Opening { limits, creates, holder, expiry_s } = opening;
+        if creates && self.queue(id)?.limits != limits {
             self.begin()?;
             self.sql().execute(
                 "UPDATE session SET max_messages = ?, max_bytes = ?, refuses = ? WHERE id = ?",
-                values![max_messages, max_bytes, refuses, id],
+                values![limits.max_messages, limits.max_bytes, limits.refuses, id],
             )?;
+        }
+        if self.tenure(id)? != [holder, expiry_s.into(), 0] {
+            self.begin()?;
+            self.set_tenure(id, holder, expiry_s, 0)?;
         }
         Ok((Outcome::Resumed, self.translate(id)))
     }
 
-    /// Its queue may be too long for one transaction, and is left to [`Self::tidy`].
+    fn create(&mut self, key: &[u8], opening: Opening) -> Result<u64, Failure> {
+        let Opening { limits: Limits { max_messages, max_bytes, refuses }, .. } = opening;
+        has_heap_for_index(&self.heap).then_some(()).ok_or(FULL)?;
+        let topics = topics_of_group(key).map(|topics| join(&[topics.as_bytes()], &self.heap));
+        let topics = topics.transpose().map_err(|_| FULL)?;
+        self.begin_adding(key.len(), 1)?;
+        let id = self.next_position();
+        self.index.add(id, key).map_err(|_| FULL)?;
+        self.sql().execute(
+            "INSERT INTO session (id, key, max_messages, max_bytes, refuses, holder, expiry_s) \
+             VALUES (?, ?, ?, ?, ?, ?, ?)",
+            values![id, key, max_messages, max_bytes, refuses, opening.holder, opening.expiry_s],
+        )?;
+        if let Some(topics) = topics {
+            // Each member's own options apply when it is given a message.
+            let all = Options::new(2, false, true, 0);
+            if let Err(failure) = self.subscribe(self.translate(id), &topics, all, false, 0) {
+                return self.remove_session(id).and(Err(failure));
+            }
+        }
+        Ok(id)
+    }
+
+    /// Its holder, its expiry interval, and when it ends.
+    fn tenure(&self, id: u64) -> Result<[u64; 3], Error> {
+        let select = "SELECT holder, expiry_s, expires_ms FROM session WHERE id = ?";
+        self.sql().integers(select, values![id])?.ok_or(Error::Corrupt)
+    }
+
+    fn set_tenure(&mut self, id: u64, holder: u64, expiry_s: u32, ms: u64) -> Result<(), Error> {
+        self.expect_work_after(ms);
+        let update = "UPDATE session SET holder = ?, expiry_s = ?, expires_ms = ? WHERE id = ?";
+        self.sql().execute(update, values![holder, expiry_s, ms, id])
+    }
+
+    fn has_run_out(&self, id: u64) -> Result<bool, Error> {
+        let [holder, expiry_s, expires_ms] = self.tenure(id)?;
+        // One whose holder has restarted may not have been let go yet.
+        let is_stray = holder != 0 && !self.holders.contains(&holder) && !self.holders.contains(&0);
+        Ok((1..self.state.unix_ms).contains(&expires_ms) || (is_stray && expiry_s == 0))
+    }
+
+    /// A repeat finds the session let go, and does nothing.
+    pub(super) fn close(
+        &mut self,
+        (author, holder): (Author, u64),
+        (will, delay_s): (&[u8], u32),
+        new_expiry_s: Option<u32>,
+    ) -> Result<(), Failure> {
+        let (id, _) = self.locate(author.session)?;
+        let [held_by, expiry_s, _] = self.tenure(id)?;
+        let is_held = held_by == holder;
+        if !is_held && (held_by != 0 || new_expiry_s.is_none()) {
+            return Ok(());
+        }
+        if is_held && !will.is_empty() {
+            // The session is let go even where its will finds no room.
+            let room = self.begin_adding(will.len(), 1);
+            if room.is_err() {
+                return self.let_go(id, new_expiry_s.unwrap_or(expiry_s as u32)).and(room);
+            }
+            self.keep_will(id, author, will, delay_s)?;
+        }
+        self.let_go(id, new_expiry_s.unwrap_or(expiry_s as u32))
+    }
+
+    fn let_go(&mut self, id: u64, expiry_s: u32) -> Result<(), Failure> {
+        self.begin()?;
+        let expires_ms = self.state.unix_ms + u64::from(expiry_s) * 1000;
+        self.set_tenure(id, 0, expiry_s, if expiry_s == NEVER { 0 } else { expires_ms })?;
+        if expiry_s == 0 {
+            self.expire_session(id)?;
+        }
+        Ok(())
+    }
+
+    /// A shard has been welcomed, so whatever an earlier one on its core held is no longer in use.
+    pub fn note_holder(&mut self, core: usize, incarnation: u64) {
+        self.holders[core] = holder(core, incarnation);
+        (self.may_have_strays, self.is_untidy) = (true, true);
+    }
+
+    /// Lets go of one session whose holder is gone, and says whether there was one.
+    pub(super) fn release_stray_session(&mut self) -> Result<bool, Failure> {
+        if !self.may_have_strays || self.holders.contains(&0) {
+            return Ok(false);
+        }
+        let select = "SELECT id, expiry_s FROM session \
+                      WHERE holder > 0 AND holder > ? AND holder < ? LIMIT 1";
+        for core in 0..=self.holders.len() {
+            let after = core.checked_sub(1).map_or(0, |before| self.holders[before]);
+            let before = self.holders.get(core).copied().unwrap_or(i64::MAX as u64);
+            if let Some([id, expiry_s]) = self.sql().integers(select, values![after, before])? {
+                return self.let_go(id, expiry_s as u32).map(|()| true);
+            }
+        }
+        self.may_have_strays = false;
+        Ok(false)
+    }
+
+    /// Says whether it has ended. A group lasts as long as it has a persistent member.
+    pub(super) fn expire_session(&mut self, id: u64) -> Result<bool, Failure> {
+        let select = "SELECT session FROM subscription \
+                      WHERE group_session > 0 AND group_session = ? LIMIT 1";
+        if self.sql().integers::<1>(select, values![id])?.is_some() {
+            self.begin()?;
+            return Ok(self.set_tenure(id, 0, 0, 0).map(|()| false)?);
+        }
+        self.tally.expired_sessions += u64::from(self.tenure(id)?[1] > 0);
+        self.remove_session(id).map(|()| true)
+    }
+
     pub(super) fn discard(&mut self, key: &[u8]) -> Result<(), Failure> {
-        let Some(id) = self.find(key)? else { return Ok(()) };
+        self.find(key)?.map_or(Ok(()), |id| self.remove_session(id))
+    }
+
+    /// Its queue may be too long for one transaction, and is left to [`Self::tidy`].
+    fn remove_session(&mut self, id: u64) -> Result<(), Failure> {
         self.begin()?;
         self.index.discard(id);
         self.is_untidy = true;
+        self.publish_will(id)?;
+        self.review_groups_of(id, None)?;
         let statements = [
             "DELETE FROM session WHERE id = ?",
             "DELETE FROM subscription WHERE session = ?",
@@ -95,48 +236,19 @@ impl Store {
         Ok(statements.into_iter().try_for_each(|sql| self.sql().execute(sql, values![id]))?)
     }
 
-    /// Without a QoS, it unsubscribes.
-    pub(super) fn subscribe(
-        &mut self,
-        session: SessionId,
-        tail: &Shared,
-        qos: Option<u8>,
-    ) -> Result<(), Failure> {
-        let ((id, slot), filter) = (self.locate(session)?, text(tail));
-        let select = "SELECT qos FROM subscription WHERE session = ? AND filter = ?";
-        let before = self.sql().integers(select, values![id, filter])?.map(|[qos]| qos as u8);
-        let queued_qos = qos.unwrap_or(0);
-        let retained = if queued_qos > 0 { self.count_retained(filter)? } else { 0 };
-        if before == qos && retained == 0 {
-            return Ok(());
+    /// A member is about to leave one group, or all. Those that no shard holds may end with that.
+    pub(super) fn review_groups_of(&mut self, id: u64, only: Option<u64>) -> Result<(), Error> {
+        self.next_due_ms = 0;
+        match only {
+            Some(group) => {
+                let update = "UPDATE session SET expires_ms = 1 WHERE holder = 0 AND id = ?";
+                self.sql().execute(update, values![group])
+            }
+            None => self.sql().execute(
+                "UPDATE session SET expires_ms = 1 WHERE holder = 0 \
+                 AND id IN (SELECT group_session FROM subscription WHERE session = ?)",
+                values![id],
+            ),
         }
-
-        let mut queue = self.queue(id)?;
-        let is_new = before.is_none();
-        let is_too_many = queue.subscriptions >= MAX_SUBSCRIPTIONS.into();
-        if (is_new && (is_too_many || !has_heap_for_index(&self.heap)))
-            || (retained > 0 && !queue.takes_retained())
-        {
-            return Err(FULL);
-        }
-        if is_new || retained > 0 {
-            self.begin_adding(filter.len(), retained)?;
-        } else {
-            self.begin()?;
-        }
-        self.index.subscribe(slot, tail, before.unwrap_or(0), queued_qos).map_err(|_| FULL)?;
-        if let Some(qos) = qos {
-            let insert = "INSERT OR REPLACE INTO subscription VALUES (?, ?, ?, NULL)";
-            self.sql().execute(insert, values![id, filter, qos])?;
-            queue.subscriptions += u64::from(is_new);
-        } else {
-            let delete = "DELETE FROM subscription WHERE session = ? AND filter = ?";
-            self.sql().execute(delete, values![id, filter])?;
-            queue.subscriptions = queue.subscriptions.saturating_sub(1);
-        }
-        if retained > 0 {
-            self.queue_retained(&mut queue, filter, queued_qos)?;
-        }
-        Ok(self.save(&queue)?)
     }
 }

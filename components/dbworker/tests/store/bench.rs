@@ -8,13 +8,16 @@ use bulkhead_database::COPIES;
 use bulkhead_dbworker::{DbWorker, Links};
 use bulkhead_disk_client::Volume;
 use bulkhead_disk_client::model::{ModelDisk, ModelDriver, SharedDisk};
-use bulkhead_ipc::messages::store::{FromStore, Message, Outcome, ToStore};
+use bulkhead_ipc::messages::store::{Author, FromStore, Message, NEVER, Options, Outcome, ToStore};
 use bulkhead_ipc::messages::telemetry::{FromLog, ToLog};
 use bulkhead_ipc::{Component, Context, HeapGauge, HeapUsage, Link, Refusal, Report, Wake, Wiring};
 use bulkhead_routing::{Arrival, Conduit};
 use bulkhead_settings::StoreSettings;
 
 pub const LOGGED_TOPIC: &str = "t/logged";
+
+const AUTHOR: Author = Author { session: 0, owner: 0, max_retained: 0, origin: 0 };
+pub const PUBLISH: ToStore = ToStore::Publish { author: AUTHOR, receipt: 0 };
 
 pub type Request = (ToStore, Vec<u8>);
 
@@ -25,12 +28,25 @@ pub fn disk_of(pages: u64, journal_blocks: u64) -> ModelDisk {
 }
 
 pub fn record(topic: &str, payload: &[u8], retain: bool) -> Request {
-    let head = Message { topic, payload, qos: 1, retain }.head();
-    (ToStore::Publish, [&head, topic.as_bytes(), payload].concat())
+    (PUBLISH, Message { topic, payload, qos: 1, retain, ..Message::default() }.to_vec())
+}
+
+pub fn subscribe(session: u64, qos: u32) -> ToStore {
+    ToStore::Subscribe { session, options: Options(qos), with_retained: true, group: 0 }
 }
 
 pub fn open(key: &[u8], max_messages: u32, refuse_when_full: bool) -> Request {
-    (ToStore::Open { max_messages, max_bytes: u64::MAX, refuse_when_full }, key.into())
+    (
+        ToStore::Open {
+            max_messages,
+            max_bytes: u64::MAX,
+            refuse_when_full,
+            creates: true,
+            is_held: false,
+            expiry_s: NEVER,
+        },
+        key.into(),
+    )
 }
 
 pub fn payload_of(tail: &[u8]) -> Vec<u8> {
@@ -175,12 +191,12 @@ impl Bench {
     }
 
     pub fn publish(&mut self, topic: &str, retain: bool) -> Outcome {
-        self.done(ToStore::Publish, &record(topic, b"x", retain).1).0
+        self.done(PUBLISH, &record(topic, b"x", retain).1).0
     }
 
     pub fn subscriber(&mut self, key: &[u8], max_messages: u32, refuse_when_full: bool) -> u64 {
         let (_, session) = self.done(open(key, max_messages, refuse_when_full).0, key);
-        assert_eq!(self.done(ToStore::Subscribe { session, qos: 1 }, b"t/#").0, Outcome::Done);
+        assert_eq!(self.done(subscribe(session, 1), b"t/#").0, Outcome::Done);
         session
     }
 

@@ -6,7 +6,7 @@ use bulkhead_ipc::messages::store::{FromStore, Message, Outcome, ToStore};
 use rand_chacha::ChaCha8Rng;
 use rand_chacha::rand_core::{RngCore, SeedableRng};
 
-use crate::bench::{Bench, LOGGED_TOPIC, Request, open, record};
+use crate::bench::{Bench, LOGGED_TOPIC, Request, open, record, subscribe};
 
 const KEYS: u8 = 3;
 const TOPICS: [&str; 3] = ["t/a", "t/b", LOGGED_TOPIC];
@@ -138,7 +138,7 @@ impl Workload {
                 let own = model.sessions.get_mut(&key).unwrap();
                 own.queue.extend(retained.map(|(_, message)| message));
                 own.filters.insert(filter.into());
-                requests.push((ToStore::Subscribe { session, qos: 1 }, filter.into()));
+                requests.push((subscribe(session, 1), filter.into()));
             }
             (8..13, Some(session)) => {
                 for position in bench.queue(session).into_iter().take(6) {

@@ -2,7 +2,7 @@
 
 use bulkhead_ipc::messages::store::{FromStore, MAX_IN_FLIGHT, Outcome, ToStore};
 
-use crate::bench::{Bench, disk_of, record};
+use crate::bench::{Bench, PUBLISH, disk_of, record, subscribe};
 
 #[test]
 fn a_repeated_record_has_its_first_outcome_and_no_second_effect() {
@@ -54,11 +54,11 @@ fn a_full_queue_keeps_what_is_in_flight_and_a_new_subscriptions_retained_set() {
 #[test]
 fn a_malformed_request_cuts_its_shard_off() {
     let cases: [(ToStore, &[u8]); 5] = [
-        (ToStore::Publish, b"\x01\0\x09\0ab"),
-        (ToStore::Publish, b"\x01\0\x01\0#"),
+        (PUBLISH, b"\x01\0\x09\0ab"),
+        (PUBLISH, b"\x01\0\x01\0#"),
         (ToStore::Scan { filter_bytes: 9 }, b"a"),
-        (ToStore::Subscribe { session: 1, qos: 1 }, b"a/#/b"),
-        (ToStore::Subscribe { session: 1, qos: 3 }, b"a"),
+        (subscribe(1, 1), b"a/#/b"),
+        (subscribe(1, 3), b"a"),
     ];
     for (request, tail) in cases {
         let mut bench = Bench::new();
@@ -113,8 +113,7 @@ fn a_message_too_large_for_the_journal_is_refused_alone() {
 fn a_full_store_says_so_and_takes_new_room_into_use() {
     let mut bench = Bench::on(disk_of(256, 256));
     bench.subscriber(b"a", u32::MAX, false);
-    let publish =
-        |bench: &mut Bench| bench.done(ToStore::Publish, &record("t", &[0; 9000], false).1).0;
+    let publish = |bench: &mut Bench| bench.done(PUBLISH, &record("t", &[0; 9000], false).1).0;
     assert!((0..200).any(|_| publish(&mut bench) == Outcome::Full));
     assert_eq!(bench.counter("full"), 1);
     for copy in bulkhead_database::COPIES {

@@ -37,8 +37,8 @@ pub fn blank(blocks: u64) -> ModelDisk {
 
 pub fn tail(topic: &str, payload_bytes: usize) -> Vec<u8> {
     let payload: Vec<_> = (0..payload_bytes).map(|at| (at % 251) as u8).collect();
-    let message = Message { topic, payload: &payload, qos: 1, retain: false };
-    [&message.head()[..], topic.as_bytes(), &payload].concat()
+    let message = Message { topic, payload: &payload, qos: 1, ..Message::default() };
+    message.to_vec()
 }
 
 impl Rig {

@@ -21,15 +21,18 @@ macro_rules! causes {
 }
 
 causes! {
+    BadProxyHeader, "refused_proxy_header", "it is a listed proxy, but sent no valid PROXY header";
+    NotAllowed, "refused_address", "its address is not in allow_from";
     NotTls, "refused_not_tls", "it does not speak TLS";
     Malformed, "refused_malformed", "it broke the TLS protocol";
     TooLarge, "refused_too_large", "its handshake is too large";
-    OldVersion, "refused_old_version", "it does not offer TLS 1.3";
+    OldVersion, "refused_old_version", "its TLS is older than tls.min_version";
     Incompatible, "refused_incompatible", "no cipher suite, group or signature scheme is in common";
-    OtherProtocol, "refused_alpn", "its ALPN list lacks mqtt";
+    OtherProtocol, "refused_alpn", "its ALPN list lacks the listener's protocol";
     NoCertificate, "refused_no_certificate", "it showed no certificate";
     UnknownAuthority, "refused_unknown_authority", "its certificate is from an unknown authority";
     Expired, "refused_expired", "its certificate has expired";
+    Revoked, "refused_revoked", "its certificate is revoked";
     NotYetValid, "refused_not_yet_valid", "its certificate is not valid yet; check the clocks";
     WrongPurpose, "refused_wrong_purpose", "its certificate is not for client authentication";
     BadSignature, "refused_bad_signature", "its certificate or its proof of the key is badly signed";

@@ -1,9 +1,10 @@
-//! What is read from a client's certificate beyond its validity: its identity and its expiry.
+//! What is read from a client's certificate beyond its validity: its identity, number and expiry.
 
 use alloc::string::String;
 use alloc::vec::Vec;
 
 use bulkhead_ipc::messages::stream::MAX_IDENTITY_BYTES;
+use bulkhead_settings::CertificateId;
 use der::asn1::{AnyRef, GeneralizedTime, UtcTime};
 use der::{Decode, Reader, SliceReader, Tag, Tagged};
 use rustls::pki_types::CertificateDer;
@@ -31,6 +32,15 @@ pub fn identity(certificate: &CertificateDer<'_>) -> Result<String, Cause> {
     let usable = (1..=MAX_IDENTITY_BYTES).contains(&identity.len())
         && !identity.chars().any(char::is_control);
     if usable { Ok(identity) } else { Err(Cause::BadIdentity) }
+}
+
+/// What a revocation list knows it by.
+pub fn id(certificate: &[u8]) -> Option<CertificateId> {
+    // Each is one further on than in version 1 (RFC 5280, 4.1), which webpki does not take.
+    const SERIAL: usize = 1;
+    const ISSUER: usize = 3;
+    let signed = element(AnyRef::from_der(certificate).ok()?, 0)?;
+    Some(CertificateId::new(element(signed, ISSUER)?.value(), element(signed, SERIAL)?.value()))
 }
 
 /// The Unix time, in seconds, of the last moment at which the certificate is valid.

@@ -1,11 +1,11 @@
-//! Turns the settings into rustls's configuration.
+//! Turns the settings into a configuration of rustls for each listener.
 
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use alloc::{format, vec};
 
 use bulkhead_ipc::Refusal;
-use bulkhead_settings::TlsSettings;
+use bulkhead_settings::{Entrance, Revocations, Server, TlsSettings};
 use rustls::crypto::CryptoProvider;
 use rustls::server::{NoServerSessionStorage, WebPkiClientVerifier};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
@@ -23,11 +23,56 @@ const MAX_CHAIN_BYTES: usize = 32 * 1024;
 /// Authorities whose names are longer than this together are not named to clients.
 const MAX_AUTHORITY_NAMES_BYTES: usize = 4 * 1024;
 
+pub struct Listener {
+    pub entrance: Entrance,
+    pub tls: Option<Arc<ServerConfig>>,
+}
+
 pub fn build(
     settings: TlsSettings,
     signer: &SharedSigner,
     desk: &Desk,
-) -> Result<ServerConfig, Refusal> {
+) -> Result<Vec<Listener>, Refusal> {
+    let provider = Arc::new(provider());
+    let verifier =
+        Arc::new(verifier(settings.client_authorities, settings.revocations, &provider, desk)?);
+    let servers = (0..).zip(settings.servers).map(|(number, it)| server(number, it, signer, desk));
+    let servers = servers.collect::<Result<Vec<_>, _>>()?;
+    let versions = [&version::TLS13, &version::TLS12];
+    let versions = &versions[..1 + usize::from(settings.allows_tls_1_2)];
+
+    let listener = |(listener, entrance): (u8, Entrance)| {
+        let Some(tls) = entrance.tls else { return Ok(Listener { entrance, tls: None }) };
+        let server = servers.get(usize::from(tls.server));
+        let server = server.ok_or_else(|| Refusal::new("a listener has no server certificate"))?;
+        let builder = ServerConfig::builder_with_details(provider.clone(), Arc::new(desk.clone()))
+            .with_protocol_versions(versions)
+            .map_err(Refusal::new)?;
+        let builder = match tls.needs_certificate {
+            true => builder.with_client_cert_verifier(verifier.clone()),
+            false => builder.with_no_client_auth(),
+        };
+        let mut config = builder.with_cert_resolver(server.clone());
+        config.alpn_protocols = vec![b"mqtt".to_vec()];
+        config.alpn_protocols.extend(tls.is_http.then(|| b"http/1.1".to_vec()));
+        config.session_storage = Arc::new(NoServerSessionStorage {});
+        config.ticketer =
+            Arc::new(Tickets { signer: signer.clone(), desk: desk.clone(), listener });
+        config.send_tls13_tickets = 1;
+        config.max_early_data_size = 0;
+        config.key_log = Arc::new(desk.clone());
+        config.enable_secret_extraction = true;
+        Ok(Listener { entrance, tls: Some(Arc::new(config)) })
+    };
+    (0..=u8::MAX).zip(settings.listeners).map(listener).collect()
+}
+
+fn server(
+    server: u8,
+    settings: Server,
+    signer: &SharedSigner,
+    desk: &Desk,
+) -> Result<Arc<SingleCertAndKey>, Refusal> {
     let chain_bytes: usize = settings.certificate_chain.iter().map(Vec::len).sum();
     if !(1..=MAX_CHAIN_BYTES).contains(&chain_bytes) {
         return Err(Refusal(format!(
@@ -35,28 +80,14 @@ pub fn build(
         )));
     }
     let chain = settings.certificate_chain.into_iter().map(Into::into).collect();
-    let key = RemoteKey { kind: settings.key_kind, signer: signer.clone(), desk: desk.clone() };
-    let certified = SingleCertAndKey::from(CertifiedKey::new(chain, Arc::new(key)));
-
-    let provider = Arc::new(provider());
-    let verifier = verifier(settings.client_authorities, &provider, desk)?;
-    let mut config = ServerConfig::builder_with_details(provider, Arc::new(desk.clone()))
-        .with_protocol_versions(&[&version::TLS13])
-        .map_err(Refusal::new)?
-        .with_client_cert_verifier(Arc::new(verifier))
-        .with_cert_resolver(Arc::new(certified));
-    config.alpn_protocols = vec![b"mqtt".to_vec()];
-    config.session_storage = Arc::new(NoServerSessionStorage {});
-    config.ticketer = Arc::new(Tickets { signer: signer.clone(), desk: desk.clone() });
-    config.send_tls13_tickets = 1;
-    config.max_early_data_size = 0;
-    config.key_log = Arc::new(desk.clone());
-    config.enable_secret_extraction = true;
-    Ok(config)
+    let key =
+        RemoteKey { server, kind: settings.key_kind, signer: signer.clone(), desk: desk.clone() };
+    Ok(Arc::new(CertifiedKey::new(chain, Arc::new(key)).into()))
 }
 
 fn verifier(
     authorities: Vec<Vec<u8>>,
+    revocations: Revocations,
     provider: &Arc<CryptoProvider>,
     desk: &Desk,
 ) -> Result<Verifier, Refusal> {
@@ -72,5 +103,5 @@ fn verifier(
     }
     let webpki =
         builder.build().map_err(|error| Refusal(format!("client authorities: {error}")))?;
-    Ok(Verifier { webpki, desk: desk.clone() })
+    Ok(Verifier { webpki, revocations, desk: desk.clone() })
 }

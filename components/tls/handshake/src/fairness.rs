@@ -2,7 +2,6 @@
 
 use alloc::collections::{BTreeMap, BTreeSet};
 use core::cmp::Reverse;
-use core::net::{IpAddr, SocketAddr};
 use core::time::Duration;
 
 use bulkhead_ipc::Instant;
@@ -14,16 +13,13 @@ const PATIENCE: Duration = Duration::from_secs(1);
 /// The most that one address adds to the backlog, so that it cannot close the door on all others.
 const MAX_BACKLOG_PER_SOURCE: usize = 64;
 
-/// An IPv4 address, or an IPv6 /64, which is what one customer has.
+/// See [`Endpoint::source`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Source(u128);
 
 impl From<Endpoint> for Source {
     fn from(peer: Endpoint) -> Self {
-        match SocketAddr::from(peer).ip() {
-            IpAddr::V4(address) => Self(address.to_ipv6_mapped().to_bits()),
-            IpAddr::V6(address) => Self(address.to_bits() >> 64 << 64),
-        }
+        Self(peer.source())
     }
 }
 
@@ -132,6 +128,8 @@ fn bound(awaits: Awaits, source: Source, nanos: u64) -> Standing {
 
 #[cfg(test)]
 mod tests {
+    use core::net::SocketAddr;
+
     use super::*;
 
     /// Each entry is an address and a time in milliseconds, and its index is its place.

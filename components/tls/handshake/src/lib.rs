@@ -1,4 +1,4 @@
-//! TLS 1.3 handshakes for one core: admission, rustls, client certificates and tickets.
+//! TLS handshakes for one core: admission, PROXY headers, rustls, client certificates and tickets.
 //!
 //! It owns a connection from the netstack's `Open` until its secrets and identity are with the
 //! record layer, and keeps nothing of it afterwards. It trusts its settings and the clock. It never
@@ -13,24 +13,27 @@ mod certificate;
 mod config;
 mod fairness;
 mod handover;
+mod hybrid;
 mod notes;
 mod outbox;
 mod places;
 mod provider;
+mod proxy;
 mod session;
 mod signer;
 mod stream;
 mod tickets;
 mod verifier;
 
-use alloc::sync::Arc;
+use alloc::vec::Vec;
+use core::time::Duration;
 
 use bulkhead_ipc::messages::stream::Down;
 use bulkhead_ipc::{Component, Context, Instant, Refusal, Report, WORK_PER_PASS, Wake, Wiring};
 use bulkhead_settings::TlsSettings;
-use rustls::ServerConfig;
 
 use cause::{Cause, Refusals};
+use config::Listener;
 use handover::KeysLink;
 use notes::Desk;
 use outbox::Outbox;
@@ -56,7 +59,10 @@ pub struct HandshakeLayer {
     netstack: Outbox,
     keys: KeysLink,
     signer: SharedSigner,
-    config: Arc<ServerConfig>,
+    listeners: Vec<Listener>,
+    /// The Unix time from which a revocation list is out of date, and whether that has been said.
+    crl_due: Option<Duration>,
+    has_stale_crl: bool,
     desk: Desk,
     places: Places,
     announced_admission: bool,
@@ -78,14 +84,17 @@ impl Component for HandshakeLayer {
     ) -> Result<Self, Refusal> {
         let signer = SharedSigner::new(wiring.channel("signing")?, wiring.waiter.clone());
         let desk = Desk::default();
-        let config = Arc::new(config::build(settings, &signer, &desk)?);
+        let crl_due = settings.revocations.due_unix_s.map(Duration::from_secs);
+        let listeners = config::build(settings, &signer, &desk)?;
         let places = Places::new(context.heap.usage().free_bytes, context.now);
         let outbox_messages = places.capacity() * OUTBOX_MESSAGES_PER_PLACE + OUTBOX_SPARE_MESSAGES;
         Ok(Self {
             netstack: Outbox::new(wiring.channel("handshakes")?, outbox_messages),
             keys: KeysLink::new(wiring.channel("keys")?),
             signer,
-            config,
+            listeners,
+            crl_due: crl_due.filter(|_| wiring.core == 0),
+            has_stale_crl: false,
             desk,
             places,
             announced_admission: true,
@@ -103,6 +112,10 @@ impl Component for HandshakeLayer {
         busy |= self.answer_hellos(context);
         busy |= self.hand_over(context);
         self.announce_admission(context);
+        if self.crl_due.take_if(|due| *due < context.unix_time()).is_some() {
+            self.has_stale_crl = true;
+            log::warn!("a list in tls.crl has expired; it still applies, but may lack revocations");
+        }
         if busy { Wake::Now } else { self.places.next_wake().into() }
     }
 
@@ -115,6 +128,7 @@ impl Component for HandshakeLayer {
         report.count("handshakes_resumed", self.resumed_handshakes);
         report.count("handshakes_under_way", self.places.count().into());
         report.count("handshake_bytes", self.places.held_bytes() as u64);
+        report.count("stale_crl", self.has_stale_crl.into());
         self.refusals.report(report);
     }
 }

@@ -23,6 +23,8 @@ const PLACE_BYTES: usize = 2048;
 const HEAP_DIVISOR: usize = 2;
 
 pub enum Stage {
+    /// Its PROXY header is not whole yet.
+    Proxy,
     /// The first record is not whole yet.
     Hello,
     /// It is, and awaits its turn.
@@ -60,7 +62,7 @@ impl Place {
     /// A client that has proved who it is has no standing, and never gives way.
     fn standing(&self, place: u32) -> Option<Standing> {
         let awaits = match self.stage {
-            Stage::Hello | Stage::Running(_) => Awaits::Peer,
+            Stage::Proxy | Stage::Hello | Stage::Running(_) => Awaits::Peer,
             Stage::Queued => Awaits::Turn,
             Stage::Releasing(_) | Stage::HandingOver { .. } | Stage::Lent => return None,
         };
@@ -139,14 +141,14 @@ impl Places {
         self.handovers.first().map(|&(_, index)| index)
     }
 
-    pub fn insert(&mut self, place: Place) -> Result<(), OutOfMemory> {
+    pub fn insert(&mut self, place: Place) -> Result<u32, OutOfMemory> {
         self.deadlines.reserve(self.places.next_slot())?;
         let (connection, now) = (place.connection, place.since);
         let index = self.places.insert(place)?;
         self.by_handle.insert(key(connection), index);
         self.restart_clock(index, now);
         self.enter(index);
-        Ok(())
+        Ok(index)
     }
 
     /// The only way to change a place, so that the accounts always match it.

@@ -9,12 +9,12 @@ use core::time::Duration;
 use bulkhead_ipc::messages::tls::Suite;
 use rustls::server::{ServerConnectionData, UnbufferedServerConnection};
 use rustls::unbuffered::{ConnectionState, EncodeError, EncodeTlsData, UnbufferedStatus};
-use rustls::{CipherSuite, ContentType, HandshakeKind, ServerConfig};
+use rustls::{CipherSuite, ConnectionTrafficSecrets, ContentType, HandshakeKind, ServerConfig};
 use zeroize::Zeroizing;
 
 use crate::cause::Cause;
-use crate::certificate;
 use crate::notes::{Desk, Notes};
+use crate::{certificate, tickets};
 
 /// A content type, a version and a length (RFC 8446, 5.1).
 const HEADER_BYTES: usize = 5;
@@ -64,6 +64,20 @@ pub struct Established {
     pub resumed: bool,
 }
 
+impl Established {
+    pub fn plain() -> Self {
+        Self {
+            suite: Suite::Plain,
+            client_secret: Zeroizing::default(),
+            server_secret: Zeroizing::default(),
+            client_sequence: 0,
+            server_sequence: 0,
+            identity: String::new(),
+            resumed: false,
+        }
+    }
+}
+
 pub struct Session {
     tls: UnbufferedServerConnection,
     notes: Notes,
@@ -103,6 +117,9 @@ impl Session {
     ) -> Result<bool, Cause> {
         let mut notes = mem::take(&mut self.notes);
         notes.unix_time = unix_time;
+        if self.total_records == 0 {
+            notes.resumable_until = unix_time.as_secs() + tickets::MAX_LIFETIME_SECONDS;
+        }
         let outcome = desk.lend(&mut notes, || self.show_records(input, output));
         self.notes = notes;
         self.sent_bytes += output.len();
@@ -173,30 +190,50 @@ impl Session {
     }
 
     /// Drops rustls's state, once [`Self::advance`] has returned true.
-    pub fn finish(self) -> Result<Established, Cause> {
+    pub fn finish(self, needs_certificate: bool) -> Result<Established, Cause> {
         let Self { tls, notes, .. } = self;
-        let suite = match tls.negotiated_cipher_suite().map(|suite| suite.suite()) {
-            Some(CipherSuite::TLS13_AES_128_GCM_SHA256) => Suite::Aes128GcmSha256,
-            Some(CipherSuite::TLS13_AES_256_GCM_SHA384) => Suite::Aes256GcmSha384,
-            Some(CipherSuite::TLS13_CHACHA20_POLY1305_SHA256) => Suite::ChaCha20Poly1305Sha256,
-            _ => return Err(Cause::Internal),
+        let newer_suite = match tls.negotiated_cipher_suite().map(|suite| suite.suite()) {
+            Some(CipherSuite::TLS13_AES_128_GCM_SHA256) => Some(Suite::Aes128GcmSha256),
+            Some(CipherSuite::TLS13_AES_256_GCM_SHA384) => Some(Suite::Aes256GcmSha384),
+            Some(CipherSuite::TLS13_CHACHA20_POLY1305_SHA256) => {
+                Some(Suite::ChaCha20Poly1305Sha256)
+            }
+            _ => None,
         };
         // Whether from this handshake or from a ticket, these are the ones that were proved.
-        let proved = tls.peer_certificates().and_then(<[_]>::first).ok_or(Cause::NoCertificate)?;
-        let identity = certificate::identity(proved)?;
+        let identity = match tls.peer_certificates().and_then(<[_]>::first) {
+            _ if !needs_certificate => String::new(),
+            proved => certificate::identity(proved.ok_or(Cause::NoCertificate)?)?,
+        };
         let resumed = tls.handshake_kind() == Some(HandshakeKind::Resumed);
         let (keys, _) = tls.dangerous_into_kernel_connection().map_err(|_| Cause::Internal)?;
         let sequence = |count: u64| u32::try_from(count).map_err(|_| Cause::Internal);
+        let ((suite, client_secret), (_, server_secret)) = match newer_suite {
+            Some(suite) => ((suite, notes.client_secret), (suite, notes.server_secret)),
+            None => (older_secret(&keys.rx.1)?, older_secret(&keys.tx.1)?),
+        };
         Ok(Established {
             suite,
-            client_secret: notes.client_secret,
-            server_secret: notes.server_secret,
+            client_secret,
+            server_secret,
             client_sequence: sequence(keys.rx.0)?,
             server_sequence: sequence(keys.tx.0)?,
             identity,
             resumed,
         })
     }
+}
+
+fn older_secret(keys: &ConnectionTrafficSecrets) -> Result<(Suite, Zeroizing<Vec<u8>>), Cause> {
+    let (suite, key, iv) = match keys {
+        ConnectionTrafficSecrets::Aes128Gcm { key, iv } => (Suite::Tls12Aes128Gcm, key, iv),
+        ConnectionTrafficSecrets::Aes256Gcm { key, iv } => (Suite::Tls12Aes256Gcm, key, iv),
+        ConnectionTrafficSecrets::Chacha20Poly1305 { key, iv } => {
+            (Suite::Tls12ChaCha20Poly1305, key, iv)
+        }
+        _ => return Err(Cause::Internal),
+    };
+    Ok((suite, [key.as_ref(), iv.as_ref()].concat().into()))
 }
 
 fn append(mut record: EncodeTlsData<'_, ServerConnectionData>, output: &mut Vec<u8>) {

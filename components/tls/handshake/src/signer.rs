@@ -68,13 +68,19 @@ impl SignerLink {
         })
     }
 
-    fn sign(&mut self, scheme: Scheme, transcript_hash: &[u8]) -> Option<Vec<u8>> {
+    fn sign(&mut self, server: u8, scheme: Scheme, message: &[u8]) -> Option<Vec<u8>> {
         if !self.responsive {
             return None;
         }
         self.request = self.request.wrapping_add(1);
-        let request = SignRequest::CertificateVerify { request: self.request, scheme };
-        let mut sent = self.channel.send(request, transcript_hash).is_ok();
+        let hash = SIGNED_PREFIX.iter().try_fold(message, |rest, part| rest.strip_prefix(*part));
+        let (request, tail) = match (self.request, hash) {
+            (request, Some(hash)) => {
+                (SignRequest::CertificateVerify { request, server, scheme }, hash)
+            }
+            (request, None) => (SignRequest::KeyExchange { request, server, scheme }, message),
+        };
+        let mut sent = self.channel.send(request, tail).is_ok();
         // The poll may have begun long ago. A deadline in the past only asks for the time.
         let mut now = self.waiter.wait(Instant::ZERO);
         let deadline = now + SIGNATURE_TIMEOUT;
@@ -91,7 +97,7 @@ impl SignerLink {
                 self.responsive = false;
                 return None;
             }
-            sent = sent || self.channel.send(request, transcript_hash).is_ok();
+            sent = sent || self.channel.send(request, tail).is_ok();
             now = self.waiter.wait(deadline);
         }
     }
@@ -121,6 +127,7 @@ impl Debug for SharedSigner {
 
 #[derive(Clone, Debug)]
 pub struct RemoteKey {
+    pub server: u8,
     pub kind: KeyKind,
     pub signer: SharedSigner,
     pub desk: Desk,
@@ -132,7 +139,14 @@ impl SigningKey for RemoteKey {
             KeyKind::EcdsaP256 => &[Scheme::EcdsaP256Sha256],
             KeyKind::EcdsaP384 => &[Scheme::EcdsaP384Sha384],
             KeyKind::Ed25519 => &[Scheme::Ed25519],
-            KeyKind::Rsa => &[Scheme::RsaPssSha256, Scheme::RsaPssSha384, Scheme::RsaPssSha512],
+            KeyKind::Rsa => &[
+                Scheme::RsaPssSha256,
+                Scheme::RsaPssSha384,
+                Scheme::RsaPssSha512,
+                Scheme::RsaPkcs1Sha256,
+                Scheme::RsaPkcs1Sha384,
+                Scheme::RsaPkcs1Sha512,
+            ],
         };
         let scheme = *schemes.iter().find(|&&scheme| offered.contains(&on_the_wire(scheme)))?;
         Some(Box::new(RemoteSignature { key: self.clone(), scheme }))
@@ -155,8 +169,7 @@ struct RemoteSignature {
 
 impl Signer for RemoteSignature {
     fn sign(&self, message: &[u8]) -> Result<Vec<u8>, Error> {
-        let hash = SIGNED_PREFIX.iter().try_fold(message, |rest, part| rest.strip_prefix(*part));
-        hash.and_then(|hash| self.key.signer.link().sign(self.scheme, hash)).ok_or_else(|| {
+        self.key.signer.link().sign(self.key.server, self.scheme, message).ok_or_else(|| {
             self.key.desk.notes().cause = Some(Cause::SignerFailed);
             Error::General("no signature".into())
         })
@@ -175,5 +188,8 @@ fn on_the_wire(scheme: Scheme) -> SignatureScheme {
         Scheme::RsaPssSha256 => SignatureScheme::RSA_PSS_SHA256,
         Scheme::RsaPssSha384 => SignatureScheme::RSA_PSS_SHA384,
         Scheme::RsaPssSha512 => SignatureScheme::RSA_PSS_SHA512,
+        Scheme::RsaPkcs1Sha256 => SignatureScheme::RSA_PKCS1_SHA256,
+        Scheme::RsaPkcs1Sha384 => SignatureScheme::RSA_PKCS1_SHA384,
+        Scheme::RsaPkcs1Sha512 => SignatureScheme::RSA_PKCS1_SHA512,
     }
 }

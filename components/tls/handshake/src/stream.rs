@@ -3,16 +3,18 @@
 use alloc::boxed::Box;
 use alloc::vec::Vec;
 use core::mem;
+use core::net::SocketAddr;
 
 use bulkhead_ipc::messages::stream::{Down, Endpoint, Handle, Up};
 use bulkhead_ipc::messages::tls::MAX_LEFTOVER_BYTES;
 use bulkhead_ipc::{Context, Event, HeapGauge, Instant, WORK_PER_PASS};
+use bulkhead_settings::Prefix;
 use rustls::{AlertDescription, ContentType};
 
 use crate::cause::Cause;
 use crate::places::{Place, Stage};
-use crate::session::{self, MAX_HANDSHAKE_BYTES, Session};
-use crate::{FLIGHTS_PER_PASS, HandshakeLayer, RESERVE_BYTES};
+use crate::session::{self, Established, MAX_HANDSHAKE_BYTES, Session};
+use crate::{FLIGHTS_PER_PASS, HandshakeLayer, RESERVE_BYTES, proxy};
 
 impl HandshakeLayer {
     /// Returns whether work is left. A handshake that has begun goes on at once, ahead of new ones.
@@ -30,7 +32,8 @@ impl HandshakeLayer {
                 }
                 Event::Message(Up::Data { connection }, bytes) => {
                     let Some(index) = self.places.find(connection) else { continue };
-                    let stored = self.store(index, bytes, &context.heap, context.now);
+                    let stored = (self.store(index, bytes, &context.heap))
+                        .and_then(|()| self.read_start(index, context.now));
                     match stored {
                         Ok(()) if matches!(self.places.get(index).stage, Stage::Running(_)) => {
                             self.advance(index, context);
@@ -58,28 +61,56 @@ impl HandshakeLayer {
     }
 
     fn on_open(&mut self, connection: Handle, listener: u8, peer: Endpoint, context: &Context) {
-        if self.places.find(connection).is_some() {
+        let known = self.listeners.get(usize::from(listener));
+        let Some(known) = known.filter(|_| self.places.find(connection).is_none()) else {
             return self.netstack.reject_peer();
-        }
-        let since = context.now;
+        };
+        let stage =
+            if is_among(peer, &known.entrance.proxy_from) { Stage::Proxy } else { Stage::Hello };
         let place =
-            Place { connection, listener, peer, stage: Stage::Hello, input: Vec::new(), since };
-        if context.heap.usage().free_bytes < RESERVE_BYTES || self.places.insert(place).is_err() {
+            Place { connection, listener, peer, stage, input: Vec::new(), since: context.now };
+        let has_room = context.heap.usage().free_bytes >= RESERVE_BYTES;
+        let Some(Ok(index)) = has_room.then(|| self.places.insert(place)) else {
             self.refusals.record(Cause::Overloaded, peer, context.now);
-            self.close_unseen(connection, Cause::Overloaded);
+            return self.close_unseen(connection, listener, Cause::Overloaded);
+        };
+        if let Err(cause) = self.read_start(index, context.now) {
+            self.refuse(index, cause, context.now);
         }
     }
 
-    fn store(
-        &mut self,
-        index: u32,
-        bytes: &[u8],
-        heap: &HeapGauge,
-        now: Instant,
-    ) -> Result<(), Cause> {
+    /// Takes a place through its PROXY header and up to its ClientHello, as far as they have come.
+    /// Without TLS, it is then handed over.
+    fn read_start(&mut self, index: u32, now: Instant) -> Result<(), Cause> {
+        self.places.update(index, |place| {
+            let listener = &self.listeners[usize::from(place.listener)];
+            if matches!(place.stage, Stage::Proxy) {
+                let Some(header) = proxy::parse(&place.input)? else { return Ok(()) };
+                place.input.drain(..header.bytes);
+                place.peer = header.client.map_or(place.peer, Endpoint::from);
+                let allowed = &listener.entrance.allow_from;
+                if !allowed.is_empty() && !is_among(place.peer, allowed) {
+                    // A balancer's health check names no client, and is no news.
+                    return Err(header.client.map_or(Cause::PeerLeft, |_| Cause::NotAllowed));
+                }
+                place.stage = Stage::Hello;
+            }
+            if matches!(place.stage, Stage::Hello) {
+                if listener.tls.is_none() {
+                    place.stage = Stage::Releasing(Box::new(Established::plain()));
+                    self.netstack.send(Down::Release { connection: place.connection });
+                } else if session::has_hello(&place.input)? {
+                    (place.stage, place.since) = (Stage::Queued, now);
+                }
+            }
+            Ok(())
+        })
+    }
+
+    fn store(&mut self, index: u32, bytes: &[u8], heap: &HeapGauge) -> Result<(), Cause> {
         self.places.update(index, |place| {
             let limit = match place.stage {
-                Stage::Hello | Stage::Queued => MAX_HANDSHAKE_BYTES,
+                Stage::Proxy | Stage::Hello | Stage::Queued => MAX_HANDSHAKE_BYTES,
                 // The session bounds its own part, and data may follow that.
                 Stage::Running(_) | Stage::Releasing(_) => MAX_LEFTOVER_BYTES,
                 Stage::HandingOver { .. } | Stage::Lent => return Ok(()),
@@ -92,10 +123,6 @@ impl HandshakeLayer {
             }
             place.input.try_reserve(bytes.len()).map_err(|_| Cause::Overloaded)?;
             place.input.extend_from_slice(bytes);
-            if matches!(place.stage, Stage::Hello) && session::has_hello(&place.input)? {
-                place.stage = Stage::Queued;
-                place.since = now;
-            }
             Ok(())
         })
     }
@@ -124,13 +151,15 @@ impl HandshakeLayer {
         bulkhead_ring_support::reseed(&mut context.random);
         let mut output = Vec::new();
         let outcome = self.places.update(index, |place| {
+            let listener = &self.listeners[usize::from(place.listener)];
             let mut session = match mem::replace(&mut place.stage, Stage::Hello) {
                 Stage::Running(session) => session,
-                _ => Box::new(Session::new(&self.config)?),
+                _ => Box::new(Session::new(listener.tls.as_ref().ok_or(Cause::Internal)?)?),
             };
             let time = context.unix_time();
             if session.advance(&self.desk, time, &mut place.input, &mut output)? {
-                let established = session.finish()?;
+                let established = session
+                    .finish(listener.entrance.tls.is_some_and(|tls| tls.needs_certificate))?;
                 self.resumed_handshakes += u64::from(established.resumed);
                 self.full_handshakes += u64::from(!established.resumed);
                 place.stage = Stage::Releasing(Box::new(established));
@@ -174,18 +203,25 @@ impl HandshakeLayer {
         let place = self.places.remove(index);
         self.refusals.record(cause, place.peer, now);
         match place.stage {
-            Stage::Hello | Stage::Queued => self.close_unseen(place.connection, cause),
+            Stage::Hello | Stage::Queued => {
+                self.close_unseen(place.connection, place.listener, cause)
+            }
             // If it has been released, the netstack resets it when nobody claims it.
             _ => self.netstack.close(place.connection, &[]),
         }
     }
 
     /// Closes a connection that has no keys yet, with an alert in the clear (RFC 8446, 5.1).
-    fn close_unseen(&mut self, connection: Handle, cause: Cause) {
+    fn close_unseen(&mut self, connection: Handle, listener: u8, cause: Cause) {
         const FATAL: u8 = 2;
         let record =
             |alert: AlertDescription| [ContentType::Alert.into(), 3, 3, 0, 2, FATAL, alert.into()];
-        let record = cause.early_alert().map(record);
+        let has_tls = self.listeners[usize::from(listener)].tls.is_some();
+        let record = cause.early_alert().filter(|_| has_tls).map(record);
         self.netstack.close(connection, record.as_slice().as_flattened());
     }
+}
+
+fn is_among(peer: Endpoint, networks: &[Prefix]) -> bool {
+    networks.iter().any(|network| network.contains(SocketAddr::from(peer).ip()))
 }

@@ -25,6 +25,8 @@ const EXPIRY_BYTES: usize = size_of::<u64>();
 pub struct Tickets {
     pub signer: SharedSigner,
     pub desk: Desk,
+    /// A ticket works only where it was issued, as another listener may ask for more.
+    pub listener: u8,
 }
 
 impl Tickets {
@@ -55,7 +57,11 @@ impl ProducesTickets for Tickets {
         let expiry = self.desk.notes().resumable_until.to_be_bytes();
         let mut ticket = [&nonce[..], &expiry, session].concat();
         let nonce = Nonce::assume_unique_for_key(nonce);
-        let tag = key.seal_in_place_separate_tag(nonce, Aad::empty(), &mut ticket[NONCE_LEN..]);
+        let tag = key.seal_in_place_separate_tag(
+            nonce,
+            Aad::from([self.listener]),
+            &mut ticket[NONCE_LEN..],
+        );
         ticket.extend_from_slice(tag.ok()?.as_ref());
         Some(ticket)
     }
@@ -64,7 +70,8 @@ impl ProducesTickets for Tickets {
         let (nonce, sealed) = ticket.split_first_chunk()?;
         let mut opened = Zeroizing::new(sealed.to_vec());
         let nonce = Nonce::assume_unique_for_key(*nonce);
-        let opened = self.key()?.open_in_place(nonce, Aad::empty(), &mut opened).ok()?;
+        let opened =
+            self.key()?.open_in_place(nonce, Aad::from([self.listener]), &mut opened).ok()?;
         let (expiry, session) = opened.split_first_chunk::<EXPIRY_BYTES>()?;
         let expiry = u64::from_be_bytes(*expiry);
 

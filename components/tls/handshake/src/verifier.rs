@@ -1,8 +1,9 @@
-//! Checks a client's chain with webpki, and then that it names somebody.
+//! Checks a client's chain with webpki, that it names somebody, and that it is not revoked.
 
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
+use bulkhead_settings::Revocations;
 use rustls::client::danger::HandshakeSignatureValid;
 use rustls::pki_types::{CertificateDer, UnixTime};
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
@@ -18,6 +19,7 @@ const MAX_INTERMEDIATES: usize = 8;
 #[derive(Debug)]
 pub struct Verifier {
     pub webpki: Arc<dyn ClientCertVerifier>,
+    pub revocations: Revocations,
     pub desk: Desk,
 }
 
@@ -42,6 +44,10 @@ impl ClientCertVerifier for Verifier {
             .map_err(|cause| self.refuse(cause, CertificateError::BadEncoding))?;
         let verified = self.webpki.verify_client_cert(end_entity, intermediates, now)?;
 
+        let mut ids = intermediates.iter().chain([end_entity]).filter_map(|it| certificate::id(it));
+        if ids.any(|id| self.revocations.contains(id)) {
+            return Err(self.refuse(Cause::Revoked, CertificateError::Revoked));
+        }
         // What is unreadable or already over among the others was no part of the path.
         let others = intermediates.iter().filter_map(|other| certificate::not_after(other));
         self.desk.notes().resumable_until = others

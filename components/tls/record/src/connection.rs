@@ -8,6 +8,7 @@ use bulkhead_ipc::messages::tls::Suite;
 use ring::aead::Aad;
 
 use crate::keys::{Direction, KeyCache, Traffic};
+use crate::tls12;
 use crate::wire::{
     self, Alert, End, HEADER_BYTES, KEY_UPDATE_HEADER, MAX_CONTENT_BYTES, TAG_BYTES, content,
 };
@@ -23,7 +24,7 @@ const _: () = assert!(size_of::<Option<Connection>>() <= 120);
 
 pub struct Connection {
     pub handle: Handle,
-    suite: Suite,
+    pub suite: Suite,
     receiving: Traffic,
     sending: Traffic,
     /// Set once the broker has been told that nothing more will arrive.
@@ -58,25 +59,15 @@ impl Connection {
 
     /// Decrypts a whole record in place, and returns where in it the application's data is.
     pub fn open(&mut self, record: &mut [u8], keys: &mut KeyCache) -> Result<Range<usize>, End> {
-        let (header, ciphertext) = record.split_at_mut(HEADER_BYTES);
-        let key = keys.key(self.handle.slot, Direction::Receive, self.suite, &self.receiving);
-        let nonce = self.receiving.next_nonce(key).ok_or(End::KeyWornOut)?;
-        let opened = key.aead.open_in_place(nonce, Aad::from(header), ciphertext);
-        let padded = opened.map_err(|_| End::BadMac)?;
-        if padded.len() > MAX_CONTENT_BYTES + 1 {
-            return Err(End::Overflow);
-        }
-        // The content type is the last byte that is not padding (RFC 8446, 5.4).
-        let length = padded.iter().rposition(|&byte| byte != 0).ok_or(End::UnexpectedRecord)?;
-        let (kind, body) = (padded[length], &padded[..length]);
-
+        let (kind, data) = self.decrypt(record, keys)?;
+        let body = &record[data.clone()];
         match kind {
             content::HANDSHAKE if !body.is_empty() => self.read_key_update(body, keys)?,
             // Nothing may come between the fragments of a handshake message (RFC 8446, 5.1).
             _ if self.key_update_bytes > 0 => return Err(End::UnexpectedRecord),
             content::APPLICATION_DATA if !body.is_empty() => {
                 self.records_without_data = 0;
-                return Ok(HEADER_BYTES..HEADER_BYTES + length);
+                return Ok(data);
             }
             content::APPLICATION_DATA => {}
             content::ALERT => read_alert(body)?,
@@ -87,6 +78,31 @@ impl Connection {
         }
         self.records_without_data += 1;
         Ok(0..0)
+    }
+
+    /// Gives the record's content type, and where its content is.
+    fn decrypt(
+        &mut self,
+        record: &mut [u8],
+        keys: &mut KeyCache,
+    ) -> Result<(u8, Range<usize>), End> {
+        let key = keys.key(self.handle.slot, Direction::Receive, self.suite, &self.receiving);
+        if self.suite.is_tls_1_2() {
+            // It has no way to replace a key, so a connection ends before its nonces do.
+            let is_fresh = self.sending.records() < u32::MAX - RECORDS_PER_KEY;
+            is_fresh.then_some(()).ok_or(End::KeyWornOut)?;
+            return tls12::open(record, self.suite, key, &mut self.receiving);
+        }
+        let (header, ciphertext) = record.split_at_mut(HEADER_BYTES);
+        let nonce = self.receiving.next_nonce(key).ok_or(End::KeyWornOut)?;
+        let opened = key.aead.open_in_place(nonce, Aad::from(header), ciphertext);
+        let padded = opened.map_err(|_| End::BadMac)?;
+        if padded.len() > MAX_CONTENT_BYTES + 1 {
+            return Err(End::Overflow);
+        }
+        // The content type is the last byte that is not padding (RFC 8446, 5.4).
+        let length = padded.iter().rposition(|&byte| byte != 0).ok_or(End::UnexpectedRecord)?;
+        Ok((padded[length], HEADER_BYTES..HEADER_BYTES + length))
     }
 
     fn read_key_update(&mut self, fragment: &[u8], keys: &mut KeyCache) -> Result<(), End> {
@@ -119,7 +135,8 @@ impl Connection {
     /// that does not read cannot make answers pile up.
     pub fn seal_data(&mut self, data: &[u8], keys: &mut KeyCache, output: &mut Vec<u8>) {
         let ask = self.receiving.records() >= RECORDS_PER_KEY && !self.awaits_key_update;
-        if ask || self.owes_key_update || self.sending.records() >= RECORDS_PER_KEY {
+        let is_due = ask || self.owes_key_update || self.sending.records() >= RECORDS_PER_KEY;
+        if is_due && !self.suite.is_tls_1_2() {
             let [kind, high, middle, low] = KEY_UPDATE_HEADER;
             self.seal(content::HANDSHAKE, &[kind, high, middle, low, ask.into()], keys, output);
             keys.update(self.handle.slot, Direction::Send, self.suite, &mut self.sending);
@@ -135,6 +152,9 @@ impl Connection {
 
     fn seal(&mut self, kind: u8, body: &[u8], keys: &mut KeyCache, output: &mut Vec<u8>) {
         let key = keys.key(self.handle.slot, Direction::Send, self.suite, &self.sending);
+        if self.suite.is_tls_1_2() {
+            return tls12::seal(kind, body, self.suite, key, &mut self.sending, output);
+        }
         // Only a secret that was already used up when it was adopted can have no nonce left.
         let Some(nonce) = self.sending.next_nonce(key) else { return };
         let header = wire::header((body.len() + 1 + TAG_BYTES) as u16);

@@ -1,6 +1,7 @@
 //! From the netstack to the broker. Nothing here sends downwards, so it needs no room there.
 
 use bulkhead_ipc::messages::stream::{Handle, MAX_DATA_BYTES, Up};
+use bulkhead_ipc::messages::tls::Suite;
 use bulkhead_ipc::{Context, Event, Instant, MAX_TAIL_BYTES, WORK_PER_PASS};
 
 use crate::partials::Partials;
@@ -68,9 +69,14 @@ impl RecordLayer {
             }
         };
 
+        let suite = connection.suite;
+        if suite == Suite::Plain {
+            deliver(piece);
+            return Ok(());
+        }
         if self.partials.contains(handle.slot) {
             let mut rest = &*piece;
-            if let Some(mut record) = self.partials.fill(handle.slot, &mut rest)? {
+            if let Some(mut record) = self.partials.fill(handle.slot, suite, &mut rest)? {
                 let data = connection.open(&mut record, &mut self.keys)?;
                 self.counters.records_opened += 1;
                 deliver(&record[data]);
@@ -82,7 +88,7 @@ impl RecordLayer {
         // Whole records are opened where they lie, and their data is packed into one message.
         let (mut read, mut data) = (0, 0..0);
         let mut open_whole_records = || {
-            while let Some(length) = wire::record_bytes(&piece[read..])? {
+            while let Some(length) = wire::record_bytes(&piece[read..], suite)? {
                 let Some(record) = piece.get_mut(read..read + length) else { break };
                 let more = connection.open(record, &mut self.keys)?;
                 self.counters.records_opened += 1;
@@ -105,7 +111,7 @@ impl RecordLayer {
             if self.partials.held_bytes() > self.max_partial_bytes {
                 return Err(End::OutOfMemory);
             }
-            self.partials.fill(handle.slot, &mut &piece[read..])?;
+            self.partials.fill(handle.slot, suite, &mut &piece[read..])?;
             if !connection.paused {
                 self.partials.start_clock(handle.slot, now);
             }

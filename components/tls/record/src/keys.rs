@@ -52,8 +52,8 @@ impl Traffic {
 
     fn schedule(&self, suite: Suite) -> hkdf::Prk {
         let hash = match suite {
-            Suite::Aes128GcmSha256 | Suite::ChaCha20Poly1305Sha256 => hkdf::HKDF_SHA256,
             Suite::Aes256GcmSha384 => hkdf::HKDF_SHA384,
+            _ => hkdf::HKDF_SHA256,
         };
         hkdf::Prk::new_less_safe(hash, &self.secret[..suite.secret_bytes()])
     }
@@ -69,10 +69,18 @@ impl Key {
     /// RFC 8446, 7.3.
     fn derive(suite: Suite, traffic: &Traffic) -> Self {
         let algorithm = match suite {
-            Suite::Aes128GcmSha256 => &aead::AES_128_GCM,
-            Suite::Aes256GcmSha384 => &aead::AES_256_GCM,
-            Suite::ChaCha20Poly1305Sha256 => &aead::CHACHA20_POLY1305,
+            Suite::Aes128GcmSha256 | Suite::Tls12Aes128Gcm => &aead::AES_128_GCM,
+            Suite::Aes256GcmSha384 | Suite::Tls12Aes256Gcm => &aead::AES_256_GCM,
+            Suite::ChaCha20Poly1305Sha256 | Suite::Tls12ChaCha20Poly1305 => {
+                &aead::CHACHA20_POLY1305
+            }
+            Suite::Plain => unreachable!("it has no records"),
         };
+        if suite.is_tls_1_2() {
+            let secret = traffic.secret[..suite.secret_bytes()].split_last_chunk();
+            let (key, iv) = secret.expect("it ends with an IV");
+            return Self::new(algorithm, key, *iv);
+        }
         let schedule = traffic.schedule(suite);
         let (mut key, mut iv) = (Zeroizing::new([0; MAX_KEY_BYTES]), [0; NONCE_LEN]);
         let key = &mut key[..algorithm.key_len()];

@@ -1,4 +1,5 @@
-//! The TLS 1.3 record layer (RFC 8446, 5) between one core's netstack and its broker.
+//! The TLS record layer (RFC 8446, 5) between one core's netstack and its broker. The bytes of a
+//! listener without TLS pass through unchanged, so that every connection takes one way.
 //!
 //! It owns the traffic secrets of that core's established connections. It trusts the handshake for
 //! the identity and the secrets of a new connection, but not to touch one that is established, and
@@ -14,6 +15,7 @@ mod inbound;
 mod keys;
 mod outbound;
 mod partials;
+mod tls12;
 mod wire;
 
 use alloc::vec::Vec;

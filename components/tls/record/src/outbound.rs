@@ -1,7 +1,7 @@
 //! From the broker to the netstack. Nothing here sends upwards, so it needs no room there.
 
 use bulkhead_ipc::messages::stream::{Down, Ending, Handle, MAX_DATA_BYTES};
-use bulkhead_ipc::messages::tls::Receipt;
+use bulkhead_ipc::messages::tls::{Receipt, Suite};
 use bulkhead_ipc::{Context, Event, Instant, MAX_TAIL_BYTES, WORK_PER_PASS};
 
 use crate::keys::Direction;
@@ -73,6 +73,13 @@ impl RecordLayer {
         if !connection.claimed || connection.end == Some(End::PeerAlert) {
             return;
         }
+        if connection.suite == Suite::Plain {
+            return send_reserved(
+                &mut self.netstack,
+                Down::Data { connection: handle, cost },
+                data,
+            );
+        }
         self.sealed.clear();
         connection.seal_data(data, &mut self.keys, &mut self.sealed);
         self.counters.records_sealed += 1;
@@ -83,6 +90,7 @@ impl RecordLayer {
         let Some(connection) = find(&mut self.connections, handle) else { return };
         if connection.claimed {
             let alert = match connection.end {
+                _ if connection.suite == Suite::Plain => None,
                 Some(End::PeerAlert) => None,
                 end => (end.and_then(End::alert))
                     .or((ending == Ending::Graceful).then_some(Alert::CloseNotify)),

@@ -5,6 +5,7 @@ use alloc::vec::Vec;
 use core::time::Duration;
 
 use bulkhead_ipc::Instant;
+use bulkhead_ipc::messages::tls::Suite;
 
 use crate::wire::{self, End, HEADER_BYTES};
 
@@ -37,11 +38,16 @@ impl Partials {
     }
 
     /// Moves the start of `input` into the slot's record, and returns that record if it is whole.
-    pub fn fill(&mut self, slot: u32, input: &mut &[u8]) -> Result<Option<Vec<u8>>, End> {
+    pub fn fill(
+        &mut self,
+        slot: u32,
+        suite: Suite,
+        input: &mut &[u8],
+    ) -> Result<Option<Vec<u8>>, End> {
         let empty = || Partial { bytes: Vec::new(), deadline: None };
         let bytes = &mut self.by_slot.entry(slot).or_insert_with(empty).bytes;
         loop {
-            let goal = match wire::record_bytes(bytes)? {
+            let goal = match wire::record_bytes(bytes, suite)? {
                 Some(goal) if goal == bytes.len() => return Ok(self.remove(slot)),
                 _ if input.is_empty() => return Ok(None),
                 goal => goal.unwrap_or(HEADER_BYTES),

@@ -1,5 +1,7 @@
 //! The constants of the record protocol, and the ways in which a connection can break it.
 
+use bulkhead_ipc::messages::tls::Suite;
+
 /// A content type, a version and a length (RFC 8446, 5.1).
 pub const HEADER_BYTES: usize = 5;
 /// The same for all three suites.
@@ -102,12 +104,13 @@ pub fn header(ciphertext_bytes: u16) -> [u8; HEADER_BYTES] {
 }
 
 /// The length, with its header, of the record that `bytes` begin, once that header is whole.
-pub fn record_bytes(bytes: &[u8]) -> Result<Option<usize>, End> {
+pub fn record_bytes(bytes: &[u8], suite: Suite) -> Result<Option<usize>, End> {
     let Some(&[kind, _, _, high, low]) = bytes.first_chunk() else {
         return Ok(None);
     };
     let length = usize::from(u16::from_be_bytes([high, low]));
-    if kind != content::APPLICATION_DATA {
+    // TLS 1.2 shows the type. Its only handshake records from here on would be a renegotiation.
+    if kind != content::APPLICATION_DATA && !(kind == content::ALERT && suite.is_tls_1_2()) {
         Err(End::UnexpectedRecord)
     } else if length > MAX_CIPHERTEXT_BYTES {
         Err(End::Overflow)

@@ -1,4 +1,4 @@
-//! The server's key, and the one thing that it signs.
+//! A server's key, and the two things that it signs.
 
 use alloc::vec;
 use alloc::vec::Vec;
@@ -16,7 +16,22 @@ pub enum ServerKey {
 }
 
 impl ServerKey {
-    pub fn from_pkcs8(der: &[u8]) -> Option<Self> {
+    /// From keys that follow one another, each a DER sequence (X.690, 8.1.3).
+    pub fn all_in(mut secret: &[u8]) -> Option<Vec<Self>> {
+        let mut keys = Vec::new();
+        while !secret.is_empty() {
+            let length = match *secret {
+                [_, length @ ..=0x7f, ..] => 2 + usize::from(length),
+                [_, 0x81, length, ..] => 3 + usize::from(length),
+                [_, 0x82, high, low, ..] => 4 + usize::from(u16::from_be_bytes([high, low])),
+                _ => return None,
+            };
+            keys.push(Self::from_pkcs8(secret.split_off(..length)?)?);
+        }
+        Some(keys)
+    }
+
+    fn from_pkcs8(der: &[u8]) -> Option<Self> {
         let ecdsa = |curve| EcdsaKeyPair::from_pkcs8(curve, der, &SystemRandom::new());
         (ecdsa(&signature::ECDSA_P256_SHA256_ASN1_SIGNING).map(Self::P256))
             .or_else(|_| ecdsa(&signature::ECDSA_P384_SHA384_ASN1_SIGNING).map(Self::P384))
@@ -29,24 +44,44 @@ impl ServerKey {
     /// Signs a server's CertificateVerify. The caller chooses only the hash at its end, so the
     /// signature is worth nothing as a certificate, a client's proof or anything else.
     pub fn sign_handshake(&self, scheme: Scheme, transcript_hash: &[u8]) -> Option<Vec<u8>> {
-        if ![SHA256_OUTPUT_LEN, SHA384_OUTPUT_LEN].contains(&transcript_hash.len()) {
+        use Scheme::{RsaPkcs1Sha256, RsaPkcs1Sha384, RsaPkcs1Sha512};
+
+        if ![SHA256_OUTPUT_LEN, SHA384_OUTPUT_LEN].contains(&transcript_hash.len())
+            || matches!(scheme, RsaPkcs1Sha256 | RsaPkcs1Sha384 | RsaPkcs1Sha512)
+        {
             return None;
         }
-        let content = [SIGNED_PREFIX[0], SIGNED_PREFIX[1], transcript_hash].concat();
+        self.sign(scheme, &[SIGNED_PREFIX[0], SIGNED_PREFIX[1], transcript_hash].concat())
+    }
+
+    /// Signs a ServerKeyExchange of TLS 1.2. Its fixed length, and the fixed bytes after the
+    /// randoms, keep it from passing for anything that TLS 1.3 signs.
+    pub fn sign_key_exchange(&self, scheme: Scheme, content: &[u8]) -> Option<Vec<u8>> {
+        const RANDOMS_BYTES: usize = 64;
+        // A named curve, which is X25519, P-256 or P-384, and the length of its points.
+        let (head, share) = content.get(RANDOMS_BYTES..)?.split_first_chunk()?;
+        let is_share = matches!(head, [3, 0, 29, 32] | [3, 0, 23, 65] | [3, 0, 24, 97]);
+        (is_share && share.len() == head[3].into()).then(|| self.sign(scheme, content))?
+    }
+
+    fn sign(&self, scheme: Scheme, content: &[u8]) -> Option<Vec<u8>> {
         let random = SystemRandom::new();
         let rsa = |key: &RsaKeyPair, padding: &'static dyn RsaEncoding| {
             let mut signature = vec![0; key.public().modulus_len()];
-            key.sign(padding, &random, &content, &mut signature).ok().map(|()| signature)
+            key.sign(padding, &random, content, &mut signature).ok().map(|()| signature)
         };
         match (self, scheme) {
             (Self::P256(key), Scheme::EcdsaP256Sha256)
             | (Self::P384(key), Scheme::EcdsaP384Sha384) => {
-                Some(key.sign(&random, &content).ok()?.as_ref().to_vec())
+                Some(key.sign(&random, content).ok()?.as_ref().to_vec())
             }
-            (Self::Ed25519(key), Scheme::Ed25519) => Some(key.sign(&content).as_ref().to_vec()),
+            (Self::Ed25519(key), Scheme::Ed25519) => Some(key.sign(content).as_ref().to_vec()),
             (Self::Rsa(key), Scheme::RsaPssSha256) => rsa(key, &signature::RSA_PSS_SHA256),
             (Self::Rsa(key), Scheme::RsaPssSha384) => rsa(key, &signature::RSA_PSS_SHA384),
             (Self::Rsa(key), Scheme::RsaPssSha512) => rsa(key, &signature::RSA_PSS_SHA512),
+            (Self::Rsa(key), Scheme::RsaPkcs1Sha256) => rsa(key, &signature::RSA_PKCS1_SHA256),
+            (Self::Rsa(key), Scheme::RsaPkcs1Sha384) => rsa(key, &signature::RSA_PKCS1_SHA384),
+            (Self::Rsa(key), Scheme::RsaPkcs1Sha512) => rsa(key, &signature::RSA_PKCS1_SHA512),
             _ => None,
         }
     }

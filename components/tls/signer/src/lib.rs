@@ -1,4 +1,4 @@
-//! The signer owns the server's private key. It signs TLS 1.3 handshakes with it, and hands the
+//! The signer owns the servers' private keys. It signs TLS handshakes with them, and hands the
 //! key of resumption tickets to every tls-handshake.
 //!
 //! It trusts its `server-key` secret and no peer, and it parses nothing that came from a network.
@@ -29,7 +29,7 @@ struct Client {
 }
 
 pub struct Signer {
-    key: ServerKey,
+    keys: Vec<ServerKey>,
     clients: Vec<Client>,
     /// Whose turn is next. Each turn is one request, so no core can crowd out another.
     turn: usize,
@@ -53,14 +53,14 @@ impl Component for Signer {
         bulkhead_ring_support::reseed(&mut context.random);
         let der = (wiring.blob("server-key").filter(|der| !der.is_empty()))
             .ok_or_else(|| Refusal::new("the image holds no server key"))?;
-        let key = ServerKey::from_pkcs8(der).ok_or_else(|| {
+        let keys = ServerKey::all_in(der).ok_or_else(|| {
             Refusal::new("the server key is no P-256, P-384, Ed25519 or RSA key in PKCS#8")
         })?;
         let clients = (wiring.channels("signing").into_iter())
             .map(|channel| Client { channel, has_ticket_key: false })
             .collect();
         Ok(Self {
-            key,
+            keys,
             clients,
             turn: 0,
             ticket_key: Zeroizing::default(),
@@ -100,9 +100,15 @@ impl Signer {
             None => return false,
             // It may have been restarted because it was taken over, with the ticket key in it.
             Some(Event::PeerRestarted) => self.ticket_key_expiry = context.now,
-            Some(Event::Message(SignRequest::CertificateVerify { request, scheme }, hash)) => {
+            Some(Event::Message(message, tail)) => {
+                let (SignRequest::CertificateVerify { request, server, scheme }
+                | SignRequest::KeyExchange { request, server, scheme }) = message;
                 bulkhead_ring_support::reseed(&mut context.random);
-                let sent = if let Some(signature) = self.key.sign_handshake(scheme, hash) {
+                let signature = self.keys.get(usize::from(server)).and_then(|key| match message {
+                    SignRequest::CertificateVerify { .. } => key.sign_handshake(scheme, tail),
+                    SignRequest::KeyExchange { .. } => key.sign_key_exchange(scheme, tail),
+                });
+                let sent = if let Some(signature) = signature {
                     self.counters.signatures += 1;
                     channel.send(FromSigner::Signed { request }, &signature)
                 } else {

@@ -94,13 +94,14 @@ fn write_log(disk: &DataDisk, into: &mut impl Write, is_whole: &mut bool) -> Res
 
 /// The records that were acknowledged, but had not reached the log when the machine stopped.
 fn write_unlogged(database: &Database, from: u64, into: &mut impl Write) -> Result<()> {
-    let select = "SELECT log_offset, unix_ms, qos, retain, topic, payload \
+    let select = "SELECT log_offset, unix_ms, qos, retain, expires_ms, topic, properties, payload \
                   FROM unlogged JOIN message ON id = message WHERE log_offset >= ? ORDER BY log_offset";
     let mut outcome = Ok(());
     let read = database.sql().query(select, values![from], |row| {
-        let ([offset, unix_ms, qos, retain], topic) = (row.integers(), row.text(4)?);
-        let message =
-            Message { topic, payload: row.bytes(5)?, qos: qos as u8, retain: retain != 0 };
+        let [offset, unix_ms, qos, retain, expires_ms] = row.integers();
+        let (topic, properties, payload) = (row.text(5)?, row.bytes(6)?, row.bytes(7)?);
+        let (qos, retain) = (qos as u8, retain != 0);
+        let message = Message { topic, payload, qos, retain, expires_ms, properties };
         outcome = log_lines::write(into, Stamp { offset, unix_ms }, message);
         Ok(if outcome.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
     });

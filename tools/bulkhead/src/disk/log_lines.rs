@@ -26,14 +26,27 @@ struct Line {
     payload: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     payload_base64: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    expires_unix_ms: Option<u64>,
+    /// Those of MQTT 5, in their wire form.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    properties_base64: Option<String>,
 }
 
 pub fn write(into: &mut impl Write, stamp: Stamp, message: Message<'_>) -> Result<()> {
-    let (Stamp { offset, unix_ms }, Message { topic, payload: bytes, qos, retain }) =
-        (stamp, message);
-    let payload = str::from_utf8(bytes).ok().map(String::from);
-    let payload_base64 = payload.is_none().then(|| BASE64_STANDARD.encode(bytes));
-    let line = Line { offset, unix_ms, topic: topic.into(), qos, retain, payload, payload_base64 };
+    let Message { topic, qos, retain, expires_ms, properties, .. } = message;
+    let payload = str::from_utf8(message.payload).ok().map(String::from);
+    let line = Line {
+        offset: stamp.offset,
+        unix_ms: stamp.unix_ms,
+        topic: topic.into(),
+        qos,
+        retain,
+        payload_base64: payload.is_none().then(|| BASE64_STANDARD.encode(message.payload)),
+        payload,
+        expires_unix_ms: (expires_ms != 0).then_some(expires_ms),
+        properties_base64: (!properties.is_empty()).then(|| BASE64_STANDARD.encode(properties)),
+    };
     serde_json::to_writer(&mut *into, &line)?;
     Ok(into.write_all(b"\n")?)
 }
@@ -61,10 +74,10 @@ fn parse(line: &[u8]) -> Result<Option<Record>> {
     if text.is_empty() {
         return Ok(None);
     }
-    let Line { offset, unix_ms, topic, qos, retain, payload, payload_base64 } =
-        serde_json::from_str(text)
-            .context("each line must be one object, as `export` writes it")?;
-    let payload = match (payload, payload_base64) {
+    let line: Line = serde_json::from_str(text)
+        .context("each line must be one object, as `export` writes it")?;
+    let Line { offset, unix_ms, topic, qos, retain, .. } = line;
+    let payload = match (line.payload, line.payload_base64) {
         (Some(text), None) => text.into_bytes(),
         (None, Some(encoded)) => BASE64_STANDARD.decode(encoded).context("payload_base64")?,
         _ => bail!("it needs either payload or payload_base64"),
@@ -72,7 +85,10 @@ fn parse(line: &[u8]) -> Result<Option<Record>> {
     bulkhead_topic::validate_name(&topic).map_err(|why| anyhow!("topic: {why}"))?;
     ensure!(qos <= 2, "qos must be 0, 1 or 2");
     ensure!(offset.max(unix_ms) < MAX_NUMBER, "offset and unix_ms must be below 2^54");
-    let head = Message { topic: &topic, payload: &payload, qos, retain }.head();
-    let message = [&head, topic.as_bytes(), &payload].concat();
+    let properties = BASE64_STANDARD.decode(line.properties_base64.unwrap_or_default());
+    let properties = &properties.context("properties_base64")?;
+    bulkhead_mqtt::Properties::of_message(properties).context("properties_base64")?;
+    let (topic, payload, expires_ms) = (&topic, &payload, line.expires_unix_ms.unwrap_or(0));
+    let message = Message { topic, payload, qos, retain, expires_ms, properties }.to_vec();
     Ok(Some(Record { stamp: Stamp { offset, unix_ms }, message }))
 }

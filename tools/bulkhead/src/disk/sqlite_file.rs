@@ -88,7 +88,7 @@ impl Source {
             "it did not come from `bulkhead disk export`, or its page size was changed"
         );
         ensure!(
-            word(60) == SCHEMA_VERSION,
+            (1..=SCHEMA_VERSION).contains(&word(60)),
             "its schema has version {}; use that release",
             word(60)
         );

@@ -10,7 +10,7 @@ use bulkhead_control::{
     Answer, Body, PublicKey, Request, RequestDigest, RequestId, SignedAnswer, Unreadable,
 };
 use bulkhead_ipc::messages::control::{ANSWER_TOPIC, MAX_ANSWER_BYTES, REQUEST_TOPIC};
-use bulkhead_mqtt::{ConnAck, Connect, ConnectCode, Packet, Publish};
+use bulkhead_mqtt::{ConnAck, Connect, Packet, Publish, Reason, Version};
 use rustls::pki_types::ServerName;
 use rustls::{AlertDescription, ClientConfig, ClientConnection, StreamOwned};
 
@@ -105,7 +105,7 @@ impl Drop for Session {
         // Nothing depends on a goodbye.
         self.stream.sock.deadline = Instant::now() + Duration::from_millis(100);
         if !self.stream.conn.is_handshaking() {
-            let _ = self.send(Packet::Disconnect);
+            let _ = self.send(Packet::Disconnect(Default::default()));
             self.stream.conn.send_close_notify();
             let _ = self.stream.flush();
         }
@@ -174,18 +174,18 @@ impl Session {
             Connect { clean_session: true, keep_alive_s: KEEP_ALIVE_S, ..Connect::default() };
         self.send(Packet::Connect(connect))?;
         let code = self.receive(|packet| match packet {
-            Packet::ConnAck(ConnAck { code, .. }) => Some(code),
+            Packet::ConnAck(ConnAck { reason, .. }) => Some(reason),
             _ => None,
         })?;
         match code {
-            ConnectCode::Accepted => Ok(()),
-            ConnectCode::ServerUnavailable => Err(Failure::Passing(anyhow!("{code}"))),
+            Reason::Success => Ok(()),
+            Reason::ServerUnavailable => Err(Failure::Passing(anyhow!("{code}"))),
             _ => Err(Failure::Lasting(anyhow!("it refused the operator's login: {code}"))),
         }
     }
 
     fn send(&mut self, packet: Packet) -> io::Result<()> {
-        self.stream.write_all(&packet.to_vec())?;
+        self.stream.write_all(&packet.to_vec(Version::V3))?;
         self.stream.flush()
     }
 
@@ -197,7 +197,7 @@ impl Session {
         let mut chunk = [0; 16 * 1024];
         loop {
             while let Some((packet, length)) =
-                Packet::parse(&self.arrived).map_err(|why| garbled(&why))?
+                Packet::parse(&self.arrived, Version::V3).map_err(|why| garbled(&why))?
             {
                 let picked = pick(packet);
                 self.arrived.drain(..length);

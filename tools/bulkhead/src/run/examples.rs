@@ -1,7 +1,7 @@
 //! Commands that work against the appliance that has just booted.
 
 use anyhow::{Context, Result};
-use bulkhead_settings::Role;
+use bulkhead_settings::{Login, Role};
 use bulkhead_site::{Site, layout};
 use bulkhead_topic::{Names, validate_name};
 
@@ -12,7 +12,9 @@ const USUAL_TOPIC: &str = "devices/demo/hello";
 /// The lines to show once the appliance is ready.
 pub fn advice(folder: &Folder, site: &Site, listener: usize, port: u16) -> Result<Vec<String>> {
     let broker = &site.settings.broker;
-    let role = broker.role_naming(layout::BACKEND).unwrap_or(broker.listener_roles[listener]);
+    let role = broker
+        .role_naming(Login::Certificate, layout::BACKEND)
+        .unwrap_or(broker.listeners[listener].role);
     let files = [layout::client_certificate(layout::BACKEND), layout::client_key(layout::BACKEND)];
     let is_at_hand = files.iter().all(|file| folder.path(file).is_file());
     let mut lines = vec![String::new()];

@@ -29,14 +29,20 @@ pub struct Network {
 
 impl Network {
     pub fn plan(settings: &Settings) -> Result<Self> {
-        Self::for_listeners(settings.network.ipv4, &settings.netstack.listeners).context(
-            "QEMU cannot reach any listener over IPv4 with this static address, gateway and allow_from; \
+        let listeners = settings.netstack.listeners.iter().enumerate();
+        let usable =
+            listeners.filter(|&(index, _)| settings.broker.listeners[index].admits_operator());
+        Self::for_listeners(settings.network.ipv4, usable).context(
+            "QEMU cannot reach a TLS listener for certificates over IPv4 with this static address, gateway and allow_from; \
              try the site with mode = \"auto\" in [network]",
         )
     }
 
-    fn for_listeners(addressing: Addressing, listeners: &[Port]) -> Option<Self> {
-        listeners.iter().enumerate().find_map(|(listener, port)| {
+    fn for_listeners<'a>(
+        addressing: Addressing,
+        mut listeners: impl Iterator<Item = (usize, &'a Port)>,
+    ) -> Option<Self> {
+        listeners.find_map(|(listener, port)| {
             let (network, host, guest) = match addressing {
                 Addressing::Static(fixed) => around_guest(fixed, port)?,
                 Addressing::Dhcp | Addressing::Auto(_) => around_host(port)?,
@@ -118,7 +124,9 @@ mod tests {
     fn plan(addressing: Addressing, allow_from: &[Cidr]) -> Option<Network> {
         Network::for_listeners(
             addressing,
-            &[Port { number: 1884, allow_from: allow_from.iter().map(|&it| it.into()).collect() }],
+            [Port { number: 1884, allow_from: allow_from.iter().map(|&it| it.into()).collect() }]
+                .iter()
+                .enumerate(),
         )
     }
 

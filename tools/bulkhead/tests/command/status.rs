@@ -12,7 +12,7 @@ use bulkhead_control::{
     SigningKey, Status,
 };
 use bulkhead_ipc::messages::control::{ANSWER_TOPIC, REQUEST_TOPIC};
-use bulkhead_mqtt::{ConnAck, ConnectCode, Packet, Publish};
+use bulkhead_mqtt::{ConnAck, Packet, Publish, Reason as Code, Version};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
@@ -28,7 +28,7 @@ const AWKWARD_NAME: &str = "x\x1b[2J\n\u{9b}";
 enum Turn {
     HangUp,
     StaySilent,
-    RefuseLogin(ConnectCode),
+    RefuseLogin(Code),
     BeBusy,
     Answer,
     /// As a broker shard would, without the answer key.
@@ -92,11 +92,17 @@ fn serve(
 ) -> io::Result<()> {
     let mut buffer = [0; 256];
     let length = stream.read(&mut buffer)?;
-    assert!(matches!(Packet::parse(&buffer[..length]), Ok(Some((Packet::Connect(_), _)))));
-    let code = if let Turn::RefuseLogin(code) = turn { code } else { ConnectCode::Accepted };
-    stream.write_all(&Packet::ConnAck(ConnAck { session_present: false, code }).to_vec())?;
+    assert!(matches!(
+        Packet::parse(&buffer[..length], Version::V3),
+        Ok(Some((Packet::Connect(_), _)))
+    ));
+    let code = if let Turn::RefuseLogin(code) = turn { code } else { Code::Success };
+    stream.write_all(
+        &Packet::ConnAck(ConnAck { reason: code, ..ConnAck::default() }).to_vec(Version::V3),
+    )?;
     let length = stream.read(&mut buffer)?;
-    let Ok(Some((Packet::Publish(request), _))) = Packet::parse(&buffer[..length]) else {
+    let Ok(Some((Packet::Publish(request), _))) = Packet::parse(&buffer[..length], Version::V3)
+    else {
         return Ok(());
     };
     let (id, body) = Request::decode(request.payload);
@@ -114,7 +120,7 @@ fn serve(
     let for_another = sign(&Answer::Refused(Reason::NotUnderstood)).encode(RequestId::default());
     for payload in [&for_another, &sign(&answer).encode(id)] {
         let publish = Publish { topic: ANSWER_TOPIC, payload, ..Publish::default() };
-        for piece in Packet::Publish(publish).to_vec().chunks(50) {
+        for piece in Packet::Publish(publish).to_vec(Version::V3).chunks(50) {
             stream.write_all(piece)?;
         }
     }
@@ -156,7 +162,7 @@ fn the_table_is_aligned_and_shows_names_as_text() {
 
 #[test]
 fn a_broken_connection_and_a_busy_appliance_are_tried_again() {
-    const UNAVAILABLE: Turn = Turn::RefuseLogin(ConnectCode::ServerUnavailable);
+    const UNAVAILABLE: Turn = Turn::RefuseLogin(Code::ServerUnavailable);
     let desk = Desk::new();
     let ask = appliance(&desk, &desk, &[Turn::HangUp, UNAVAILABLE, Turn::BeBusy, Turn::Answer]);
     assert!(desk.succeeds(&ask).out.contains("broker.0"));
@@ -173,7 +179,7 @@ fn a_refusal_that_will_last_is_named_at_once() {
     let (desk, other) = (Desk::new(), Desk::new());
     desk.fails_with(&appliance(&other, &desk, &[Turn::Answer]), "does not belong to this site");
     desk.fails_with(&appliance(&desk, &other, &[Turn::Answer]), "refused the handshake");
-    let ask = appliance(&desk, &desk, &[Turn::RefuseLogin(ConnectCode::NotAuthorized)]);
+    let ask = appliance(&desk, &desk, &[Turn::RefuseLogin(Code::NotAuthorized)]);
     desk.fails_with(&ask, "not authorized");
     desk.fails_with(&appliance(&desk, &desk, &[Turn::Forge]), "a broker shard is lying");
 }

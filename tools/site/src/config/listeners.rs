@@ -2,25 +2,55 @@
 
 use std::collections::BTreeMap;
 
-use bulkhead_settings::{MAX_LISTENERS, Port, Role};
+use bulkhead_settings::{
+    Door, Entrance, EntranceTls, Login, MAX_ALLOWED_NETWORKS, MAX_LISTENERS, Port, Prefix, Role,
+};
 
 use super::reader::Value;
-use super::{network, roles};
+use super::{NamedFile, ServerFiles, network, roles};
 
 /// IANA's port for MQTT over TLS.
 const DEFAULT_PORT: u16 = 8883;
+const MAX_ORIGINS: usize = 64;
+/// A network this wide is the Internet, or a part of it that was cut out to pass for less.
+const WIDEST_LENGTH: u8 = 3;
 
-/// Each listener, with the index of its role for logins that are members of none.
-pub(super) fn read(value: Option<Value>, roles: &[Role]) -> Vec<(Port, u8)> {
+const LOGINS: [(&str, Login); 5] = [
+    ("certificate", Login::Certificate),
+    ("password", Login::Password),
+    ("certificate+password", Login::Both),
+    ("anonymous", Login::Anonymous),
+    ("address", Login::Address),
+];
+
+/// What each component is told of a listener.
+pub(crate) struct Listener {
+    pub port: Port,
+    pub entrance: Entrance,
+    pub origins: Vec<String>,
+    pub door: Door,
+}
+
+/// Adds to `servers` for each listener that has a certificate of its own.
+pub(super) fn read(
+    value: Option<Value>,
+    roles: &[Role],
+    servers: &mut Vec<ServerFiles>,
+) -> Vec<Listener> {
     let Some((tables, value)) = value.and_then(|value| Some((value.tables()?, value))) else {
-        return vec![(Port { number: DEFAULT_PORT, allow_from: Vec::new() }, roles::DEVICE)];
+        return vec![Listener {
+            port: Port { number: DEFAULT_PORT, allow_from: Vec::new() },
+            entrance: Entrance::mutual_tls(),
+            origins: Vec::new(),
+            door: Door { role: roles::DEVICE, ..Door::default() },
+        }];
     };
     if tables.len() > MAX_LISTENERS {
         value.key_error(format_args!("there are {}; keep to {MAX_LISTENERS}", tables.len()));
     }
-    let mut pass = Pass { roles, lines_of_ports: BTreeMap::new(), admits_operator: false };
+    let mut pass = Pass { roles, servers, lines_of_ports: BTreeMap::new() };
     let listeners: Vec<_> = tables.iter().filter_map(|table| pass.read_listener(table)).collect();
-    if !pass.admits_operator {
+    if listeners.len() == tables.len() && !listeners.iter().any(|it| it.door.admits_operator()) {
         value.key_error(
             "the operator has no way in; add a listener with transport = \"tls\" and \
              login = \"certificate\"",
@@ -31,19 +61,66 @@ pub(super) fn read(value: Option<Value>, roles: &[Role]) -> Vec<(Port, u8)> {
 
 struct Pass<'a> {
     roles: &'a [Role],
+    servers: &'a mut Vec<ServerFiles>,
     lines_of_ports: BTreeMap<u16, usize>,
-    admits_operator: bool,
 }
 
 impl Pass<'_> {
-    fn read_listener(&mut self, listener: &Value) -> Option<(Port, u8)> {
-        let [port, transport, login, allow_from, role] =
-            listener.table()?.fields(["port", "transport", "login", "allow_from", "role"]);
-        let is_tls = transport.is_none_or(|value| read_transport(&value, allow_from.is_some()));
-        let is_by_certificate = login.is_none_or(|value| read_login(&value));
-        self.admits_operator |= is_tls && is_by_certificate;
-        let allow_from = allow_from.as_ref().map(network::read_allowed).unwrap_or_default();
-        let role = role.and_then(|name| self.read_role(&name)).unwrap_or(roles::DEVICE);
+    /// A misspelt word counts as the default, so that one mistake gives one fault.
+    fn read_listener(&mut self, listener: &Value) -> Option<Listener> {
+        let [
+            port,
+            transport,
+            login,
+            allow_from,
+            everyone,
+            proxy_from,
+            origins,
+            role,
+            certificate,
+            key,
+        ] = listener.table()?.fields([
+            "port",
+            "transport",
+            "login",
+            "allow_from",
+            "allow_everyone",
+            "proxy_from",
+            "allow_origins",
+            "role",
+            "certificate",
+            "key",
+        ]);
+        let word = transport.as_ref().and_then(|it| it.choice(&["tls", "wss", "tcp", "ws"]));
+        let (has_tls, is_websocket) =
+            (!matches!(word, Some("tcp" | "ws")), matches!(word, Some("wss" | "ws")));
+        let word = login.as_ref().and_then(|it| it.choice(&LOGINS.map(|(word, _)| word)));
+        let kind = LOGINS.iter().find(|(known, _)| Some(*known) == word).map(|&(_, kind)| kind);
+        let allowed = allow_from.as_ref().map(network::read_allowed).unwrap_or_default();
+        let allows_everyone = everyone.and_then(|it| it.boolean()).unwrap_or(false);
+
+        if let Some(transport) = transport.filter(|_| !has_tls) {
+            check_plain(&transport, allow_from.as_ref(), &allowed, allows_everyone);
+            if kind.map_or(login.is_none(), Login::needs_certificate) {
+                login.as_ref().unwrap_or(&transport).error(
+                    "only TLS has certificates; set login to \"password\", \"address\" or \"anonymous\"",
+                );
+            }
+        }
+        let login = kind.unwrap_or_default();
+        let role = role.and_then(|name| self.read_role(&name, login)).unwrap_or(roles::DEVICE);
+        let server = self.read_server(certificate, key, has_tls);
+        let tls = EntranceTls {
+            server,
+            needs_certificate: login.needs_certificate(),
+            is_http: is_websocket,
+        };
+        let origins = origins.map(|list| read_origins(&list, is_websocket)).unwrap_or_default();
+        let (at_syn, entrance) = match proxy_from {
+            Some(list) => with_proxies(&list, allowed),
+            None => (allowed, Entrance::default()),
+        };
+
         let number = port.as_ref().map_or(Some(DEFAULT_PORT), |p| p.integer(1..=u16::MAX))?;
         let place = port.as_ref().unwrap_or(listener);
         if let Some(line) = self.lines_of_ports.insert(number, place.line()) {
@@ -51,38 +128,95 @@ impl Pass<'_> {
                 "the listener on line {line} has port {number} too; give each its own port"
             ));
         }
-        Some((Port { number, allow_from }, role))
+        Some(Listener {
+            port: Port { number, allow_from: at_syn },
+            entrance: Entrance { tls: has_tls.then_some(tls), ..entrance },
+            origins,
+            door: Door { role, login, is_websocket },
+        })
     }
 
-    fn read_role(&self, value: &Value) -> Option<u8> {
+    fn read_role(&self, value: &Value, login: Login) -> Option<u8> {
         let names: Vec<_> = self.roles.iter().map(|role| role.name.as_str()).collect();
         let name = value.choice(&names)?;
         let index = u8::try_from(names.iter().position(|known| *known == name)?).ok()?;
-        if index == roles::OPERATOR {
-            value.warn("makes an operator of every certificate that has no other role");
+        match (index, login) {
+            (roles::OPERATOR, Login::Certificate) => {
+                value.warn("makes an operator of every certificate that has no other role");
+            }
+            (roles::OPERATOR, _) => return value.refuse(roles::ONLY_CERTIFICATES),
+            _ => {}
         }
         Some(index)
     }
+
+    /// Gives an index into the servers.
+    fn read_server(&mut self, certificate: Option<Value>, key: Option<Value>, has_tls: bool) -> u8 {
+        match (certificate, key) {
+            (None, None) => {}
+            (Some(given), _) | (_, Some(given)) if !has_tls => {
+                given.error("this listener has no TLS")
+            }
+            (Some(certificate), Some(key)) => {
+                self.servers.push(ServerFiles {
+                    certificate: NamedFile::given("listener.certificate", &certificate),
+                    key: NamedFile::given("listener.key", &key),
+                });
+                return (self.servers.len() - 1) as u8;
+            }
+            (Some(given), None) | (None, Some(given)) => {
+                given.error("a listener needs both certificate and key, or neither");
+            }
+        }
+        0
+    }
 }
 
-/// Whether it is TLS. A misspelt one counts as that, so that one mistake gives one fault.
-fn read_transport(value: &Value, has_allow_from: bool) -> bool {
-    let Some(word @ ("wss" | "tcp" | "ws")) = value.choice(&["tls", "wss", "tcp", "ws"]) else {
-        return true;
+fn is_everyone(networks: &[Prefix]) -> bool {
+    networks.iter().any(|network| network.length <= WIDEST_LENGTH)
+}
+
+fn check_plain(transport: &Value, list: Option<&Value>, allowed: &[Prefix], allows_everyone: bool) {
+    match list {
+        None => transport.error("is not encrypted, so its listener needs allow_from"),
+        Some(list) if is_everyone(allowed) && !allows_everyone => list.error(
+            "opens a listener without encryption to the whole Internet; if that is meant, add \
+             allow_everyone = true",
+        ),
+        Some(_) => {}
+    }
+}
+
+/// Gives the networks whose SYNs are answered, and how the proxies' clients are checked.
+fn with_proxies(list: &Value, allow_from: Vec<Prefix>) -> (Vec<Prefix>, Entrance) {
+    let proxy_from = network::read_allowed(list);
+    if is_everyone(&proxy_from) {
+        list.error("would let anybody claim any address; list only the load balancers");
+    }
+    let at_syn =
+        if allow_from.is_empty() { Vec::new() } else { [&allow_from[..], &proxy_from].concat() };
+    if at_syn.len() > MAX_ALLOWED_NETWORKS {
+        list.key_error(format_args!("keep it and allow_from together to {MAX_ALLOWED_NETWORKS}"));
+    }
+    (at_syn, Entrance { tls: None, proxy_from, allow_from })
+}
+
+fn read_origins(list: &Value, is_websocket: bool) -> Vec<String> {
+    let entries = list.list(MAX_ORIGINS);
+    if !is_websocket {
+        list.error("only WebSockets have an origin; set transport = \"wss\", or remove the line");
+    } else if entries.as_ref().is_some_and(Vec::is_empty) {
+        list.error("would let no page in; list origins, or remove the line to let all in");
+    }
+    let read = |entry: &Value| {
+        let origin = entry.string()?;
+        let is_host = |host: &str| {
+            !host.is_empty() && host.bytes().all(|b| b.is_ascii_graphic() && !b"/,*".contains(&b))
+        };
+        match origin.split_once("://") {
+            Some((_, host)) if is_host(host) => Some(origin.into()),
+            _ => entry.refuse("an origin looks like \"https://example.com\", with no path or *"),
+        }
     };
-    value.lacks("transports other than TLS", "use \"tls\"");
-    if word != "wss" && !has_allow_from {
-        value.error("is not encrypted, so its listener needs allow_from");
-    }
-    false
-}
-
-/// Whether it is by certificate. A misspelt one counts as that too.
-fn read_login(value: &Value) -> bool {
-    let word = value.choice(&["certificate", "password", "anonymous", "address"]);
-    let is_by_certificate = matches!(word, None | Some("certificate"));
-    if !is_by_certificate {
-        value.lacks("logins other than by certificate", "use \"certificate\"");
-    }
-    is_by_certificate
+    entries.iter().flatten().filter_map(read).collect()
 }

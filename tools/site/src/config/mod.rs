@@ -9,11 +9,12 @@ mod roles;
 mod storage;
 
 use bulkhead_settings::{
-    BrokerSettings, MAX_CONTROL_KEYS, NetstackSettings, NetworkSettings, PACKET_LIMIT_BYTES,
+    BrokerSettings, DEFAULT_RECEIVE_MAXIMUM, MAX_CONTROL_KEYS, NetworkSettings, PACKET_LIMIT_BYTES,
     StorageMode, TelemetrySettings,
 };
 
 use crate::{Files, Finding, Findings, files, layout, text};
+use listeners::Listener;
 use reader::{Document, Value, section};
 
 const DEFAULT_MAX_PACKET_BYTES: u32 = 1 << 20;
@@ -21,22 +22,30 @@ const DEFAULT_MAX_PACKET_BYTES: u32 = 1 << 20;
 /// The settings, before the files that they name are read.
 pub(crate) struct Config {
     pub network: NetworkSettings,
-    pub netstack: NetstackSettings,
+    pub listeners: Vec<Listener>,
     pub broker: BrokerSettings,
     pub storage: StorageMode,
     pub telemetry: TelemetrySettings,
     pub drills_enabled: bool,
     pub tls: TlsFiles,
+    pub password_file: Option<NamedFile>,
     pub control_keys: Vec<NamedFile>,
     /// The line that changes the operator role's members, if one does.
     pub operators_line: Option<usize>,
 }
 
 /// `None` stands for a value with a fault.
-pub(crate) struct TlsFiles {
+pub(crate) struct ServerFiles {
     pub certificate: Option<NamedFile>,
     pub key: Option<NamedFile>,
+}
+
+pub(crate) struct TlsFiles {
+    /// That of `[tls]`, and then those of single listeners.
+    pub servers: Vec<ServerFiles>,
     pub client_ca: Option<NamedFile>,
+    pub crl: Option<NamedFile>,
+    pub allows_tls_1_2: bool,
 }
 
 /// A file that the settings name, outright or by default.
@@ -95,31 +104,46 @@ impl Config {
         config
     }
 
+    /// The index of the server that the operator meets.
+    pub fn operators_server(&self) -> usize {
+        let listener = self.listeners.iter().find(|listener| listener.door.admits_operator());
+        listener.and_then(|it| it.entrance.tls).map_or(0, |tls| tls.server.into())
+    }
+
     fn from_document(document: &Document) -> Self {
         let [network, tls, listener, auth, control, role, limits, storage, metrics, drills] =
             document.root().fields([
                 "network", "tls", "listener", "auth", "control", "role", "limits", "storage",
                 "metrics", "drills",
             ]);
-        read_auth(auth);
         read_metrics(metrics);
         let storage = storage::read(storage);
         let roles = roles::read(role);
-        let (listeners, listener_roles) = listeners::read(listener, &roles.all).into_iter().unzip();
+        let mut tls = read_tls(tls);
+        let listeners = listeners::read(listener, &roles.all, &mut tls.servers);
+        let [packet, keep_alive, receive] =
+            section(limits, ["max_packet_bytes", "max_keep_alive_seconds", "receive_maximum"]);
         Self {
             network: network::read(network),
-            netstack: NetstackSettings { listeners },
             broker: BrokerSettings {
                 roles: roles.all,
-                listener_roles,
+                listeners: listeners.iter().map(|listener| listener.door).collect(),
                 operator_role: roles::OPERATOR,
-                max_packet_bytes: read_packet_limit(limits),
+                max_packet_bytes: packet
+                    .and_then(|it| it.integer(PACKET_LIMIT_BYTES))
+                    .unwrap_or(DEFAULT_MAX_PACKET_BYTES),
+                max_keep_alive_s: keep_alive.and_then(|it| it.integer(1..=u16::MAX)),
+                receive_maximum: receive
+                    .and_then(|it| it.integer(1..=u16::MAX))
+                    .unwrap_or(DEFAULT_RECEIVE_MAXIMUM),
                 telemetry_topics: storage.telemetry_topics,
             },
+            password_file: read_auth(auth, &listeners),
+            listeners,
             storage: storage.mode,
             telemetry: storage.telemetry,
             drills_enabled: read_drills(drills),
-            tls: read_tls(tls),
+            tls,
             control_keys: read_control_keys(control),
             operators_line: roles.operators_line,
         }
@@ -129,24 +153,26 @@ impl Config {
 fn read_tls(tls: Option<Value>) -> TlsFiles {
     let [certificate, key, client_ca, min_version, crl] =
         section(tls, ["certificate", "key", "client_ca", "min_version", "crl"]);
-    if let Some(version) = min_version.filter(|v| v.choice(&["1.3", "1.2"]) == Some("1.2")) {
-        version.lacks("TLS 1.2", "use \"1.3\"");
-    }
-    if let Some(crl) = crl.filter(|path| path.string().is_some()) {
-        crl.lacks("revocation lists", "remove the line");
-    }
-    TlsFiles {
+    let server = ServerFiles {
         certificate: NamedFile::new("tls.certificate", certificate, layout::SERVER_CERTIFICATE),
         key: NamedFile::new("tls.key", key, layout::SERVER_KEY),
+    };
+    TlsFiles {
+        servers: vec![server],
         client_ca: NamedFile::new("tls.client_ca", client_ca, layout::CA_CERTIFICATE),
+        crl: crl.and_then(|path| NamedFile::given("tls.crl", &path)),
+        allows_tls_1_2: min_version.is_some_and(|it| it.choice(&["1.3", "1.2"]) == Some("1.2")),
     }
 }
 
-fn read_auth(auth: Option<Value>) {
-    let [password_file] = section(auth, ["password_file"]);
-    if let Some(file) = password_file.filter(|path| path.string().is_some()) {
-        file.lacks("password logins", "remove the line");
+fn read_auth(auth: Option<Value>, listeners: &[Listener]) -> Option<NamedFile> {
+    let [file] = section(auth, ["password_file"]);
+    let is_needed = listeners.iter().any(|listener| listener.door.login.needs_password());
+    if let Some(file) = file.as_ref().filter(|_| !is_needed) {
+        file.warn("has no effect, because no listener has login = \"password\"");
     }
+    let is_named = is_needed || file.is_some();
+    NamedFile::new("auth.password_file", file, layout::PASSWORDS).filter(|_| is_named)
 }
 
 fn read_control_keys(control: Option<Value>) -> Vec<NamedFile> {
@@ -159,11 +185,6 @@ fn read_control_keys(control: Option<Value>) -> Vec<NamedFile> {
         keys.error("the operator could never sign a command; list at least one key");
     }
     paths.iter().flatten().filter_map(|path| NamedFile::given(KEY, path)).collect()
-}
-
-fn read_packet_limit(limits: Option<Value>) -> u32 {
-    let [limit] = section(limits, ["max_packet_bytes"]);
-    limit.and_then(|limit| limit.integer(PACKET_LIMIT_BYTES)).unwrap_or(DEFAULT_MAX_PACKET_BYTES)
 }
 
 fn read_metrics(metrics: Option<Value>) {

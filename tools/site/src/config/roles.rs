@@ -1,8 +1,11 @@
 //! `[role.NAME]`, and the built-in roles.
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 
-use bulkhead_settings::{ClientIdRule, MAX_ROLES, MAX_RULES, QueueFull, Role, validate_member};
+use bulkhead_settings::{
+    ClientIdRule, Limits, Login, MAX_ROLES, MAX_RULES, QueueFull, Role, validate_member,
+};
 
 use super::reader::{Table, Value};
 use crate::layout;
@@ -13,6 +16,19 @@ pub(super) const OPERATOR: u8 = 2;
 
 const DEFAULT_QUEUED_MESSAGES: u32 = 10_000;
 const DEFAULT_QUEUED_BYTES: u64 = 16 << 20;
+
+/// For every role but the backend.
+const DEFAULT_LIMITS: Limits = Limits {
+    messages_per_second: Some(50_000),
+    bytes_per_second: Some(64 << 20),
+    subscriptions: Some(10_000),
+    retained_messages: Some(100_000),
+    session_expiry_s: None,
+    topic_bytes: Some(4096),
+    topic_levels: Some(128),
+};
+
+pub(super) const ONLY_CERTIFICATES: &str = "only a certificate can be an operator";
 
 pub(super) struct Roles {
     /// The built-in ones, and then the others by name.
@@ -31,6 +47,7 @@ fn without_rights(name: &str) -> Role {
         max_queued_messages: Some(DEFAULT_QUEUED_MESSAGES),
         max_queued_bytes: Some(DEFAULT_QUEUED_BYTES),
         when_queue_full: QueueFull::DropOldest,
+        limits: DEFAULT_LIMITS,
     }
 }
 
@@ -50,6 +67,7 @@ fn built_in() -> Vec<Role> {
             max_queued_messages: None,
             max_queued_bytes: None,
             when_queue_full: QueueFull::Refuse,
+            limits: Limits::default(),
             ..without_rights("backend")
         },
         Role {
@@ -87,7 +105,7 @@ pub(super) fn read(value: Option<Value>) -> Roles {
 
 /// Changes the keys that the table gives, except for `members`, which it returns.
 fn merge<'a>(role: &mut Role, table: &Table<'a>) -> Option<Value<'a>> {
-    let [members, client_id, publish, subscribe, deny, messages, bytes, when_full] =
+    let [members, client_id, publish, subscribe, deny, messages, bytes, when_full, limits @ ..] =
         table.fields([
             "members",
             "client_id",
@@ -97,6 +115,13 @@ fn merge<'a>(role: &mut Role, table: &Table<'a>) -> Option<Value<'a>> {
             "max_queued_messages",
             "max_queued_bytes",
             "when_queue_full",
+            "max_messages_per_second",
+            "max_bytes_per_second",
+            "max_subscriptions",
+            "max_retained_messages",
+            "max_session_expiry_seconds",
+            "max_topic_bytes",
+            "max_topic_levels",
         ]);
     match client_id.and_then(|value| value.choice(&["identity", "any"])) {
         Some("any") => role.client_id = ClientIdRule::Any,
@@ -119,6 +144,19 @@ fn merge<'a>(role: &mut Role, table: &Table<'a>) -> Option<Value<'a>> {
         Some("refuse") => role.when_queue_full = QueueFull::Refuse,
         Some(_) => role.when_queue_full = QueueFull::DropOldest,
         None => {}
+    }
+    let own = &mut role.limits;
+    let ranges = [
+        (&mut own.messages_per_second, 1..=1_000_000),
+        (&mut own.bytes_per_second, 1..=u32::MAX),
+        (&mut own.subscriptions, 0..=u16::MAX.into()),
+        (&mut own.retained_messages, 0..=u32::MAX),
+        (&mut own.session_expiry_s, 0..=u32::MAX),
+        (&mut own.topic_bytes, 1..=u16::MAX.into()),
+        (&mut own.topic_levels, 1..=u16::MAX.into()),
+    ];
+    for ((limit, range), value) in ranges.into_iter().zip(limits) {
+        *limit = value.and_then(|value| value.integer(range)).or(*limit);
     }
     members
 }
@@ -152,7 +190,9 @@ fn assign_members(roles: &mut [Role], lists: &[(usize, Value)]) {
         }
         for entry in entries {
             let Some(member) = read_member(&entry) else { continue };
-            if are_operators && member == "*" {
+            if are_operators && Login::of_member(member).0 != Login::Certificate {
+                entry.error(ONLY_CERTIFICATES);
+            } else if are_operators && member == "*" {
                 entry.warn("makes an operator of every certificate that has no other role");
             }
             match owners.insert(member.into(), *index) {
@@ -173,9 +213,15 @@ fn read_member<'a>(value: &Value<'a>) -> Option<&'a str> {
     if let Err(why) = validate_member(member) {
         return value.refuse(why);
     }
-    if member.starts_with("password:") {
-        value.lacks("password logins", "name a certificate's identity");
-        return None;
+    // The broker compares an address as text, in its shortest form.
+    if let (Login::Address, name) = Login::of_member(member)
+        && !name.ends_with('*')
+    {
+        match name.parse::<IpAddr>().map(|address| address.to_canonical().to_string()) {
+            Ok(shortest) if shortest == name => {}
+            Ok(shortest) => return value.refuse(format_args!("write \"address:{shortest}\"")),
+            Err(_) => return value.refuse("give one address, or its start and a *"),
+        }
     }
     if member.trim() != member {
         value.warn("matches only an identity with that same space at its start or end");

@@ -3,12 +3,14 @@
 use std::fmt::Display;
 use std::net::IpAddr;
 
+use bulkhead_settings::CertificateId;
 use time::OffsetDateTime;
 use x509_parser::error::X509Error;
 use x509_parser::prelude::{FromDer, GeneralName, ParsedExtension, X509Certificate, X509Version};
 
 use super::armor::{self, Block};
 use super::key::{PrivateKey, PublicKey};
+use super::revocation;
 use crate::Finding;
 
 /// A certificate that parses, and where it was found.
@@ -63,7 +65,7 @@ impl Certificate {
         &self.file
     }
 
-    fn parsed(&self) -> X509Certificate<'_> {
+    pub(super) fn parsed(&self) -> X509Certificate<'_> {
         X509Certificate::from_der(&self.der).expect("it parsed when it was read").1
     }
 
@@ -106,6 +108,11 @@ impl Certificate {
 
     pub(crate) fn public_key(&self) -> Result<PublicKey, Finding> {
         PublicKey::from_info(&self.public_key_info()).map_err(|why| self.error(why))
+    }
+
+    pub(crate) fn id(&self) -> CertificateId {
+        let parsed = self.parsed();
+        revocation::id(parsed.issuer(), parsed.raw_serial())
     }
 
     pub(crate) fn subject_der(&self) -> Vec<u8> {

@@ -18,7 +18,7 @@ fn a_chain_in_order_is_kept_without_its_repeats() {
     let site = with_intermediate();
     site.join("server.crt", &["leaf.crt", "leaf.crt", "middle.crt"]);
     let checked = site.valid();
-    assert_eq!(checked.settings.tls.certificate_chain.len(), 2);
+    assert_eq!(checked.settings.tls.servers[0].certificate_chain.len(), 2);
     assert_eq!(checked.server_authority_file.as_deref(), Some("ca.crt"));
 }
 

@@ -38,7 +38,7 @@ fn every_form_of_a_key_becomes_the_same_pkcs8_that_ring_accepts() {
         site.sign("server", "/CN=s", "ca", algorithm, SERVER);
         site.join("original", &["server.key"]);
         let first = site.valid();
-        assert_eq!(first.settings.tls.key_kind, kind);
+        assert_eq!(first.settings.tls.servers[0].key_kind, kind);
         assert!(ring_accepts(kind, &first.server_key));
         for form in common.iter().chain(special) {
             site.write("server.key", site.openssl(&format!("{form} -in original")));

@@ -4,4 +4,5 @@ mod certificates;
 mod creating;
 mod fixture;
 mod keys;
+mod logins;
 mod settings;

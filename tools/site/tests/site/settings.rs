@@ -1,6 +1,6 @@
 //! `bulkhead.toml`.
 
-use bulkhead_settings::{Addressing, Addressing6, ClientIdRule, QueueFull, StorageMode};
+use bulkhead_settings::{Addressing, Addressing6, ClientIdRule, Login, QueueFull, StorageMode};
 use bulkhead_site::Severity;
 
 use crate::fixture::{Fixture, now, resaved};
@@ -21,7 +21,9 @@ fn the_documented_defaults_equal_an_empty_file_and_the_starter_only_demands_a_di
 fn a_table_changes_only_its_own_keys_and_new_roles_have_no_rights() {
     let settings = "[role.backend]\ndeny = ['x']\n[role.meter]\nmembers = ['m-*', 'm-*']";
     let broker = Fixture::new().configure(settings).valid().settings.broker;
-    let role = |identity| &broker.roles[usize::from(broker.role_naming(identity).unwrap())];
+    let role = |identity| {
+        &broker.roles[usize::from(broker.role_naming(Login::Certificate, identity).unwrap())]
+    };
     let (backend, meter) = (role("backend"), role("m-1"));
     assert_eq!((&*backend.publish[0], &*backend.deny[0]), ("#", "x"));
     assert_eq!((backend.when_queue_full, backend.max_queued_bytes), (QueueFull::Refuse, None));
@@ -30,14 +32,17 @@ fn a_table_changes_only_its_own_keys_and_new_roles_have_no_rights() {
         (meter.client_id, meter.max_queued_messages),
         (ClientIdRule::Identity, Some(10_000))
     );
-    assert_eq!(broker.role_naming("operator"), Some(broker.operator_role));
+    assert_eq!(broker.role_naming(Login::Certificate, "operator"), Some(broker.operator_role));
 }
 
 #[test]
 fn a_member_can_move_out_of_a_built_in_role() {
     let settings = "role.audit.members = ['backend']\nrole.backend.members = []";
     let broker = Fixture::new().configure(settings).valid().settings.broker;
-    assert_eq!(broker.roles[usize::from(broker.role_naming("backend").unwrap())].name, "audit");
+    assert_eq!(
+        broker.roles[usize::from(broker.role_naming(Login::Certificate, "backend").unwrap())].name,
+        "audit"
+    );
 }
 
 #[test]
@@ -57,7 +62,7 @@ fn given_values_reach_the_settings() {
     let [first, second] = &settings.netstack.listeners[..] else { panic!() };
     assert_eq!((first.number, second.number), (443, 8884));
     assert_eq!(second.allow_from[1].to_string(), "198.51.100.9/32");
-    assert_eq!(settings.broker.listener_roles, [0, 1]);
+    assert_eq!(Vec::from_iter(settings.broker.listeners.iter().map(|door| door.role)), [0, 1]);
     assert_eq!((settings.broker.max_packet_bytes, settings.storage), (4096, StorageMode::Memory));
 }
 
@@ -126,21 +131,7 @@ fn a_mistake_is_named_with_its_line() {
 
 #[test]
 fn a_feature_that_does_not_exist_is_never_ignored() {
-    let site = Fixture::new();
-    for text in [
-        "listener = [{ transport = 'wss' }]",
-        "listener = [{ transport = 'ws', allow_from = ['10.0.0.0/8'] }]",
-        "listener = [{ login = 'password' }]",
-        "listener = [{ login = 'anonymous' }]",
-        "listener = [{ login = 'address' }]",
-        "tls.min_version = '1.2'",
-        "tls.crl = 'revoked.crl'",
-        "auth.password_file = 'passwords'",
-        "role.x.members = ['password:lamp']",
-        "metrics.port = 9100",
-    ] {
-        site.configure(text).fails_with(&["bulkhead.toml:1:", "this release lacks"]);
-    }
+    Fixture::new().configure("metrics.port = 9100").fails_with(&[":1:", "this release lacks"]);
 }
 
 #[test]

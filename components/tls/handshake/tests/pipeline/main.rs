@@ -3,6 +3,7 @@
 mod admission;
 mod certificates;
 mod handshakes;
+mod listeners;
 mod pki;
 mod restarts;
 mod rig;

@@ -51,7 +51,9 @@ fn the_signer_signs_a_servers_certificate_verify_and_nothing_else() {
     let (mut signer, mut clients) = lone_signer(key.serialize_der(), 1);
     heard(&mut clients[0]);
     let mut ask = |scheme, hash: &[u8]| {
-        clients[0].send(SignRequest::CertificateVerify { request: 1, scheme }, hash).unwrap();
+        clients[0]
+            .send(SignRequest::CertificateVerify { request: 1, server: 0, scheme }, hash)
+            .unwrap();
         signer.poll(Instant::ZERO);
         heard(&mut clients[0]).remove(0)
     };
@@ -67,7 +69,7 @@ fn the_signer_signs_a_servers_certificate_verify_and_nothing_else() {
 #[test]
 fn busy_cores_cannot_keep_the_signer_from_another() {
     let (mut signer, mut clients) = lone_signer(key(KeyKind::Ed25519).serialize_der(), 6);
-    let request = SignRequest::CertificateVerify { request: 1, scheme: Scheme::Ed25519 };
+    let request = SignRequest::CertificateVerify { request: 1, server: 0, scheme: Scheme::Ed25519 };
     for client in &mut clients {
         heard(client);
         (0..20).for_each(|_| client.send(request, &[0; 32]).unwrap());
@@ -174,5 +176,34 @@ fn an_ended_stream_keeps_its_slot_until_the_record_layer_restarts_or_time_is_up(
         }
         rig.wait(if restarts { 0 } else { 10 });
         assert_eq!(rig.stream(&client).ending, Some(Ending::Graceful));
+    }
+}
+
+#[test]
+fn for_tls_1_2_the_signer_signs_only_a_key_exchange_with_the_key_that_is_named() {
+    let keys = [KeyKind::Rsa, KeyKind::EcdsaP256, KeyKind::Ed25519].map(key);
+    let (mut signer, mut clients) =
+        lone_signer(keys.iter().flat_map(|it| it.serialize_der()).collect(), 1);
+    heard(&mut clients[0]);
+    let mut ask = |request, content: &[u8]| {
+        clients[0].send(request, content).unwrap();
+        signer.poll(Instant::ZERO);
+        heard(&mut clients[0]).remove(0).1
+    };
+    let exchange =
+        |server| SignRequest::KeyExchange { request: 1, server, scheme: Scheme::Ed25519 };
+    let content = [&[1; 64][..], &[3, 0, 29, 32], &[2; 32]].concat();
+    let public = UnparsedPublicKey::new(&ED25519, keys[2].public_key_raw());
+    assert_eq!(public.verify(&content, &ask(exchange(2), &content)), Ok(()));
+    let clients_proof = [&[32; 64][..], b"TLS 1.3, client CertificateVerify\0", &[5; 32]].concat();
+    let old_padding =
+        SignRequest::CertificateVerify { request: 1, server: 0, scheme: Scheme::RsaPkcs1Sha256 };
+    for (request, content) in [
+        (exchange(3), &content[..]),
+        (exchange(2), &content[..99]),
+        (exchange(2), &clients_proof),
+        (old_padding, &[5; 32]),
+    ] {
+        assert_eq!(ask(request, content), []);
     }
 }

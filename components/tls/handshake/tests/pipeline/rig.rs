@@ -11,7 +11,7 @@ use bulkhead_ipc::{
     Channel, Component, Context, Event, HeapGauge, HeapUsage, Inbox, Instant, Link, Protocol,
     Report, Waiter, Wake, Wiring,
 };
-use bulkhead_settings::{KeyKind, TlsSettings};
+use bulkhead_settings::{Entrance, KeyKind, Server, TlsSettings};
 use bulkhead_signer::Signer;
 use bulkhead_tls_handshake::HandshakeLayer;
 use bulkhead_tls_record::RecordLayer;
@@ -62,6 +62,7 @@ pub struct Stream {
     pub to_client: Vec<u8>,
     pub ending: Option<Ending>,
     pub identity: Option<String>,
+    pub peer: Option<SocketAddr>,
     pub at_broker: Vec<u8>,
     pub closed_at_broker: bool,
     claimed: bool,
@@ -76,6 +77,8 @@ pub struct Core {
     plaintext: Channel<Down, Up>,
     pub streams: HashMap<Handle, Stream>,
     pub admits: bool,
+    /// Where new connections arrive.
+    pub listener: u8,
     /// What waits for room in the `handshakes` ring.
     unsent: VecDeque<(Up, Vec<u8>)>,
     inbox: Inbox,
@@ -103,8 +106,13 @@ pub fn pair(kib: usize, wiring: &mut Wiring, name: &str) -> Link {
 
 pub fn settings(server: &Credentials, kind: KeyKind, authorities: &[&Authority]) -> TlsSettings {
     TlsSettings {
-        certificate_chain: server.chain.iter().map(|der| der.to_vec()).collect(),
-        key_kind: kind,
+        servers: vec![Server {
+            certificate_chain: server.chain.iter().map(|der| der.to_vec()).collect(),
+            key_kind: kind,
+        }],
+        allows_tls_1_2: false,
+        revocations: Default::default(),
+        listeners: vec![Entrance::mutual_tls()],
         client_authorities: authorities.iter().map(|it| it.chain[0].to_vec()).collect(),
     }
 }
@@ -115,9 +123,18 @@ impl Rig {
     }
 
     pub fn with(kind: KeyKind, more_authorities: &[&Authority]) -> Self {
+        Self::adjusted(kind, more_authorities, |_, _| {})
+    }
+
+    pub fn adjusted(
+        kind: KeyKind,
+        more_authorities: &[&Authority],
+        adjust: impl FnOnce(&mut TlsSettings, &Authority),
+    ) -> Self {
         let authority = Authority::new("root", KeyKind::EcdsaP256, None);
         let server = authority.issue(named("server"), kind);
-        let settings = settings(&server, kind, &[&[&authority], more_authorities].concat());
+        let mut settings = settings(&server, kind, &[&[&authority], more_authorities].concat());
+        adjust(&mut settings, &authority);
         let signer = Arc::new(Mutex::new(None::<Hosted<Signer>>));
         let mut signer_wiring = Wiring::new(0, 2);
         signer_wiring.add_blob("server-key", server.key.serialize_der().leak());
@@ -140,6 +157,7 @@ impl Rig {
                 record: Hosted::start(record, ()),
                 streams: HashMap::new(),
                 admits: true,
+                listener: 0,
                 unsent: VecDeque::new(),
                 inbox: Inbox::default(),
             }
@@ -251,7 +269,7 @@ impl Core {
         let connection = Handle { slot: self.streams.len() as u32, generation: 0, epoch: 0 };
         self.streams.insert(connection, Stream::default());
         let peer = SocketAddr::from((address, 50_000)).into();
-        self.unsent.push_back((Up::Open { connection, listener: 0, peer }, Vec::new()));
+        self.unsent.push_back((Up::Open { connection, listener: self.listener, peer }, Vec::new()));
         connection
     }
 
@@ -323,7 +341,8 @@ impl Core {
         for (message, tail) in &messages {
             let streams = &mut self.streams;
             match *message {
-                Up::Open { connection, .. } => {
+                Up::Open { connection, peer, .. } => {
+                    stream(streams, connection).peer = Some(peer.into());
                     stream(streams, connection).identity =
                         Some(String::from_utf8(tail.clone()).unwrap());
                 }

@@ -37,6 +37,7 @@ impl Cipher {
             Suite::Aes128GcmSha256 => &aead::AES_128_GCM,
             Suite::Aes256GcmSha384 => &aead::AES_256_GCM,
             Suite::ChaCha20Poly1305Sha256 => &aead::CHACHA20_POLY1305,
+            _ => panic!("this peer speaks TLS 1.3"),
         };
         let key = aead::UnboundKey::new(algorithm, &self.expand("key", algorithm.key_len()));
         let iv = self.expand("iv", 12).iter().fold(0, |iv, &byte| iv << 8 | u128::from(byte));

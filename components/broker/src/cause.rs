@@ -1,0 +1,97 @@
+//! Why a connection ends, and what is counted, told and logged for that.
+
+use core::time::Duration;
+
+use bulkhead_ipc::Instant;
+use bulkhead_ipc::messages::stream::Ending;
+use bulkhead_mqtt::{Reason, Version};
+
+use crate::counters::Counters;
+
+/// Each cause is logged at most this often, so that a flood of one hides none of the others.
+const LOG_INTERVAL: Duration = Duration::from_secs(10);
+
+macro_rules! causes {
+    ($($(#[$meta:meta])* $cause:ident: $counter:ident, $reason:ident, $text:literal;)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum Cause {
+            $($(#[$meta])* $cause),*
+        }
+
+        /// The reason code of each, and its words in the log.
+        const CAUSES: &[(Reason, &str)] = &[$((Reason::$reason, $text)),*];
+
+        impl Cause {
+            pub fn count(self, counters: &mut Counters) {
+                match self {
+                    $(Self::$cause => counters.$counter += 1),*
+                }
+            }
+        }
+    };
+}
+
+causes! {
+    /// It sent DISCONNECT, or its stream ended.
+    Left: departures, Success, "";
+    /// The layers below have forgotten it, and need no `Close`.
+    Vanished: departures, Success, "";
+    TakenOver: takeovers, TakenOver, "";
+    Malformed: malformed_packets, MalformedPacket, "its CONNECT is malformed";
+    Oversized: oversized_packets, PacketTooLarge, "its CONNECT is too large";
+    Unexpected: unexpected_packets, ProtocolError, "it broke the MQTT protocol";
+    InvalidAlias: unexpected_packets, InvalidAlias, "";
+    TooManyInFlight: unexpected_packets, ReceiveMaximumExceeded, "";
+    TopicTooLong: refused_topics, InvalidTopic, "";
+    UnsupportedVersion: refused_versions, UnsupportedVersion, "it speaks neither MQTT 3.1.1 nor 5";
+    ClientIdRejected: refused_client_ids, IdentifierRejected, "it may not use its client id";
+    AuthenticationMethod: refused_logins, BadAuthenticationMethod, "it asks for an AUTH exchange";
+    NoPassword: refused_logins, BadUserNameOrPassword, "it gave no usable user name and password";
+    WrongPassword: refused_logins, BadUserNameOrPassword, "its user name or password is wrong";
+    TooManyLogins: throttled_logins, ConnectionRateExceeded, "too many logins like its own wait";
+    ConnectTimeout: connect_timeouts, ServerBusy, "it got no session in time";
+    KeepAliveTimeout: keep_alive_timeouts, KeepAliveTimeout, "";
+    Stalled: stalled_subscribers, QuotaExceeded, "";
+    OutOfMemory: out_of_memory, ServerBusy, "there is no memory for its session";
+    RefusedByStore: refused_by_store, QuotaExceeded, "the store cannot take its session";
+    SessionLost: sessions_lost, Unspecified, "";
+    GroupLost: groups_lost, Unspecified, "";
+    ParserLost: websockets_lost, Unspecified, "";
+}
+
+impl Cause {
+    /// What a client of MQTT 5 is told, unless it has gone.
+    pub fn reason(self) -> Option<Reason> {
+        Some(CAUSES[self as usize].0).filter(|reason| reason.is_failure())
+    }
+
+    /// A peer that does not read would only make an orderly close linger.
+    pub fn ending(self, version: Version) -> Option<Ending> {
+        match (self, version) {
+            (Self::Vanished, _) => None,
+            (Self::KeepAliveTimeout, Version::V3) | (Self::Stalled, _) => Some(Ending::Abort),
+            _ => Some(Ending::Graceful),
+        }
+    }
+}
+
+pub struct RefusalLog {
+    quiet_until: [Instant; CAUSES.len()],
+}
+
+impl Default for RefusalLog {
+    fn default() -> Self {
+        Self { quiet_until: [Instant::ZERO; CAUSES.len()] }
+    }
+}
+
+impl RefusalLog {
+    /// The words for a client that never had its CONNACK, if they are to be logged now.
+    pub fn words(&mut self, cause: Cause, now: Instant) -> Option<&'static str> {
+        let (quiet_until, text) = (&mut self.quiet_until[cause as usize], CAUSES[cause as usize].1);
+        (now >= *quiet_until && !text.is_empty()).then(|| {
+            *quiet_until = now + LOG_INTERVAL;
+            text
+        })
+    }
+}

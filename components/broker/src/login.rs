@@ -1,0 +1,129 @@
+//! Who a new connection is: from its certificate, its address, or a password that `login` checks.
+
+use alloc::string::{String, ToString};
+use core::net::SocketAddr;
+
+use bulkhead_ipc::messages::login::{FromLogin, ToLogin, Verdict};
+use bulkhead_ipc::messages::stream::{Endpoint, Handle, MAX_IDENTITY_BYTES};
+use bulkhead_ipc::messages::websocket::ToWebSocket;
+use bulkhead_ipc::{Inbox, WORK_PER_PASS};
+use bulkhead_mqtt::Connect;
+use bulkhead_routing::Arrival;
+use bulkhead_settings::{Login, MAX_PASSWORD_BYTES};
+use bulkhead_topic::Names;
+
+use crate::Broker;
+use crate::cause::Cause;
+use crate::claims::Name;
+use crate::connection::{Phase, Wait};
+use crate::egress::Farewell;
+use crate::label::Label;
+use crate::limits::CONNECT_DEADLINE;
+
+fn is_identity(name: &str) -> bool {
+    (1..=MAX_IDENTITY_BYTES).contains(&name.len())
+}
+
+impl Broker {
+    /// `certified` is the identity in its certificate, if it has shown one.
+    pub(crate) fn on_open(
+        &mut self,
+        handle: Handle,
+        listener: u8,
+        peer: Endpoint,
+        certified: &[u8],
+    ) {
+        if self.connections.get(handle.slot).is_some() {
+            self.counters.peer_violations += 1;
+            self.close(handle.slot, Cause::Vanished);
+        }
+        let certified = str::from_utf8(certified).ok().filter(|name| is_identity(name));
+        let door = self.access.door(listener);
+        let Some(mut door) = door.filter(|it| it.login.needs_certificate() == certified.is_some())
+        else {
+            self.counters.refused_identities += 1;
+            return self.farewells.push(Farewell::abort(handle));
+        };
+        let is_by_address = door.login == Login::Address;
+        let address: Option<String> =
+            is_by_address.then(|| SocketAddr::from(peer).ip().to_string());
+        let identity = address.as_deref().or(certified).unwrap_or_default();
+        if !door.login.needs_password() {
+            door.role = self.access.role_for(door.login, identity, door.role);
+        }
+        let label = Label::new(Names { identity, client_id: "" });
+        if !self.memory.can_lend(0)
+            || self.timers.reserve(handle.slot).is_err()
+            || self.connections.open(handle, label, door).is_err()
+        {
+            self.counters.out_of_memory += 1;
+            return self.farewells.push(Farewell::abort(handle));
+        }
+        self.connections.touch(handle.slot).peer = Some(peer);
+        self.timers.set(handle.slot, self.now + CONNECT_DEADLINE);
+        if door.is_websocket {
+            let connection = self.connections[handle.slot].ticket();
+            self.parser.conduit.send(ToWebSocket::Open { connection, listener }, None);
+        }
+    }
+
+    /// An error leaves the CONNECT in the input.
+    pub(crate) fn check_password(&mut self, slot: u32, connect: &Connect<'_>) -> Result<(), Wait> {
+        let user = connect.user_name.filter(|name| is_identity(name));
+        let password = connect.password.filter(|it| it.len() <= MAX_PASSWORD_BYTES);
+        let (Some(user), Some(password)) = (user, password) else {
+            self.turn_away(slot, Cause::NoPassword);
+            return Ok(());
+        };
+        let check = ToLogin::Check {
+            connection: self.connections[slot].ticket(),
+            peer: self.connections.touch(slot).peer.unwrap_or_default(),
+            client: Name::of_parts(&[connect.client_id.as_bytes()], &self.store.key).0,
+            user_bytes: user.len() as u8,
+        };
+        if !self.logins.try_send(check, &[user.as_bytes(), password]) {
+            return Err(Wait::Room);
+        }
+        // With no client id it has no name yet, and so can touch no session.
+        self.connections[slot].label = Label::new(Names { identity: user, client_id: "" });
+        self.connections[slot].phase = Phase::Verifying;
+        Err(Wait::Event)
+    }
+
+    pub(crate) fn hear_logins(&mut self, inbox: &mut Inbox) {
+        for _ in 0..WORK_PER_PASS {
+            match self.logins.receive(inbox) {
+                None => return,
+                Some(Arrival::Piece) => {}
+                Some(Arrival::PeerRestarted) => {
+                    (0..self.connections.end()).for_each(|slot| self.on_verdict(slot, None));
+                }
+                Some(Arrival::Message(FromLogin::Checked { connection, verdict }, _)) => {
+                    if let Some(slot) = self.connections.by_ticket(connection) {
+                        self.on_verdict(slot, Some(verdict));
+                    }
+                }
+            }
+        }
+        self.has_more = true;
+    }
+
+    /// Without a verdict, it is asked for again.
+    fn on_verdict(&mut self, slot: u32, verdict: Option<Verdict>) {
+        if self.connections.get(slot).is_none_or(|it| it.phase != Phase::Verifying) {
+            return;
+        }
+        let connection = &mut self.connections[slot];
+        match verdict {
+            Some(Verdict::Wrong) => return self.turn_away(slot, Cause::WrongPassword),
+            Some(Verdict::Throttled) => return self.turn_away(slot, Cause::TooManyLogins),
+            Some(Verdict::Right) => {
+                let identity = connection.label.names().identity;
+                connection.role = self.access.role_for(connection.login, identity, connection.role);
+                connection.phase = Phase::Verified;
+            }
+            None => connection.phase = Phase::New,
+        }
+        self.wake(slot);
+    }
+}

@@ -1,0 +1,85 @@
+//! Wills that wait for their delay to pass.
+
+use alloc::vec::Vec;
+
+use bulkhead_ipc::messages::store::{Author, FromStore, Message};
+use bulkhead_routing::{Shared, join};
+use bulkhead_sqlite::{Error, values};
+use zerocopy::{FromBytes, IntoBytes};
+
+use super::{Failure, Store};
+
+/// No more come due while this many wait for a shard.
+const MAX_UNROUTED: usize = 16;
+
+/// A will that the store has published, and that a shard has yet to route.
+pub struct Unrouted {
+    /// The shard whose request has ended the session. It must have the will before the answer.
+    pub core: Option<usize>,
+    pub message: FromStore,
+    pub tail: Shared,
+}
+
+#[derive(Default)]
+pub struct Wills {
+    pub committed: Vec<Unrouted>,
+    pub(super) uncommitted: Vec<Unrouted>,
+}
+
+impl Store {
+    pub(super) fn has_room_for_wills(&self) -> bool {
+        let all = self.wills.committed.iter().chain(&self.wills.uncommitted);
+        self.wills.committed.len() < MAX_UNROUTED
+            && all.map(|will| will.tail.len()).sum::<usize>() < self.batch_bytes()
+    }
+
+    pub(super) fn keep_will(
+        &mut self,
+        session: u64,
+        author: Author,
+        will: &[u8],
+        delay_s: u32,
+    ) -> Result<(), Error> {
+        let due_ms = self.state.unix_ms + u64::from(delay_s) * 1000;
+        self.expect_work_after(due_ms);
+        let insert = "INSERT OR REPLACE INTO will VALUES (?, ?, ?, ?)";
+        self.sql().execute(insert, values![session, due_ms, author.as_bytes(), will])
+    }
+
+    /// The client is back, which is in time unless only the store has been slow.
+    pub(super) fn cancel_will(&mut self, session: u64) -> Result<(), Failure> {
+        let select = "SELECT due_ms FROM will WHERE session = ?";
+        match self.sql().integers(select, values![session])? {
+            None => Ok(()),
+            Some([due_ms]) if due_ms < self.state.unix_ms => self.publish_will(session),
+            Some(_) => self.delete_will(session),
+        }
+    }
+
+    /// If the session has one.
+    pub(super) fn publish_will(&mut self, session: u64) -> Result<(), Failure> {
+        let select = "SELECT author, message FROM will WHERE session = ?";
+        let found = self.sql().first(select, values![session], |row| {
+            let author = Author::read_from_bytes(row.bytes(0)?).map_err(|_| Error::Corrupt)?;
+            let will = Message::parse(row.bytes(1)?).ok_or(Error::Corrupt)?;
+            let will = will.dated(self.state.unix_ms);
+            let tail = join(&will.parts(&will.head()), &self.heap);
+            Ok((author, tail.map_err(|_| Error::NoMemory)?))
+        })?;
+        let Some((author, tail)) = found else { return Ok(()) };
+        self.delete_will(session)?;
+        let position = match self.publish(&Message::parse(&tail).expect("just made"), author) {
+            Ok(()) => self.state.position,
+            Err(Failure::Refused(_)) => 0,
+            Err(failure) => return Err(failure),
+        };
+        let message = FromStore::Will { position, origin: author.origin };
+        self.wills.uncommitted.push(Unrouted { core: self.asker, message, tail });
+        Ok(())
+    }
+
+    fn delete_will(&mut self, session: u64) -> Result<(), Failure> {
+        self.begin()?;
+        Ok(self.sql().execute("DELETE FROM will WHERE session = ?", values![session])?)
+    }
+}

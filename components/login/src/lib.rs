@@ -1,0 +1,161 @@
+//! Checks passwords for the broker shards, which so spend no time on a flood of logins.
+//!
+//! It alone holds the hashes, and runs when nothing else on its core has work. It trusts a shard
+//! for a client's address, and for nothing else.
+
+#![cfg_attr(not(test), no_std)]
+
+extern crate alloc;
+
+mod guard;
+mod users;
+
+use alloc::collections::BTreeMap;
+use alloc::vec::Vec;
+use core::time::Duration;
+
+use bulkhead_ipc::messages::login::{FromLogin, ToLogin, Verdict};
+use bulkhead_ipc::messages::shard::Ticket;
+use bulkhead_ipc::{
+    Component, Context, Instant, Link, Refusal, Report, WORK_PER_PASS, Wake, Wiring,
+};
+use bulkhead_ring_support as _;
+use bulkhead_routing::{Arrival, Conduit};
+use bulkhead_settings::{MAX_PASSWORD_BYTES, decode_users};
+use zeroize::Zeroizing;
+
+use guard::{Guard, Suspect};
+use users::Users;
+
+const MAX_WAITING: usize = 1024;
+/// An attempt is answered by then, within the time that a shard gives a CONNECT.
+const PATIENCE: Duration = Duration::from_secs(8);
+
+struct Attempt {
+    shard: usize,
+    connection: Ticket,
+    suspect: Suspect,
+    password: Zeroizing<Vec<u8>>,
+    deadline: Instant,
+}
+
+pub struct Logins {
+    shards: Vec<Conduit<FromLogin, ToLogin>>,
+    users: Users,
+    guard: Guard,
+    /// Oldest first.
+    waiting: Vec<Attempt>,
+    /// By verdict.
+    counts: [u64; 3],
+}
+
+impl Component for Logins {
+    type Settings = ();
+
+    fn start(wiring: &mut Wiring, (): (), context: &mut Context) -> Result<Self, Refusal> {
+        let secret = wiring.blob("passwords").filter(|secret| !secret.is_empty());
+        let users = secret.map_or(Some(Vec::new()), decode_users);
+        let users = Users::new(
+            users.ok_or_else(|| Refusal::new("the passwords are damaged"))?,
+            context.random.bytes(),
+        );
+        let links = wiring.links("logins").into_iter();
+        Ok(Self {
+            shards: links.map(|(_, link)| Conduit::new(link, &context.heap)).collect(),
+            guard: Guard::new(users.count(), context.random.bytes()),
+            users,
+            waiting: Vec::with_capacity(MAX_WAITING + 1),
+            counts: [0; 3],
+        })
+    }
+
+    fn poll(&mut self, context: &mut Context) -> Wake {
+        let now = context.now;
+        let mut has_more = false;
+        for shard in 0..self.shards.len() {
+            has_more |= self.listen(shard, context);
+        }
+        while self.waiting.first().is_some_and(|attempt| attempt.deadline <= now) {
+            self.answer(0, Verdict::Throttled);
+        }
+        // A check is slow, so a poll makes one. Among equals, the oldest is next.
+        let open = self.waiting.iter().enumerate().rev();
+        let open = open.filter(|(_, attempt)| self.guard.opens_at(&attempt.suspect) <= now);
+        if let Some((place, attempt)) = open.max_by_key(|(_, it)| self.guard.rank(&it.suspect)) {
+            let suspect = attempt.suspect;
+            let is_right = self.users.verify(suspect.user, suspect.name, &attempt.password);
+            self.guard.note(&suspect, is_right, now);
+            self.answer(place, if is_right { Verdict::Right } else { Verdict::Wrong });
+        }
+        let next = |attempt: &Attempt| self.guard.opens_at(&attempt.suspect).min(attempt.deadline);
+        if has_more { Wake::Now } else { self.waiting.iter().map(next).min().into() }
+    }
+
+    fn report(&self, report: &mut Report) {
+        report.count("users", self.users.count() as u64);
+        report.count("waiting", self.waiting.len() as u64);
+        let names = ["right_passwords", "wrong_passwords", "throttled"];
+        names.into_iter().zip(self.counts).for_each(|(name, count)| report.count(name, count));
+    }
+}
+
+impl Logins {
+    /// Gives the links back, to a host that restarts this component.
+    pub fn into_links(self) -> Vec<Link> {
+        self.shards.into_iter().map(Conduit::into_link).collect()
+    }
+
+    /// Says whether more may have come.
+    fn listen(&mut self, shard: usize, context: &mut Context) -> bool {
+        for _ in 0..WORK_PER_PASS {
+            let conduit = &mut self.shards[shard];
+            conduit.flush();
+            if conduit.backlog_bytes() > 0 && !conduit.peer_has_restarted() {
+                return false;
+            }
+            match conduit.receive(&mut context.inbox) {
+                None => return false,
+                Some(Arrival::PeerRestarted) => {
+                    self.waiting.retain(|attempt| attempt.shard != shard)
+                }
+                Some(Arrival::Piece) => conduit.reject_peer(),
+                Some(Arrival::Message(
+                    ToLogin::Check { connection, peer, client, user_bytes },
+                    tail,
+                )) => {
+                    let parts = tail.bytes().split_at_checked(user_bytes.into());
+                    let Some((name, password)) =
+                        parts.filter(|it| it.1.len() <= MAX_PASSWORD_BYTES)
+                    else {
+                        conduit.reject_peer();
+                        continue;
+                    };
+                    let suspect =
+                        self.guard.suspect(self.users.find(name), name, peer.source(), client);
+                    let (password, deadline) = (password.to_vec().into(), context.now + PATIENCE);
+                    self.waiting.push(Attempt { shard, connection, suspect, password, deadline });
+                    self.make_room();
+                }
+            }
+        }
+        true
+    }
+
+    /// The source with the most attempts gives up its newest, and a regular's only as its last.
+    fn make_room(&mut self) {
+        if self.waiting.len() <= MAX_WAITING {
+            return;
+        }
+        let mut counts = BTreeMap::<u64, usize>::new();
+        self.waiting.iter().for_each(|it| *counts.entry(it.suspect.source).or_default() += 1);
+        let weight = |it: &Attempt| (!self.guard.rank(&it.suspect).0, counts[&it.suspect.source]);
+        let heaviest = self.waiting.iter().enumerate().max_by_key(|(_, attempt)| weight(attempt));
+        self.answer(heaviest.map_or(0, |(place, _)| place), Verdict::Throttled);
+    }
+
+    fn answer(&mut self, place: usize, verdict: Verdict) {
+        let Attempt { shard, connection, .. } = self.waiting.remove(place);
+        self.counts[verdict as usize] += 1;
+        self.shards[shard].send(FromLogin::Checked { connection, verdict }, None);
+    }
+}

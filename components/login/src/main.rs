@@ -1,0 +1,5 @@
+//! The password checker, as a program in the image.
+#![no_std]
+#![no_main]
+
+bulkhead_ipc::component!(bulkhead_login::Logins);

@@ -1,0 +1,31 @@
+//! Password checks, on the `logins` channels between each broker shard and `login`. They travel
+//! through `bulkhead_routing::Conduit`. When `login` restarts, a shard asks again.
+
+use zerocopy::{Immutable, IntoBytes, TryFromBytes};
+
+use super::shard::Ticket;
+use super::stream::Endpoint;
+use crate::protocol;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, TryFromBytes, IntoBytes, Immutable)]
+#[repr(u8)]
+pub enum Verdict {
+    Right,
+    /// Also for a user who does not exist.
+    Wrong,
+    /// It was not checked, because too many attempts like it are waiting.
+    Throttled,
+}
+
+protocol! {
+    pub enum ToLogin {
+        /// The tail is the user name and then the password. `client` is a hash of the client id.
+        1 => Check { connection: Ticket, peer: Endpoint, client: u64, user_bytes: u8 },
+    }
+}
+
+protocol! {
+    pub enum FromLogin {
+        1 => Checked { connection: Ticket, verdict: Verdict },
+    }
+}

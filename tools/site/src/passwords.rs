@@ -1,0 +1,165 @@
+//! The password file, as `mosquitto_passwd` writes it: a line `NAME:HASH` for each user.
+
+use std::collections::BTreeMap;
+use std::num::NonZeroU32;
+
+use base64::Engine;
+use base64::engine::general_purpose::{STANDARD, STANDARD_NO_PAD};
+use bulkhead_settings::{
+    MAX_ITERATIONS, MAX_MEMBER_BYTES, MAX_PASSWORD_BYTES, MAX_USERS, User, encode_users,
+};
+use ring::digest::SHA512_OUTPUT_LEN;
+use ring::pbkdf2;
+use ring::rand::{SecureRandom, SystemRandom};
+
+use crate::config::{Config, NamedFile};
+use crate::{Files, Finding, Findings, MAX_FILE_BYTES, NewFile, files, layout, text};
+
+/// Ten times what Mosquitto takes, which still lets a fleet log in within minutes.
+const ITERATIONS: NonZeroU32 = NonZeroU32::new(10_000).unwrap();
+/// The only length that every version of Mosquitto reads.
+const SALT_BYTES: usize = 12;
+const MAX_SALT_BYTES: usize = 64;
+
+struct Hash {
+    iterations: u32,
+    salt: Vec<u8>,
+    hash: Vec<u8>,
+}
+
+/// The name and the rest of a line, unless that is blank or a comment.
+fn split(line: &str) -> Option<(&str, &str)> {
+    let line = Some(line.trim()).filter(|line| !line.is_empty() && !line.starts_with('#'))?;
+    Some(line.split_once(':').map_or(("", ""), |(name, hash)| (name.trim(), hash.trim())))
+}
+
+fn check_name(name: &str) -> Result<(), &'static str> {
+    Err(if name.is_empty() || name.len() > MAX_MEMBER_BYTES {
+        "a user's name has 1 to 255 bytes, and a colon follows it"
+    } else if name.contains(char::REPLACEMENT_CHARACTER) {
+        "the name is in an unknown encoding; save the file as UTF-8"
+    } else if name.contains(|c: char| c == ':' || c.is_control())
+        || name.starts_with('#')
+        || name.trim() != name
+    {
+        "a user's name holds no colon or control character, no # at its start and no space at an end"
+    } else {
+        return Ok(());
+    })
+}
+
+/// No message quotes the text, which may be a password.
+fn parse_hash(text: &str) -> Result<Hash, String> {
+    let (iterations, salt, hash) = match text.split('$').collect::<Vec<_>>()[..] {
+        ["", "6", salt, hash] => (0, salt, hash),
+        ["", "7", count, salt, hash] => match count.parse() {
+            Ok(count @ 1..=MAX_ITERATIONS) => (count, salt, hash),
+            _ => return Err(format!("the hash must have 1 to {MAX_ITERATIONS} iterations")),
+        },
+        ["", "argon2id", ..] => {
+            return Err("argon2id takes more memory than the appliance sets aside; set the password again with `bulkhead user add`".into());
+        }
+        _ => return Err("the password is not hashed as $6$ or $7$; run `mosquitto_passwd -U` on a file of plain passwords".into()),
+    };
+    let decode = |digits: &str| STANDARD_NO_PAD.decode(digits.trim_end_matches('=')).ok();
+    let salt = decode(salt).filter(|salt| (1..=MAX_SALT_BYTES).contains(&salt.len()));
+    let both = salt.zip(decode(hash).filter(|hash| hash.len() == SHA512_OUTPUT_LEN));
+    let (salt, hash) = both.ok_or("the hash is damaged; set the password again")?;
+    Ok(Hash { iterations, salt, hash })
+}
+
+/// Gives the `passwords` secret.
+pub(crate) fn read(
+    files: &dyn Files,
+    file: Option<&NamedFile>,
+    findings: &mut Findings,
+) -> Vec<u8> {
+    let Some(file) = file else { return encode_users(Vec::new()) };
+    let bytes = file.read(files).map_err(|fault| Finding {
+        message: format!("{}; `bulkhead user add` makes one", fault.message),
+        ..fault
+    });
+    let text = text::decode(&findings.note(bytes).unwrap_or_default());
+    let mut users = BTreeMap::new();
+    for (line, number) in text.lines().zip(1..) {
+        let Some((name, hash)) = split(line) else { continue };
+        let outcome = check_name(name)
+            .map_err(String::from)
+            .and_then(|()| parse_hash(hash))
+            .and_then(|hash| match users.insert(name, (hash, number)) {
+                Some((_, earlier)) => Err(format!("{name:?} is on line {earlier} too; keep one")),
+                None => Ok(()),
+            });
+        findings.note(outcome.map_err(|why| Finding::error(&file.path, why).on_line(Some(number))));
+    }
+    if users.len() > MAX_USERS {
+        let message = format!("has {} users; keep to {MAX_USERS}", users.len());
+        findings.push(Finding::error(&file.path, message));
+    }
+    let users = users.iter().map(|(name, (Hash { iterations, salt, hash }, _))| User {
+        name,
+        iterations: *iterations,
+        salt,
+        hash,
+    });
+    encode_users(users.collect())
+}
+
+pub struct PasswordChange {
+    /// It replaces the one that is there.
+    pub file: NewFile,
+    pub was_known: bool,
+    /// Whether the settings read the file.
+    pub is_in_use: bool,
+}
+
+/// Sets a user's password, or without one removes the user. Every other line stays.
+pub fn change_password(
+    files: &dyn Files,
+    name: &str,
+    password: Option<&[u8]>,
+) -> Result<PasswordChange, Finding> {
+    let findings = &mut Findings::default();
+    let config = Config::read(files, findings);
+    let config = config.ok_or_else(|| findings.iter().next().cloned().expect("it has said why"))?;
+    let path = config.password_file.as_ref().map_or(layout::PASSWORDS, |file| &file.path);
+    let fault = |why: &str| Finding::error(path, why);
+    check_name(name).map_err(|why| fault(&format!("cannot use {name:?}: {why}")))?;
+    let text = match files::exists(files, path) {
+        true => text::decode(&files::read(files, path).map_err(|why| fault(&why))?),
+        false => String::new(),
+    };
+    if text.contains(char::REPLACEMENT_CHARACTER) {
+        return Err(fault("is in an unknown encoding; save it as UTF-8 first"));
+    }
+    let is_other = |line: &&str| split(line).is_none_or(|(found, _)| found != name);
+    let mut lines: Vec<_> = text.lines().filter(is_other).map(String::from).collect();
+    let was_known = lines.len() < text.lines().count();
+    match password {
+        Some(password) => lines.push(format!("{name}:{}", hash(password).map_err(fault)?)),
+        None if was_known => {}
+        None => return Err(fault(&format!("has no user {name:?}"))),
+    }
+    let contents: String = lines.iter().flat_map(|line| [line, "\n"]).collect();
+    let is_full =
+        contents.lines().filter_map(split).count() > MAX_USERS || contents.len() > MAX_FILE_BYTES;
+    if is_full && password.is_some() {
+        return Err(fault(&format!("is full; it holds {MAX_USERS} users and 4 MiB at most")));
+    }
+    let is_in_use = config.broker.listeners.iter().any(|door| door.login.needs_password());
+    Ok(PasswordChange {
+        file: NewFile { path: path.into(), contents, is_secret: true },
+        was_known,
+        is_in_use,
+    })
+}
+
+fn hash(password: &[u8]) -> Result<String, &'static str> {
+    if !(1..=MAX_PASSWORD_BYTES).contains(&password.len()) {
+        return Err("a password has 1 to 1024 bytes");
+    }
+    let (mut salt, mut hash) = ([0; SALT_BYTES], [0; SHA512_OUTPUT_LEN]);
+    SystemRandom::new().fill(&mut salt).map_err(|_| "there are no random numbers for a salt")?;
+    pbkdf2::derive(pbkdf2::PBKDF2_HMAC_SHA512, ITERATIONS, &salt, password, &mut hash);
+    Ok(format!("$7${ITERATIONS}${}${}", STANDARD.encode(salt), STANDARD.encode(hash)))
+}

@@ -1,0 +1,150 @@
+//! Listeners of every kind, the password file, and revocation lists.
+
+use bulkhead_settings::{Login, decode_users};
+use bulkhead_site::{Severity, change_password};
+
+use crate::fixture::{AUTHORITY, Fixture, P256, SERVER, now, resaved};
+
+const PASSWORD_LISTENER: &str = "listener = [{}, { port = 8884, login = 'password' }]";
+
+fn line(name: &str, scheme: &str) -> String {
+    format!("{name}:{scheme}$c2FsdHNhbHRzYWx0${}==\n", "A".repeat(86))
+}
+
+#[test]
+fn a_listener_that_is_unsafe_or_makes_no_sense_is_named() {
+    let site = Fixture::new();
+    let plain = "transport = 'tcp', login = 'anonymous'";
+    for (keys, words) in [
+        (format!("{plain}, allow_from = ['0.0.0.0/0']"), "allow_everyone"),
+        (format!("{plain}, allow_from = ['0.0.0.0/1', '128.0.0.0/1']"), "allow_everyone"),
+        (format!("{plain}, allow_from = ['2000::/3']"), "allow_everyone"),
+        (format!("{plain}, allow_from = ['10.0.0.0/8'], key = 'a'"), "has no TLS"),
+        ("transport = 'ws', allow_from = ['10.0.0.0/8']".into(), "only TLS has certificates"),
+        ("login = 'anonymous', role = 'operator'".into(), "only a certificate"),
+        ("login = 'password'".into(), "bulkhead user add"),
+        ("proxy_from = ['::/0']".into(), "claim any address"),
+        ("certificate = 'server.crt'".into(), "both certificate and key"),
+        ("allow_origins = ['https://a']".into(), "only WebSockets"),
+        ("transport = 'wss', allow_origins = ['https://a/']".into(), "no path"),
+    ] {
+        site.configure(format!("listener = [{{}}, {{ port = 1, {keys} }}]")).fails_with(&[words]);
+    }
+    site.configure("role.operator.members = ['operator', 'password:a']")
+        .fails_with(&["only a cert"]);
+    site.configure("role.a.members = ['address:2001:DB8::0:1']")
+        .fails_with(&["address:2001:db8::1"]);
+    site.configure("listener = [{ transport = 'wss' }]").fails_with(&["no way in"]);
+    let open = format!("{plain}, allow_from = ['0.0.0.0/0'], allow_everyone = true");
+    site.configure(format!("listener = [{{}}, {{ port = 1, {open} }}]")).valid();
+}
+
+#[test]
+fn a_listener_has_its_own_certificate_and_its_proxies_pass_the_syn() {
+    let site = Fixture::new();
+    site.sign("other", "/CN=other", "ca", "rsa:2048", SERVER);
+    let text = "[[listener]]\n[[listener]]\nport = 443\ncertificate = 'other.crt'\nkey = 'other.key'\n\
+        allow_from = ['192.0.2.0/24']\nproxy_from = ['10.0.0.1']";
+    let settings = site.configure(text).valid().settings;
+    let entrance = &settings.tls.listeners[1];
+    assert_eq!((entrance.tls.unwrap().server, settings.tls.servers.len()), (1, 2));
+    assert_eq!(
+        settings.netstack.listeners[1].allow_from,
+        [entrance.allow_from[0], entrance.proxy_from[0]]
+    );
+}
+
+#[test]
+fn a_member_is_one_kind_of_login_only() {
+    let text = "role.a.members = ['*']\nrole.b.members = ['password:x', 'address:10.*']";
+    let broker = Fixture::new().configure(text).valid().settings.broker;
+    let role = |login, name| {
+        broker.role_naming(login, name).map(|it| &*broker.roles[usize::from(it)].name)
+    };
+    assert_eq!(role(Login::Certificate, "password:x"), Some("a"));
+    assert_eq!([role(Login::Password, "x"), role(Login::Address, "10.0.0.1")], [Some("b"); 2]);
+    assert_eq!([role(Login::Password, "backend"), role(Login::Anonymous, "")], [None; 2]);
+}
+
+#[test]
+fn a_password_file_is_read_however_it_was_saved() {
+    let site = Fixture::new();
+    site.configure(PASSWORD_LISTENER);
+    let text = format!("# users\n\n{}{}", line("zoë b", "$7$101"), line("al", "$6"));
+    for saved in resaved(&text) {
+        site.write("passwords", saved);
+        let secret = site.valid().passwords;
+        let users = decode_users(&secret).unwrap().into_iter().map(|it| (it.name, it.iterations));
+        assert_eq!(Vec::from_iter(users), [("al", 0), ("zoë b", 101)]);
+    }
+}
+
+#[test]
+fn a_bad_line_is_named_and_never_quoted() {
+    let site = Fixture::new();
+    site.configure(PASSWORD_LISTENER);
+    for (second, words) in [
+        ("b:hunter2".into(), "mosquitto_passwd -U"),
+        ("hunter2".into(), "a colon"),
+        ("b:$argon2id$v=19$hunter2".into(), "argon2id"),
+        ("b:$6$hunter2$AAAA".into(), "damaged"),
+        (line("b", "$7$250001"), "iterations"),
+        (line("a", "$6"), "line 1 too"),
+    ] {
+        site.write("passwords", line("a", "$6") + &second);
+        site.fails_with(&["passwords:2", words]);
+        assert!(!site.findings(Severity::Error, now()).concat().contains("hunter2"));
+    }
+}
+
+#[test]
+fn a_change_of_one_user_keeps_every_other_line() {
+    let site = Fixture::new();
+    let others = format!("# ours\n{}", line("a", "$6"));
+    site.configure(PASSWORD_LISTENER).write("passwords", &others);
+    for (password, was_known) in [(Some(&b"one"[..]), false), (Some(b"two"), true), (None, true)] {
+        let change = change_password(&site, "b", password).unwrap();
+        assert!(change.was_known == was_known && change.file.contents.starts_with(&others));
+        site.add(vec![change.file]);
+        assert_eq!(decode_users(&site.valid().passwords).unwrap().len(), 1 + password.iter().len());
+    }
+    for (name, password) in
+        [("b", None), ("a:b", Some(&b"x"[..])), ("a\nb", Some(b"x")), ("c", Some(b""))]
+    {
+        assert!(change_password(&site, name, password).is_err(), "{name}");
+    }
+}
+
+/// A list of version 1, which is what OpenSSL makes unless it is told to number its lists.
+fn revoke(site: &Fixture, authority: &str, stem: &str) {
+    site.write("index", "");
+    site.write("ca.cnf", "[ca]\ndefault_ca = a\n[a]\ndatabase = index\ndefault_md = sha256\n");
+    let ca = format!("ca -config ca.cnf -cert {authority}.crt -keyfile {authority}.key");
+    site.openssl(&format!("{ca} -revoke {stem}.crt"));
+    site.openssl(&format!("{ca} -gencrl -crldays 1 -out revoked.crl"));
+}
+
+#[test]
+fn a_revocation_list_is_checked_and_only_warns_when_it_has_expired() {
+    let site = Fixture::new();
+    site.configure("tls.crl = 'revoked.crl'");
+    revoke(&site, "ca", "clients/backend");
+    let pem = site.text("revoked.crl");
+    for saved in resaved(&pem).into_iter().chain([site.openssl("crl -in revoked.crl -outform der")])
+    {
+        site.write("revoked.crl", saved);
+        assert_eq!(site.valid().settings.tls.revocations.certificates.len(), 1);
+    }
+    let later = now() + std::time::Duration::from_secs(3 * 86_400);
+    assert_eq!(site.findings(Severity::Error, later), [""; 0]);
+    assert!(site.findings(Severity::Warning, later).concat().contains("it still applies"));
+
+    revoke(&site, "ca", "clients/operator");
+    site.fails_with(&["operator.crt", "no way in"]);
+    site.sign("real", "/CN=twin", "real", P256, AUTHORITY);
+    site.sign("fake", "/CN=twin", "fake", P256, AUTHORITY);
+    site.join("both.crt", &["ca.crt", "real.crt"]);
+    revoke(&site, "fake", "fake");
+    site.configure("tls = { crl = 'revoked.crl', client_ca = 'both.crt' }")
+        .fails_with(&["not signed"]);
+}
