@@ -195,7 +195,8 @@ impl Client {
         PacketId::new(self.last_packet_id).unwrap()
     }
 
-    fn expect<T>(&mut self, pick: impl Fn(Packet<'_>) -> Option<T>) -> io::Result<T> {
+    /// Waits for the next packet that is no message, which `pick` must take.
+    pub fn expect<T>(&mut self, pick: impl Fn(Packet<'_>) -> Option<T>) -> io::Result<T> {
         loop {
             if let Some(picked) = self.step(&pick)? {
                 return Ok(picked);

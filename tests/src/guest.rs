@@ -1,5 +1,6 @@
 //! An image that runs in QEMU.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::Write;
 use std::net::{IpAddr, SocketAddr, TcpListener};
@@ -27,6 +28,8 @@ pub struct Hardware {
     pub has_rng: bool,
     /// A tap device and the guest's address on it, in place of QEMU's own network.
     pub tap: Option<(&'static str, IpAddr)>,
+    /// The ports beside 8883 that QEMU's own network leads to.
+    pub ports: &'static [u16],
     /// Further options of the card.
     pub card: &'static str,
     /// Further arguments for QEMU.
@@ -45,6 +48,7 @@ impl Default for Hardware {
             has_card: true,
             has_rng: true,
             tap: None,
+            ports: &[],
             card: "",
             extra: Vec::new(),
         }
@@ -85,6 +89,7 @@ pub struct Guest<'a> {
     /// Where its MQTT port is.
     pub address: SocketAddr,
     pub process: Child,
+    forwarded: BTreeMap<u16, SocketAddr>,
     qemu: Command,
     folder: TempDir,
 }
@@ -101,13 +106,18 @@ impl<'a> Guest<'a> {
     /// Starts QEMU on `image`, and waits for nothing. Any but an ISO is the disk called `data`.
     pub fn start(site: &'a Site, image: &Path, hardware: Hardware) -> Self {
         let folder = tempfile::tempdir().unwrap();
+        let bind = |&port| (port, TcpListener::bind("127.0.0.1:0").unwrap());
+        let bound: Vec<_> = [MQTT_PORT].iter().chain(hardware.ports).map(bind).collect();
+        let forwarded: BTreeMap<_, _> =
+            bound.into_iter().map(|(port, free)| (port, free.local_addr().unwrap())).collect();
         let (address, network) = match hardware.tap {
             Some((tap, guest)) => {
                 ((guest, MQTT_PORT).into(), format!("tap,ifname={tap},script=no,downscript=no"))
             }
             None => {
-                let free = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
-                (free, format!("user,restrict=on,hostfwd=tcp:{free}-:{MQTT_PORT}"))
+                let rules =
+                    forwarded.iter().map(|(port, free)| format!(",hostfwd=tcp:{free}-:{port}"));
+                (forwarded[&MQTT_PORT], format!("user,restrict=on{}", String::from_iter(rules)))
             }
         };
         let (program, firmware, reader) = match hardware.is_arm {
@@ -140,7 +150,12 @@ impl<'a> Guest<'a> {
         }
         qemu.args(&hardware.extra);
         let process = spawn(&mut qemu, folder.path());
-        Self { site, address, process, qemu, folder }
+        Self { site, address, process, forwarded, qemu, folder }
+    }
+
+    /// Where one of [`Hardware::ports`] is.
+    pub fn address_of(&self, port: u16) -> SocketAddr {
+        self.forwarded[&port]
     }
 
     /// Kills QEMU, starts it again, and waits until it serves.

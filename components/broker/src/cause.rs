@@ -38,7 +38,7 @@ causes! {
     Vanished: departures, Success, "";
     TakenOver: takeovers, TakenOver, "";
     Malformed: malformed_packets, MalformedPacket, "its CONNECT is malformed";
-    Oversized: oversized_packets, PacketTooLarge, "its CONNECT is too large";
+    Oversized: oversized_packets, PacketTooLarge, "its CONNECT, or the answer, is too large";
     Unexpected: unexpected_packets, ProtocolError, "it broke the MQTT protocol";
     InvalidAlias: unexpected_packets, InvalidAlias, "";
     TooManyInFlight: unexpected_packets, ReceiveMaximumExceeded, "";

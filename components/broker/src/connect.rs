@@ -238,10 +238,7 @@ impl Broker {
     }
 
     pub(crate) fn accept(&mut self, slot: u32, greeting: Greeting) {
-        self.connections.touch(slot).peer = None;
-        let connection = &mut self.connections[slot];
-        connection.is_accepted = true;
-        self.accepted += 1;
+        let connection = &self.connections[slot];
         let id = greeting.has_other_id.then(|| String::from(connection.label.names().client_id));
         let keep_alive = Property::ServerKeepAlive(connection.terms.keep_alive_s);
         let properties = [
@@ -256,8 +253,14 @@ impl Broker {
         let given: Vec<_> = properties.into_iter().flatten().filter(|_| is_new_version).collect();
         let (session_present, properties) =
             (greeting.session_present, Properties::from(&given[..]));
-        let answer = ConnAck { session_present, properties, ..ConnAck::default() };
-        self.reply(slot, &Packet::ConnAck(answer));
+        let answer = Packet::ConnAck(ConnAck { session_present, properties, ..ConnAck::default() });
+        if answer.encoded_bytes(connection.terms.version) > connection.terms.max_packet_bytes() {
+            return self.turn_away(slot, Cause::Oversized);
+        }
+        self.connections.touch(slot).peer = None;
+        self.connections[slot].is_accepted = true;
+        self.accepted += 1;
+        self.reply(slot, &answer);
         self.restart_timer(slot);
     }
 }

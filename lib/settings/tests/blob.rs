@@ -110,9 +110,6 @@ fn a_version_1_blob_opens_for_ever() {
 
 #[test]
 fn equal_settings_give_the_pinned_bytes() {
-    if VERSION_2.is_empty() {
-        std::fs::write("tests/version-2.blob", rich().to_blob().unwrap().0).unwrap();
-    }
     assert_eq!(rich().to_blob().unwrap().0, VERSION_2);
     assert_eq!(Settings::from_blob(VERSION_2).unwrap().0, rich());
 }

@@ -2,6 +2,7 @@
 
 mod cross;
 mod elf;
+mod scripts;
 mod setup;
 mod shell;
 mod template;
@@ -30,7 +31,7 @@ enum Task {
     Test,
     /// Builds target/dist/bulkhead, which carries the image template
     Dist,
-    /// Checks the formatting, and runs clippy for every target
+    /// Checks the formatting, runs clippy for every target, and lints the tests' scripts
     Lint,
     /// Builds what the tests of booted images need. They call this themselves
     TestImages,
@@ -75,6 +76,7 @@ fn run_demo(options: &[String]) -> Result<()> {
 /// Returns the `bulkhead` command.
 fn test_images() -> Result<PathBuf> {
     setup::install(&[setup::TO_RUN, setup::TO_RUN_ARM, setup::TO_TEST].concat())?;
+    scripts::install()?;
     template::build(&Cross::set_up()?, Contents::KernelProbe)?;
     dist()
 }
@@ -96,6 +98,7 @@ fn lint() -> Result<()> {
     const STRICT: [&str; 2] = ["--", "--deny=warnings"];
     let cross = Cross::set_up()?;
     run(cargo().args(["fmt", "--all", "--check"]))?;
+    scripts::lint()?;
     run(cargo().args(["clippy", "--workspace", "--all-targets"]).args(STRICT))?;
     run(loom("clippy").args(STRICT))?;
     let manifests =

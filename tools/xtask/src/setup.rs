@@ -30,6 +30,10 @@ pub const TO_TEST: &[Need] = &[
     ("nft", "nftables"),
 ];
 
+pub const FOR_SCRIPTS: &[Need] = &[("python3", "python3"), ("node", "nodejs"), ("npm", "npm")];
+/// Debian keeps this part of Python in a package of its own.
+pub const PYTHON_ENVIRONMENTS: Need = ("/usr/share/doc/python3-venv/copyright", "python3-venv");
+
 fn is_present(name: &str) -> bool {
     let path = env::var_os("PATH").unwrap_or_default();
     let mut folders = env::split_paths(&path).chain(["/usr/sbin".into()]);

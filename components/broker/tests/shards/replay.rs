@@ -212,7 +212,7 @@ fn unsubscribing_or_leaving_ends_a_replay_and_subscribing_again_starts_over() {
     assert_eq!(rig[reader].numbers(), [1, 2, 1, 2]);
     // This one ends while its page is on the way.
     rig.subscribe(reader, "$replay/0/#", 1);
-    ["$replay/0/#", "$replay/1/#"].iter().for_each(|filter| rig.unsubscribe(reader, filter));
+    ["$replay/0/#", "$replay/1/#"].iter().for_each(|filter| _ = rig.unsubscribe(reader, filter));
     rig.disconnect(other);
     log.append("logged", 3, 0);
     log.run(&mut rig);
@@ -338,4 +338,17 @@ fn a_log_that_breaks_the_protocol_is_cut_off() {
         rig.ping(reader);
         assert_eq!(rig[reader].messages, []);
     }
+}
+
+#[test]
+fn a_client_of_version_5_is_told_each_offset() {
+    let (mut log, mut rig) = Log::new();
+    log.append("logged", 2, 0);
+    let reader = rig.modern(1, "a", &[]);
+    rig.subscribe(reader, "$replay/1/#", 1);
+    log.run(&mut rig);
+    assert_eq!(
+        rig[reader].messages[0].properties(),
+        [bulkhead_mqtt::Property::User(("offset", "1"))]
+    );
 }

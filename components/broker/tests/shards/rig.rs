@@ -164,7 +164,7 @@ impl Rig {
             if used * 100 >= all * percent || self[writer].is_closed {
                 return;
             }
-            let payload = vec![0; ((all - used) / 2).clamp(3000, 500_000) as usize];
+            let payload = vec![0; ((all - used) / 4).clamp(3000, 500_000) as usize];
             self[writer].publish(&format!("ballast/{number}"), payload, 1, true);
             self.run();
         }
@@ -291,6 +291,10 @@ impl Rig {
             self.now += Duration::from_millis(50);
             self.run();
         }
+    }
+
+    pub fn store_counter(&mut self, name: &str) -> u64 {
+        self.store().report().counter(name).unwrap()
     }
 
     /// The sum over all shards.

@@ -26,7 +26,7 @@ fn wildcards_match_on_every_core() {
 fn overlapping_filters_deliver_once_at_their_highest_qos() {
     let mut rig = Rig::new(2);
     let (reader, writer) = (rig.reader(0, "a/#", 0), rig.backend(1));
-    assert_eq!(rig.subscribe(reader, "a/+", 2), 1);
+    assert_eq!(rig.subscribe(reader, "a/+", 1), 1);
     rig.publish(writer, "a/b", "both", 1, false);
     rig.unsubscribe(reader, "a/+");
     rig.publish(writer, "a/b", "one", 1, false);

@@ -1,0 +1,110 @@
+//! Logins other than by certificate, and what keeps them apart.
+
+use std::net::SocketAddr;
+
+use bulkhead_mqtt::{Connect, Packet, Reason};
+use bulkhead_settings::{Door, Login};
+
+use crate::rig::{Id, Rig, USER, clean, lasting, modern, settings};
+
+const LOGINS: [Login; 5] =
+    [Login::Certificate, Login::Password, Login::Both, Login::Address, Login::Anonymous];
+
+fn rig() -> Rig {
+    let mut settings = settings();
+    settings.listeners = LOGINS.map(|login| Door { login, ..Door::default() }).into();
+    settings.roles[0].publish.push("open/#".into());
+    settings.roles[0].subscribe.push("open/#".into());
+    settings.roles[1].members.extend(["address:192.0.2.200".into(), "password:nobody".into()]);
+    Rig::with(2, settings, 1)
+}
+
+fn open(rig: &mut Rig, login: Login, host: u8) -> Id {
+    let id = rig.open(host.into(), if login.needs_certificate() { USER } else { "" });
+    rig[id].listener = LOGINS.iter().position(|&it| it == login).unwrap() as u8;
+    rig[id].peer = SocketAddr::from(([192, 0, 2, host], 7)).into();
+    id
+}
+
+fn signed<'a>(connect: Connect<'a>, user: &'a str, password: &'a str) -> Connect<'a> {
+    Connect { user_name: Some(user), password: Some(password.as_bytes()), ..connect }
+}
+
+fn attempt(rig: &mut Rig, host: u8, client_id: &str, password: &str) -> Id {
+    let id = open(rig, Login::Password, host);
+    rig[id].send(Packet::Connect(signed(modern(client_id, &[]), USER, password)));
+    rig.run();
+    id
+}
+
+#[test]
+fn only_the_right_password_gets_in_and_a_wrong_one_touches_no_session() {
+    let mut rig = rig();
+    for login in [Login::Password, Login::Both] {
+        let real = open(&mut rig, login, 1);
+        assert_eq!(rig.greet(real, signed(clean(USER), USER, USER)).reason, Reason::Success);
+        for connect in
+            [signed(clean(USER), USER, "wrong"), signed(clean(USER), "nobody", USER), clean(USER)]
+        {
+            let fake = open(&mut rig, login, 2);
+            assert_eq!(rig.greet(fake, connect).reason, Reason::BadUserNameOrPassword);
+        }
+        rig.restart_shard(0);
+        rig.run();
+        assert_eq!(rig.subscribe(real, "devices/lamp/#", 0), 0);
+    }
+}
+
+#[test]
+fn no_kind_of_login_has_anothers_session_group_or_role() {
+    let mut rig = rig();
+    let clients = LOGINS.map(|login| {
+        let (id, name) =
+            (open(&mut rig, login, 1), if login == Login::Address { "192.0.2.1" } else { USER });
+        let answer = rig.greet(id, signed(lasting(name), USER, USER));
+        assert!(answer.reason == Reason::Success && !answer.session_present);
+        rig.subscribe(id, "$share/g/open/+", 1);
+        id
+    });
+    rig.publish(clients[0], "open/a", "x", 1, false);
+    clients.iter().for_each(|&it| assert_eq!(rig[it].texts(), ["x"]));
+    assert_eq!(clients.map(|it| rig.subscribe(it, "devices/lamp/#", 0)), [0, 0, 0, 0x80, 0x80]);
+
+    let member = open(&mut rig, Login::Address, 200);
+    rig.greet(member, clean("any"));
+    let poser = rig.connect(0, "address:192.0.2.200", clean(""));
+    assert_eq!([member, poser].map(|it| rig.subscribe(it, "#", 0)), [0, 0x80]);
+}
+
+#[test]
+fn a_guesser_gets_one_try_a_second_and_keeps_the_device_out_from_nowhere() {
+    let mut rig = rig();
+    let device = attempt(&mut rig, 1, USER, USER);
+    assert_eq!(rig[device].reasons(), [(0x20, Reason::Success)]);
+    let guesses: Vec<_> = (0..1500).map(|_| attempt(&mut rig, 1, "", "guess")).collect();
+    for (host, client_id) in [(1, USER), (2, "")] {
+        let device = attempt(&mut rig, host, client_id, USER);
+        assert_eq!(rig[device].reasons(), [(0x20, Reason::Success)]);
+    }
+    rig.pass_ms(8000);
+    let reasons: Vec<_> = guesses.iter().flat_map(|&guess| rig[guess].reasons()).collect();
+    let count = |reason| reasons.iter().filter(|found| **found == (0x20, reason)).count();
+    assert_eq!(
+        (count(Reason::BadUserNameOrPassword), count(Reason::ConnectionRateExceeded)),
+        (12, 1488)
+    );
+}
+
+#[test]
+fn a_login_that_waits_holds_up_nobody_and_outlasts_a_restart_of_the_checker() {
+    let mut rig = rig();
+    let reader = rig.reader(0, "open/#", 1);
+    rig.logins.as_mut().unwrap().is_frozen = true;
+    let brief = attempt(&mut rig, 2, USER, USER);
+    rig[brief].publish("open/a", "parting", 0, false);
+    rig[brief].hang_up();
+    rig.publish(reader, "open/a", "meanwhile", 1, false);
+    rig.restart_logins();
+    rig.run();
+    assert!(rig[reader].texts() == ["meanwhile", "parting"] && rig[brief].is_closed);
+}
