@@ -38,6 +38,7 @@ pub struct Database {
     log_bytes: u64,
     committed: State,
     max_pages: u64,
+    found_schema: u64,
 }
 
 impl Database {
@@ -66,8 +67,14 @@ impl Database {
             cause: None,
         }));
         let connection = Connection::open(files.clone()).map_err(|_| Error::NoRoom)?;
-        let mut database =
-            Self { connection, files, log_bytes, committed: State::default(), max_pages: 0 };
+        let mut database = Self {
+            connection,
+            files,
+            log_bytes,
+            committed: State::default(),
+            max_pages: 0,
+            found_schema: 0,
+        };
         database.recover(budget)?;
         Ok(database)
     }
@@ -85,6 +92,7 @@ impl Database {
             (APPLICATION_ID, 1..) => return Err(Error::Newer),
             _ => return Err(Error::Damaged(Damage::Structure)),
         }
+        self.found_schema = version;
         let (found, root) = (self.committed, self.root());
         if found.commits < root.checkpoint_commits {
             return Err(Error::Damaged(Damage::Log));
@@ -158,6 +166,11 @@ impl Database {
             sqlite::Error::NoMemory | sqlite::Error::Full => Error::NoRoom,
             _ => Error::Damaged(Damage::Structure),
         })
+    }
+
+    /// The schema's version before opening migrated it, which is zero for a new database.
+    pub fn found_schema(&self) -> u64 {
+        self.found_schema
     }
 
     pub fn root(&self) -> Root {

@@ -22,13 +22,25 @@ fn boot<'a>(site: &'a Site, disk: &Path) -> Guest<'a> {
 }
 
 #[test]
-fn a_disk_of_version_1_opens_whole() {
+fn a_disk_of_each_version_opens_whole() {
+    let site = site();
+    for version in [1, 2] {
+        let disk = fixture(&site, version);
+        let before = fs::read(&disk).unwrap();
+        succeed(&mut disk_command("verify", &disk));
+        succeed(disk_command("migrate", &disk).arg("--dry-run"));
+        assert!(fs::read(&disk).unwrap() == before);
+        assert_samples(&boot(&site, &disk));
+    }
+}
+
+#[test]
+fn migrate_brings_an_older_schema_up_once() {
     let site = site();
     let disk = fixture(&site, 1);
-    let before = fs::read(&disk).unwrap();
-    succeed(&mut disk_command("verify", &disk));
-    succeed(disk_command("migrate", &disk).arg("--dry-run"));
-    assert!(fs::read(&disk).unwrap() == before);
+    let migrate = || succeed(&mut disk_command("migrate", &disk));
+    assert!(migrate().contains("The schema was brought to version 2"));
+    assert!(migrate().contains("nothing was changed"));
     assert_samples(&boot(&site, &disk));
 }
 

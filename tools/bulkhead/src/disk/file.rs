@@ -109,7 +109,11 @@ pub struct DataDisk {
 
 impl DataDisk {
     pub fn read_only(path: &Path) -> Result<Self> {
-        let mut raw = RawDisk::open(path, Access::Read)?;
+        Self::open(path, Access::Read)
+    }
+
+    pub fn open(path: &Path, access: Access) -> Result<Self> {
+        let mut raw = RawDisk::open(path, access)?;
         let content = examine(&mut raw)?;
         raw.expect_ours(content)
     }

@@ -6,7 +6,7 @@ use bulkhead_disk_format::{Extent, FORMAT_VERSION, Kind};
 use bulkhead_telemetry_format::{Log, Summary};
 use serde_json::{Value, json};
 
-use super::file::DataDisk;
+use super::file::{Access, DataDisk};
 use super::{Look, Migrate};
 use crate::{Format, terminal};
 
@@ -106,16 +106,23 @@ fn outline(object: &Value, indent: &str) -> Vec<String> {
     lines
 }
 
-/// Each format has had one version so far, so opening all of them is all that there is to do.
+/// Only the schema has had several versions, and opening the database migrates it.
 pub fn migrate(options: &Migrate) -> Result<()> {
     let disk = DataDisk::read_only(&options.disk)?;
-    disk.database()?;
+    let schema = disk.database()?.found_schema();
     Log::open(&mut *disk.volumes.borrow_mut())?;
+    drop(disk);
     terminal::say(format_args!(
         "The table has version {FORMAT_VERSION}, the database's root {ROOT_VERSION}, its schema \
-         {SCHEMA_VERSION}, and the telemetry log {}.",
+         {schema}, and the telemetry log {}.",
         bulkhead_telemetry_format::VERSION
     ))?;
     let verb = if options.dry_run { "would be" } else { "was" };
-    terminal::say(format_args!("All are this release's own, so nothing {verb} changed."))
+    if !(1..SCHEMA_VERSION).contains(&schema) {
+        return terminal::say(format_args!("None is an older one, so nothing {verb} changed."));
+    }
+    if !options.dry_run {
+        DataDisk::open(&options.disk, Access::Write)?.database()?;
+    }
+    terminal::say(format_args!("The schema {verb} brought to version {SCHEMA_VERSION}."))
 }
