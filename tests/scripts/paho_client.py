@@ -30,12 +30,12 @@ class Peer:
         self.messages: Queue[MQTTMessage] = Queue()
         granted: Queue[object] = Queue()
         self.client = Client(CallbackAPIVersion.VERSION2, protocol=MQTTv5)
-        self.client.on_connect = lambda *_: self.client.subscribe(topics, qos=2)
         self.client.on_subscribe = lambda *arguments: granted.put(arguments[3][0].value)
         self.client.on_message = lambda *arguments: self.messages.put(arguments[2])
         own = site / "clients" / identity
         self.client.tls_set(f"{site}/ca.crt", f"{own}.crt", f"{own}.key")
         self.client.connect("127.0.0.1", port)
+        self.client.subscribe(topics, qos=2)
         self.client.loop_start()
         assert granted.get(timeout=PATIENCE_S) == 2
 

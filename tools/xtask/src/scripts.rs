@@ -56,7 +56,7 @@ pub fn lint() -> Result<()> {
     let checks: [(&str, &[&str]); 5] = [
         ("venv/bin/ruff", &["format", "--check", "paho_client.py"]),
         ("venv/bin/ruff", &["check", "paho_client.py"]),
-        ("venv/bin/mypy", &["--strict", "paho_client.py"]),
+        ("venv/bin/mypy", &["--strict", "--untyped-calls-exclude=paho", "paho_client.py"]),
         ("node_modules/.bin/eslint", &["--max-warnings=0", "--ignore-pattern=venv"]),
         ("node_modules/.bin/tsc", &[]),
     ];

@@ -63,7 +63,7 @@ fn a_resumed_session_is_sent_the_step_that_it_had_not_answered() {
     rig.store().is_frozen = false;
     rig.run();
     let release = Packet::PubRel(received.into()).to_vec(Version::V3);
-    assert_eq!(rig[reader].replies, [release.clone()]);
+    assert_eq!(rig[reader].replies, std::slice::from_ref(&release));
 
     rig.restart_shard(0);
     rig.restart_store();
