@@ -20,10 +20,6 @@ pub trait Component: Sized {
     /// This component's part of the settings, or `()` if it has no `settings` channel.
     type Settings: DeserializeOwned;
 
-    /// Has the runtime zero all that is freed, and the stack after each poll. It is for a component
-    /// whose libraries drop secrets without wiping them.
-    const LEAVES_NO_TRACE: bool = false;
-
     fn start(
         wiring: &mut Wiring,
         settings: Self::Settings,
@@ -44,8 +40,23 @@ pub trait Component: Sized {
         None
     }
 
+    /// Whether the last poll has ended the life of a key. If so, and the manifest says `holds_keys`,
+    /// the runtime wipes the stack and the vector registers, where libraries leave copies.
+    fn has_retired_a_key(&mut self) -> bool {
+        true
+    }
+
     /// Gives the figures for `bulkhead status`.
     fn report(&self, _report: &mut Report) {}
+}
+
+/// Ends this life of the component on purpose, because only a fresh start mends what has happened.
+/// The fuzzers tell it from a fault by its first words.
+#[macro_export]
+macro_rules! start_over {
+    ($why:literal) => {
+        panic!(concat!("starting over: ", $why))
+    };
 }
 
 /// When a component wants its next poll, if no event comes first. The lesser is the sooner.

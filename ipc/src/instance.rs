@@ -139,6 +139,14 @@ impl<C: Component> Instance<C> {
         Wake::Now
     }
 
+    /// The component, once it has started.
+    pub fn component(&mut self) -> Option<&mut C> {
+        match &mut self.phase {
+            Phase::Started { component, .. } => Some(component),
+            _ => None,
+        }
+    }
+
     /// The drill that the supervisor has ordered, for the host to commit, and its foreign address.
     pub fn take_drill(&mut self) -> Option<(Drill, u64)> {
         self.drill.take()

@@ -1,26 +1,27 @@
 //! The memory from which everything is built at boot. Nothing is ever freed, or built later.
 
+use core::ops::Range;
 use core::ptr;
 
 use bulkhead_abi::PAGE_BYTES;
 use bulkhead_plan::{self as plan, Flaw};
 
-/// Objects grow up from the start, and page tables down from the end.
 pub struct Arena {
-    next_object: u64,
-    last_table: u64,
-    /// What turns one of its physical addresses into a virtual one.
+    objects: Range<u64>,
+    /// By their physical addresses.
+    tables: Range<u64>,
+    /// What turns one of those into a virtual one.
     offset: u64,
 }
 
 impl Arena {
     /// # Safety
-    /// The memory must be zeroed, mapped, and used for nothing else.
-    pub unsafe fn new(memory: plan::Arena) -> Self {
+    /// Both must be zeroed, used for nothing else, and mapped for writing while this lives.
+    pub unsafe fn new(objects: plan::Arena, tables: plan::Arena) -> Self {
         Self {
-            next_object: memory.address,
-            last_table: memory.address + memory.bytes,
-            offset: memory.address - memory.physical,
+            objects: objects.address..objects.address + objects.bytes,
+            tables: tables.physical..tables.physical + tables.bytes,
+            offset: tables.address - tables.physical,
         }
     }
 
@@ -28,11 +29,11 @@ impl Arena {
         self.offset
     }
 
-    /// The physical address of a zeroed page.
+    /// The physical address of a zeroed page, for a table.
     pub fn page(&mut self) -> Option<u64> {
-        self.last_table =
-            Some(self.last_table - PAGE_BYTES).filter(|&at| at >= self.next_object)?;
-        Some(self.last_table - self.offset)
+        self.tables.end =
+            Some(self.tables.end - PAGE_BYTES).filter(|&at| at >= self.tables.start)?;
+        Some(self.tables.end)
     }
 
     /// Makes `count` objects, in order. `make` may use the arena itself.
@@ -41,9 +42,10 @@ impl Arena {
         count: usize,
         mut make: impl FnMut(&mut Self) -> Result<T, Flaw>,
     ) -> Result<&'static mut [T], Flaw> {
-        let start = self.next_object.next_multiple_of(align_of::<T>() as u64);
+        let start = self.objects.start.next_multiple_of(align_of::<T>() as u64);
         let end = start.checked_add((count * size_of::<T>()) as u64);
-        self.next_object = end.filter(|&end| end <= self.last_table).ok_or(Flaw::ArenaTooSmall)?;
+        self.objects.start =
+            end.filter(|&end| end <= self.objects.end).ok_or(Flaw::ArenaTooSmall)?;
         let first: *mut T = ptr::with_exposed_provenance_mut(start as usize);
         for index in 0..count {
             let object = make(self)?;

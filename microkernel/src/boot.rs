@@ -35,8 +35,8 @@ pub unsafe extern "C" fn first_core(plan: *const u8, plan_bytes: usize) -> ! {
     // SAFETY: the plan is mapped read-only for good.
     let plan = unsafe { core::slice::from_raw_parts(plan, plan_bytes) };
     let plan = Plan::parse(plan).unwrap_or_else(|flaw| fatal(format_args!("{flaw}")));
-    // SAFETY: the loader has zeroed and mapped the arena, and no other extent overlaps it.
-    let arena = unsafe { Arena::new(plan.arena) };
+    // SAFETY: the loader has zeroed and mapped both, and no other extent overlaps them.
+    let arena = unsafe { Arena::new(plan.arena, plan.tables) };
     let cores = build(&plan, arena).unwrap_or_else(|flaw| fatal(format_args!("{flaw}")));
     CORES.call_once(|| cores);
 

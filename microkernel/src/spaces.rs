@@ -43,7 +43,7 @@ pub fn publish(
 ) -> Result<(&'static AddressSpace, &'static Survey<'static>), Flaw> {
     const { assert!(size_of::<Frames>() <= plan::arena_bytes::PER_EXTENT as usize) };
     let frames = arena.collect(plan.extents.len(), plan.extents.iter().map(Frames::from))?;
-    let spaces = SPACES.call_once(|| Spaces { kernel, tasks, tables: Tables(plan.arena) });
+    let spaces = SPACES.call_once(|| Spaces { kernel, tasks, tables: Tables(plan.tables) });
     Ok((&spaces.kernel, SURVEY.call_once(|| Survey::new(frames, &probe))))
 }
 

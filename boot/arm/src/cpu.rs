@@ -31,6 +31,8 @@ pub struct Features {
     pub has_pan: bool,
     pub has_pac: bool,
     pub has_bti: bool,
+    /// With tags in memory, and not only the instructions.
+    pub has_mte: bool,
 }
 
 impl Features {
@@ -45,6 +47,7 @@ impl Features {
             has_pan: field(read_register!("id_aa64mmfr1_el1"), 20) != 0,
             has_pac: field(set1, 4) | field(set1, 8) | field(set2, 12) != 0,
             has_bti: field(read_register!("id_aa64pfr1_el1"), 0) != 0,
+            has_mte: field(read_register!("id_aa64pfr1_el1"), 8) >= 2,
         }
     }
 }

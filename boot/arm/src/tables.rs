@@ -9,11 +9,14 @@ use bulkhead_plan::{Access, Flaw, Holder, LARGE_PAGE_BYTES, Space};
 
 /// Normal write-back memory is attribute 0, and Device-nGnRE is 1.
 pub const MEMORY_ATTRIBUTES: u64 = 0x04ff;
+/// With MTE, attribute 2 is normal memory with tags.
+pub const MEMORY_ATTRIBUTES_WITH_TAGS: u64 = MEMORY_ATTRIBUTES | 0xf0 << 16;
 
 const VALID: u64 = 1;
 /// A table, or on the last level a page. Without it, an entry is a block.
 pub const TABLE: u64 = VALID | 1 << 1;
 const DEVICE: u64 = 1 << 2;
+pub const TAGGED: u64 = 2 << 2;
 const USER: u64 = 1 << 6;
 const READ_ONLY: u64 = 1 << 7;
 const INNER_SHAREABLE: u64 = 3 << 8;

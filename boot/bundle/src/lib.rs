@@ -59,6 +59,9 @@ pub mod names {
         ["loader/BOOTX64.EFI", "loader/BOOTAA64.EFI"][architecture as usize]
     }
 
+    /// A line for each crate: its name, its version, and how often its source says `unsafe`.
+    pub const UNSAFE_COUNTS: &str = "unsafe-counts";
+
     pub fn program(architecture: Architecture, name: &str) -> String {
         format!("{}/{name}", architecture.name())
     }

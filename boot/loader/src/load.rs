@@ -35,7 +35,7 @@ pub unsafe fn plan_and_fill(
 unsafe fn fill_regions(layout: &Layout, bundle: &Bundle<'_>) {
     let entry = |name: &str| bundle.get(name).expect("the planner found it");
     for region in &layout.regions {
-        if matches!(region.content, Content::WipedByHolder | Content::Registers) {
+        if matches!(region.content, Content::WipedByHolder | Content::Heap | Content::Registers) {
             continue;
         }
         let start = ptr::with_exposed_provenance_mut(region.physical[0].start as usize);
@@ -50,7 +50,7 @@ unsafe fn fill_regions(layout: &Layout, bundle: &Bundle<'_>) {
                 let program = Program::parse(entry(name)).expect("the planner parsed it");
                 program.load(*section, *base, memory);
             }
-            Content::Zeros | Content::WipedByHolder | Content::Registers => {}
+            _ => {}
         }
     }
 }

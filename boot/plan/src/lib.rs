@@ -37,7 +37,7 @@ pub const LINES: u8 = 24;
 /// The interrupt number of line zero.
 pub const FIRST_LINE_INTERRUPT: u32 = 0x20;
 
-/// What the kernel takes from its [`Arena`] at most, beside page tables.
+/// What the kernel takes from its [`Arena`] at most.
 pub mod arena_bytes {
     pub const PER_CORE: u64 = 1024;
     pub const PER_TASK: u64 = 1536;
@@ -50,6 +50,8 @@ pub struct Plan<'a> {
     pub version: u8,
     pub clock: Clock,
     pub arena: Arena,
+    /// For page tables, which those same tables then map read-only.
+    pub tables: Arena,
     /// Where the kernel's space holds the local APIC, or a GICv2's CPU interface. A GICv3 needs none.
     pub interrupt_controller: Option<u64>,
     /// Where it holds the I/O APIC, if a task has a line, or a GICv2's distributor.
@@ -86,7 +88,7 @@ pub struct LastScreen {
     pub address: u64,
 }
 
-/// The zeroed memory from which the kernel builds its tables at boot.
+/// Zeroed memory from which the kernel builds at boot.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Arena {
     pub address: u64,
@@ -163,6 +165,8 @@ pub struct Extent<'a> {
     pub bytes: u64,
     /// Registers, which are mapped uncached.
     pub is_device: bool,
+    /// With Arm's memory tags.
+    pub is_tagged: bool,
     /// What a survey calls its first page.
     pub place: Place,
     #[serde(borrow)]

@@ -36,6 +36,7 @@ fn extent(holders: &[Holder]) -> Extent<'static> {
         physical: PAGE,
         bytes: 0x2000,
         is_device: false,
+        is_tagged: false,
         place: Default::default(),
         holders: list(holders),
     }
@@ -46,6 +47,7 @@ fn encode(first: Task<'static>, extents: &[Extent<'static>]) -> Vec<u8> {
         version: FORMAT_VERSION,
         clock: Clock::new(0, 1),
         arena: Arena { address: 0, physical: 0, bytes: 0 },
+        tables: Arena { address: 0, physical: 0, bytes: 0 },
         interrupt_controller: None,
         arm: None,
         line_controller: None,

@@ -7,16 +7,23 @@ use alloc::vec::Vec;
 use core::ops::Range;
 
 use bulkhead_abi::start::{DeviceKind, InterruptKind, Span, WindowRole};
-use bulkhead_abi::{CapabilityIndex, PAGE_BYTES};
+use bulkhead_abi::{CapabilityIndex, KERNEL_DECOY, PAGE_BYTES};
 use bulkhead_bundle::{Bundle, Program, Section, names};
 use bulkhead_plan::{Access, Capability, Holder, MAX_CORES, Space, Stack, TaskId};
 use bulkhead_platform::{Platform, Ranges};
 
+use crate::dice::Dice;
 use crate::{Content, Error, Instance, Manifest, Region, topology};
 
 /// Each program has its own terabyte, so that no address means something in two compartments.
 const PROGRAM_STRIDE: u64 = 1 << 40;
-pub(crate) const KERNEL_BASE: u64 = 0xffff_9000_0000_0000;
+/// The terabytes that a task may use. The first would hold page zero.
+const PROGRAM_PLACES: u64 = 127;
+/// Within it, the code, the stack and the heap each start at random within so much.
+const CODE_SPREAD: u64 = 1 << 38;
+const STACK_SPREAD: u64 = 1 << 36;
+pub(crate) const HEAP_SPREAD: u64 = 1 << 37;
+const KERNEL_SPREAD: u64 = 1 << 44;
 
 /// A [`bulkhead_abi::start::Grant`] that owns its names.
 pub(crate) enum Right {
@@ -42,6 +49,7 @@ pub(crate) struct TaskDraft<'a> {
     pub pristine_data: Span,
     pub heap: Span,
     pub start: Slot,
+    pub secret: [u64; 2],
 }
 
 /// A region whose content is written last.
@@ -60,6 +68,7 @@ pub(crate) struct Draft<'a> {
     pub regions: Vec<Region>,
     pub free: Ranges,
     pub kernel_addresses: Range<u64>,
+    pub dice: Dice,
 }
 
 pub(crate) fn kib(count: u32) -> u64 {
@@ -69,9 +78,17 @@ pub(crate) fn kib(count: u32) -> u64 {
 impl<'a> Draft<'a> {
     pub fn new(bundle: &'a Bundle<'a>, manifests: &'a [Manifest], platform: &'a Platform) -> Self {
         let cores = &platform.cores[..platform.cores.len().min(MAX_CORES)];
+        let mut dice = Dice::new(&platform.seed);
+        let mut places: Vec<_> = (1..=PROGRAM_PLACES).collect();
+        let bases = manifests.iter().map(|_| {
+            let place = places.swap_remove(dice.word() as usize % places.len());
+            place * PROGRAM_STRIDE + dice.offset_below(CODE_SPREAD)
+        });
+        let bases: Vec<_> = bases.collect();
+        let kernel_base = KERNEL_DECOY + PROGRAM_STRIDE + dice.offset_below(KERNEL_SPREAD);
         let tasks =
             topology::instances(manifests, cores.len()).into_iter().map(|(index, instance)| {
-                let base = (index as u64 + 1) * PROGRAM_STRIDE;
+                let base = bases[index];
                 TaskDraft {
                     manifest: &manifests[index],
                     instance,
@@ -83,6 +100,7 @@ impl<'a> Draft<'a> {
                     pristine_data: Span::default(),
                     heap: Span::default(),
                     start: Slot::default(),
+                    secret: [dice.word(), dice.word()],
                 }
             });
         Self {
@@ -93,7 +111,8 @@ impl<'a> Draft<'a> {
             tasks: tasks.collect(),
             regions: Vec::new(),
             free: platform.memory.free.clone(),
-            kernel_addresses: KERNEL_BASE..KERNEL_BASE,
+            kernel_addresses: kernel_base..kernel_base,
+            dice,
         }
     }
 
@@ -147,6 +166,11 @@ impl<'a> Draft<'a> {
     pub fn map(&mut self, region: usize, space: Space, access: Access) -> Span {
         let address = self.addresses(space).end + PAGE_BYTES;
         self.map_at(region, Holder { space, address, access })
+    }
+
+    /// Leaves a gap of up to `spread` bytes before whatever the task is given next.
+    pub fn skip(&mut self, id: TaskId, spread: u64) {
+        self.task(id).addresses.end += self.dice.offset_below(spread);
     }
 
     pub fn map_at(&mut self, region: usize, holder: Holder) -> Span {
@@ -231,6 +255,7 @@ impl<'a> Draft<'a> {
                 let data = self.map_at(data, Holder { space, address, access: Access::ReadWrite });
                 let pristine_data = self.map(pristine, space, Access::Read);
                 let stack_bytes = kib(manifest.memory.stack_kib);
+                self.skip(id, STACK_SPREAD);
                 let stack = self.private(id, "stack", stack_bytes, Content::WipedByHolder)?;
 
                 let task = self.task(id);

@@ -18,13 +18,13 @@ use crate::{Content, Error, KernelLayout, Layout};
 const NUMBER_BYTES: usize = 10;
 
 pub(crate) fn max_start_bytes(grants: usize) -> u64 {
-    (16 * NUMBER_BYTES + grants * (8 * NUMBER_BYTES + 3 * MAX_NAME_BYTES)) as u64
+    (20 * NUMBER_BYTES + grants * (8 * NUMBER_BYTES + 3 * MAX_NAME_BYTES)) as u64
 }
 
-/// Of the regions that are still to come: the plan's own, the arena and the heaps.
+/// Of the regions that are still to come: the plan's own, two arenas and the heaps.
 pub(crate) fn max_later_extents(draft: &Draft<'_>) -> usize {
     let memory = &draft.platform.memory;
-    2 + 2 * draft.tasks.len() + memory.free.iter().count() + memory.late.iter().count()
+    3 + 2 * draft.tasks.len() + memory.free.iter().count() + memory.late.iter().count()
 }
 
 pub(crate) fn max_plan_bytes(draft: &Draft<'_>) -> u64 {
@@ -32,11 +32,11 @@ pub(crate) fn max_plan_bytes(draft: &Draft<'_>) -> u64 {
     let extents = draft.regions.len() + later;
     let holders = draft.regions.iter().map(|region| region.holders.len()).sum::<usize>();
     let capabilities: usize = draft.tasks.iter().map(|task| task.instance.capabilities.len()).sum();
-    let numbers = 26
+    let numbers = 29
         + 5 * draft.cores.len()
         + 13 * draft.tasks.len()
         + capabilities
-        + 5 * extents
+        + 6 * extents
         + 2 * (holders + later);
     (numbers * NUMBER_BYTES) as u64
 }
@@ -160,6 +160,8 @@ impl Draft<'_> {
             pristine_data: task.pristine_data,
             heap: task.heap,
             stack_bottom: task.stack.bottom,
+            holds_keys: task.manifest.holds_keys,
+            secret: task.secret,
             private_bytes: private_bytes[usize::from(id.0)],
             grants: grants.list(),
         })
@@ -172,6 +174,7 @@ impl Draft<'_> {
             version: plan::FORMAT_VERSION,
             clock: self.platform.clock,
             arena: kernel.arena,
+            tables: kernel.tables,
             interrupt_controller: kernel.interrupt_controller,
             line_controller: kernel.line_controller,
             arm: self.platform.arm,
@@ -216,14 +219,15 @@ impl Draft<'_> {
                     |holder: &Holder| Holder { address: holder.address + offset, ..*holder };
                 let holders = Encoded::new(region.holders.iter().map(shifted));
                 let place = Place { region: label, page: pages(offset), region_pages };
-                pieces.push((physical, region.content == Content::Registers, place, holders));
+                pieces.push((physical, &region.content, place, holders));
             }
         }
         pieces.sort_unstable_by_key(|(physical, ..)| physical.start);
-        Encoded::new(pieces.iter().map(|(physical, is_device, place, holders)| Extent {
+        Encoded::new(pieces.iter().map(|(physical, content, place, holders)| Extent {
             physical: physical.start,
             bytes: physical.end - physical.start,
-            is_device: *is_device,
+            is_device: **content == Content::Registers,
+            is_tagged: **content == Content::Heap && self.platform.board.has_memory_tags,
             place: *place,
             holders: holders.list(),
         }))

@@ -7,11 +7,11 @@ use core::ops::Range;
 use bulkhead_abi::PAGE_BYTES;
 use bulkhead_plan::{Access, Holder, LARGE_PAGE_BYTES, Space, TaskId};
 
-use crate::draft::{Draft, Right, kib};
+use crate::draft::{Draft, HEAP_SPREAD, Right, kib};
 use crate::{Content, Error, Replicas};
 
 /// A heap and kept memory together stay within their program's addresses.
-const MAX_PAGES: u64 = (1 << 39) / LARGE_PAGE_BYTES - 1024;
+const MAX_PAGES: u64 = (1 << 38) / LARGE_PAGE_BYTES;
 
 /// A region that grows with the machine.
 struct Claim {
@@ -25,9 +25,10 @@ impl Draft<'_> {
     pub fn share_out_heaps(&mut self) -> Result<(), Error> {
         for id in self.task_ids() {
             let memory = self.task(id).manifest.memory;
+            self.skip(id, HEAP_SPREAD);
             if memory.heap_share == 0 {
                 let bytes = kib(memory.heap_min_kib);
-                self.task(id).heap = self.private(id, "heap", bytes, Content::WipedByHolder)?;
+                self.task(id).heap = self.private(id, "heap", bytes, Content::Heap)?;
             }
         }
 
@@ -46,11 +47,15 @@ impl Draft<'_> {
             let pages = (claim.minimum_pages + extra).min(MAX_PAGES);
 
             let task = self.task(claim.task);
-            let part = if claim.is_kept { "kept" } else { "heap" };
+            let (part, content) = if claim.is_kept {
+                ("kept", Content::WipedByHolder)
+            } else {
+                ("heap", Content::Heap)
+            };
             let name = format!("{}.{part}", task.instance.name);
             let address = (task.addresses.end + PAGE_BYTES).next_multiple_of(LARGE_PAGE_BYTES);
             let physical = take(&mut pool, pages * LARGE_PAGE_BYTES);
-            let region = self.add_region(name, physical, Content::WipedByHolder);
+            let region = self.add_region(name, physical, content);
             let space = Space::Task(claim.task);
             let span = self.map_at(region, Holder { space, address, access: Access::ReadWrite });
             if claim.is_kept {

@@ -4,19 +4,21 @@ use alloc::format;
 use alloc::string::String;
 use alloc::vec;
 use alloc::vec::Vec;
-use core::ops::Range;
 
-use bulkhead_abi::PAGE_BYTES;
+use bulkhead_abi::{KERNEL_DECOY, PAGE_BYTES};
 use bulkhead_bundle::{Section, names};
 use bulkhead_plan::{Access, Arena, Core, Holder, LARGE_PAGE_BYTES, Space, Stack, arena_bytes};
 
-use crate::draft::{Draft, KERNEL_BASE, Slot};
+use crate::draft::{Draft, Slot, kib};
 use crate::{Content, Error, encode};
 
 const STACK_BYTES: u64 = 32 << 10;
 const EMERGENCY_STACK_BYTES: u64 = 8 << 10;
 /// What one table of large pages covers.
 const DIRECTORY_BYTES: u64 = 1 << 30;
+/// The tables of a space beside those that its size fills: the root, two below it, and for each of
+/// its three stretches two directories and two tables, as each may straddle a boundary.
+const EDGE_TABLES: u64 = 1 + 2 + 3 * 4;
 
 pub(crate) struct KernelDraft {
     pub entry: u64,
@@ -25,17 +27,21 @@ pub(crate) struct KernelDraft {
     pub line_controller: Option<u64>,
     pub plan: Slot,
     pub arena: Arena,
+    pub tables: Arena,
 }
 
 impl Draft<'_> {
     /// Comes after everything but the heaps, because it sizes the page tables and the plan.
     pub fn load_kernel(&mut self) -> Result<KernelDraft, Error> {
-        let program = self.program(names::KERNEL)?;
-        self.map_program(names::KERNEL, &[Space::Kernel], KERNEL_BASE)?;
+        let (program, base) = (self.program(names::KERNEL)?, self.kernel_addresses.start);
+        let decoy = self.allocate("kernel.decoy".into(), PAGE_BYTES, Content::Zeros)?;
+        let (space, access) = (Space::Kernel, Access::Read);
+        self.map_at(decoy, Holder { space, address: KERNEL_DECOY, access });
+        self.map_program(names::KERNEL, &[Space::Kernel], base)?;
         let entry = self.entry_of(names::KERNEL);
-        let content = Content::Section { entry, section: Section::Data, base: KERNEL_BASE };
+        let content = Content::Section { entry, section: Section::Data, base };
         let data = self.allocate("kernel.data".into(), program.data_bytes.into(), content)?;
-        let address = KERNEL_BASE + program.offset(Section::Data);
+        let address = base + program.offset(Section::Data);
         self.map_at(data, Holder { space: Space::Kernel, address, access: Access::ReadWrite });
 
         let mut cores = Vec::new();
@@ -60,13 +66,30 @@ impl Draft<'_> {
             self.allocate("kernel.plan".into(), encode::max_plan_bytes(self), Content::Zeros)?;
         let plan = Slot { region, address: self.map(region, Space::Kernel, Access::Read).address };
 
-        let region = self.allocate("kernel.arena".into(), self.arena_bytes(), Content::Zeros)?;
-        let span = self.map(region, Space::Kernel, Access::ReadWrite);
-        let physical = self.regions[region].physical[0].start;
-        let arena = Arena { address: span.address, physical, bytes: span.bytes };
+        let arena =
+            self.arena("kernel.arena", self.object_bytes(), Content::Zeros, Access::ReadWrite)?;
+        let tables = self.arena(
+            "kernel.page-tables",
+            self.table_bytes(),
+            Content::PageTables,
+            Access::Read,
+        )?;
 
-        let entry = KERNEL_BASE + u64::from(program.entry);
-        Ok(KernelDraft { entry, cores, interrupt_controller, line_controller, plan, arena })
+        let entry = base + u64::from(program.entry);
+        Ok(KernelDraft { entry, cores, interrupt_controller, line_controller, plan, arena, tables })
+    }
+
+    fn arena(
+        &mut self,
+        name: &str,
+        bytes: u64,
+        content: Content,
+        access: Access,
+    ) -> Result<Arena, Error> {
+        let region = self.allocate(name.into(), bytes, content)?;
+        let span = self.map(region, Space::Kernel, access);
+        let physical = self.regions[region].physical[0].start;
+        Ok(Arena { address: span.address, physical, bytes: span.bytes })
     }
 
     fn kernel_registers(&mut self, name: &str, page: u64) -> u64 {
@@ -81,31 +104,33 @@ impl Draft<'_> {
         Ok(Stack { bottom, top: bottom + bytes })
     }
 
-    fn arena_bytes(&self) -> u64 {
+    fn object_bytes(&self) -> u64 {
         let capabilities: usize = self.tasks.iter().map(|t| t.instance.capabilities.len()).sum();
         let extents = self.regions.len() + encode::max_later_extents(self);
-        let objects = self.cores.len() as u64 * arena_bytes::PER_CORE
+        self.cores.len() as u64 * arena_bytes::PER_CORE
             + self.tasks.len() as u64 * arena_bytes::PER_TASK
             + capabilities as u64 * arena_bytes::PER_CAPABILITY
-            + extents as u64 * arena_bytes::PER_EXTENT;
-
-        // A heap that has a share lies in large pages. Any other is as small as its manifest says.
-        let task_tables = self.tasks.iter().map(|task| {
-            let heap_bytes = crate::draft::kib(task.manifest.memory.heap_min_kib);
-            tables_for(&task.addresses) + heap_bytes / LARGE_PAGE_BYTES + 1
-        });
-        let memory = &self.platform.memory;
-        let heap_tables = (memory.free.bytes() + memory.late.bytes()) / DIRECTORY_BYTES;
-        let tables = task_tables.sum::<u64>() + heap_tables + tables_for(&self.kernel_addresses);
-        let bytes = objects + tables * PAGE_BYTES;
-        // The arena maps itself too.
-        bytes + (bytes / LARGE_PAGE_BYTES + 1) * PAGE_BYTES
+            + extents as u64 * arena_bytes::PER_EXTENT
     }
-}
 
-/// A bound on the page tables of a space that uses those addresses, and then a heap: one table on
-/// each of four levels, and one more below the top wherever the heap crosses a boundary.
-fn tables_for(addresses: &Range<u64>) -> u64 {
-    let bytes = addresses.end - addresses.start;
-    4 + 3 + bytes / LARGE_PAGE_BYTES + bytes / DIRECTORY_BYTES
+    /// A bound that holds wherever chance has put things.
+    fn table_bytes(&self) -> u64 {
+        let (mut task_bytes, mut kernel_bytes) = (0, 0);
+        for region in &self.regions {
+            for holder in &region.holders {
+                let sum =
+                    if holder.space == Space::Kernel { &mut kernel_bytes } else { &mut task_bytes };
+                *sum += region.bytes() + PAGE_BYTES;
+            }
+        }
+        // A heap that has a share lies in large pages. Any other is as small as its manifest says.
+        task_bytes += self.tasks.iter().map(|it| kib(it.manifest.memory.heap_min_kib)).sum::<u64>();
+        let memory = &self.platform.memory;
+        let small_bytes = task_bytes + kernel_bytes;
+        let tables = (self.tasks.len() as u64 + 1) * EDGE_TABLES
+            + small_bytes / LARGE_PAGE_BYTES
+            + (small_bytes + memory.free.bytes() + memory.late.bytes()) / DIRECTORY_BYTES;
+        // The tables map themselves too.
+        (tables + tables * PAGE_BYTES / LARGE_PAGE_BYTES + 1) * PAGE_BYTES
+    }
 }

@@ -5,7 +5,7 @@ use alloc::vec::Vec;
 use core::ops::Range;
 
 use bulkhead_bundle::Section;
-use bulkhead_plan::{Capability, Holder, Stack};
+use bulkhead_plan::{Access, Capability, Holder, Space, Stack};
 use bulkhead_platform::{Device, Interrupt};
 
 #[derive(Clone, Debug)]
@@ -63,6 +63,13 @@ impl Region {
         self.physical.iter().map(|piece| piece.end - piece.start).sum()
     }
 
+    /// How the loader's own tables map it.
+    pub fn kernel_holder_at_boot(&self) -> Option<Holder> {
+        let holder = *self.holders.iter().find(|holder| holder.space == Space::Kernel)?;
+        let is_built = self.content == Content::PageTables;
+        Some(Holder { access: if is_built { Access::ReadWrite } else { holder.access }, ..holder })
+    }
+
     /// Each piece, after its offset in the region.
     pub fn pieces(&self) -> impl Iterator<Item = (u64, Range<u64>)> {
         self.physical.iter().scan(0, |offset, piece| {
@@ -87,5 +94,9 @@ pub enum Content {
     Zeros,
     /// The loader leaves it alone, and its one holder wipes it before use.
     WipedByHolder,
+    /// The same, and it has tags where the CPU has them.
+    Heap,
+    /// Zeros, which the kernel can write only as long as it runs on the loader's tables.
+    PageTables,
     Registers,
 }

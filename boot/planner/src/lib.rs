@@ -7,6 +7,7 @@
 
 extern crate alloc;
 
+mod dice;
 mod draft;
 mod encode;
 mod error;

@@ -46,6 +46,9 @@ pub struct Manifest {
     /// It hears of every other instance's faults, may restart them, and may survey their rights.
     #[serde(default)]
     pub supervises: bool,
+    /// Its stack and vector registers are wiped when it has finished with a key.
+    #[serde(default)]
+    pub holds_keys: bool,
     pub memory: Memory,
     #[serde(default)]
     pub channels: BTreeMap<String, ChannelEnd>,

@@ -38,6 +38,7 @@ fn platform(cores: u32, memory_mib: u64) -> Platform {
         memory,
         clock: Clock::new(0, 1_000_000_000),
         board: Default::default(),
+        seed: [0; 16],
         interrupt_controller: Some(0xfee0_0000),
         arm: None,
         line_controller: None,
@@ -112,6 +113,22 @@ fn rights_go_only_where_a_manifest_lists_them() {
         instance.devices.iter().any(|device| device.kind == DeviceKind::Rtc)
     };
     assert!(layout.instances.iter().filter(has_rtc).map(|instance| &instance.name).eq(["clock"]));
+}
+
+#[test]
+fn another_seed_moves_everything_but_the_decoy_and_moves_code_stack_and_heap_apart() {
+    let [one, other] =
+        [1, 2].map(|seed| plan_for(&Platform { seed: [seed; 16], ..platform(2, 512) }).unwrap());
+    let address = |layout: &Layout, name: &str| {
+        layout.regions.iter().find(|region| region.name == name).unwrap().holders[0].address
+    };
+    let names = one.regions.iter().map(|region| &region.name);
+    let fixed = names.filter(|name| address(&one, name) == address(&other, name));
+    assert_eq!(Vec::from_iter(fixed), ["kernel.decoy"]);
+    for [low, high] in [["broker.code", "broker.0.stack"], ["broker.0.stack", "broker.0.heap"]] {
+        let distance = |layout| address(layout, high) - address(layout, low);
+        assert_ne!(distance(&one), distance(&other));
+    }
 }
 
 #[test]

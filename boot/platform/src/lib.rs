@@ -32,6 +32,8 @@ pub struct Platform {
     pub memory: MemoryMap,
     pub clock: Clock,
     pub board: Board,
+    /// Random, and new at each boot.
+    pub seed: [u8; 16],
     /// The physical addresses of the pages that [`bulkhead_plan::Plan`] has these names for.
     pub interrupt_controller: Option<u64>,
     pub line_controller: Option<u64>,

@@ -3,7 +3,7 @@
 use alloc::vec::Vec;
 
 use bulkhead_ipc::messages::drives::DriveId;
-use bulkhead_ipc::{Dma, Instant, Waiter};
+use bulkhead_ipc::{Dma, Instant, Waiter, start_over};
 use bulkhead_virtio::{Error, Queue, Transport};
 
 use crate::command::{Command, Drive, Kind, Slot, Verdict};
@@ -77,10 +77,9 @@ impl<T: Transport> Controller<T> {
         self.publish();
         let (mut now, mut deadline) = (Instant::ZERO, None);
         while self.complete().is_none() {
-            assert!(
-                deadline.is_none_or(|deadline| now < deadline),
-                "a SCSI controller does not answer"
-            );
+            if deadline.is_some_and(|deadline| now >= deadline) {
+                start_over!("a SCSI controller does not answer");
+            }
             now = waiter.wait(deadline.unwrap_or(now));
             deadline.get_or_insert(now + TIMEOUT);
             self.acknowledge_interrupt();
@@ -113,7 +112,8 @@ impl<T: Transport> Controller<T> {
 
     /// The token of a request that the device has finished.
     pub fn complete(&mut self) -> Option<u16> {
-        self.queue.complete().expect("the disk's controller has failed").map(|done| done.token)
+        let done = self.queue.complete();
+        done.unwrap_or_else(|_| start_over!("the disk's controller has failed")).map(|it| it.token)
     }
 
     pub fn verdict(&self, slot: &Slot, kind: Kind) -> Verdict {

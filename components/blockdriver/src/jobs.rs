@@ -4,7 +4,7 @@ use alloc::vec::Vec;
 use core::time::Duration;
 
 use bulkhead_ipc::messages::block::{BLOCK_BYTES, Status, Volume};
-use bulkhead_ipc::{Instant, Report};
+use bulkhead_ipc::{Instant, Report, start_over};
 use bulkhead_virtio::Transport;
 
 use crate::command::{Command, Kind, Slot, Verdict};
@@ -185,7 +185,9 @@ impl Jobs {
             else {
                 continue;
             };
-            assert!(now < *since + GIVE_UP, "the disk has stopped answering");
+            if now >= *since + GIVE_UP {
+                start_over!("the disk has stopped answering");
+            }
             if now >= *since + TIMEOUT && !core::mem::replace(is_late, true) {
                 let request = *request;
                 self.counters.timeouts += 1;

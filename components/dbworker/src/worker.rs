@@ -8,7 +8,9 @@ use core::time::Duration;
 use bulkhead_database::{Database, Disk, Error, fall_back};
 use bulkhead_disk_client::{Blocks, ChannelDisk};
 use bulkhead_ipc::messages::store::{FromStore, health};
-use bulkhead_ipc::{Component, Context, Instant, Link, Refusal, Report, Waiter, Wake, Wiring};
+use bulkhead_ipc::{
+    Component, Context, Instant, Link, Refusal, Report, Waiter, Wake, Wiring, start_over,
+};
 use bulkhead_routing::Announcer;
 use bulkhead_settings::StoreSettings;
 
@@ -208,7 +210,7 @@ impl DbWorker {
             match fall_back(&mut *self.disk.borrow_mut()) {
                 Ok(None) | Err(Error::Damaged(_)) => {}
                 // The shards too must forget what they know of the store, which a restart makes them.
-                _ => panic!("the database is damaged, and the store starts again from a backup"),
+                _ => start_over!("the database is damaged, and goes back to a backup"),
             }
         }
         Wake::Now

@@ -1,6 +1,6 @@
 //! The virtio entropy device (virtio 1.2, 5.4).
 
-use bulkhead_ipc::{Dma, Hardware};
+use bulkhead_ipc::{Dma, Hardware, start_over};
 use bulkhead_virtio::{Buffer, Error, PciTransport, Queue, Transport};
 
 use crate::{SAMPLE_BYTES, Sample};
@@ -31,7 +31,8 @@ impl Device {
 
     /// A whole sample, or else an interrupt will come when there is more.
     pub fn poll(&mut self) -> Option<Sample> {
-        if let Some(done) = self.queue.complete().expect("the entropy device has failed") {
+        let done = self.queue.complete();
+        if let Some(done) = done.unwrap_or_else(|_| start_over!("the entropy device has failed")) {
             self.filled_bytes += done.written_bytes as usize;
         }
         if self.filled_bytes == SAMPLE_BYTES {

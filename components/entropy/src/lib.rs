@@ -7,7 +7,6 @@
 
 extern crate alloc;
 
-mod cpu;
 mod device;
 mod jitter;
 mod seed_file;
@@ -69,7 +68,7 @@ impl Component for EntropySource {
         let (board, counter) = (wiring.hardware.board, wiring.hardware.counter);
         let device = Device::start(&mut wiring.hardware);
         match &device {
-            Err(error) if cpu::sample(&board).filter(looks_alive).is_some() => {
+            Err(error) if cpu_sample(&board).filter(looks_alive).is_some() => {
                 log::info!("using the CPU alone; virtio-rng: {error}");
             }
             Err(error) if counter.and_then(jitter::sample).is_some() => {
@@ -168,7 +167,7 @@ impl EntropySource {
         if from_device.is_none() && now < give_up {
             return Wake::At(give_up);
         }
-        let from_cpu = cpu::sample(&self.board).filter(looks_alive);
+        let from_cpu = cpu_sample(&self.board).filter(looks_alive);
         let has_none = from_device.is_none() && from_cpu.is_none();
         let from_jitter = self.counter.filter(|_| has_none).and_then(jitter::sample);
         if has_none && from_jitter.is_none() {
@@ -192,6 +191,14 @@ impl EntropySource {
         self.phase = Phase::Resting { until };
         Wake::At(until)
     }
+}
+
+fn cpu_sample(board: &Board) -> Option<Sample> {
+    let mut sample = [0; SAMPLE_BYTES];
+    for place in sample.as_chunks_mut::<8>().0 {
+        *place = board.random_word()?.to_le_bytes();
+    }
+    Some(sample)
 }
 
 /// Whether a source has not simply stuck, as some CPUs do at all ones after a suspend.

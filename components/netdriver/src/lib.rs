@@ -15,7 +15,9 @@ mod steering;
 use alloc::vec::Vec;
 
 use bulkhead_ipc::messages::frames::{FromDriver, MAX_FRAME_BYTES, ToDriver};
-use bulkhead_ipc::{Channel, Component, Context, Event, Inbox, Refusal, Report, Wake, Wiring};
+use bulkhead_ipc::{
+    Channel, Component, Context, Event, Inbox, Refusal, Report, Wake, Wiring, start_over,
+};
 use bulkhead_virtio::{Error, PciTransport, Transport};
 
 use card::Card;
@@ -60,7 +62,7 @@ impl Component for NetDriver {
     }
 
     fn poll(&mut self, context: &mut Context) -> Wake {
-        self.pass(&mut context.inbox).expect("the network card has failed")
+        self.pass(&mut context.inbox).unwrap_or_else(|_| start_over!("the network card has failed"))
     }
 
     fn report(&self, report: &mut Report) {

@@ -55,7 +55,9 @@ impl Orders {
 
     pub fn serve(&mut self, wards: &mut [Ward], context: &mut Context) -> Wake {
         if let Some((drill, _)) = self.own_drill.filter(|(_, at)| context.now >= *at) {
-            assert!(drill == Drill::Hang, "a drill");
+            if drill != Drill::Hang {
+                bulkhead_ipc::start_over!("a drill");
+            }
             loop {
                 core::hint::spin_loop();
             }

@@ -44,8 +44,10 @@ impl BootMode {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Board {
     pub mode: BootMode,
-    /// Arm's RNDR. User mode may not ask the CPU what it has.
+    /// RDRAND or RNDR. On Arm, user mode may not ask the CPU what it has.
     pub has_random_register: bool,
+    /// Arm's MTE, with which heaps are then mapped.
+    pub has_memory_tags: bool,
     /// The firmware's time when the monotonic clock was zero, for a machine that hides its RTC.
     pub unix_seconds_at_zero: Option<u64>,
 }

@@ -9,6 +9,7 @@ mod call;
 mod clock;
 mod list;
 pub mod mmio;
+mod random;
 pub mod start;
 pub mod survey;
 
@@ -22,3 +23,6 @@ pub use clock::Clock;
 pub use list::{List, Malformed};
 
 pub const PAGE_BYTES: u64 = 4096;
+
+/// The one page of the kernel's that lies at a known place, for drills to try. It holds only zeros.
+pub const KERNEL_DECOY: u64 = 0xffff_9000_0000_0000;

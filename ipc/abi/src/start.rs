@@ -25,6 +25,10 @@ pub struct Start<'a> {
     pub pristine_data: Span,
     pub heap: Span,
     pub stack_bottom: u64,
+    /// Its manifest's key of that name.
+    pub holds_keys: bool,
+    /// Drawn for this instance at this boot.
+    pub secret: [u64; 2],
     /// All the memory that it can write.
     pub private_bytes: u64,
     #[serde(borrow)]

@@ -41,18 +41,23 @@ pub fn ticks() -> u64 {
     ticks
 }
 
+/// Zeroes the vector registers, and the stack below the caller.
+///
 /// # Safety
 /// `bottom` must be the lowest address of the stack that is in use.
-pub unsafe fn wipe_unused_stack(bottom: u64) {
+pub unsafe fn wipe_scratch(bottom: u64) {
     // SAFETY: without `nostack`, the compiler keeps nothing below the stack pointer.
     unsafe {
         asm!(
-            "mov {top}, sp",
-            "2: stp xzr, xzr, [{next}], #16",
-            "cmp {next}, {top}",
+            "mov x1, sp",
+            "2: stp xzr, xzr, [x0], #16",
+            "cmp x0, x1",
             "b.lo 2b",
-            next = inout(reg) bottom => _,
-            top = out(reg) _,
+            ".irp n, 0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31",
+            "movi v\\n\\().2d, #0",
+            ".endr",
+            inout("x0") bottom => _,
+            clobber_abi("C"),
         );
     }
 }

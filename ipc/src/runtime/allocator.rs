@@ -2,15 +2,12 @@
 
 use core::alloc::{GlobalAlloc, Layout};
 use core::ptr::{self, NonNull};
-use core::sync::atomic::{AtomicBool, Ordering};
 
 use spin::mutex::SpinMutex;
 
 use crate::heap::Heap;
 
 pub(super) static HEAP: SpinMutex<Heap> = SpinMutex::new(Heap::empty());
-
-pub(super) static WIPES_FREED_BLOCKS: AtomicBool = AtomicBool::new(false);
 
 struct Allocator;
 
@@ -25,13 +22,7 @@ unsafe impl GlobalAlloc for Allocator {
 
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
         // SAFETY: the caller promises a live block of this layout.
-        unsafe {
-            if WIPES_FREED_BLOCKS.load(Ordering::Relaxed) {
-                block.write_bytes(0, Heap::block_bytes(layout));
-                core::hint::black_box(block);
-            }
-            HEAP.lock().free(NonNull::new_unchecked(block), layout);
-        }
+        unsafe { HEAP.lock().free(NonNull::new_unchecked(block), layout) }
     }
 
     unsafe fn realloc(&self, block: *mut u8, old: Layout, new_bytes: usize) -> *mut u8 {

@@ -3,13 +3,10 @@
 use core::hint::black_box;
 use core::ptr;
 
-use bulkhead_abi::CapabilityIndex;
+use bulkhead_abi::{CapabilityIndex, KERNEL_DECOY};
 
 use super::{arch, syscall};
 use crate::messages::services::Drill;
-
-/// Where the planner puts the kernel's code.
-const KERNEL_CODE: usize = 0xffff_9000_0000_0000;
 
 /// It returns only if nothing has caught the fault. Rings are the event loop's to corrupt.
 pub fn commit(drill: Drill, foreign_address: u64) {
@@ -23,7 +20,7 @@ pub fn commit(drill: Drill, foreign_address: u64) {
                 core::hint::spin_loop();
             },
             Drill::ReadPeer => read(foreign_address as usize),
-            Drill::ReadKernel => read(KERNEL_CODE),
+            Drill::ReadKernel => read(KERNEL_DECOY as usize),
             Drill::WriteCode => (commit as *mut u8).write_volatile(0),
             Drill::ExecuteData => {
                 let code = alloc::vec![arch::RETURN_INSTRUCTION];

@@ -73,9 +73,9 @@ pub(super) fn run<C: Component>(start: &Start<'_>, mut wiring: Wiring, bells: Ve
             }
             instance.notify(&Notice::Unharmed);
         }
-        if C::LEAVES_NO_TRACE {
+        if start.holds_keys && instance.component().is_none_or(C::has_retired_a_key) {
             // SAFETY: this is the component's own stack.
-            unsafe { arch::wipe_unused_stack(start.stack_bottom) };
+            unsafe { arch::wipe_scratch(start.stack_bottom) };
         }
     }
 }

@@ -4,15 +4,25 @@
 //! previous instance left, secrets included, so all of it is wiped here, before any input is read.
 
 use core::ptr::{self, NonNull};
-use core::sync::atomic::{Ordering, compiler_fence};
+use core::sync::atomic::{AtomicU64, Ordering, compiler_fence};
 
 use bulkhead_abi::PAGE_BYTES;
 use bulkhead_abi::start::{Span, Start};
 
-use super::{allocator, event_loop, grants};
-use crate::Component;
+use super::{allocator, arch, event_loop, grants};
+use crate::heap::{Heap, Tags};
+use crate::{Component, Random};
 
 const PAGES_PER_HEARTBEAT: usize = 4096;
+
+/// What functions of Rust and C put below their return addresses. Each life has another.
+#[unsafe(export_name = "__stack_chk_guard")]
+static CANARY: AtomicU64 = AtomicU64::new(0);
+
+#[unsafe(no_mangle)]
+extern "C" fn __stack_chk_fail() -> ! {
+    panic!("a buffer on the stack has been overrun")
+}
 
 /// # Safety
 /// Only for the entry point, with the arguments that the kernel gave it.
@@ -22,17 +32,47 @@ pub unsafe fn run<C: Component>(start: *const u8, start_bytes: usize, epoch: u16
     let Ok(start) = postcard::from_bytes::<Start<'static>>(start) else { super::syscall::abort() };
     // SAFETY: the spans are this component's own, and no variable has been touched yet.
     let (wiring, doorbells) = unsafe {
-        wipe(memory(start.data));
-        let pristine = memory(start.pristine_data);
-        let data = memory(start.data).cast::<u8>();
-        ptr::copy_nonoverlapping(pristine.cast().as_ptr(), data.as_ptr(), pristine.len());
+        // The canary is among the variables, so no function that checks it may be under way while
+        // it changes. This one never returns.
+        let (data, pristine) = (memory(start.data), memory(start.pristine_data));
+        data.cast::<u8>().write_bytes(0, data.len());
+        data.cast::<u8>().copy_from_nonoverlapping(pristine.cast(), pristine.len());
         compiler_fence(Ordering::SeqCst);
-        wipe(memory(start.heap));
-        allocator::HEAP.lock().init(memory(start.heap));
+        let [canary, heap_secret, tag_seed] = secrets_of_this_life(&start, epoch);
+        // The zero byte ends any string that would copy it.
+        CANARY.store(canary << 8, Ordering::Relaxed);
+        compiler_fence(Ordering::SeqCst);
+
+        let tags = if start.board.has_memory_tags {
+            wipe_tagged(memory(start.heap), tag_seed)
+        } else {
+            wipe(memory(start.heap));
+            Tags::NONE
+        };
+        *allocator::HEAP.lock() = Heap::new(memory(start.heap), heap_secret, tags);
         grants::take(&start, epoch)
     };
-    allocator::WIPES_FREED_BLOCKS.store(C::LEAVES_NO_TRACE, Ordering::Relaxed);
     event_loop::run::<C>(&start, wiring, doorbells)
+}
+
+#[inline(never)]
+fn secrets_of_this_life(start: &Start<'_>, epoch: u16) -> [u64; 3] {
+    let mut random = Random::default();
+    random.reseed(zerocopy::transmute!([start.secret, [epoch.into(), arch::ticks()]]));
+    [(); 3].map(|()| u64::from_le_bytes(random.bytes()))
+}
+
+/// # Safety
+/// As for [`wipe`], and the memory must be mapped with tags.
+unsafe fn wipe_tagged(memory: NonNull<[u8]>, seed: u64) -> Tags {
+    const STEP_BYTES: usize = PAGES_PER_HEARTBEAT * PAGE_BYTES as usize / 16;
+    let tags = Tags::from_seed(seed);
+    for offset in (0..memory.len()).step_by(STEP_BYTES) {
+        // SAFETY: the caller's promise, and the step lies within the memory.
+        unsafe { tags.clear(memory.cast().add(offset), STEP_BYTES.min(memory.len() - offset)) };
+        super::syscall::wait(0);
+    }
+    tags
 }
 
 pub(super) fn memory(span: Span) -> NonNull<[u8]> {

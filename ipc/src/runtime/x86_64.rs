@@ -46,9 +46,11 @@ pub fn ticks() -> u64 {
     unsafe { core::arch::x86_64::_rdtsc() }
 }
 
+/// Zeroes the vector registers, and the stack below the caller.
+///
 /// # Safety
 /// `bottom` must be the lowest address of the stack that is in use.
-pub unsafe fn wipe_unused_stack(bottom: u64) {
+pub unsafe fn wipe_scratch(bottom: u64) {
     // SAFETY: without `nostack`, the compiler keeps nothing below the stack pointer.
     unsafe {
         asm!(
@@ -56,9 +58,13 @@ pub unsafe fn wipe_unused_stack(bottom: u64) {
             "sub rcx, rdi",
             "shr rcx, 3",
             "rep stosq",
+            // Code that uses their upper halves clears those itself, for speed.
+            ".irp n, 0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15",
+            "pxor xmm\\n, xmm\\n",
+            ".endr",
             inout("rdi") bottom => _,
             in("rax") 0u64,
-            out("rcx") _,
+            clobber_abi("C"),
         );
     }
 }

@@ -3,12 +3,15 @@
 //! In place of settings it is given a script: a line for each core, and on it a word for each life.
 //! A word is a drill, or `scribble`, which leaves a mark in every kind of memory and then panics,
 //! or `scribble-and-stay`, or `scribble-and-drop`, which marks only what it then gives back.
-//! On Arm it may be `jump-astray` or `forge-return`.
+//! It may also be one of the bugs in `bugs.rs`.
 
 #![no_std]
 #![no_main]
 
 extern crate alloc;
+
+#[allow(unsafe_code)]
+mod bugs;
 
 use core::hint::black_box;
 use core::sync::atomic::{AtomicU64, Ordering};
@@ -30,24 +33,8 @@ struct Probe {
     due: Instant,
 }
 
-/// Goes to the next instruction, by a way that BTI or PAC forbids.
-#[cfg(target_arch = "aarch64")]
-#[allow(unsafe_code)]
-fn go_astray(by_return: bool) {
-    // SAFETY: either faults, or does nothing.
-    unsafe {
-        if by_return {
-            core::arch::asm!("adr x30, 2f", "autiasp", "ret", "2:", out("x30") _);
-        } else {
-            core::arch::asm!("adr x9, 2f", "br x9", "2: nop", out("x9") _);
-        }
-    }
-}
-
 impl Component for Probe {
     type Settings = ();
-
-    const LEAVES_NO_TRACE: bool = true;
 
     fn start(wiring: &mut Wiring, (): (), context: &mut Context) -> Result<Self, Refusal> {
         let script = str::from_utf8(wiring.blob("settings").unwrap_or_default());
@@ -68,15 +55,15 @@ impl Component for Probe {
                 black_box((&[mark; 4096], alloc::vec![mark; 110_000].leak()));
                 assert!(deed != "scribble");
             }
-            #[cfg(target_arch = "aarch64")]
-            Some(deed @ ("jump-astray" | "forge-return")) => go_astray(deed == "forge-return"),
             Some("scribble-and-drop") => {
                 let mark = !black_box(INVERTED_MARK);
                 black_box((&[mark; 4096], alloc::vec![mark; 100_000], alloc::vec![mark; 50]));
                 (self.deed, self.due) = (Some("nothing"), context.now + DELAY);
                 return Wake::Now;
             }
-            Some(name) => Drill::named(name).into_iter().for_each(|it| drill::commit(it, 0)),
+            Some(name) => {
+                Drill::named(name).map_or_else(|| bugs::commit(name), |it| drill::commit(it, 0))
+            }
         }
         log::info!("nothing stopped it");
         self.deed = None;

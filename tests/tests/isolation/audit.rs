@@ -86,6 +86,28 @@ fn an_image_that_breaks_an_invariant_fails_and_its_new_rights_are_shown() {
 }
 
 #[test]
+fn the_audit_shows_who_is_hardened_and_where_unsafe_is() {
+    let site = Site::new("");
+    let image = tampered(&site, |it| it.holds_keys &= it.name != "login");
+    let text = succeed(&mut audit(&image, &["--arch=aarch64"]));
+    let (_, rest) = text.split_once("Hardening:\n").unwrap();
+    let holders = rest.lines().take(8).map(|line| line.split_once(": ").unwrap().1);
+    let holders = Vec::from_iter(holders);
+    let with_keys = "config, entropy, signer, tls-handshake, tls-record";
+    assert_eq!(holders[..3], ["every component, kernel", "kernel", with_keys]);
+    assert!(holders[3..].iter().all(|it| it.starts_with("every component")), "{text}");
+
+    let report: Value =
+        serde_json::from_str(&succeed(&mut audit(&image, &["--format=json"]))).unwrap();
+    let counts = report["unsafe_counts"].as_array().unwrap();
+    let count = |name| counts.iter().find(|it| it["crate"] == name).unwrap()["count"].as_u64();
+    assert_eq!(count("bulkhead-broker"), Some(0));
+    assert!(
+        ["bulkhead-microkernel", "ring", "uefi"].into_iter().all(|name| count(name) > Some(20))
+    );
+}
+
+#[test]
 fn a_file_that_is_damaged_or_no_image_is_named_as_such() {
     let site = Site::new("");
     let (mut image, path) = (fs::read(site.image()).unwrap(), site.scratch().join("bad.iso"));

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use crate::text::{DMA_WARNING, describe, exposure, size};
+use crate::text::{DMA_WARNING, describe, exposure, hardening, size, unsafe_counts};
 use crate::{Report, svg};
 
 const HEAD: &str = r#"<!doctype html>
@@ -103,7 +103,12 @@ fn summary(report: &Report) -> String {
         report.trusted_code.iter().map(|it| row(&it.name, &format!("sha256:{}", it.code_sha256))),
     );
     out += &row("DMA", &format!("{}. {DMA_WARNING}.", report.dma_holders.join(", ")));
-    out += "</table></section>\n";
+    out += "</table></section>\n<section><h2>Hardening</h2><table>\n";
+    out.extend(hardening(report).map(|(name, holders)| row(name, &holders)));
+    out +=
+        "</table><details><summary>Uses of unsafe in the source of each crate</summary><table>\n";
+    out.extend(unsafe_counts(report).map(|(name, count)| row(&name, &count)));
+    out += "</table></details></section>\n";
     if let Some(changes) = &report.changes {
         let lines =
             changes.iter().flat_map(describe).chain(changes.is_empty().then(|| "none".into()));

@@ -3,6 +3,7 @@
 
 mod changes;
 mod graph;
+mod hardening;
 mod html;
 mod invariants;
 mod live;

@@ -40,7 +40,12 @@ pub fn platform(architecture: Architecture, cores: u16, mode: BootMode) -> Platf
         cores: (0..cores.into()).collect(),
         memory,
         clock: Clock::new(0, 1),
-        board: Board { mode, ..Board::default() },
+        board: Board {
+            mode,
+            has_memory_tags: architecture == Architecture::Aarch64,
+            ..Board::default()
+        },
+        seed: [0; 16],
         interrupt_controller: Some(REGISTERS - MIB),
         arm: (architecture == Architecture::Aarch64)
             .then_some(Arm { first_message: 0, uses_hvc: true }),

@@ -5,10 +5,11 @@ use std::collections::BTreeSet;
 use bulkhead_bundle::{Architecture, BootMode, Bundle, Program, names};
 use bulkhead_plan::{Access, Capability, Space, TaskId};
 use bulkhead_planner::{Content, Error, Layout, Manifest};
-use bulkhead_platform::DeviceKind;
+use bulkhead_platform::{DeviceKind, Platform};
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 
+use crate::hardening::{self, Measure, UnsafeCount};
 use crate::{Change, Invariant, invariants, machine};
 
 #[derive(Clone, Debug, Serialize)]
@@ -22,6 +23,8 @@ pub struct Report {
     /// The components that can reach all memory through a device.
     pub dma_holders: Vec<String>,
     pub invariants: Vec<Invariant>,
+    pub hardening: Vec<Measure>,
+    pub unsafe_counts: Vec<UnsafeCount>,
     /// Since another image, if there is one to compare with.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub changes: Option<Vec<Change>>,
@@ -115,7 +118,10 @@ impl Report {
             BootMode::Install => Some((&*system, &[][..])),
             BootMode::Diagnostics => Some((&*inventory, &[][..])),
         });
-        let layout = bulkhead_planner::plan(&loaded, &machine::platform(architecture, cpus, mode))?;
+        let platform = machine::platform(architecture, cpus, mode);
+        let (layout, has_tags) =
+            (bulkhead_planner::plan(&loaded, &platform)?, platform.board.has_memory_tags);
+        let next_boot = bulkhead_planner::plan(&loaded, &Platform { seed: [1; 16], ..platform })?;
         let code_of =
             |program: &str| bundle.get(&names::program(architecture, program)).unwrap_or_default();
         let ids = (0..layout.instances.len() as u16).map(TaskId);
@@ -132,6 +138,8 @@ impl Report {
                 .collect(),
             dma_holders: components.iter().filter(|it| it.dma).map(|it| it.name.clone()).collect(),
             invariants: invariants::check(&layout, &manifests, &components),
+            hardening: hardening::measures([&layout, &next_boot], &manifests, has_tags, code_of),
+            unsafe_counts: hardening::unsafe_counts(bundle),
             changes: None,
             components,
             layout,

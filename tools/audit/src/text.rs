@@ -52,6 +52,27 @@ pub(crate) fn exposure(report: &Report, component: &Component) -> Vec<(&'static 
     rows
 }
 
+/// Each measure, and who has it.
+pub(crate) fn hardening(report: &Report) -> impl Iterator<Item = (&'static str, String)> {
+    report.hardening.iter().map(|measure| {
+        let has_it = |it: &Component| measure.programs.contains(&it.program);
+        let mut holders = Vec::from_iter(measure.programs.iter().map(String::as_str));
+        if report.programs().all(has_it) {
+            holders.splice(..report.programs().count(), ["every component"]);
+        }
+        (measure.name, list(holders))
+    })
+}
+
+/// The crates that say `unsafe` and how often, and then how many do not.
+pub(crate) fn unsafe_counts(report: &Report) -> impl Iterator<Item = (String, String)> {
+    let (clean, others): (Vec<_>, Vec<_>) =
+        report.unsafe_counts.iter().partition(|it| it.count == 0);
+    let rows =
+        others.into_iter().map(|it| (format!("{} {}", it.name, it.version), it.count.to_string()));
+    rows.chain([(format!("{} other crates", clean.len()), "0".into())])
+}
+
 pub(crate) fn describe(change: &Change) -> Vec<String> {
     let Change { program, added, dropped, code_changed } = change;
     let added = added.iter().map(|right| format!("+ {program}: {right}"));
@@ -100,6 +121,10 @@ pub fn text(report: &Report) -> Vec<String> {
         format!("  {:<12}{}", "DMA", list(&report.dma_holders)),
         format!("  {DMA_WARNING}."),
     ]);
+    lines.extend([String::new(), "Hardening:".into()]);
+    lines.extend(hardening(report).map(|(name, holders)| format!("  {name}: {holders}")));
+    lines.extend([String::new(), "Uses of `unsafe` in the source of each crate:".into()]);
+    lines.extend(unsafe_counts(report).map(|(name, count)| format!("  {count:>5}  {name}")));
     if let Some(changes) = &report.changes {
         lines.extend([
             String::new(),

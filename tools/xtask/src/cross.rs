@@ -96,6 +96,7 @@ impl Cross {
         let specification = shell::read(&root().join(format!("{TARGETS}/{target}.json")))?;
         let mut flags = vec![
             "-Zunstable-options".into(),
+            "-Zstack-protector=strong".into(),
             format!("-Cmetadata={:08x}", crc32fast::hash(&specification)),
             linker_script("boot/program.ld")?,
             "-Clink-arg=-znorelro".into(),

@@ -1,5 +1,6 @@
 //! `cargo xtask`: everything that takes more than plain `cargo`, with the set-up that it needs.
 
+mod census;
 mod cross;
 mod elf;
 mod scripts;
@@ -43,7 +44,7 @@ fn main() -> ExitCode {
         Task::Test => test(),
         Task::Dist => dist().map(|binary| println!("{}", binary.display())),
         Task::Lint => lint(),
-        Task::TestImages => test_images().map(drop),
+        Task::TestImages => prepare_tests().and_then(|()| dist().map(drop)),
     };
     outcome
         .inspect_err(|error| eprintln!("error: {error:#}"))
@@ -73,17 +74,19 @@ fn run_demo(options: &[String]) -> Result<()> {
     shell::replace_with(shell::command(&bulkhead).arg("run").arg("--site").arg(&site).args(options))
 }
 
-/// Returns the `bulkhead` command.
-fn test_images() -> Result<PathBuf> {
+fn prepare_tests() -> Result<()> {
     setup::install(&[setup::TO_RUN, setup::TO_RUN_ARM, setup::TO_TEST].concat())?;
     scripts::install()?;
-    template::build(&Cross::set_up()?, Contents::KernelProbe)?;
-    dist()
+    template::build(&Cross::set_up()?, Contents::KernelProbe).map(drop)
 }
 
 fn test() -> Result<()> {
-    let bulkhead = test_images()?;
-    run(cargo().args(["test", "--workspace", "--no-fail-fast"]).env("BULKHEAD", bulkhead))?;
+    prepare_tests()?;
+    // Cargo builds the command for its own tests anyway, so the others use that build too.
+    run(cargo()
+        .args(["test", "--workspace", "--no-fail-fast"])
+        .env("BULKHEAD_TEMPLATE", template::build(&Cross::set_up()?, Contents::Product)?)
+        .env("BULKHEAD", target_dir().join("debug/bulkhead")))?;
     run(loom("test").arg("--release"))
 }
 

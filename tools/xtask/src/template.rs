@@ -8,8 +8,8 @@ use bulkhead_bundle::{Architecture, Bundle, names};
 use bulkhead_planner::{Manifest, check_manifests};
 
 use crate::cross::{self, Cross};
-use crate::elf;
 use crate::shell::{self, root};
+use crate::{census, elf};
 
 #[derive(Clone, Copy)]
 pub enum Contents {
@@ -24,6 +24,11 @@ pub fn build(cross: &Cross, contents: Contents) -> Result<PathBuf> {
         (names::MANIFESTS.into(), postcard::to_allocvec(&manifests)?),
         (names::BIOS_LOADER.into(), elf::to_flat(&cross.build(&cross::BIOS_LOADER)?)?),
     ];
+    if let Contents::Product = contents {
+        let programs = manifests.iter().map(|it| &*it.name).chain(["microkernel", "loader"]);
+        let packages = Vec::from_iter(programs.map(|name| format!("bulkhead-{name}")));
+        entries.push((names::UNSAFE_COUNTS.into(), census::count(&packages)?.into()));
+    }
     for architecture in Architecture::ALL {
         let loader = cross.build(&cross::uefi_loader(architecture))?;
         entries.push((names::uefi_loader(architecture).into(), loader));

@@ -82,8 +82,8 @@ pub unsafe fn enter_kernel(
     }
     for region in &layout.regions {
         let (physical, bytes) = (region.physical[0].start, region.bytes());
-        for holder in region.holders.iter().filter(|holder| holder.space == Space::Kernel) {
-            map(high, holder, physical, bytes, region.content == Content::Registers);
+        if let Some(holder) = region.kernel_holder_at_boot() {
+            map(high, &holder, physical, bytes, region.content == Content::Registers);
         }
         // Instructions are not fetched through the data caches.
         if region.holders.iter().any(|holder| holder.access == Access::ReadExecute) {

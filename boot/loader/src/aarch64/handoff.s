@@ -24,7 +24,11 @@ jump_to_kernel:
     // At EL2: trap nothing, hide nothing, and go down to EL1 for good.
     mov x7, #0x80000000                 // HCR_EL2: EL1 is 64-bit, and may use pointer authentication
     orr x7, x7, #0x30000000000
-    msr hcr_el2, x7
+    mrs x8, id_aa64pfr1_el1
+    tst x8, #0xe00                      // and memory tags, if the CPU has them
+    b.eq 5f
+    orr x7, x7, #0x100000000000000
+5:  msr hcr_el2, x7
     isb
     mov x7, #0x33ff
     msr cptr_el2, x7

@@ -65,16 +65,19 @@ pub unsafe fn boot(firmware: Firmware<'_>) -> ! {
             .distributor
             .zip(machine.cpu_interface)
             .filter(|_| machine.redistributors.is_empty());
+        let board = Board {
+            mode: system.mode,
+            has_random_register: features.has_random_register,
+            has_memory_tags: features.has_mte,
+            unix_seconds_at_zero: unix_seconds,
+        };
         let platform = Platform {
             cores,
             trampoline: zeroed(&mut memory, PAGE_BYTES, PAGE_BYTES),
             memory,
             clock: Clock::new(ticks(), read_register!("cntfrq_el0")),
-            board: Board {
-                mode: system.mode,
-                has_random_register: features.has_random_register,
-                unix_seconds_at_zero: unix_seconds,
-            },
+            board,
+            seed: crate::seed::gather(&board, ticks),
             line_controller: v2.map(|(distributor, _)| distributor),
             interrupt_controller: v2.map(|(_, interface)| interface),
             arm: Some(Arm { first_message: gic.first_message(), uses_hvc }),

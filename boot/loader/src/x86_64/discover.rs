@@ -45,6 +45,9 @@ pub unsafe fn platform(firmware: &Firmware<'_>) -> Platform {
     let tables = tables.unwrap_or_else(|_| refuse("the machine has no valid ACPI tables"));
     let clock = bulkhead_platform::acpi::pm_timer_port(&tables).and_then(timer::calibrate);
     let lines = Lines::find(&tables);
+    const RDRAND: u32 = 1 << 30;
+    let has_random_register = __cpuid(1).ecx & RDRAND != 0;
+    let board = Board { mode: system.mode, has_random_register, ..Board::default() };
     Platform {
         cores: bulkhead_platform::acpi::cores(&tables, __cpuid(1).ebx >> 24),
         memory,
@@ -52,7 +55,9 @@ pub unsafe fn platform(firmware: &Firmware<'_>) -> Platform {
         // SAFETY: the caller's promise.
         interrupt_controller: Some(unsafe { interrupts::take_over() }),
         arm: None,
-        board: Board { mode: system.mode, ..Board::default() },
+        board,
+        // SAFETY: reading the counter has no effect.
+        seed: crate::seed::gather(&board, || unsafe { core::arch::x86_64::_rdtsc() }),
         line_controller: lines.controller,
         trampoline,
         // SAFETY: the caller's promise.

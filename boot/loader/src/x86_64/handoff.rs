@@ -9,7 +9,7 @@ use core::ops::Range;
 use core::ptr;
 
 use bulkhead_abi::PAGE_BYTES;
-use bulkhead_plan::{Access, Space};
+use bulkhead_plan::Access;
 use bulkhead_planner::{Content, Layout};
 use bulkhead_platform::MemoryMap;
 use x86_64::registers::control::{Efer, EferFlags};
@@ -80,7 +80,7 @@ pub unsafe fn enter_kernel(layout: &Layout, mut tables: Tables, trampoline: u64)
         map(page, page, Flags::empty());
     }
     for region in &layout.regions {
-        for holder in region.holders.iter().filter(|holder| holder.space == Space::Kernel) {
+        if let Some(holder) = region.kernel_holder_at_boot() {
             let mut flags = Flags::empty();
             flags.set(Flags::WRITABLE, holder.access == Access::ReadWrite);
             flags.set(Flags::NO_EXECUTE, holder.access != Access::ReadExecute);

@@ -74,9 +74,6 @@ pub struct HandshakeLayer {
 impl Component for HandshakeLayer {
     type Settings = TlsSettings;
 
-    /// ring does not wipe expanded keys, and this compartment must not keep a way into a connection.
-    const LEAVES_NO_TRACE: bool = true;
-
     fn start(
         wiring: &mut Wiring,
         settings: TlsSettings,

@@ -128,6 +128,7 @@ pub struct KeyCache {
     entries: Vec<Entry>,
     blank: Key,
     pub misses: u64,
+    pub has_retired_a_key: bool,
 }
 
 impl KeyCache {
@@ -136,7 +137,7 @@ impl KeyCache {
         let count = 1 << wanted.clamp(MIN_CACHED_KEYS, MAX_CACHED_KEYS).ilog2();
         let blank = Key::blank();
         let entries = (0..count).map(|_| Entry { owner: None, key: blank.clone() }).collect();
-        Self { entries, blank, misses: 0 }
+        Self { entries, blank, misses: 0, has_retired_a_key: false }
     }
 
     pub fn key(&mut self, slot: u32, way: Direction, suite: Suite, traffic: &Traffic) -> &Key {
@@ -159,6 +160,7 @@ impl KeyCache {
     }
 
     pub fn forget(&mut self, slot: u32, way: Direction) {
+        self.has_retired_a_key = true;
         let (owner, index) = self.locate(slot, way);
         if self.entries[index].owner == Some(owner) {
             self.entries[index] = Entry { owner: None, key: self.blank.clone() };
@@ -166,6 +168,7 @@ impl KeyCache {
     }
 
     pub fn clear(&mut self) {
+        self.has_retired_a_key = true;
         self.entries.fill_with(|| Entry { owner: None, key: self.blank.clone() });
     }
 

@@ -127,6 +127,11 @@ impl Component for RecordLayer {
         self.watch_for_jam(context).min(record_deadline.map(|(deadline, _)| deadline).into())
     }
 
+    /// The key of a connection that goes on may stay on the stack, as it does in the cache.
+    fn has_retired_a_key(&mut self) -> bool {
+        core::mem::take(&mut self.keys.has_retired_a_key)
+    }
+
     fn report(&self, report: &mut Report) {
         let counters = &self.counters;
         report.count("tls_connections", counters.connections);

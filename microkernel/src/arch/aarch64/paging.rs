@@ -70,6 +70,9 @@ impl AddressSpace {
         {
             attributes |= tables::GUARDED;
         }
+        if extent.is_tagged && board().features.has_mte {
+            attributes |= tables::TAGGED;
+        }
         tables::map(arena, self.root, (holder.address, extent.physical), extent.bytes, attributes)
     }
 

@@ -4,6 +4,7 @@ use core::sync::atomic::{AtomicU64, Ordering};
 
 use bulkhead_abi::{NO_DEADLINE, PortWidth};
 use bulkhead_arm::cpu::{halt, synchronise, wait_for_interrupt};
+use bulkhead_arm::tables::MEMORY_ATTRIBUTES_WITH_TAGS;
 use bulkhead_arm::{STOP_INTERRUPT, TIMER_INTERRUPT, read_register, write_register};
 use bulkhead_microkernel::{Machine, Scheduler, Trap, Unsupervised};
 use bulkhead_plan::{self as plan, DEVICE_INTERRUPTS};
@@ -17,6 +18,10 @@ use crate::fatal::fatal;
 // In SCTLR_EL1.
 const PAN_STAYS_AS_IT_WAS: u64 = 1 << 23;
 const SIGN_RETURN_ADDRESSES: u64 = 1 << 31;
+const TASKS_REACH_TAGS: u64 = 1 << 42;
+const WRONG_TAGS_FAULT_AT_ONCE: u64 = 1 << 38;
+/// In TCR_EL1: the top byte of a task's addresses of data, but not of code, is no part of them.
+const TASKS_TAG_POINTERS: u64 = 1 << 37 | 1 << 51;
 /// In CPACR_EL1. SVE and SME stay off.
 const VECTOR_REGISTERS_ON: u64 = 3 << 20;
 /// In CNTKCTL_EL1.
@@ -64,9 +69,14 @@ impl Core {
         let mut control = read_register!("sctlr_el1");
         control &= if features.has_pan { !PAN_STAYS_AS_IT_WAS } else { !0 };
         control |= if features.has_pac { SIGN_RETURN_ADDRESSES } else { 0 };
+        control |= if features.has_mte { TASKS_REACH_TAGS | WRONG_TAGS_FAULT_AT_ONCE } else { 0 };
         synchronise();
         // SAFETY: both sets of tables map the kernel alike, and its own code signs no address.
         unsafe {
+            if features.has_mte {
+                write_register!("mair_el1", MEMORY_ATTRIBUTES_WITH_TAGS);
+                write_register!("tcr_el1", read_register!("tcr_el1") | TASKS_TAG_POINTERS);
+            }
             write_register!("ttbr1_el1", self.kernel_root);
             // This drops the trampoline's mapping. A task's own table replaces it before one runs.
             paging::use_lower_half(self.kernel_root);
