@@ -187,7 +187,7 @@ impl Comparison<'_> {
             _ if region.holders.len() > 1 => false,
             "heap" => memory().heap_share > 0,
             "kept" => memory().kept_share > 0,
-            _ => matches!(part, "start" | "plan" | "arena"),
+            _ => matches!(part, "start" | "plan" | "arena" | "page-tables"),
         }
     }
 
