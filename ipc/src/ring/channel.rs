@@ -109,6 +109,11 @@ impl<Tx: Protocol, Rx: Protocol> Channel<Tx, Rx> {
         self.reserve(messages * (frame_bytes(MAX_HEAD_BYTES) + 8) + tail_bytes)
     }
 
+    /// Whether the peer has read all that was sent.
+    pub fn is_drained(&mut self) -> bool {
+        self.reserve(self.link.own.capacity())
+    }
+
     #[inline]
     pub fn send(&mut self, message: Tx, tail: &[u8]) -> Result<(), Full> {
         self.send_parts(message, &[tail])

@@ -27,7 +27,7 @@ struct Scheduling {
 pub(super) fn run<C: Component>(start: &Start<'_>, mut wiring: Wiring, bells: Vec<Bell>) -> ! {
     if let Some(link) = wiring.link_to("log", "console") {
         let bell = bells.iter().find(|bell| bell.peer_name == "console");
-        logger::connect(link, bell.expect("every link has a bell").signal);
+        logger::connect(link, bell.expect("every link has a bell").signal, start.clock);
     }
     let scheduling = Arc::new(SpinMutex::<_>::new(Scheduling {
         clock: start.clock,

@@ -3,25 +3,29 @@
 use core::fmt::{self, Write};
 use core::panic::PanicInfo;
 
-use bulkhead_abi::CapabilityIndex;
+use bulkhead_abi::{CapabilityIndex, Clock};
 use log::{Level, LevelFilter, Metadata, Record};
 use spin::mutex::SpinMutex;
 
-use super::syscall;
+use super::{arch, syscall};
 use crate::messages::services::{Log, MAX_LINE_BYTES, Silence};
 use crate::messages::terminal::Headline;
 use crate::{Channel, Inbox, Link};
 
+/// A restart empties the ring, so a panic waits so long at most for the console to read its line.
+const LAST_WORDS_NS: u64 = 50_000_000;
+
 struct Console {
     channel: Channel<Log, Silence>,
     signal: CapabilityIndex,
+    clock: Clock,
     lost_lines: u32,
 }
 
 static CONSOLE: SpinMutex<Option<Console>> = SpinMutex::new(None);
 
-pub(super) fn connect(link: Link, signal: CapabilityIndex) {
-    *CONSOLE.lock() = Some(Console { channel: Channel::new(link), signal, lost_lines: 0 });
+pub(super) fn connect(link: Link, signal: CapabilityIndex, clock: Clock) {
+    *CONSOLE.lock() = Some(Console { channel: Channel::new(link), signal, clock, lost_lines: 0 });
     if log::set_logger(&Logger).is_ok() {
         log::set_max_level(LevelFilter::Info);
     }
@@ -34,7 +38,7 @@ pub(super) fn follow_restarts(inbox: &mut Inbox) {
 }
 
 /// Neither allocates nor waits, so that it works when the heap is full or the caller has panicked.
-fn send(topic: Option<Headline>, text: fmt::Arguments<'_>) -> Option<CapabilityIndex> {
+fn send(topic: Option<Headline>, text: fmt::Arguments<'_>) -> Option<()> {
     let mut line = Line { bytes: [0; MAX_LINE_BYTES], length: 0 };
     line.write_fmt(text).ok();
     let mut console = CONSOLE.try_lock()?;
@@ -45,7 +49,19 @@ fn send(topic: Option<Headline>, text: fmt::Arguments<'_>) -> Option<CapabilityI
         Ok(()) => 0,
         Err(_) => console.lost_lines.saturating_add(1),
     };
-    Some(console.signal)
+    Some(())
+}
+
+impl Console {
+    fn wait_until_heard(&mut self) {
+        const GLANCE_NS: u64 = 500_000;
+        syscall::signal(self.signal);
+        let now = || self.clock.nanos(arch::ticks());
+        let give_up = now() + LAST_WORDS_NS;
+        while !self.channel.is_drained() && now() < give_up {
+            syscall::wait(now() + GLANCE_NS);
+        }
+    }
 }
 
 struct Line {
@@ -87,8 +103,8 @@ fn panic(info: &PanicInfo<'_>) -> ! {
     // A formatted message could hold a secret or an address, so only a literal one is shown.
     let message = info.message().as_str().unwrap_or("see the source");
     let (file, line) = info.location().map_or(("?", 0), |at| (at.file(), at.line()));
-    if let Some(console) = send(None, format_args!("panic at {file}:{line}: {message}")) {
-        syscall::signal(console);
+    if send(None, format_args!("panic at {file}:{line}: {message}")).is_some() {
+        CONSOLE.lock().iter_mut().for_each(Console::wait_until_heard);
     }
     syscall::abort()
 }
