@@ -16,6 +16,7 @@ pub struct Granules {
 }
 
 impl Granules {
+    #[cfg(target_os = "none")]
     pub const fn empty() -> Self {
         Self { first_fit: linked_list_allocator::Heap::empty(), taken: &mut [] }
     }

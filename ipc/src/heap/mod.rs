@@ -29,6 +29,7 @@ pub struct Heap {
 unsafe impl Send for Heap {}
 
 impl Heap {
+    #[cfg(target_os = "none")]
     pub const fn empty() -> Self {
         Self { granules: Granules::empty(), slabs: Slabs::new(0), tags: Tags::NONE, used_bytes: 0 }
     }
