@@ -76,7 +76,9 @@ impl Component for Supervisor {
 
     fn poll(&mut self, context: &mut Context) -> Wake {
         let (now, mut wake) = (context.now, Wake::OnEvent);
-        let look_for_faults = context.notifications.contains(Notifications::FAULT);
+        // The waits of its own start-up may have swallowed the news of an early fault.
+        let look_for_faults =
+            context.notifications.contains(Notifications::FAULT) || self.rounds == 0;
         let is_serving = matches!(self.boot, Boot::Announced);
         for index in 0..self.wards.len() {
             wake = wake.min(self.wards[index].listen(context, look_for_faults, is_serving));

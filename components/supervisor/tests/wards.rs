@@ -95,6 +95,13 @@ struct Rig {
 
 impl Rig {
     fn new() -> Self {
+        let mut rig = Self::before_the_first_poll();
+        rig.context.notifications = Notifications::FAULT;
+        rig.pass(Duration::from_secs(1));
+        rig
+    }
+
+    fn before_the_first_poll() -> Self {
         let (mut wiring, mut context, mut tasks) =
             (Wiring::new(0, 2), Context::seeded(0), Vec::new());
         for (index, name) in NAMES.into_iter().enumerate() {
@@ -120,10 +127,7 @@ impl Rig {
         let (near, far) = Link::pair(16 << 10);
         wiring.add_link("oversight", "config", 0, near);
         let supervisor = Supervisor::start(&mut wiring, (), &mut context).unwrap();
-        context.notifications = Notifications::FAULT;
-        let mut rig = Self { supervisor, context, config: Mailbox::new(far, 1 << 20), tasks };
-        rig.pass(Duration::from_secs(1));
-        rig
+        Self { supervisor, context, config: Mailbox::new(far, 1 << 20), tasks }
     }
 
     fn step(&mut self, elapsed: Duration) {
@@ -165,6 +169,14 @@ impl Rig {
         self.tasks[witness].say(&Notice::Accuses { instance: instance.into(), epoch });
         self.pass(Duration::from_millis(100));
     }
+}
+
+#[test]
+fn a_fault_from_before_the_supervisors_start_needs_no_notification() {
+    let mut rig = Rig::before_the_first_poll();
+    rig.tasks[1].fault();
+    rig.step(Duration::ZERO);
+    assert_eq!(rig.restarts(), [0, 1, 0]);
 }
 
 #[test]
