@@ -17,7 +17,6 @@ mod scsi;
 mod steward;
 mod user;
 
-use alloc::boxed::Box;
 use alloc::vec;
 use alloc::vec::Vec;
 use core::time::Duration;
@@ -89,11 +88,7 @@ impl<T: Transport> BlockDriver<T> {
         let users = wiring.links("disk").into_iter().enumerate();
         Ok(Self {
             jobs: Jobs::new(slots.ok_or(Error::TooLittleDma)?),
-            drives: Drives::new(
-                devices,
-                wiring.hardware.kept.take().unwrap_or_else(|| Box::new(Vec::new())),
-                dma,
-            ),
+            drives: Drives::new(devices, wiring.hardware.kept.take().unwrap_or_default(), dma),
             users: users
                 .map(|(index, (peer, link))| User::new(index, &peer.program, Channel::new(link)))
                 .collect(),

@@ -18,7 +18,7 @@ use bulkhead_disk_format::{Content, MIB, Recipe, format, memory_extents};
 use bulkhead_ipc::abi::BootMode;
 use bulkhead_ipc::messages::drives::DriveId;
 use bulkhead_ipc::messages::terminal::Headline;
-use bulkhead_ipc::{Component, Context, Instant, Kept, Refusal, Report, Wake, Wiring};
+use bulkhead_ipc::{Component, Context, Instant, Refusal, Report, Wake, Wiring};
 use bulkhead_settings::{StorageMode, StorageSettings};
 use serde::{Deserialize, Serialize};
 
@@ -54,7 +54,7 @@ pub struct Volumes {
     driver: Driver,
     settings: StorageSettings,
     is_live: bool,
-    kept: Kept,
+    kept: &'static mut [u8],
     /// The size of the disk that the driver has been told to serve.
     served_bytes: Option<u64>,
     /// Why the last try failed, and when the next is due.
@@ -118,11 +118,11 @@ impl Component for Volumes {
 
 impl Volumes {
     fn decision(&self) -> Option<Decision> {
-        postcard::from_bytes(&self.kept).ok().flatten()
+        postcard::from_bytes(self.kept).ok().flatten()
     }
 
     fn decide(&mut self, decision: Decision) {
-        postcard::to_slice(&Some(decision), &mut self.kept).expect("a page holds it");
+        postcard::to_slice(&Some(decision), self.kept).expect("a page holds it");
     }
 
     fn set_up(&mut self, context: &mut Context) -> Result<(), Failure> {

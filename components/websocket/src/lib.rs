@@ -6,8 +6,8 @@
 
 extern crate alloc;
 
-pub mod frames;
-pub mod upgrade;
+mod frames;
+mod upgrade;
 
 use alloc::boxed::Box;
 use alloc::rc::Rc;

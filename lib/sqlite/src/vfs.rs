@@ -8,7 +8,7 @@ use core::cell::RefCell;
 use core::ffi::{CStr, c_char, c_int, c_void};
 use core::{ptr, slice};
 
-use spin::mutex::SpinMutex;
+use spin::Once;
 use sqlite3_sys as ffi;
 
 /// The only files that a connection has. Temporary ones stay in memory.
@@ -37,15 +37,11 @@ type Shared = Rc<RefCell<dyn Files>>;
 const SECTOR_BYTES: c_int = 4096;
 const MAX_NAME_BYTES: c_int = 32;
 
-static SEED: SpinMutex<[u8; 32]> = SpinMutex::new([0; 32]);
+static SEED: Once<[u8; 32]> = Once::new();
 
-/// Gives SQLite the chance from which it salts its logs from now on.
+/// Gives SQLite the chance from which it salts its logs. It counts only before the first write.
 pub fn seed(bytes: [u8; 32]) {
-    *SEED.lock() = bytes;
-    if crate::runtime::initialize() == ffi::SQLITE_OK {
-        // SAFETY: asked for no bytes, SQLite only forgets its generator's state.
-        unsafe { ffi::sqlite3_randomness(0, ptr::null_mut()) }
-    }
+    SEED.call_once(|| bytes);
 }
 
 /// The VFS of one connection, which is registered for as long as this lives.
@@ -289,8 +285,7 @@ unsafe extern "C" fn full_name(
 }
 
 unsafe extern "C" fn randomness(_: *mut ffi::sqlite3_vfs, room: c_int, into: *mut c_char) -> c_int {
-    let seed = SEED.lock();
-    let seed = &seed[..seed.len().min(room as usize)];
+    let seed = SEED.get().map_or(&[][..], |seed| &seed[..seed.len().min(room as usize)]);
     // SAFETY: SQLite passes `room` writable bytes.
     unsafe { into.copy_from_nonoverlapping(seed.as_ptr().cast(), seed.len()) };
     seed.len() as c_int

@@ -3,7 +3,6 @@
 mod census;
 mod cross;
 mod elf;
-mod fuzz;
 mod scripts;
 mod setup;
 mod shell;
@@ -31,14 +30,6 @@ enum Task {
     },
     /// Runs every test: on the host, under loom, and in booted images
     Test,
-    /// Fuzzes components and parsers, and shows executions, coverage and findings
-    Fuzz(fuzz::Options),
-    /// Runs the whole system on virtual time through seeded faults. See `simulate --help`
-    #[command(disable_help_flag = true)]
-    Simulate {
-        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
-        options: Vec<String>,
-    },
     /// Builds target/dist/bulkhead, which carries the image template
     Dist,
     /// Checks the formatting, runs clippy for every target, and lints the tests' scripts
@@ -52,8 +43,6 @@ fn main() -> ExitCode {
         Task::Run { options } => run_demo(&options),
         Task::Test => test(),
         Task::Dist => dist().map(|binary| println!("{}", binary.display())),
-        Task::Fuzz(options) => fuzz::fuzz(&options),
-        Task::Simulate { options } => simulate(&options),
         Task::Lint => lint(),
         Task::TestImages => prepare_tests().and_then(|()| dist().map(drop)),
     };
@@ -83,12 +72,6 @@ fn run_demo(options: &[String]) -> Result<()> {
         run(shell::command(&bulkhead).arg("init").arg(&site))?;
     }
     shell::replace_with(shell::command(&bulkhead).arg("run").arg("--site").arg(&site).args(options))
-}
-
-fn simulate(options: &[String]) -> Result<()> {
-    let mut simulator = cargo();
-    simulator.args(["run", "--profile=simulation", "--package=bulkhead-simulator", "--"]);
-    shell::replace_with(simulator.args(options))
 }
 
 fn prepare_tests() -> Result<()> {
