@@ -5,7 +5,7 @@ use alloc::collections::BTreeSet;
 use alloc::rc::Rc;
 use alloc::vec::Vec;
 
-use bulkhead_ipc::messages::shard::{Depth, Ticket};
+use bulkhead_ipc::messages::shard::{Depth, ShardMessage, Ticket};
 use bulkhead_ipc::messages::store::{
     FromStore, MAX_SUBSCRIPTIONS, Outcome, PAGE_MESSAGES, Position, RecordId, ToStore,
 };
@@ -164,12 +164,19 @@ impl Broker {
         let request = entry.request.unwrap_or(ToStore::Ping);
         match (entry.then, entry.tail) {
             (Then::Route(sender), Some(tail)) => {
+                if outcome == Outcome::Doubtful {
+                    self.store.note_refused(sender.publisher);
+                }
                 let position = (outcome == Outcome::Done).then_some(value);
                 let record = matches!(request, ToStore::Publish { receipt: 1.., .. }).then(|| {
                     let request = self.store.next_answer - 1;
                     let own = RecordId { incarnation: self.store.incarnation, request };
                     page.record.map_or((own, false), |first| (first, first != own))
                 });
+                if let (Outcome::Doubtful, 1, Some((record, _))) = (outcome, value, record) {
+                    self.sightings.note_skipped(record);
+                    self.mesh.tell_all(ShardMessage::Skipped { record });
+                }
                 self.on_stored(sender, &tail, position, record);
             }
             (Then::Subscribed { subscriber, index, is_new }, Some(filter))

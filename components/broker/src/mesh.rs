@@ -98,6 +98,14 @@ impl Mesh {
         }
     }
 
+    /// To every other core, which has acted on it when the next round ends.
+    pub fn tell_all(&mut self, message: ShardMessage) {
+        for peer in &mut self.peers {
+            peer.conduit.send(message, None);
+            peer.is_behind = true;
+        }
+    }
+
     /// To another core.
     pub fn send(&mut self, core: u8, message: ShardMessage, tail: &Shared) {
         if let Some(peer) = self.peers.get_mut(place_of(core, self.core)) {

@@ -80,6 +80,7 @@ impl Broker {
                 peer.has_announced = true;
                 self.sightings.meet(incarnation);
             }
+            ShardMessage::Skipped { record } => self.sightings.note_skipped(record),
             ShardMessage::Synced { depth, round } => peer.answered(depth, round),
             ShardMessage::Sync { depth, round } => {
                 let synced = ShardMessage::Synced { depth, round };

@@ -7,7 +7,7 @@ use alloc::rc::Rc;
 
 use bulkhead_ipc::messages::control::{Exchange, MAX_REQUEST_BYTES, REQUEST_TOPIC};
 use bulkhead_ipc::messages::shard::{Depth, Postmark, ShardMessage, Ticket};
-use bulkhead_ipc::messages::store::{Author, Message, Position, ToStore};
+use bulkhead_ipc::messages::store::{Author, Bar, Message, Position, ToStore};
 use bulkhead_mqtt::{Ack, Delivery, Packet, PacketId, Publish, Reason, Version};
 use bulkhead_routing::Shared;
 
@@ -213,11 +213,12 @@ impl Broker {
             self.connections.touch(slot).receipts.remove(&packet_id);
         }
         let connection = &mut self.connections[slot];
-        if connection.terms.version == Version::V5 {
+        if connection.terms.version == Version::V5 && !self.store.has_refused(connection.ticket()) {
             self.counters.refused_by_store += 1;
             return self.acknowledge(slot, delivery, Reason::QuotaExceeded, false);
         }
-        // MQTT 3.1.1 has no way to refuse a message but to close without acknowledging it.
+        // MQTT 3.1.1 has no way to refuse a message but to close without acknowledging it, and
+        // MQTT 5 no other way to have one sent again.
         // One that is doomed already needs the step too, which keeps later messages unacknowledged.
         let was_doomed = core::mem::replace(&mut connection.phase, Phase::Doomed) == Phase::Doomed;
         self.counters.refused_by_store += u64::from(was_doomed);
@@ -275,24 +276,30 @@ impl Broker {
     ) {
         match stored {
             Some((author, receipt)) => {
-                let (receipt, follows) = (receipt.map_or(0, PacketId::get), self.chain(sender));
-                let publish = ToStore::Publish { author, receipt, follows };
+                let (receipt, (follows, bar)) =
+                    (receipt.map_or(0, PacketId::get), self.chain(sender));
+                let publish = ToStore::Publish { author, receipt, follows, bar };
                 self.store.ask(publish, Some(tail), Then::Route(sender));
             }
             None => self.store.follow(Some(tail), Then::Route(sender)),
         }
     }
 
-    /// A client of MQTT 3.1.1 sends a refused message again, so none may be stored ahead of it.
-    /// Says how many requests back the publisher's last record is, if that is still unanswered.
-    fn chain(&mut self, Sender { publisher, delivery, .. }: Sender) -> u32 {
-        let is_chained = |&slot: &u32| {
-            delivery != Delivery::AtMostOnce && self.connections[slot].terms.version == Version::V3
+    /// A client of MQTT 3.1.1 sends a refused message again, and any client a doubtful one, so none
+    /// may be stored ahead of it. Says how many requests back the publisher's last record is, if
+    /// that is still unanswered.
+    fn chain(&mut self, Sender { publisher, delivery, .. }: Sender) -> (u32, Bar) {
+        let slot = self.connections.by_ticket(publisher);
+        let Some(slot) = slot.filter(|_| delivery != Delivery::AtMostOnce) else {
+            return (0, Bar::Doubt);
         };
-        let Some(slot) = self.connections.by_ticket(publisher).filter(is_chained) else { return 0 };
         let last = self.connections.touch(slot).last_record.replace(self.store.next_request);
         let last = last.filter(|&last| last >= self.store.next_answer);
-        last.map_or(0, |last| (self.store.next_request - last) as u32)
+        let bar = match self.connections[slot].terms.version {
+            Version::V3 => Bar::Refusal,
+            Version::V5 => Bar::Doubt,
+        };
+        (last.map_or(0, |last| (self.store.next_request - last) as u32), bar)
     }
 
     /// Routes a message to those who want it by now.

@@ -31,20 +31,34 @@ struct Seen {
 }
 
 #[derive(Default)]
-pub struct Sightings(VecDeque<Seen>);
+pub struct Sightings {
+    shards: VecDeque<Seen>,
+    /// The latest records that were in a failed write, and so were never routed.
+    skipped: VecDeque<RecordId>,
+}
 
 impl Sightings {
     pub fn meet(&mut self, incarnation: u64) {
-        if self.0.iter().all(|seen| seen.incarnation != incarnation) {
-            self.0.truncate(MAX_INCARNATIONS - 1);
-            self.0.push_front(Seen { incarnation, below: 0, repeats: BTreeSet::new() });
+        if self.shards.iter().all(|seen| seen.incarnation != incarnation) {
+            self.shards.truncate(MAX_INCARNATIONS - 1);
+            self.shards.push_front(Seen { incarnation, below: 0, repeats: BTreeSet::new() });
         }
+    }
+
+    pub fn note_skipped(&mut self, record: RecordId) {
+        self.skipped.truncate(MAX_REPEATS - 1);
+        self.skipped.push_front(record);
     }
 
     /// Whether the message is to be delivered here. One from a shard that this one never met is
     /// older than every subscriber here, or is its own.
-    pub fn is_first(&mut self, (RecordId { incarnation, request }, is_repeat): Record) -> bool {
-        let Some(seen) = self.0.iter_mut().find(|seen| seen.incarnation == incarnation) else {
+    pub fn is_first(&mut self, (record, is_repeat): Record) -> bool {
+        if is_repeat && let Some(at) = self.skipped.iter().position(|&it| it == record) {
+            self.skipped.remove(at);
+            return true;
+        }
+        let RecordId { incarnation, request } = record;
+        let Some(seen) = self.shards.iter_mut().find(|seen| seen.incarnation == incarnation) else {
             return !is_repeat;
         };
         if is_repeat {

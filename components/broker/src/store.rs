@@ -4,10 +4,10 @@ use alloc::collections::BTreeMap;
 
 use bulkhead_ipc::messages::shard::{Depth, Share, Ticket};
 use bulkhead_ipc::messages::store::{
-    Author, FromStore, MAX_UNANSWERED_PUBLISHES, Position, SessionId, ToStore,
+    Author, Bar, FromStore, MAX_UNANSWERED_PUBLISHES, Position, SessionId, ToStore,
 };
 use bulkhead_ipc::{HeapGauge, Link};
-use bulkhead_mqtt::PacketId;
+use bulkhead_mqtt::{Delivery, PacketId};
 use bulkhead_routing::{Conduit, Line, Shared};
 
 use crate::connection::Remote;
@@ -112,9 +112,14 @@ impl StoreLine {
         let Self { incarnation, next_answer: next_request, key, key_in_use, .. } = *self;
         self.conduit.send(ToStore::Hello { incarnation, next_request, key, key_in_use }, None);
         for entry in self.entries.iter() {
-            if let Some(request) = entry.request {
-                self.conduit.send(request, entry.tail.as_ref());
+            let Some(mut request) = entry.request else { continue };
+            if let (ToStore::Publish { bar, .. }, Then::Route(sender)) = (&mut request, &entry.then)
+                && sender.delivery != Delivery::AtMostOnce
+                && self.refused.contains_key(&sender.publisher)
+            {
+                *bar = Bar::Always;
             }
+            self.conduit.send(request, entry.tail.as_ref());
         }
     }
 

@@ -47,6 +47,9 @@ impl Batches {
             }
             Err(error) => {
                 store.roll_back();
+                for &(core, place) in &turns {
+                    shards[core].waiting[place].may_have_landed = true;
+                }
                 return Err(error);
             }
         }
@@ -74,7 +77,7 @@ impl Batches {
     fn send(&mut self, shard: &mut Shard, answer: Answer, crowded: bool) {
         let Answer { outcome, value, items, tail } = answer;
         let request = shard.waiting.pop_front().expect("it has just been applied").number;
-        self.refused += u64::from(outcome == Outcome::Full);
+        self.refused += u64::from(matches!(outcome, Outcome::Full | Outcome::Doubtful));
         items.iter().for_each(|(item, tail)| shard.conduit.send(*item, Some(tail)));
         shard.conduit.send(FromStore::Done { request, outcome, value, crowded }, tail.as_ref());
     }
@@ -94,17 +97,23 @@ fn apply(
         let (request, ledger) = (&shards[core].waiting[place], &mut ledgers[core]);
         let is_record = matches!(request.head, ToStore::Publish { .. });
         let repeated = is_record.then(|| ledger.outcome_of(request.number)).flatten();
-        let answer = match (repeated, &request.tail) {
+        let inherited = ledger.inherited_refusal(request.number, request.head);
+        let mut answer = match (repeated, &request.tail) {
             (Some(outcome), _) => answer_again(store, request.head, outcome)?,
+            (None, _) if let Some(refusal) = inherited => Answer::bare(refusal, 0),
             (None, None) => Answer::bare(Outcome::Full, 0),
-            (None, _) if ledger.follows_refusal(request.number, request.head) => {
-                Answer::bare(Outcome::Full, 0)
-            }
             (None, Some(tail)) => {
                 let record = RecordId { incarnation: ledger.incarnation, request: request.number };
                 store.apply((core, record), request.head, tail)?
             }
         };
+        let has_receipt = matches!(request.head, ToStore::Publish { receipt: 1.., .. });
+        if has_receipt && answer.outcome == Outcome::Full && !store.is_writable {
+            answer.outcome = Outcome::Doubtful;
+        }
+        if answer.outcome == Outcome::Doubtful {
+            answer.value = request.may_have_landed.into();
+        }
         if is_record && repeated.is_none() {
             ledger.record(request.number, answer.outcome);
         }

@@ -3,7 +3,7 @@
 use alloc::collections::VecDeque;
 use alloc::vec::Vec;
 
-use bulkhead_ipc::messages::store::{MAX_UNANSWERED_PUBLISHES, Outcome, ToStore};
+use bulkhead_ipc::messages::store::{Bar, MAX_UNANSWERED_PUBLISHES, Outcome, ToStore};
 use bulkhead_sqlite::{Connection, Error, values};
 
 #[derive(Clone, Default)]
@@ -14,6 +14,8 @@ pub struct Ledger {
     /// Older refusals have no place below.
     remembered_from: u64,
     refused: VecDeque<u64>,
+    /// Those of them that were [`Outcome::Doubtful`], in this life of the store.
+    doubtful: VecDeque<u64>,
     /// A record without effect may be applied again, so it waits for the commit of another.
     has_changed: bool,
 }
@@ -26,7 +28,7 @@ impl Ledger {
             let [incarnation, next_request, remembered_from] = row.integers();
             let words = row.bytes(3)?.as_chunks().0.iter().take(MAX_UNANSWERED_PUBLISHES);
             let refused = words.map(|word| u64::from_le_bytes(*word)).collect();
-            Ok(Self { incarnation, next_request, remembered_from, refused, has_changed: false })
+            Ok(Self { incarnation, next_request, remembered_from, refused, ..Self::default() })
         });
         Ok(found?.unwrap_or_default())
     }
@@ -55,15 +57,27 @@ impl Ledger {
             .then(|| if is_refused() { Outcome::Full } else { Outcome::Done })
     }
 
-    pub fn follows_refusal(&self, request: u64, head: ToStore) -> bool {
-        let ToStore::Publish { follows: distance @ 1.., .. } = head else { return false };
-        self.outcome_of(request.wrapping_sub(distance.into())) == Some(Outcome::Full)
+    /// The refusal that a record inherits from its publisher's one before.
+    pub fn inherited_refusal(&self, request: u64, head: ToStore) -> Option<Outcome> {
+        let ToStore::Publish { follows, bar, .. } = head else { return None };
+        let before = (follows > 0).then(|| request.wrapping_sub(follows.into()));
+        match bar {
+            Bar::Always => Some(Outcome::Full),
+            Bar::Refusal => self.outcome_of(before?).filter(|&it| it == Outcome::Full),
+            Bar::Doubt => self.doubtful.contains(&before?).then_some(Outcome::Doubtful),
+        }
     }
 
     pub fn record(&mut self, request: u64, outcome: Outcome) {
         (self.next_request, self.has_changed) = (request + 1, true);
-        if outcome == Outcome::Full {
+        if matches!(outcome, Outcome::Full | Outcome::Doubtful) {
             self.refused.push_back(request);
+        }
+        if outcome == Outcome::Doubtful {
+            self.doubtful.push_back(request);
+        }
+        if self.doubtful.len() > MAX_UNANSWERED_PUBLISHES {
+            self.doubtful.pop_front();
         }
         if self.refused.len() > MAX_UNANSWERED_PUBLISHES {
             self.remembered_from = self.refused.pop_front().map_or(0, |old| old.saturating_add(1));

@@ -33,6 +33,8 @@ pub enum Stage {
 /// It is well formed.
 pub struct Request {
     pub number: u64,
+    /// It was in a commit that has failed.
+    pub may_have_landed: bool,
     pub head: ToStore,
     /// `None` if there was no memory for it.
     pub tail: Option<Shared>,
@@ -119,7 +121,7 @@ impl Shard {
         (is_sound && self.is_welcome()).then_some(())?;
         let number = self.next_request;
         self.next_request = number.checked_add(1)?;
-        self.waiting.push_back(Request { number, head, tail });
+        self.waiting.push_back(Request { number, may_have_landed: false, head, tail });
         Some(())
     }
 

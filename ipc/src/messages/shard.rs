@@ -102,5 +102,7 @@ protocol! {
         19 => Settle { member: Ticket, share: Share, is_declined: bool },
         /// The member has stalled, or the group has failed it, so it is to be closed.
         20 => Expel { member: Ticket, has_stalled: bool },
+        /// The sender has not routed that record, though the store may turn out to have it.
+        21 => Skipped { record: RecordId },
     }
 }

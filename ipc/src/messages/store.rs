@@ -71,6 +71,22 @@ pub enum Outcome {
     Full,
     /// There is no such session.
     Gone,
+    /// As `Full`, for a publish with a receipt while the disk is failing. A write that has failed
+    /// may have landed, so the client must not give that packet id to another message. The value is
+    /// one if this very record was in that write.
+    Doubtful,
+}
+
+/// What keeps a record out, so that it is not stored ahead of one that its publisher sends again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, TryFromBytes, IntoBytes, Immutable)]
+#[repr(u8)]
+pub enum Bar {
+    /// The one before was [`Outcome::Doubtful`]. Then so is this one.
+    Doubt,
+    /// The one before was refused in any way.
+    Refusal,
+    /// The shard has heard of such a refusal, which a restarted store may have forgotten.
+    Always,
 }
 
 /// The expiry interval of a session that lasts for ever (MQTT 5, 3.1.2.11.2).
@@ -162,8 +178,8 @@ protocol! {
         /// Unless `receipt` is zero, the author's session keeps that packet id until `Release`,
         /// and a second publish with it has no effect. The answer's tail names the first one.
         ///
-        /// Unless `follows` is zero, it is refused if the record so many requests before it was.
-        6 => Publish { author: Author, receipt: u16, follows: u32 },
+        /// Unless `follows` is zero, `bar` looks at the record so many requests before it.
+        6 => Publish { author: Author, receipt: u16, follows: u32, bar: Bar },
         /// A page of a queue, whose messages get their packet ids the first time that they are
         /// fetched. The value is the latest position in the store.
         7 => Fetch { session: SessionId, after: Position, through: Position, max_messages: u16 },

@@ -23,3 +23,9 @@ fn a_seed_replays_every_message_and_another_seed_does_not() {
     assert_eq!(first, again);
     assert_ne!(first.digest, other.digest);
 }
+
+/// A QoS 2 write is reported as failed but lands, and the store then restarts.
+#[test]
+fn a_seed_that_once_lost_a_message_keeps_every_promise() {
+    assert!(summary(2678).refused > 0);
+}

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use bulkhead_mqtt::{Delivery, Packet, PacketId, Publish, QoS, Reason, Version};
+use bulkhead_disk_client::model::Operation;
+use bulkhead_mqtt::{Delivery, Packet, PacketId, Property, Publish, QoS, Reason, Version};
 use rand_chacha::rand_core::RngCore;
 
 use crate::rig::{Id, Rig, lasting, settings, up_to};
@@ -96,6 +97,26 @@ fn a_message_that_was_committed_but_never_routed_goes_out_when_it_is_repeated() 
         }
         readers.iter().for_each(|&reader| assert_eq!(rig[reader].texts(), ["once"]));
     }
+}
+
+#[test]
+fn a_packet_id_whose_write_may_have_landed_is_not_given_back_to_its_client() {
+    let mut rig = Rig::new(1);
+    let (reader, lasts) = (rig.reader(0, "t", 2), [Property::SessionExpiry(600)]);
+    let writer = rig.modern(0, "writer", &lasts);
+    rig.disk.lock().fail(Operation::Flush, 0, u64::MAX);
+    publish(&mut rig, writer, ID, "in doubt", false);
+    rig[writer].publish("t", "behind it", 1, false);
+    rig.run();
+    assert_eq!(rig[writer].reasons(), [(0xe0, Reason::QuotaExceeded)]);
+
+    rig.disk.lock().heal();
+    rig.restart_store();
+    let writer = rig.modern(0, "writer", &lasts);
+    publish(&mut rig, writer, ID, "in doubt", true);
+    rig.run();
+    assert_eq!(rig[writer].reasons(), [(0x50, Reason::Success)]);
+    assert_eq!(rig[reader].texts(), ["in doubt"]);
 }
 
 /// A publisher that keeps its session's side of each exchange.

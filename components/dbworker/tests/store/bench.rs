@@ -8,7 +8,9 @@ use bulkhead_database::COPIES;
 use bulkhead_dbworker::{DbWorker, Links};
 use bulkhead_disk_client::Volume;
 use bulkhead_disk_client::model::{ModelDisk, ModelDriver, SharedDisk};
-use bulkhead_ipc::messages::store::{Author, FromStore, Message, NEVER, Options, Outcome, ToStore};
+use bulkhead_ipc::messages::store::{
+    Author, Bar, FromStore, Message, NEVER, Options, Outcome, ToStore,
+};
 use bulkhead_ipc::messages::telemetry::{FromLog, ToLog};
 use bulkhead_ipc::{Component, Context, HeapGauge, HeapUsage, Link, Refusal, Report, Wake, Wiring};
 use bulkhead_routing::{Arrival, Conduit};
@@ -17,7 +19,8 @@ use bulkhead_settings::StoreSettings;
 pub const LOGGED_TOPIC: &str = "t/logged";
 
 const AUTHOR: Author = Author { session: 0, owner: 0, max_retained: 0, origin: 0 };
-pub const PUBLISH: ToStore = ToStore::Publish { author: AUTHOR, receipt: 0, follows: 0 };
+pub const PUBLISH: ToStore =
+    ToStore::Publish { author: AUTHOR, receipt: 0, follows: 0, bar: Bar::Refusal };
 
 pub type Request = (ToStore, Vec<u8>);
 
