@@ -13,12 +13,15 @@ extern crate alloc;
 #[cfg(all(feature = "hosting", not(test)))]
 extern crate std;
 
+#[cfg(feature = "hosting")]
+#[allow(unsafe_code)]
+pub mod arena;
 mod component;
 mod context;
 #[allow(unsafe_code)]
 mod device_memory;
 mod hardware;
-#[cfg(any(test, target_os = "none"))]
+#[cfg(any(test, feature = "hosting", target_os = "none"))]
 #[allow(unsafe_code)]
 mod heap;
 mod instance;

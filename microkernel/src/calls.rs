@@ -5,7 +5,7 @@ use core::sync::atomic::Ordering;
 use bulkhead_abi::{Call, FaultKind, Notifications, PortAccess, PortWidth, Words};
 use bulkhead_plan::Capability;
 
-use crate::system::order;
+use crate::system::{add, order};
 use crate::{Machine, System, Task};
 
 pub(crate) enum Outcome {
@@ -25,13 +25,14 @@ pub(crate) fn perform(
     let mut results = [0; 3];
     match (call, capability.copied()) {
         (Call::Wait, _) => {
-            caller.waits.store(caller.waits.load(Ordering::Relaxed) + 1, Ordering::Relaxed);
+            add(&caller.waits, 1);
             system.release_lines(caller, machine);
             return Ok(Outcome::Wait { deadline_ns: first });
         }
         (Call::Abort, _) => return Err(FaultKind::Panic),
         (Call::Signal, Some(Capability::Signal(peer))) => {
-            system.notify(system.task(peer), Notifications::SIGNAL, caller.plan.core, machine);
+            let (peer, core) = (system.task(peer), caller.plan.core);
+            add(&caller.kicks, system.notify(peer, Notifications::SIGNAL, core, machine).into());
         }
         (Call::ReadPort, Some(Capability::Ports { first, count })) => {
             let (port, width) = port_within(first, count, second)?;

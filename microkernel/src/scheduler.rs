@@ -11,7 +11,7 @@ use core::sync::atomic::Ordering;
 use bulkhead_abi::{FaultKind, NO_DEADLINE, Notifications, TaskStatus, Words};
 
 use crate::calls::{self, Outcome};
-use crate::system::order;
+use crate::system::{add, order};
 use crate::{Machine, Registers, System, Task};
 
 /// Less budget than this is not worth a switch.
@@ -104,13 +104,23 @@ pub struct Scheduler<'a, R> {
     system: System<'a>,
     core: u16,
     running: Option<usize>,
+    /// The last thread that ran, even if the core has been idle since.
+    last_run: usize,
     running_since_ns: u64,
     last_turn: u64,
 }
 
 impl<'a, R: Registers> Scheduler<'a, R> {
     pub fn new(system: System<'a>, core: u16, threads: &'a mut [Thread<'a, R>]) -> Self {
-        Self { threads, system, core, running: None, running_since_ns: 0, last_turn: 0 }
+        Self {
+            threads,
+            system,
+            core,
+            running: None,
+            last_run: 0,
+            running_since_ns: 0,
+            last_turn: 0,
+        }
     }
 
     /// The thread of the last [`Dispatch`].
@@ -162,8 +172,7 @@ impl<'a, R: Registers> Scheduler<'a, R> {
         if let Some(index) = self.running {
             let thread = &mut self.threads[index];
             thread.budget_left_ns = thread.budget_left_ns.saturating_sub(used_ns);
-            let total = &thread.task.cpu_time_ns;
-            total.store(total.load(Ordering::Relaxed).wrapping_add(used_ns), Ordering::Relaxed);
+            add(&thread.task.cpu_time_ns, used_ns);
         }
     }
 
@@ -195,6 +204,10 @@ impl<'a, R: Registers> Scheduler<'a, R> {
         if let Some(index) = self.running {
             let thread = &self.threads[index];
             load.store(thread.task.plan.priority, Ordering::Release);
+            add(
+                &thread.task.switches,
+                (core::mem::replace(&mut self.last_run, index) != index).into(),
+            );
             deadline_ns = deadline_ns.min(now_ns.saturating_add(thread.budget_left_ns));
         }
         Dispatch { thread: self.running, deadline_ns }

@@ -29,6 +29,8 @@ pub struct Task<'a> {
     pub(crate) restarts: AtomicU32,
     pub(crate) waits: AtomicU64,
     pub(crate) cpu_time_ns: AtomicU64,
+    pub(crate) switches: AtomicU64,
+    pub(crate) kicks: AtomicU64,
 }
 
 impl<'a> Task<'a> {
@@ -45,6 +47,8 @@ impl<'a> Task<'a> {
             restarts: AtomicU32::new(0),
             waits: AtomicU64::new(0),
             cpu_time_ns: AtomicU64::new(0),
+            switches: AtomicU64::new(0),
+            kicks: AtomicU64::new(0),
         }
     }
 
@@ -57,8 +61,15 @@ impl<'a> Task<'a> {
             restarts: self.restarts.load(Ordering::Relaxed),
             waits: self.waits.load(Ordering::Relaxed),
             cpu_time_ns: self.cpu_time_ns.load(Ordering::Relaxed),
+            switches: self.switches.load(Ordering::Relaxed) as u32,
+            kicks: self.kicks.load(Ordering::Relaxed) as u32,
         }
     }
+}
+
+/// For a figure that only one core writes.
+pub(crate) fn add(figure: &AtomicU64, amount: u64) {
+    figure.store(figure.load(Ordering::Relaxed).wrapping_add(amount), Ordering::Relaxed);
 }
 
 /// The priority of what a core is running, or zero while it is idle or choosing.
@@ -84,21 +95,22 @@ impl<'a> System<'a> {
     /// Another core is interrupted only if the task should run there at once. A core zeroes its
     /// load before it looks at `pending`, and this writes `pending` before it looks at the load, so
     /// one of the two sees the other. A busy core that is left alone looks again when its task
-    /// waits or has used its budget.
+    /// waits or has used its budget. Says whether it has interrupted.
     pub(crate) fn notify(
         &self,
         task: &Task<'_>,
         notifications: Notifications,
         from_core: u16,
         machine: &impl Machine,
-    ) {
+    ) -> bool {
         let was_pending = task.pending.fetch_or(notifications.bits(), Ordering::SeqCst) != 0;
         let core = task.plan.core;
-        if !was_pending
+        let interrupts = !was_pending
             && core != from_core
-            && self.loads[usize::from(core)].0.load(Ordering::SeqCst) < task.plan.priority
-        {
+            && self.loads[usize::from(core)].0.load(Ordering::SeqCst) < task.plan.priority;
+        if interrupts {
             machine.kick(core);
         }
+        interrupts
     }
 }

@@ -3,14 +3,13 @@
 use alloc::vec::Vec;
 
 use bulkhead_ipc::Dma;
-use bulkhead_ipc::messages::frames::{MAX_FRAME_BYTES, TCP_CHECKSUM_AT};
+use bulkhead_ipc::messages::frames::{MAX_FRAME_BYTES, TCP_CHECKSUM_AT, ToDriver};
 use bulkhead_virtio::{Buffer, Error, Queue};
+
+use crate::Header;
 
 pub const ETHERNET_BYTES: usize = 14;
 const BUFFER_STRIDE: usize = 2048;
-// The flags of `virtio_net_hdr`. A frame that still needs its checksum has never left the host.
-const NEEDS_CHECKSUM: u8 = 1;
-const CHECKSUM_IS_VALID: u8 = 2;
 
 struct Lane {
     queue: Queue,
@@ -64,13 +63,11 @@ impl Receiver {
         let Some(done) = lane.queue.complete()? else { return Ok(None) };
         let at = usize::from(done.token) * BUFFER_STRIDE;
         let length = (done.written_bytes as usize).saturating_sub(lane.header_bytes);
-        let flags: u8 = lane.buffers.memory.read(at);
+        let mut header = Header([0; _]);
+        lane.buffers.memory.copy_out(at, &mut header.0);
         lane.buffers.memory.copy_out(at + lane.header_bytes, &mut into[..length]);
         lane.submit(done.token, MAX_FRAME_BYTES, true);
-        Ok(Some((
-            length,
-            lane.offloads_checksums && flags & (NEEDS_CHECKSUM | CHECKSUM_IS_VALID) != 0,
-        )))
+        Ok(Some((length, lane.offloads_checksums && header.is_verified())))
     }
 }
 
@@ -107,18 +104,19 @@ impl Sender {
         Ok(())
     }
 
-    /// With `tcp_at`, the card finishes that header's checksum. Says whether all that was possible.
-    pub fn send(&mut self, frame: &[u8], tcp_at: Option<u8>) -> bool {
-        let can_sum = |at: u8| {
-            self.lane.offloads_checksums && usize::from(at) + TCP_CHECKSUM_AT + 2 <= frame.len()
+    /// Says whether the card can do what `message` asks.
+    pub fn send(&mut self, message: ToDriver, frame: &[u8]) -> bool {
+        let is_possible = match message {
+            ToDriver::Frame => (ETHERNET_BYTES..=MAX_FRAME_BYTES).contains(&frame.len()),
+            ToDriver::UnsummedFrame { tcp_at } => {
+                let least_bytes = usize::from(tcp_at) + TCP_CHECKSUM_AT + 2;
+                self.lane.offloads_checksums
+                    && (least_bytes..=MAX_FRAME_BYTES).contains(&frame.len())
+            }
         };
-        let is_possible =
-            (ETHERNET_BYTES..=MAX_FRAME_BYTES).contains(&frame.len()) && tcp_at.is_none_or(can_sum);
         let Some(buffer) = self.free.pop_if(|_| is_possible) else { return false };
-        let header = tcp_at
-            .map_or([0; 10], |at| [NEEDS_CHECKSUM, 0, 0, 0, 0, 0, at, 0, TCP_CHECKSUM_AT as u8, 0]);
         let (memory, at) = (&self.lane.buffers.memory, usize::from(buffer) * BUFFER_STRIDE);
-        memory.copy_in(at, &header);
+        memory.copy_in(at, &Header::for_sending(message).0);
         memory.copy_in(at + self.lane.header_bytes, frame);
         self.lane.submit(buffer, frame.len(), false);
         true

@@ -9,6 +9,7 @@
 extern crate alloc;
 
 mod card;
+mod header;
 mod lanes;
 mod steering;
 
@@ -21,11 +22,12 @@ use bulkhead_ipc::{
 use bulkhead_virtio::{Error, PciTransport, Transport};
 
 use card::Card;
-use steering::{Destination, Steering};
+pub use header::Header;
+pub use steering::{Destination, Steering};
 
 /// For each direction and netstack. It is well below a ring's capacity, so that a netstack on the
 /// same core has had its turn before the ring is full.
-const FRAMES_PER_PASS: usize = 64;
+pub const FRAMES_PER_PASS: usize = 64;
 
 struct Stack {
     channel: Channel<FromDriver, ToDriver>,
@@ -104,14 +106,9 @@ impl<T: Transport> NetDriver<T> {
                 match stack.channel.receive(inbox) {
                     None => break,
                     Some(Event::PeerRestarted) => stack.knows_mac = false,
-                    Some(Event::Message(ToDriver::Frame, frame)) if sender.send(frame, None) => {
+                    Some(Event::Message(message, frame)) if sender.send(message, frame) => {
                         self.counters.sent += 1;
-                    }
-                    Some(Event::Message(ToDriver::UnsummedFrame { tcp_at }, frame))
-                        if sender.send(frame, Some(tcp_at)) =>
-                    {
-                        self.counters.sent += 1;
-                        self.counters.summed_by_card += 1;
+                        self.counters.summed_by_card += u64::from(message != ToDriver::Frame);
                     }
                     Some(Event::Message(..)) => self.counters.dropped_bad_length += 1,
                 }

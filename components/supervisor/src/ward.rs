@@ -102,7 +102,8 @@ impl Ward {
     }
 
     pub fn status(&self) -> InstanceStatus {
-        let instance = &self.task.instance;
+        let (instance, mut report) = (&self.task.instance, self.report.clone());
+        self.pulse.report(self.task.control.inspect(), &mut report);
         InstanceStatus {
             name: instance.name.clone(),
             program: instance.program.clone(),
@@ -111,7 +112,7 @@ impl Ward {
             restarts: self.restarts,
             memory_bytes: self.task.private_bytes,
             faults: self.faults.iter().cloned().collect(),
-            report: self.report.clone(),
+            report,
         }
     }
 

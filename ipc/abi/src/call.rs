@@ -133,20 +133,30 @@ pub struct TaskStatus {
     /// The fault for which the task is stopped now, with no restart on its way.
     pub fault: Option<FaultKind>,
     pub restarts: u32,
-    /// How often it has called [`Call::Wait`]. This is its heartbeat.
+    /// How often it has called [`Call::Wait`]. This is its heartbeat, and only 24 bits travel.
     pub waits: u64,
     pub cpu_time_ns: u64,
+    /// How often its core has changed to it from another task. It wraps.
+    pub switches: u32,
+    /// How often its signals have interrupted another core. It wraps.
+    pub kicks: u32,
 }
 
 impl TaskStatus {
     pub fn to_words(self) -> Words {
         let fault = self.fault.map_or(0, |kind| kind as u64);
-        [u64::from(self.restarts) << 32 | fault, self.waits, self.cpu_time_ns]
+        [
+            u64::from(self.restarts) << 32 | (self.waits & 0xff_ffff) << 8 | fault,
+            u64::from(self.switches) << 32 | u64::from(self.kicks),
+            self.cpu_time_ns,
+        ]
     }
 
-    pub fn from_words([first, waits, cpu_time_ns]: Words) -> Self {
+    pub fn from_words([first, second, cpu_time_ns]: Words) -> Self {
         let (fault, restarts) = (FaultKind::from_number(first as u8), (first >> 32) as u32);
-        Self { fault, restarts, waits, cpu_time_ns }
+        let (waits, switches, kicks) =
+            (first >> 8 & 0xff_ffff, (second >> 32) as u32, second as u32);
+        Self { fault, restarts, waits, cpu_time_ns, switches, kicks }
     }
 
     /// The epoch of a task that has been restarted so often. It skips zero when it wraps.

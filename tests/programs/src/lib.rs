@@ -1,7 +1,9 @@
-//! Every component, by the name in its manifest.
+//! Every component, by the name in its manifest, and the plan by which a host joins them.
 //!
 //! The components' generic code is compiled here, apart from the simulator, because the fuzzers
 //! watch every branch of the one and none of the other.
+
+pub mod blueprint;
 
 use bulkhead_ipc::messages::services::Notice;
 use bulkhead_ipc::{Component, Context, Instance, Report, Wake, Wiring};
@@ -10,6 +12,7 @@ pub trait Program {
     fn poll(&mut self, context: &mut Context) -> Wake;
     fn notify(&mut self, notice: &Notice);
     fn is_drilled(&mut self) -> bool;
+    fn has_retired_a_key(&mut self) -> bool;
     /// `None` until it has started and is ready.
     fn report(&mut self) -> Option<Report>;
 }
@@ -25,6 +28,10 @@ impl<C: Component> Program for Instance<C> {
 
     fn is_drilled(&mut self) -> bool {
         self.take_drill().is_some()
+    }
+
+    fn has_retired_a_key(&mut self) -> bool {
+        self.component().is_none_or(C::has_retired_a_key)
     }
 
     fn report(&mut self) -> Option<Report> {

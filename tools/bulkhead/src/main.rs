@@ -4,6 +4,7 @@
 //! files with keys, and trusts nothing that an appliance says to be safe for a terminal.
 
 mod audit;
+mod bench;
 mod create;
 mod disk;
 mod folder;
@@ -52,6 +53,8 @@ enum Command {
     /// Look into, check, export or restore a data disk that is not in use
     #[command(subcommand)]
     Disk(disk::Command),
+    /// Put a load on any MQTT broker, check what comes back, and measure it
+    Bench(bench::Options),
 }
 
 #[derive(Subcommand)]
@@ -105,6 +108,7 @@ fn main() -> ExitCode {
         Command::Drill(options) => operate::drill(&options),
         Command::Audit(options) => audit::run(&options),
         Command::Disk(command) => disk::run(&command),
+        Command::Bench(options) => bench::run(&options),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

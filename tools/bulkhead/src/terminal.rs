@@ -1,7 +1,7 @@
 //! All output. Whatever a file or an appliance has put into a line, it stays one line of text.
 
 use std::fmt::Display;
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind, IsTerminal, Write};
 
 use anyhow::{Context, Result};
 
@@ -19,6 +19,14 @@ pub fn show_frame(lines: &[String], is_redrawn: bool) -> bool {
     let frame = String::from_iter(lines.iter().map(|line| as_text(line) + "\n"));
     let start = if is_redrawn { HOME_AND_CLEAR } else { "" };
     write!(io::stdout(), "{start}{frame}").is_ok()
+}
+
+/// Replaces the last line of a terminal's standard error. An empty line takes it away.
+pub fn progress(line: &str) {
+    if io::stderr().is_terminal() {
+        // Nothing depends on it.
+        let _ = write!(io::stderr(), "\r\x1b[K{}", as_text(line));
+    }
 }
 
 pub fn warning(message: impl Display) {

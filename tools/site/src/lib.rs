@@ -19,7 +19,7 @@ pub use check::{Site, check};
 pub use create::{DEFAULT_DAYS, MAX_DAYS, NewFile, init, issue};
 pub use files::{Files, MAX_FILE_BYTES, layout};
 pub use findings::{Finding, Findings, Severity};
-pub use login::{OperatorLogin, operator_login};
+pub use login::{OperatorLogin, certificates, credentials, operator_login};
 pub use passwords::{PasswordChange, change_password};
 pub use pki::Certificate;
 pub use signing::signing_key;

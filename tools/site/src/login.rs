@@ -21,15 +21,9 @@ pub struct OperatorLogin {
 /// Needs only the operator's own files and something to know the server by. Faults in the
 /// settings do not matter here: an operator must be able to look while editing them.
 pub fn operator_login(files: &dyn Files) -> Result<OperatorLogin, Finding> {
-    let (chain, key) = read_pair(
-        files,
-        &layout::client_certificate(layout::OPERATOR),
-        &layout::client_key(layout::OPERATOR),
-    )
-    .map(|(mut chain, own, key)| {
-        chain[..=own].rotate_right(1);
-        (chain, key)
-    })?;
+    let name = layout::OPERATOR;
+    let (chain, key) =
+        credentials(files, &layout::client_certificate(name), &layout::client_key(name))?;
     let ignored = &mut Findings::default();
     let mut server_chain = Config::read(files, ignored)
         .and_then(|config| {
@@ -51,6 +45,21 @@ pub fn operator_login(files: &dyn Files) -> Result<OperatorLogin, Finding> {
         server_authorities,
         answer_keys: answer_public_keys(files)?,
     })
+}
+
+/// A file's certificates, with the key's own first, and that key in PKCS#8.
+pub fn credentials(
+    files: &dyn Files,
+    certificate_path: &str,
+    key_path: &str,
+) -> Result<(Vec<Certificate>, Vec<u8>), Finding> {
+    let (mut chain, own, key) = read_pair(files, certificate_path, key_path)?;
+    chain[..=own].rotate_right(1);
+    Ok((chain, key))
+}
+
+pub fn certificates(files: &dyn Files, path: &str) -> Result<Vec<Certificate>, Finding> {
+    read_at(files, path)
 }
 
 /// A file's certificates, the index of the one that the key belongs to, and that key in PKCS#8.

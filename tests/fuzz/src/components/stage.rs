@@ -98,7 +98,7 @@ fn unroll(steps: &[Step]) -> VecDeque<Step> {
 impl World for Stage {
     fn act(&mut self, machine: &mut Machine, idle_until: Option<Wake>) {
         for happening in machine.happenings.drain(..) {
-            if *IS_TRACED && let Some(line) = machine.blueprint.describe(&happening) {
+            if *IS_TRACED && let Some(line) = happening.describe(machine.blueprint) {
                 println!("{:11.6}  {line}", machine.now.since(Instant::ZERO).as_secs_f64());
             }
             if let Happening::StartedOver { task } = happening {

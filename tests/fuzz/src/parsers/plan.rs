@@ -6,7 +6,7 @@ use bulkhead_planner::Content;
 use bulkhead_simulator::machine::layout;
 
 pub fn seeds() -> Vec<Vec<u8>> {
-    let regions = layout(BootMode::Install, 1).regions.into_iter();
+    let regions = layout(BootMode::Install, 1, 88).regions.into_iter();
     let plans = regions.filter(|region| region.name == "kernel.plan");
     plans
         .filter_map(

@@ -2,7 +2,6 @@
 //! run in this process. Chance says who runs next, and nobody runs without a reason, so a lost
 //! wake-up shows.
 
-mod blueprint;
 mod life;
 mod puppets;
 mod running;
@@ -11,10 +10,10 @@ use std::cell::Cell;
 use std::rc::Rc;
 use std::time::Duration;
 
-pub use blueprint::{Blueprint, MANIFESTS, far, layout};
 use bulkhead_ipc::abi::{FaultKind, Notifications, TaskStatus};
 use bulkhead_ipc::meter::Account;
 use bulkhead_ipc::{Doorbell, Inbox, Instant, Report, Socket, Wake};
+pub use bulkhead_programs::blueprint::{Blueprint, MANIFESTS, far, layout};
 use life::{Control, Life};
 pub use puppets::Puppet;
 pub use running::{World, run};
@@ -47,6 +46,24 @@ pub enum Happening {
     },
     /// A frame or keys have come in through a device.
     Input(Vec<u8>),
+}
+
+impl Happening {
+    /// One line about a message or a restart.
+    pub fn describe(&self, blueprint: &Blueprint) -> Option<String> {
+        match *self {
+            Self::Sent { end, kind, ref body } => {
+                let (from, to) = (&blueprint.holder(end).name, &blueprint.holder(far(end)).name);
+                let start = String::from_iter(body.iter().take(96).map(|it| format!("{it:02x}")));
+                let channel = &blueprint.ends[end].channel;
+                Some(format!("{from} > {to} {channel} {kind} [{}] {start}", body.len()))
+            }
+            Self::Restarted { task } => {
+                Some(format!("{} restarts", blueprint.tasks[task].instance.name))
+            }
+            _ => None,
+        }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -192,9 +192,8 @@ impl Scenario {
                 );
             }
             if self.plan.is_traced {
-                machine
-                    .blueprint
-                    .describe(&happening)
+                happening
+                    .describe(machine.blueprint)
                     .inspect(|it| self.tell(now, format_args!("{it}")));
             }
             self.record.extend(self.plan.is_tour.then_some(happening));

@@ -21,6 +21,7 @@ use serde_json::json;
 use crate::{Format, SiteOption, terminal};
 pub use address::Address;
 pub use client::Client;
+pub use tls::{SiteVerifier, der};
 
 pub const DEFAULT_TIMEOUT_S: u32 = 30;
 const WATCH_INTERVAL: Duration = Duration::from_secs(1);

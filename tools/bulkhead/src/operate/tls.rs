@@ -13,14 +13,14 @@ use rustls::{
     ClientConfig, DigitallySignedStruct, Error, PeerIncompatible, RootCertStore, SignatureScheme,
 };
 
+pub fn der(certificate: &Certificate) -> CertificateDer<'static> {
+    certificate.der().to_vec().into()
+}
+
 pub fn configure(login: OperatorLogin) -> Result<ClientConfig> {
-    let der = |certificate: &Certificate| CertificateDer::from(certificate.der().to_vec());
-    #[allow(deprecated, reason = "ring lacks post-quantum groups, and so does the appliance")]
+    #[allow(deprecated, reason = "ring is the provider that the project builds")]
     let provider = Arc::new(crypto::ring::default_provider());
-    let mut authorities = RootCertStore::empty();
-    authorities.add_parsable_certificates(login.server_authorities.iter().map(der));
-    let algorithms = provider.signature_verification_algorithms;
-    let verifier = SiteVerifier { own: login.server, authorities, algorithms };
+    let verifier = SiteVerifier::new(&login, provider.signature_verification_algorithms);
     let key = PrivatePkcs8KeyDer::from(login.key).into();
     ClientConfig::builder_with_provider(provider)
         .with_protocol_versions(&[&rustls::version::TLS13])?
@@ -34,13 +34,19 @@ pub fn configure(login: OperatorLogin) -> Result<ClientConfig> {
 /// certificate from a public authority, and an appliance behind a tunnel or in `bulkhead run`.
 /// Any other certificate must come from the site's authorities and name the host.
 #[derive(Debug)]
-struct SiteVerifier {
+pub struct SiteVerifier {
     own: Option<Certificate>,
     authorities: RootCertStore,
     algorithms: WebPkiSupportedAlgorithms,
 }
 
 impl SiteVerifier {
+    pub fn new(login: &OperatorLogin, algorithms: WebPkiSupportedAlgorithms) -> Self {
+        let mut authorities = RootCertStore::empty();
+        authorities.add_parsable_certificates(login.server_authorities.iter().map(der));
+        Self { own: login.server.clone(), authorities, algorithms }
+    }
+
     fn own_if(&self, presented: &CertificateDer) -> Option<&Certificate> {
         self.own.as_ref().filter(|own| own.der() == presented.as_ref())
     }

@@ -12,8 +12,6 @@ use bulkhead_ipc::abi::{Board, Clock};
 use bulkhead_planner::{Content, Layout, Manifest};
 use bulkhead_platform::{MemoryMap, Platform};
 
-use super::Happening;
-
 const MIB: u64 = 1 << 20;
 
 pub static MANIFESTS: LazyLock<Vec<Manifest>> = LazyLock::new(|| {
@@ -70,11 +68,11 @@ impl Blueprint {
         let mut known = KNOWN.lock().expect("planning never fails");
         known
             .entry((mode as u8, cores))
-            .or_insert_with(|| Box::leak(Box::new(Self::new(mode, cores))))
+            .or_insert_with(|| Box::leak(Box::new(Self::new(mode, cores, 64 + 24 * cores as u64))))
     }
 
-    fn new(mode: BootMode, cores: usize) -> Self {
-        let layout = layout(mode, cores);
+    pub fn new(mode: BootMode, cores: usize, memory_mib: u64) -> Self {
+        let layout = layout(mode, cores, memory_mib);
         let mut blueprint = Self { mode, cores, tasks: Vec::new(), ends: Vec::new() };
         let task_named = |name: &str| layout.instances.iter().position(|it| it.name == name);
         let mut joined = BTreeMap::new();
@@ -131,26 +129,6 @@ impl Blueprint {
         &self.tasks[self.ends[end].task].instance
     }
 
-    /// One line about a message or a restart.
-    pub fn describe(&self, happening: &Happening) -> Option<String> {
-        match happening {
-            Happening::Sent { end, kind, body } => {
-                let (from, to) = (&self.holder(*end).name, &self.holder(far(*end)).name);
-                let start =
-                    String::from_iter(body.iter().take(96).map(|byte| format!("{byte:02x}")));
-                Some(format!(
-                    "{from} > {to} {} {kind} [{}] {start}",
-                    self.ends[*end].channel,
-                    body.len()
-                ))
-            }
-            Happening::Restarted { task } => {
-                Some(format!("{} restarts", self.tasks[*task].instance.name))
-            }
-            _ => None,
-        }
-    }
-
     /// Whether it is the end from which a component gets its settings, its seed or the time.
     pub fn is_service(&self, end: usize) -> bool {
         let pair = (&*self.holder(end).program, &*self.ends[end].channel);
@@ -165,9 +143,9 @@ fn start_of<'a>(layout: &'a Layout, instance: &str) -> Start<'a> {
 }
 
 /// With programs that have no code.
-pub fn layout(mode: BootMode, cores: usize) -> Layout {
+pub fn layout(mode: BootMode, cores: usize, memory_mib: u64) -> Layout {
     let mut memory = MemoryMap::default();
-    memory.free.add(MIB..(64 + 24 * cores as u64) * MIB);
+    memory.free.add(MIB..memory_mib * MIB);
     let platform = Platform {
         cores: (0..cores as u32).collect(),
         memory,
