@@ -103,7 +103,8 @@ impl<'a> Guest<'a> {
         guest
     }
 
-    /// Starts QEMU on `image`, and waits for nothing. Any but an ISO is the disk called `data`.
+    /// Starts QEMU on `image`, and waits for nothing. It is an ISO, Linux's `.cpio`, or else the
+    /// disk called `data`.
     pub fn start(site: &'a Site, image: &Path, hardware: Hardware) -> Self {
         let folder = tempfile::tempdir().unwrap();
         let bind = |&port| (port, TcpListener::bind("127.0.0.1:0").unwrap());
@@ -132,12 +133,17 @@ impl<'a> Guest<'a> {
         qemu.args(["-smp", &hardware.cpus.to_string(), "-m", &hardware.memory_mib.to_string()]);
         qemu.args(["-display", "none", "-monitor", "none", "-serial", "stdio", "-no-reboot"]);
         qemu.arg("-qmp").arg(format!("unix:{}/qmp,server=on,wait=off", folder.path().display()));
-        let (drive, device) = match image.extension().is_some_and(|ending| ending == "iso") {
-            true => ("cd,media=cdrom,readonly=on", format!("{reader},drive=cd")),
-            false => ("data", "virtio-blk-pci,drive=data".into()),
+        let drive = |id: &str, device: &str, options: &str| {
+            let drive = format!("if=none,id={id},format=raw,file={}{options}", image.display());
+            ["-drive", &drive, "-device", &format!("{device},drive={id},bootindex=0")]
+                .map(String::from)
         };
-        qemu.arg("-drive").arg(format!("if=none,id={drive},format=raw,file={}", image.display()));
-        qemu.args(["-device", &format!("{device},bootindex=0"), "-nic", "none"]);
+        match image.extension().and_then(|ending| ending.to_str()) {
+            Some("iso") => qemu.args(drive("cd", reader, ",media=cdrom,readonly=on")),
+            Some("cpio") => qemu.arg("-initrd").arg(image),
+            _ => qemu.args(drive("data", "virtio-blk-pci", "")),
+        };
+        qemu.args(["-nic", "none"]);
         if hardware.has_card {
             qemu.args(["-netdev", &format!("{network},id=net")]);
             qemu.args(["-device", &format!("virtio-net-pci,netdev=net,romfile={}", hardware.card)]);

@@ -17,7 +17,7 @@ use std::{env, thread};
 
 pub use client::{Client, Message};
 pub use guest::{Guest, Hardware};
-pub use namespace::in_own_network;
+pub use namespace::{again_in_own_network, configure_network, in_own_network};
 pub use site::Site;
 
 pub const PATIENCE: Duration = Duration::from_secs(120);

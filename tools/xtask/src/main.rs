@@ -1,5 +1,6 @@
 //! `cargo xtask`: everything that takes more than plain `cargo`, with the set-up that it needs.
 
+mod bench;
 mod census;
 mod cross;
 mod elf;
@@ -39,6 +40,12 @@ enum Task {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         options: Vec<String>,
     },
+    /// Measures the native rig and the image beside other brokers. See `bench --help`
+    #[command(disable_help_flag = true)]
+    Bench {
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        options: Vec<String>,
+    },
     /// Builds target/dist/bulkhead, which carries the image template
     Dist,
     /// Runs rustfmt, clippy for every target, cargo-deny, and the linters of the tests' scripts
@@ -64,6 +71,7 @@ fn perform(task: Task) -> Result<()> {
         Task::Dist => dist().map(|binary| println!("{}", binary.display())),
         Task::Fuzz(options) => fuzz::fuzz(&options),
         Task::Simulate { options } => simulate(&options),
+        Task::Bench { options } => bench::bench(&options),
         Task::Lint => lint(),
         Task::Advisories => deny(&["advisories"]),
         Task::TestImages => prepare_tests().and_then(|()| dist().map(drop)),

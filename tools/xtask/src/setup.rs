@@ -30,6 +30,12 @@ pub const TO_TEST: &[Need] = &[
     ("nft", "nftables"),
 ];
 
+pub const TO_BENCH: &[Need] = &[
+    ("ip", "iproute2"),
+    ("nft", "nftables"),
+    ("cpio", "cpio"),
+    ("/usr/share/doc/busybox-static/copyright", "busybox-static"),
+];
 pub const TO_FUZZ: &[Need] = &[("c++", "g++")];
 
 pub const FOR_SCRIPTS: &[Need] = &[("python3", "python3"), ("node", "nodejs"), ("npm", "npm")];
@@ -68,6 +74,18 @@ pub fn prebuilt_cargo_tool(tool @ (name, version): (&str, &str)) -> Result<PathB
         conda_install(&prefix_of(tool), &[&format!("{name}={version}")])?;
     }
     cargo_tool(tool)
+}
+
+/// From conda-forge, which has a later release, or else from Debian.
+pub fn mosquitto() -> Result<PathBuf> {
+    let prefix = prefix_of(("mosquitto", "2.0.20"));
+    if !prefix.exists() && is_present("micromamba") {
+        conda_install(&prefix, &["mosquitto=2.0.20"])?;
+    }
+    if prefix.exists() {
+        return Ok(prefix.join("sbin/mosquitto"));
+    }
+    install(&[("mosquitto", "mosquitto")]).map(|()| "/usr/sbin/mosquitto".into())
 }
 
 fn prefix_of((name, version): (&str, &str)) -> PathBuf {

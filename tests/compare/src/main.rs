@@ -1,0 +1,108 @@
+//! `cargo xtask bench`: the rig and the image beside other brokers, under the loads of
+//! `bulkhead bench`. It runs in a network namespace of its own, with brokers on the first CPU and
+//! clients on the second.
+
+mod brokers;
+mod costs;
+mod crypto;
+mod figures;
+mod linux;
+mod loads;
+mod loss;
+mod plot;
+mod scale;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use bulkhead_tests::{Site, again_in_own_network, configure_network};
+use clap::{Parser, ValueEnum};
+
+const SETTINGS: &str = "[network]\nmode = 'static'\naddress = '192.0.2.2/24'\n";
+/// A fleet's processes each have an address, from the tenth on.
+const NETWORK: &str = "
+    ip tuntap add tap0 mode tap
+    ip link set tap0 txqueuelen 10000 up
+    for host in 1 $(seq 10 99); do ip address add 192.0.2.$host/24 dev tap0; done
+    echo 1024 65535 > /proc/sys/net/ipv4/ip_local_port_range
+    echo 0 > /proc/sys/net/ipv4/tcp_max_tw_buckets
+";
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Section {
+    /// CPU time and memory of the rig, beside native peers
+    Native,
+    /// CPU time of the image, beside Mosquitto in a Linux guest
+    Guests,
+    /// One flow over a link that loses frames
+    Loss,
+    /// The rig with 1 to 8 shards
+    Shards,
+    /// The rig with 10,000 to 1,000,000 clients. They take 16 GiB
+    Million,
+    /// The image with 100,000 clients in 256 MiB
+    Fleet,
+    /// 50,000 clients at once from one address, into the image
+    Storm,
+}
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask bench", about = "Measures Bulkhead beside other brokers")]
+struct Options {
+    /// Without any, all of them
+    sections: Vec<Section>,
+    /// FlashMQ's program, as a further native peer
+    #[arg(long, value_name = "PATH")]
+    flashmq: Option<PathBuf>,
+    /// How often each comparison is made
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..))]
+    rounds: u8,
+    /// For how long each load of messages runs
+    #[arg(long, default_value_t = 2)]
+    seconds: u32,
+    /// Only the loads whose names hold this
+    #[arg(long, value_name = "TEXT", default_value = "")]
+    only: String,
+    // xtask gives the rest.
+    #[arg(long, hide = true)]
+    rig: PathBuf,
+    #[arg(long, hide = true)]
+    mosquitto: PathBuf,
+    /// A kernel's package, unpacked.
+    #[arg(long, hide = true)]
+    linux: PathBuf,
+    #[arg(long, hide = true)]
+    output: PathBuf,
+}
+
+struct Bench {
+    options: Options,
+    site: Site,
+}
+
+fn main() -> ExitCode {
+    let options = Options::parse();
+    if let Some(mut again) = again_in_own_network() {
+        let status = again.args(std::env::args_os().skip(1)).status().expect("unshare runs");
+        return if status.success() { ExitCode::SUCCESS } else { ExitCode::FAILURE };
+    }
+    configure_network(NETWORK);
+    let bench = Bench { options, site: Site::new(SETTINGS) };
+    let chosen = &bench.options.sections;
+    for section in
+        Section::value_variants().iter().filter(|it| chosen.is_empty() || chosen.contains(it))
+    {
+        let table = match section {
+            Section::Native => costs::native(&bench),
+            Section::Guests => costs::guests(&bench),
+            Section::Loss => loss::flows(&bench),
+            Section::Shards => scale::shards(&bench),
+            Section::Million => scale::million(&bench),
+            Section::Fleet => scale::fleet(&bench),
+            Section::Storm => scale::storm(&bench),
+        };
+        let name = section.to_possible_value().expect("none is hidden");
+        table.publish(&bench.options.output.join(name.get_name()));
+    }
+    ExitCode::SUCCESS
+}

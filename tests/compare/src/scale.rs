@@ -1,0 +1,147 @@
+//! Many clients, many shards, and many clients at once.
+
+use std::thread;
+use std::time::{Duration, Instant};
+
+use crate::Bench;
+use crate::brokers::{Broker, total};
+use crate::costs::{MESSAGE_CPU, ONE_AT_A_TIME, PIPELINED};
+use crate::figures::Table;
+use crate::loads::{CLIENTS_PER_PROCESS, Running, figure};
+
+const MIB: f64 = 1_048_576.0;
+const STORM_CLIENTS: u32 = 50_000;
+
+pub fn shards(bench: &Bench) -> Table {
+    let mut table = Table::new("Shards, all on one CPU: CPU time in µs");
+    for cores in (0..bench.options.rounds).flat_map(|_| [1, 2, 4, 8]) {
+        let rig = bench.rig(cores, 2048);
+        // Enough pairs to keep eight shards busy.
+        for (name, load) in [(PIPELINED[1].0, "pairs --pairs=128 --qos=1"), ONE_AT_A_TIME[1]] {
+            let report = rig.load(&format!("{load} --seconds={}", bench.options.seconds));
+            table.add(name, &cores.to_string(), figure(&report, MESSAGE_CPU));
+        }
+    }
+    table
+}
+
+/// Idle clients with one subscription each.
+struct Fleet<'a> {
+    broker: &'a Broker<'a>,
+    loads: Vec<Running>,
+    clients: u32,
+}
+
+impl Fleet<'_> {
+    fn grow_to(&mut self, goal: u32, keep_alive_s: u32) {
+        while self.clients < goal {
+            let (count, host) =
+                (CLIENTS_PER_PROCESS.min(goal - self.clients), 10 + self.loads.len());
+            self.loads.push(self.broker.start(&format!(
+                "idle --clients={count} --subscribe --seconds=86400 --keep-alive={keep_alive_s} \
+                 --source=192.0.2.{host} --name=fleet{host}"
+            )));
+            self.clients += count;
+            self.broker.await_clients(self.clients, &mut self.loads);
+        }
+    }
+
+    /// Each client must still get a message.
+    fn finish(self) -> f64 {
+        let reports = self.loads.into_iter().map(Running::finish);
+        reports.map(|it| figure(&it, "/connections/connected") - figure(&it, "/idle/dropped")).sum()
+    }
+}
+
+/// The CPU time of all components for each keep-alive, while nothing else goes on.
+fn keep_alive_us(rig: &Broker<'_>) -> f64 {
+    let before = rig.status();
+    thread::sleep(Duration::from_secs(5));
+    let after = rig.status();
+    let growth = |counter| total(&after, counter) - total(&before, counter);
+    growth("cpu_time_us") / growth("records_opened")
+}
+
+pub fn million(bench: &Bench) -> Table {
+    let mut table = Table::new("The rig, with so many clients");
+    let rig = bench.rig(1, 1024);
+    let (used_before, resident_before) =
+        (figure(&rig.status(), "/memory_used_bytes"), rig.resident_bytes());
+    let mut fleet = Fleet { broker: &rig, loads: Vec::new(), clients: 0 };
+    // The first clients ping more often, so that both figures come from a busy core.
+    for (goal, column, keep_alive_s) in [(10_000, "10,000", 2), (1_000_000, "1,000,000", 120)] {
+        fleet.grow_to(goal, keep_alive_s);
+        let used = figure(&rig.status(), "/memory_used_bytes");
+        table.add("memory_used_bytes, MiB", column, used / MIB);
+        table.add("The whole process, MiB", column, rig.resident_bytes() / MIB);
+        table.add(
+            "Bytes for each, by memory_used_bytes",
+            column,
+            (used - used_before) / f64::from(goal),
+        );
+        let growth = rig.resident_bytes() - resident_before;
+        table.add("Bytes for each, by the process", column, growth / f64::from(goal));
+        for _ in 0..bench.options.rounds {
+            table.add("A keep-alive, µs", column, keep_alive_us(&rig));
+            let report = rig.load("storm --clients=3000");
+            table.add("A connect, µs", column, figure(&report, "/connections/broker_cpu_us_each"));
+            let report = rig.load(&format!("{} --seconds=2", ONE_AT_A_TIME[1].1));
+            table.add("A publish, µs", column, figure(&report, MESSAGE_CPU));
+        }
+    }
+    table.add("Clients that got a message at the end", "1,000,000", fleet.finish());
+    table
+}
+
+pub fn fleet(bench: &Bench) -> Table {
+    let mut table = Table::new("The image, with 1 core and 256 MiB");
+    let image = bench.image(1, 256);
+    let mut fleet = Fleet { broker: &image, loads: Vec::new(), clients: 0 };
+    // The first clients have QEMU translate the code, which takes memory too.
+    fleet.grow_to(10_000, 600);
+    let (used, resident) = (figure(&image.status(), "/memory_used_bytes"), image.resident_bytes());
+    fleet.grow_to(100_000, 600);
+    let used_now = figure(&image.status(), "/memory_used_bytes");
+    for (name, sample) in [
+        ("memory_used_bytes, MiB", used_now / MIB),
+        ("Bytes for each, by memory_used_bytes", (used_now - used) / 90_000.0),
+        (
+            "Bytes for each, by the pages that QEMU holds",
+            (image.resident_bytes() - resident) / 90_000.0,
+        ),
+        ("Clients that got a message at the end", fleet.finish()),
+    ] {
+        table.add(name, "100,000 clients", sample);
+    }
+    table
+}
+
+pub fn storm(bench: &Bench) -> Table {
+    const PROBE: &str = "latency --rate=200 --qos=1";
+    let mut table = Table::new("A storm into the image, with 1 core and 256 MiB");
+    let mut add = |column, report: &serde_json::Value| {
+        for part in ["p50", "p99", "max"] {
+            let us = figure(report, &format!("/messages/latency_us/{part}"));
+            table.add(&format!("Established clients' {part}, ms"), column, us / 1000.0);
+        }
+    };
+    let image = bench.image(1, 256);
+    image.load(&format!("{PROBE} --seconds=1"));
+    add("Quiet", &image.load(&format!("{PROBE} --seconds=10")));
+
+    let probe = image.start_probe(&format!("{PROBE} --seconds=86400"));
+    image.await_clients(32, &mut []);
+    let (started, share) = (Instant::now(), STORM_CLIENTS / 4);
+    let storm =
+        format!("idle --clients={share} --at-once={share} --seconds=86400 --keep-alive=600");
+    let mut loads = [0, 1, 2, 3].map(|part| image.start(&format!("{storm} --name=storm{part}")));
+    image.await_clients(32 + STORM_CLIENTS, &mut loads);
+    let seconds = started.elapsed().as_secs_f64();
+    add("In the storm", &probe.finish());
+    let reports = loads.map(Running::finish);
+    let sum = |path| reports.iter().map(|report| figure(report, path)).sum();
+    table.add("Clients that got in", "In the storm", sum("/connections/connected"));
+    table.add("Seconds until the last", "In the storm", seconds);
+    table.add("Tries that failed", "In the storm", sum("/connections/retries"));
+    table
+}
