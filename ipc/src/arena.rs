@@ -60,6 +60,11 @@ impl Arena {
     }
 }
 
+/// Gives `None` outside an arena.
+pub(crate) fn has_block(bytes: usize) -> Option<bool> {
+    Some(CURRENT.get()?.heap.borrow_mut().has_block(bytes))
+}
+
 fn is_in_any(address: usize) -> bool {
     let known = BOUNDS.iter().take(COUNT.load(Ordering::SeqCst));
     known

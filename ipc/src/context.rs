@@ -98,7 +98,17 @@ impl HeapGauge {
     }
 
     /// For code that cannot survive a failed allocation: free bytes alone may lie in small pieces.
+    #[cfg(target_os = "none")]
     pub fn can_allocate(bytes: usize) -> bool {
+        crate::runtime::has_block(bytes)
+    }
+
+    #[cfg(not(target_os = "none"))]
+    pub fn can_allocate(bytes: usize) -> bool {
+        #[cfg(feature = "hosting")]
+        if let Some(has_block) = crate::arena::has_block(bytes) {
+            return has_block;
+        }
         let mut trial = alloc::vec::Vec::<u8>::new();
         let allocated = trial.try_reserve_exact(bytes).is_ok();
         core::hint::black_box(&trial);

@@ -26,6 +26,9 @@ mod hardware;
 mod heap;
 mod instance;
 mod mailbox;
+#[cfg(all(target_arch = "x86_64", any(test, target_os = "none")))]
+#[allow(unsafe_code)]
+mod memory_ops;
 pub mod messages;
 #[cfg(feature = "hosting")]
 #[allow(unsafe_code)]

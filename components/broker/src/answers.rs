@@ -81,7 +81,7 @@ impl Broker {
             }
             FromStore::Welcome { key } => {
                 (self.store.key, self.store.key_in_use) = (key, true);
-                self.path = Path::new(&key);
+                (self.path, self.last_grant) = (Path::new(&key), None);
             }
             FromStore::Interested { interest } => {
                 self.interests.add(STORE, interest, self.memory.can_spare(0));

@@ -65,6 +65,8 @@ pub struct Broker {
     pub(crate) assigned_ids: u64,
     /// The topic that is being looked up.
     pub(crate) path: Path,
+    /// The last publisher that the rules have let through, and what `path` held then.
+    pub(crate) last_grant: Option<(Ticket, u64)>,
     /// The connections that have had their CONNACK.
     pub(crate) accepted: u64,
     /// What is set aside for large packets.
@@ -164,6 +166,7 @@ impl Component for Broker {
             sightings: Sightings::default(),
             assigned_ids: 0,
             path: Path::new(&key),
+            last_grant: None,
             accepted: 0,
             reserved_bytes: 0,
             unfinished: Unfinished::default(),

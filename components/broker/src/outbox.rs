@@ -15,7 +15,7 @@ use crate::connection::Remote;
 use crate::flights::{Awaits, Duty, Flight};
 use crate::limits::{PROGRESS_BYTES, TIGHT_IN_FLIGHT};
 use crate::parcel::view;
-use crate::terms::{Envelope, Terms};
+use crate::terms::{Envelope, PUBLISH_OVERHEAD_BYTES, Terms};
 
 /// What a waiting message takes beside its bytes: its item, its count and the heap's overhead.
 const MESSAGE_OVERHEAD_BYTES: usize = 160;
@@ -41,10 +41,13 @@ impl Manner {
         Self { qos, retain, is_live: false, given_id: None, duty: Duty::Nobody, marks }
     }
 
+    #[inline]
     pub fn with_ids(self, ids: impl IntoIterator<Item = u32>) -> Self {
-        let mut marks = Vec::new();
-        ids.into_iter()
-            .for_each(|id| Property::SubscriptionId(SubscriptionId(id)).append_to(&mut marks));
+        let (mut ids, mut marks) = (ids.into_iter().peekable(), Vec::new());
+        if ids.peek().is_none() {
+            return self;
+        }
+        ids.for_each(|id| Property::SubscriptionId(SubscriptionId(id)).append_to(&mut marks));
         Self { marks: marks.into(), ..self }
     }
 }
@@ -156,7 +159,10 @@ impl Outbox {
     pub fn reply(&mut self, packet: &Packet<'_>, version: Version) -> Result<(), OutOfMemory> {
         let bytes = if self.streaming.is_some() { &mut self.replies } else { &mut self.wire };
         bytes.try_reserve(packet.encoded_bytes(version))?;
-        packet.encode(version, |piece| bytes.extend_from_slice(piece));
+        match packet.as_plain_ack() {
+            Some(ack) => bytes.extend_from_slice(&ack),
+            None => packet.encode(version, |piece| bytes.extend_from_slice(piece)),
+        }
         Ok(())
     }
 
@@ -168,7 +174,7 @@ impl Outbox {
         terms: &mut Terms,
         unix_ms: u64,
     ) -> Result<(), OutOfMemory> {
-        self.encode(message, manner, terms, unix_ms, 0)
+        self.encode(message, manner, terms, unix_ms, message.payload)
     }
 
     pub fn push(&mut self, item: Item, now: Instant) -> Result<(), OutOfMemory> {
@@ -316,13 +322,13 @@ impl Outbox {
         unix_ms: u64,
     ) -> Result<(), OutOfMemory> {
         let message = view(&tail);
-        self.encode(&message, manner, terms, unix_ms, message.payload.len())?;
+        self.encode(&message, manner, terms, unix_ms, &[])?;
         let payload_at = tail.len() - message.payload.len();
         self.streaming = (payload_at < tail.len()).then_some((tail, payload_at));
         Ok(())
     }
 
-    /// Leaves off the packet's last `withheld_bytes`.
+    /// Up to the payload, of which `first_piece` follows.
     #[inline]
     fn encode(
         &mut self,
@@ -330,20 +336,17 @@ impl Outbox {
         manner: &Manner,
         terms: &mut Terms,
         unix_ms: u64,
-        withheld_bytes: usize,
+        first_piece: &[u8],
     ) -> Result<(), OutOfMemory> {
         let (delivery, version) = (self.take_off(manner, &mut terms.last_packet_id), terms.version);
         let envelope = Envelope { delivery, retain: manner.retain, marks: &manner.marks };
-        terms.publish(message, envelope, (unix_ms, !self.is_memory_tight), |packet| {
-            let mut left_bytes = packet.encoded_bytes(version) - withheld_bytes;
-            self.wire.try_reserve(left_bytes)?;
-            packet.encode(version, |piece| {
-                let piece = &piece[..piece.len().min(left_bytes)];
-                self.wire.extend_from_slice(piece);
-                left_bytes -= piece.len();
-            });
-            Ok(())
-        })
+        let start_bytes = message.topic.len() + message.properties.len() + manner.marks.len();
+        self.wire.try_reserve(PUBLISH_OVERHEAD_BYTES + start_bytes + first_piece.len())?;
+        terms.publish(message, envelope, (unix_ms, !self.is_memory_tight), |publish| {
+            publish.encode_start(version, |piece| self.wire.extend_from_slice(piece));
+        });
+        self.wire.extend_from_slice(first_piece);
+        Ok(())
     }
 
     fn take_off(&mut self, manner: &Manner, last_id: &mut u16) -> Delivery {

@@ -9,7 +9,7 @@ use bulkhead_ipc::messages::control::{Exchange, MAX_REQUEST_BYTES, REQUEST_TOPIC
 use bulkhead_ipc::messages::shard::{Depth, Postmark, ShardMessage, Ticket};
 use bulkhead_ipc::messages::store::{Author, Bar, Message, Position, ToStore};
 use bulkhead_mqtt::{Ack, Delivery, Packet, PacketId, Publish, Reason, Version};
-use bulkhead_routing::Shared;
+use bulkhead_routing::{Path, Shared};
 
 use crate::Broker;
 use crate::broker::STORE;
@@ -109,10 +109,7 @@ impl Broker {
         let is_in_line = connection.activity.as_ref().is_some_and(|it| it.awaiting_store > 0);
         let receipt = delivery.packet_id().filter(|_| message.qos == 2);
         let is_repeat = receipt.is_some_and(|id| self.has_receipt(slot, id));
-        if is_repeat
-            || !self.access.may_publish(connection, message.topic)
-            || !self.access.is_modest(connection, message.topic)
-        {
+        if is_repeat || !self.is_granted(slot, message.topic) {
             if is_in_line && pace == Pace::Paced {
                 return Err(Wait::Event);
             }
@@ -125,7 +122,7 @@ impl Broker {
         }
 
         // A persistent session's receipt is committed together with its message.
-        let stored_receipt = receipt.filter(|_| connection.session.is_some());
+        let stored_receipt = receipt.filter(|_| self.connections[slot].session.is_some());
         let mut reach = self.reach(&message);
         reach.store |= stored_receipt.is_some();
         let needs_line = reach.store || is_in_line;
@@ -149,6 +146,18 @@ impl Broker {
             self.doom(sender.publisher, Cause::OutOfMemory);
         }
         Ok(())
+    }
+
+    fn is_granted(&mut self, slot: u32, topic: &str) -> bool {
+        let connection = &self.connections[slot];
+        let grant = |path: &Path| path.holds(topic).map(|topic| (connection.ticket(), topic));
+        if self.last_grant.is_some_and(|last| Some(last) == grant(&self.path)) {
+            return true;
+        }
+        let is_granted =
+            self.access.may_publish(connection, topic) && self.access.is_modest(connection, topic);
+        self.last_grant = if is_granted { grant(self.path.set(topic)) } else { None };
+        is_granted
     }
 
     pub(crate) fn author(&self, connection: &Connection, retains: bool) -> Author {

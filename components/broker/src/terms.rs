@@ -14,7 +14,7 @@ use bulkhead_routing::Shared;
 use crate::limits::{MAX_ALIASED_TOPIC_BYTES, MAX_OWN_ALIASES};
 
 /// More than the lengths, the packet id, the expiry and the alias of a PUBLISH take.
-const PUBLISH_OVERHEAD_BYTES: usize = 32;
+pub const PUBLISH_OVERHEAD_BYTES: usize = 32;
 
 /// How long a session outlasts its connection.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -94,7 +94,7 @@ impl Terms {
             let qos = if qos == 0 { QoS::AtMostOnce } else { QoS::AtLeastOnce };
             let delivery = Delivery::new(qos, PacketId::MIN, false);
             let envelope = Envelope { delivery, retain: false, marks };
-            word(message, envelope, None, 0, |packet| packet.encoded_bytes(self.version))
+            word(message, envelope, None, 0, |&it| Packet::Publish(it).encoded_bytes(self.version))
                 <= self.max_packet_bytes()
         }
     }
@@ -110,7 +110,7 @@ impl Terms {
         message: &Message<'_>,
         envelope: Envelope<'_>,
         (unix_ms, may_grow): (u64, bool),
-        send: impl FnOnce(&Packet<'_>) -> T,
+        send: impl FnOnce(&Publish<'_>) -> T,
     ) -> T {
         let may_alias = self.extras.is_some() && self.fits_easily(message, envelope.marks);
         let extras = self.extras.as_mut().filter(|_| may_alias);
@@ -139,7 +139,7 @@ fn word<T>(
     Envelope { delivery, retain, marks }: Envelope<'_>,
     alias: Option<Alias>,
     unix_ms: u64,
-    send: impl FnOnce(&Packet<'_>) -> T,
+    send: impl FnOnce(&Publish<'_>) -> T,
 ) -> T {
     let left_s = message.expires_ms.saturating_sub(unix_ms).div_ceil(1000);
     let both = [
@@ -149,11 +149,5 @@ fn word<T>(
     let given = &both[usize::from(message.expires_ms == 0)..1 + usize::from(alias.is_some())];
     let properties = Properties { given, encoded: [message.properties, marks] };
     let topic = if matches!(alias, Some((_, true))) { "" } else { message.topic };
-    send(&Packet::Publish(Publish {
-        topic,
-        payload: message.payload,
-        delivery,
-        retain,
-        properties,
-    }))
+    send(&Publish { topic, payload: message.payload, delivery, retain, properties })
 }

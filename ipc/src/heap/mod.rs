@@ -63,6 +63,14 @@ impl Heap {
         Some(unsafe { self.tags.paint(block, bytes) })
     }
 
+    /// Whether a large block of that size could be allocated. Nothing is put there, so nothing is wiped.
+    pub fn has_block(&mut self, bytes: usize) -> bool {
+        let bytes = bytes.next_multiple_of(GRANULE_BYTES);
+        let block = self.granules.take(bytes, 1);
+        // SAFETY: it has just been taken with that size.
+        block.map(|block| unsafe { self.granules.give_back(block, bytes) }).is_some()
+    }
+
     /// # Safety
     /// `block` must come from [`Self::allocate`] with the same alignment and the same
     /// [`Self::block_bytes`], and must not be used again.

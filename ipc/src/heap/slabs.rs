@@ -178,7 +178,10 @@ impl Slabs {
             address(header.previous),
             address(header.next),
         ];
-        (words.into_iter().map(|word| word as u64).chain(header.taken))
-            .fold(self.secret, |seal, word| (seal ^ word).wrapping_mul(ODD).rotate_left(29))
+        // The products do not wait for each other, and a change of any one word shows.
+        let words = words.into_iter().map(|word| word as u64).chain(header.taken);
+        words.fold(0, |seal: u64, word| {
+            seal.rotate_left(29).wrapping_add((word ^ self.secret).wrapping_mul(ODD))
+        })
     }
 }

@@ -9,6 +9,10 @@ use crate::heap::Heap;
 
 pub(super) static HEAP: SpinMutex<Heap> = SpinMutex::new(Heap::empty());
 
+pub fn has_block(bytes: usize) -> bool {
+    HEAP.lock().has_block(bytes)
+}
+
 struct Allocator;
 
 #[global_allocator]

@@ -11,6 +11,7 @@ mod logger;
 mod start;
 pub mod syscall;
 
+pub(crate) use allocator::has_block;
 #[doc(hidden)]
 pub use start::run;
 

@@ -37,10 +37,22 @@ impl Packet<'_> {
         bytes
     }
 
+    /// An acknowledgement of success, which is the same four bytes in both versions.
+    #[inline]
+    pub fn as_plain_ack(&self) -> Option<[u8; 4]> {
+        let (Self::PubAck(ack) | Self::PubRec(ack) | Self::PubRel(ack) | Self::PubComp(ack)) = self
+        else {
+            return None;
+        };
+        let ([high, low], kind) = (ack.packet_id.get().to_be_bytes(), self.kind());
+        (ack.reason == Reason::Success)
+            .then(|| [(kind as u8) << 4 | kind.fixed_flags(), 2, high, low])
+    }
+
     /// The length of the whole packet, even if that is too long for MQTT.
     #[inline]
     pub fn encoded_bytes(&self, version: Version) -> usize {
-        let body_bytes = self.body_bytes(version);
+        let body_bytes = self.as_plain_ack().map_or_else(|| self.body_bytes(version), |_| 2);
         1 + variable_bytes(body_bytes) + body_bytes
     }
 
@@ -79,11 +91,7 @@ impl Packet<'_> {
                 ack.properties.encode(writer);
             }
             Self::Publish(publish) => {
-                writer.write(publish.topic);
-                if let Some(packet_id) = publish.delivery.packet_id() {
-                    writer.write(packet_id);
-                }
-                publish.properties.encode(writer);
+                publish.write_variable_header(writer);
                 writer.bytes(publish.payload);
             }
             Self::PubAck(ack) | Self::PubRec(ack) | Self::PubRel(ack) | Self::PubComp(ack) => {
@@ -123,6 +131,31 @@ impl Packet<'_> {
                 notice.properties.encode(writer);
             }
             Self::PingReq | Self::PingResp | Self::Disconnect(_) | Self::Auth(_) => {}
+        }
+    }
+}
+
+impl Publish<'_> {
+    /// Like [`Packet::encode`], up to the payload, which the caller sends itself.
+    #[inline]
+    pub fn encode_start(&self, version: Version, sink: impl FnMut(&[u8])) {
+        let mut body_bytes = self.payload.len();
+        let counter = |piece: &[u8]| body_bytes += piece.len();
+        self.write_variable_header(&mut Writer { sink: counter, version });
+        let mut writer = Writer { sink, version };
+        writer.write((Kind::Publish as u8) << 4 | publish_flags(self));
+        writer.variable(body_bytes);
+        self.write_variable_header(&mut writer);
+    }
+
+    #[inline(always)]
+    fn write_variable_header(&self, writer: &mut Writer<impl FnMut(&[u8])>) {
+        writer.write(self.topic);
+        if let Some(packet_id) = self.delivery.packet_id() {
+            writer.write(packet_id);
+        }
+        if writer.version == Version::V5 {
+            self.properties.encode(writer);
         }
     }
 }

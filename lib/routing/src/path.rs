@@ -7,6 +7,8 @@ use siphasher::sip128::SipHasher13;
 /// A deeper filter cannot be subscribed to. Names may have any depth.
 pub const MAX_FILTER_LEVELS: usize = 256;
 
+const MAX_REMEMBERED_BYTES: usize = 256;
+
 /// 96 bits of a keyed hash. It stands for a level's text, so that every level costs the same few
 /// bytes. Clients do not know the key, and cannot meet a collision by chance.
 pub(crate) type Digest = [u32; 3];
@@ -16,6 +18,9 @@ pub(crate) const PLUS: Digest = [0; 3];
 /// A name or a filter, ready for look-ups. One value is reused for topic after topic.
 pub struct Path {
     hasher: SipHasher13,
+    /// The topic, unless it is too long. The next one often begins with the same levels.
+    text: Vec<u8>,
+    changes: u64,
     /// Without a final `#`, and cut off one level below the deepest filter.
     pub(crate) levels: Vec<Digest>,
     /// It ends with `#`.
@@ -27,14 +32,39 @@ pub struct Path {
 impl Path {
     pub fn new(key: &[u8; 16]) -> Self {
         let levels = Vec::with_capacity(MAX_FILTER_LEVELS + 1);
-        Self { hasher: SipHasher13::new_with_key(key), levels, open: false, reserved: false }
+        let (hasher, text) =
+            (SipHasher13::new_with_key(key), Vec::with_capacity(MAX_REMEMBERED_BYTES));
+        Self { hasher, text, changes: 0, levels, open: false, reserved: false }
     }
 
+    /// If this is that topic's path: a number that stays the same until it is set to another.
+    #[inline]
+    pub fn holds(&self, topic: &str) -> Option<u64> {
+        (self.text == topic.as_bytes() && !topic.is_empty()).then_some(self.changes)
+    }
+
+    #[inline]
     pub fn set(&mut self, topic: &str) -> &Self {
-        self.levels.clear();
-        self.open = false;
-        self.reserved = topic.starts_with('$');
-        for level in topic.as_bytes().split(|&byte| byte == b'/').take(MAX_FILTER_LEVELS + 1) {
+        if self.holds(topic).is_none() {
+            self.change(topic.as_bytes());
+        }
+        self
+    }
+
+    fn change(&mut self, topic: &[u8]) {
+        let (mut kept_levels, mut kept_bytes) = (0, 0);
+        let common =
+            self.text.iter().zip(topic).take_while(|(old, new)| old == new && **new != b'#');
+        for (at, _) in common.enumerate().filter(|(_, (_, byte))| **byte == b'/') {
+            (kept_levels, kept_bytes) = (kept_levels + 1, at + 1);
+        }
+        self.levels.truncate(kept_levels);
+        self.text.clear();
+        self.text.extend_from_slice(if topic.len() <= MAX_REMEMBERED_BYTES { topic } else { &[] });
+        (self.changes, self.open, self.reserved) =
+            (self.changes + 1, false, topic.starts_with(b"$"));
+        let rest = topic[kept_bytes..].split(|&byte| byte == b'/');
+        for level in rest.take(MAX_FILTER_LEVELS + 1 - kept_levels) {
             match level {
                 b"#" => self.open = true,
                 b"+" => self.levels.push(PLUS),
@@ -44,7 +74,6 @@ impl Path {
                 }
             }
         }
-        self
     }
 }
 
@@ -57,4 +86,28 @@ pub(crate) fn mix(state: u64, value: u64) -> u64 {
 
 pub(crate) fn word(digest: &Digest) -> u64 {
     u64::from(digest[0]) << 32 | u64::from(digest[1])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_path_does_not_depend_on_the_one_before() {
+        let (long, deep) = ("a/".repeat(200), "/".repeat(256));
+        let topics = [
+            "a", "a/b", "a/bc", "a/b/", "a/+/c", "a/#", "$a/b", "/", "//a", "#/a", "#/b", &long,
+            &deep,
+        ];
+        let parts = |path: &Path| (path.levels.clone(), path.open, path.reserved);
+        for (before, topic) in topics.iter().flat_map(|before| topics.map(|it| (before, it))) {
+            let mut used = Path::new(&[1; 16]);
+            used.set(before);
+            assert_eq!(
+                parts(used.set(topic)),
+                parts(Path::new(&[1; 16]).set(topic)),
+                "{before} {topic}"
+            );
+        }
+    }
 }

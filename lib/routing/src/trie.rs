@@ -11,6 +11,7 @@ use crate::{MAX_FILTER_LEVELS, Path};
 
 const NONE: u32 = u32::MAX;
 const ROOT: u32 = 0;
+const MAX_REMEMBERED_FILTERS: usize = 32;
 
 struct Node {
     level: Digest,
@@ -73,6 +74,16 @@ pub struct Trie {
     seed: u64,
     /// The nodes that a match has yet to visit, with their depths.
     unvisited: Vec<(u32, usize)>,
+    last_match: LastMatch,
+}
+
+/// Publishers tend to use a topic again, so its match stands until a subscription comes or goes.
+struct LastMatch {
+    is_valid: bool,
+    levels: Vec<Digest>,
+    reserved: bool,
+    /// The first subscription to each filter. It never grows.
+    firsts: Vec<u32>,
 }
 
 impl Trie {
@@ -93,6 +104,12 @@ impl Trie {
             subscribers: Table::default(),
             seed,
             unvisited: Vec::with_capacity(MAX_FILTER_LEVELS + 2),
+            last_match: LastMatch {
+                is_valid: false,
+                levels: Vec::with_capacity(MAX_FILTER_LEVELS + 1),
+                reserved: false,
+                firsts: Vec::with_capacity(MAX_REMEMBERED_FILTERS),
+            },
         })
     }
 
@@ -157,18 +174,31 @@ impl Trie {
 
     /// Gives the subscriber and the options of each subscription that matches `name`.
     pub fn visit(&mut self, name: &Path, mut matched: impl FnMut(u32, Options)) {
+        let mut visit_filter = |mut next: u32| {
+            while next != NONE {
+                let subscription = &self.subscriptions[next];
+                matched(subscription.subscriber, subscription.options);
+                next = subscription.of_filter.next;
+            }
+        };
+        let last = &mut self.last_match;
+        if last.is_valid && last.levels == name.levels && last.reserved == name.reserved {
+            return last.firsts.iter().copied().for_each(visit_filter);
+        }
+        (last.is_valid, last.reserved) = (true, name.reserved);
+        last.levels.clone_from(&name.levels);
+        last.firsts.clear();
         self.unvisited.push((ROOT, 0));
         while let Some((slot, depth)) = self.unvisited.pop() {
             let node = &self.nodes[slot];
             let wildcards_apply = depth > 0 || !name.reserved;
             let level = name.levels.get(depth);
-            for (mut next, applies) in
-                node.first.into_iter().zip([level.is_none(), wildcards_apply])
-            {
-                while applies && next != NONE {
-                    let subscription = &self.subscriptions[next];
-                    matched(subscription.subscriber, subscription.options);
-                    next = subscription.of_filter.next;
+            for (first, applies) in node.first.into_iter().zip([level.is_none(), wildcards_apply]) {
+                if applies && first != NONE {
+                    let last = &mut self.last_match;
+                    last.is_valid &= last.firsts.len() < MAX_REMEMBERED_FILTERS;
+                    last.firsts.extend(last.is_valid.then_some(first));
+                    visit_filter(first);
                 }
             }
             let Some(level) = level.filter(|_| node.children > 0) else { continue };
@@ -229,6 +259,7 @@ impl Trie {
         subscriber: u32,
         options: Options,
     ) -> Result<(), OutOfMemory> {
+        self.last_match.is_valid = false;
         let of_filter = Links { previous: NONE, next: self.nodes[node].first[usize::from(open)] };
         let of_subscriber = Links { previous: NONE, next: self.subscribers[subscriber].first };
         let subscription =
@@ -253,6 +284,7 @@ impl Trie {
     fn unlink(&mut self, slot: u32) -> Option<Listing> {
         let Subscription { node, open, subscriber, of_filter, of_subscriber, .. } =
             self.subscriptions.remove(slot)?;
+        self.last_match.is_valid = false;
         self.by_subscriber.remove(slot);
         let own = &mut self.subscribers[subscriber];
         own.count -= 1;

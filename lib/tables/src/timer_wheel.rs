@@ -10,6 +10,8 @@ const BUCKETS_PER_LEVEL: usize = 1 << LEVEL_BITS;
 const LEVELS: usize = 8;
 /// Only 32 bits of a deadline are kept.
 const MAX_DELAY_MS: u64 = u32::MAX as u64;
+/// A bucket may hold a whole fleet, so one call moves no more than this down a level.
+const MOVES_PER_CALL: usize = 4096;
 /// Marks a `previous` that is the index of a bucket, because the timer is first in it.
 const FIRST_IN_BUCKET: u32 = 1 << 31;
 
@@ -36,6 +38,8 @@ pub struct TimerWheel {
     occupied: [u64; LEVELS],
     /// No timer is due before this.
     position_ms: u64,
+    /// The bucket that begins at the position, while it is being emptied into lower levels.
+    descending: Option<usize>,
 }
 
 impl TimerWheel {
@@ -48,6 +52,7 @@ impl TimerWheel {
             buckets: [NONE; LEVELS * BUCKETS_PER_LEVEL],
             occupied: [0; LEVELS],
             position_ms: now.as_millis(),
+            descending: None,
         }
     }
 
@@ -92,8 +97,9 @@ impl TimerWheel {
     }
 
     /// Takes one timer that is due. Call it on every poll: it is also what turns the wheel.
+    /// If that is much work it gives `None` early, and [`Self::next_wake`] is then not in the future.
     pub fn pop_due(&mut self, now: Instant) -> Option<u32> {
-        let now_ms = now.as_millis();
+        let (now_ms, mut moves) = (now.as_millis(), 0..MOVES_PER_CALL);
         while let Some((bucket, start_ms)) = self.next_bucket().filter(|next| next.1 <= now_ms) {
             self.position_ms = start_ms;
             if bucket < BUCKETS_PER_LEVEL {
@@ -101,12 +107,15 @@ impl TimerWheel {
                 self.cancel(slot);
                 return Some(slot);
             }
+            self.descending = Some(bucket);
             while self.buckets[bucket] != NONE {
+                moves.next()?;
                 let slot = self.buckets[bucket];
                 let due_ms = self.due_ms(&self.timers[slot]);
                 self.cancel(slot);
                 self.link(slot, due_ms);
             }
+            self.descending = None;
         }
         self.position_ms = self.position_ms.max(now_ms);
         None
@@ -123,6 +132,9 @@ impl TimerWheel {
 
     /// The earliest occupied bucket, and the time at which it begins.
     fn next_bucket(&self) -> Option<(usize, u64)> {
+        if let Some(bucket) = self.descending {
+            return Some((bucket, self.position_ms));
+        }
         let level = self.occupied.iter().position(|&bits| bits != 0)?;
         let index = self.occupied[level].trailing_zeros();
         let shift = level as u32 * LEVEL_BITS;

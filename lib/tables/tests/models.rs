@@ -83,3 +83,21 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_fleet_in_one_bucket_is_moved_over_many_calls_and_fires_in_order() {
+    const COUNT: u32 = 50_000;
+    let (mut wheel, end) = (TimerWheel::new(Instant::ZERO), Instant::from_millis(400_000));
+    for slot in 0..COUNT {
+        wheel.reserve(slot).unwrap();
+        wheel.set(slot, Instant::from_millis(300_000 + u64::from(slot)));
+    }
+    let (mut fired, mut pauses) = (Vec::new(), 0);
+    while wheel.next_wake().is_some_and(|at| at <= end) {
+        match wheel.pop_due(end) {
+            Some(slot) => fired.push(slot),
+            None => pauses += 1,
+        }
+    }
+    assert!(pauses >= 10 && fired.into_iter().eq(0..COUNT), "{pauses} pauses");
+}

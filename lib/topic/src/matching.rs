@@ -18,6 +18,17 @@ pub(crate) enum Fit {
     AllTheRest,
 }
 
+/// As `split`, whose search takes longer to start than a level is long.
+fn levels(topic: &str) -> impl Iterator<Item = &str> {
+    let mut rest = Some(topic);
+    core::iter::from_fn(move || {
+        let text = rest?;
+        let end = text.bytes().position(|byte| byte == b'/').unwrap_or(text.len());
+        rest = text.get(end + 1..);
+        text.get(..end)
+    })
+}
+
 pub(crate) fn covers_by(outer: &str, inner: &str, fit: impl Fn(&str, &str) -> Fit) -> bool {
     if inner.starts_with('$') && outer.starts_with(['+', '#']) {
         return false;
@@ -28,8 +39,8 @@ pub(crate) fn covers_by(outer: &str, inner: &str, fit: impl Fn(&str, &str) -> Fi
         "/#" => "/+/#",
         _ => inner,
     };
-    let mut inner_levels = inner.split('/');
-    for outer_level in outer.split('/') {
+    let mut inner_levels = levels(inner);
+    for outer_level in levels(outer) {
         match (outer_level, inner_levels.next()) {
             ("#", _) => return true,
             (_, None) | ("+", Some("#")) => return false,

@@ -1,5 +1,6 @@
 //! The floor under a server's handshake: X25519, one signature and two verifications with P-256.
 
+use std::thread;
 use std::time::Instant;
 
 use ring::agreement::{self, EphemeralPrivateKey, X25519};
@@ -8,7 +9,15 @@ use ring::signature::{self, ECDSA_P256_SHA256_ASN1_SIGNING as SIGNING, EcdsaKeyP
 
 const REPEATS: u32 = 2000;
 
+/// The other CPU does the same meanwhile, as it does the clients' part when a broker is measured.
 pub fn bare_handshake_us() -> f64 {
+    thread::scope(|scope| {
+        scope.spawn(time_us);
+        time_us()
+    })
+}
+
+fn time_us() -> f64 {
     let (random, content) = (&SystemRandom::new(), [7; 130]);
     let pkcs8 = EcdsaKeyPair::generate_pkcs8(&SIGNING, random).unwrap();
     let key = EcdsaKeyPair::from_pkcs8(&SIGNING, pkcs8.as_ref(), random).unwrap();

@@ -38,7 +38,7 @@ impl Fleet<'_> {
             let (count, host) =
                 (CLIENTS_PER_PROCESS.min(goal - self.clients), 10 + self.loads.len());
             self.loads.push(self.broker.start(&format!(
-                "idle --clients={count} --subscribe --seconds=86400 --keep-alive={keep_alive_s} \
+                "idle --clients={count} --subscribe --resumed --seconds=86400 --keep-alive={keep_alive_s} \
                  --source=192.0.2.{host} --name=fleet{host}"
             )));
             self.clients += count;

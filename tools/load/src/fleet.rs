@@ -24,9 +24,7 @@ const SETTLING_TIME: Duration = Duration::from_secs(1);
 pub fn storm(setup: &Setup, clients: usize, resumes: bool) -> Result<Report> {
     let mut setup = setup.clone();
     if resumes {
-        let (tls, _) = setup.tls.as_mut().context("only TLS has sessions to resume")?;
-        let tickets = Arc::new(Tickets::default());
-        Arc::make_mut(tls).resumption = Resumption::store(tickets.clone());
+        let tickets = keep_tickets(&mut setup)?;
         gather(&mut Swarm::new(&setup, clients)?, 0..clients, &|_| Part::default())?;
         tickets.hands_out.store(true, Ordering::Relaxed);
         std::thread::sleep(SETTLING_TIME);
@@ -35,7 +33,30 @@ pub fn storm(setup: &Setup, clients: usize, resumes: bool) -> Result<Report> {
     Ok(Report { connections, idle: None, messages: None })
 }
 
-pub fn idle(setup: &Setup, clients: usize, subscribes: bool, length: Duration) -> Result<Report> {
+fn keep_tickets(setup: &mut Setup) -> Result<Arc<Tickets>> {
+    let (tls, _) = setup.tls.as_mut().context("only TLS has sessions to resume")?;
+    let tickets = Arc::new(Tickets::default());
+    Arc::make_mut(tls).resumption = Resumption::store(tickets.clone());
+    Ok(tickets)
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Fleet {
+    pub clients: usize,
+    pub subscribes: bool,
+    /// Each client uses the ticket of an earlier one, if there is any.
+    pub resumes: bool,
+    pub length: Duration,
+}
+
+pub fn idle(
+    setup: &Setup,
+    Fleet { clients, subscribes, resumes, length }: Fleet,
+) -> Result<Report> {
+    let setup = &mut setup.clone();
+    if resumes {
+        keep_tickets(setup)?.hands_out.store(true, Ordering::Relaxed);
+    }
     let mut swarm = Swarm::new(setup, clients)?;
     let topics = |client| format!("{}/{client}/", setup.name);
     let part_of = |client| Part {

@@ -22,7 +22,7 @@ use std::time::Duration;
 use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
 
-pub use fleet::{idle, storm};
+pub use fleet::{Fleet, idle, storm};
 pub use report::{Connections, Idling, Messages, Percentiles, Report};
 pub use stamp::MIN_PAYLOAD_BYTES;
 pub use traffic::{Pace, Shape, Traffic, send};

@@ -70,6 +70,7 @@ impl HandshakeLayer {
     pub(crate) fn hand_over(&mut self, context: &mut Context) -> bool {
         let more_receipts = (0..WORK_PER_PASS).all(|_| self.take_receipt(context));
         while let Some(index) = self.places.next_handover() {
+            self.has_handled_a_key = true;
             match self.keys.send(self.places.get(index)) {
                 Err(Full) => return more_receipts,
                 Ok(false) => drop(self.places.remove(index)),

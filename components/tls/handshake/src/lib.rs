@@ -66,6 +66,7 @@ pub struct HandshakeLayer {
     desk: Desk,
     places: Places,
     announced_admission: bool,
+    has_handled_a_key: bool,
     refusals: Refusals,
     full_handshakes: u64,
     resumed_handshakes: u64,
@@ -95,6 +96,7 @@ impl Component for HandshakeLayer {
             desk,
             places,
             announced_admission: true,
+            has_handled_a_key: false,
             refusals: Refusals::default(),
             full_handshakes: 0,
             resumed_handshakes: 0,
@@ -118,6 +120,11 @@ impl Component for HandshakeLayer {
 
     fn is_ready(&self) -> bool {
         self.signer.link().ticket_key.is_some()
+    }
+
+    fn has_retired_a_key(&mut self) -> bool {
+        core::mem::take(&mut self.has_handled_a_key)
+            | core::mem::take(&mut self.signer.link().has_new_key)
     }
 
     fn report(&self, report: &mut Report) {

@@ -32,6 +32,7 @@ pub struct SignerLink {
     /// waits for a signer that hangs.
     pub responsive: bool,
     pub ticket_key: Option<Zeroizing<[u8; TICKET_KEY_BYTES]>>,
+    pub has_new_key: bool,
 }
 
 enum Heard {
@@ -59,6 +60,7 @@ impl SignerLink {
             FromSigner::Refused { request } if request == self.request => Heard::Answer(None),
             FromSigner::Signed { .. } | FromSigner::Refused { .. } => Heard::Other,
             FromSigner::TicketKey => {
+                self.has_new_key = true;
                 match tail.try_into() {
                     Ok(key) => self.ticket_key = Some(Zeroizing::new(key)),
                     Err(_) => self.channel.reject_peer(),
@@ -109,8 +111,15 @@ pub struct SharedSigner(Arc<Mutex<SignerLink>>);
 impl SharedSigner {
     pub fn new(channel: Channel<SignRequest, FromSigner>, waiter: Waiter) -> Self {
         let inbox = Inbox::default();
-        let link =
-            SignerLink { channel, inbox, waiter, request: 0, responsive: false, ticket_key: None };
+        let link = SignerLink {
+            channel,
+            inbox,
+            waiter,
+            request: 0,
+            responsive: false,
+            ticket_key: None,
+            has_new_key: false,
+        };
         Self(Arc::new(Mutex::new(link)))
     }
 

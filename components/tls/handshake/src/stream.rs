@@ -148,6 +148,7 @@ impl HandshakeLayer {
         if self.netstack.is_congested() || context.heap.usage().free_bytes < RESERVE_BYTES {
             return self.refuse(index, Cause::Overloaded, context.now);
         }
+        self.has_handled_a_key = true;
         bulkhead_ring_support::reseed(&mut context.random);
         let mut output = Vec::new();
         let outcome = self.places.update(index, |place| {

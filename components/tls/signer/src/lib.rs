@@ -35,6 +35,7 @@ pub struct Signer {
     turn: usize,
     ticket_key: Zeroizing<[u8; TICKET_KEY_BYTES]>,
     ticket_key_expiry: Instant,
+    has_handled_a_key: bool,
     counters: Counters,
 }
 
@@ -66,6 +67,7 @@ impl Component for Signer {
             ticket_key: Zeroizing::default(),
             // So that the first poll makes one.
             ticket_key_expiry: context.now,
+            has_handled_a_key: true,
             counters: Counters::default(),
         })
     }
@@ -78,8 +80,13 @@ impl Component for Signer {
                 break;
             }
         }
+        self.has_handled_a_key |= served > 0;
         self.share_ticket_key(context);
         if served > 0 { Wake::Now } else { Wake::At(self.ticket_key_expiry) }
+    }
+
+    fn has_retired_a_key(&mut self) -> bool {
+        core::mem::take(&mut self.has_handled_a_key)
     }
 
     fn report(&self, report: &mut Report) {
@@ -130,6 +137,7 @@ impl Signer {
             self.clients.iter_mut().for_each(|client| client.has_ticket_key = false);
         }
         for client in self.clients.iter_mut().filter(|client| !client.has_ticket_key) {
+            self.has_handled_a_key = true;
             client.has_ticket_key =
                 client.channel.send(FromSigner::TicketKey, &*self.ticket_key).is_ok();
         }

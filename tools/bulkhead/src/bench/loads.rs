@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use bulkhead_load::{MIN_PAYLOAD_BYTES, Pace, Report, Setup, Shape, Traffic};
+use bulkhead_load::{Fleet, MIN_PAYLOAD_BYTES, Pace, Report, Setup, Shape, Traffic};
 use bulkhead_mqtt::QoS;
 use clap::builder::RangedU64ValueParser;
 use clap::{Args, Subcommand, value_parser};
@@ -35,6 +35,9 @@ pub enum Load {
         /// Give each one subscription
         #[arg(long)]
         subscribe: bool,
+        /// Let each use the TLS ticket of an earlier one
+        #[arg(long)]
+        resumed: bool,
         /// For how long
         #[arg(long, default_value_t = 60)]
         seconds: u32,
@@ -142,9 +145,9 @@ impl Load {
 
     pub fn run(&self, setup: &Setup) -> Result<Report> {
         let traffic = match (self, self.traffic()) {
-            (&Self::Idle { clients, subscribe, seconds }, _) => {
+            (&Self::Idle { clients, subscribe: subscribes, resumed: resumes, seconds }, _) => {
                 let length = Duration::from_secs(seconds.into());
-                return bulkhead_load::idle(setup, clients, subscribe, length);
+                return bulkhead_load::idle(setup, Fleet { clients, subscribes, resumes, length });
             }
             (_, None) => {
                 let resumes = matches!(self, Self::Storm { resumed: true, .. });
