@@ -9,7 +9,7 @@ use bulkhead_tests::{Guest, Hardware, eventually, succeed};
 use crate::Bench;
 use crate::brokers::mosquitto_settings;
 
-/// Each needs those before it. One that is built in has no file.
+/// One that is built in has no file.
 const MODULES: [&str; 8] = [
     "virtio",
     "virtio_ring",
@@ -28,7 +28,8 @@ const INIT: &str = r#"#!/busybox sh
 mount -t proc proc /proc
 mount -t devtmpfs dev /dev
 echo root:x:0:0::/:/bin/sh > /etc/passwd
-for module in /modules/*; do insmod $module; done
+# Which needs which differs between releases, so those that fail get further tries.
+for module in /modules/* /modules/* /modules/*; do insmod $module 2>/dev/null; done
 ip address add 192.0.2.2/24 dev eth0
 ip link set eth0 up
 ulimit -n 16384
@@ -57,9 +58,9 @@ pub fn boot(bench: &Bench, hardware: Hardware) -> Guest<'_> {
     let libraries = libraries.split_whitespace().filter(|word| word.starts_with('/'));
     libraries.map(Path::new).chain([&*program]).for_each(|file| copy(file, file));
     copy("/bin/busybox".as_ref(), "busybox".as_ref());
-    for (place, name) in MODULES.iter().enumerate() {
+    for name in MODULES {
         let module = find(&options.linux, &format!("{name}.ko*"));
-        module.inspect(|module| copy(module, format!("modules/{place}").as_ref()));
+        module.inspect(|module| copy(module, format!("modules/{name}.ko").as_ref()));
     }
     for file in ["ca.crt", "server.crt", "server.key"] {
         copy(&bench.site.path.join(file), file.as_ref());
