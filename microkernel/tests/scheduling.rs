@@ -176,6 +176,27 @@ fn a_signal_interrupts_another_core_only_for_a_task_that_should_run_at_once() {
 }
 
 #[test]
+fn switches_and_interrupts_of_other_cores_are_counted_for_their_task() {
+    let supervisor = task(0, 7, &[Capability::Supervise(TaskId(1))]);
+    let mut rig =
+        Rig::new([supervisor, task(0, 4, &[Capability::Signal(TaskId(2))]), task(1, 4, &[])]);
+    rig.sleep(1);
+    for round in 1..=3 {
+        let wake_ns = rig.board.now_ns.get() + 10;
+        assert_eq!(rig.call(0, Call::Wait, wake_ns).thread, Some(1));
+        // The second finds the first still pending, and the task goes on running.
+        rig.call(0, Call::Signal, 0);
+        rig.call(0, Call::Signal, 0);
+        rig.trap(1, Trap::Tick);
+        rig.sleep(1);
+        rig.board.now_ns.set(wake_ns);
+        rig.trap(0, Trap::Tick);
+        let TaskStatus { switches, kicks, .. } = rig.inspect();
+        assert_eq!((switches, kicks), (round, round));
+    }
+}
+
+#[test]
 fn a_call_beyond_the_callers_rights_is_its_fault() {
     let access = |offset, width| PortAccess { offset, width }.to_word();
     let cases = [

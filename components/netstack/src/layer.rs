@@ -3,12 +3,13 @@
 use alloc::collections::VecDeque;
 use alloc::vec::Vec;
 
-use bulkhead_ipc::messages::stream::{Down, Ending, Handle, Up};
+use bulkhead_ipc::messages::stream::{Down, Ending, Endpoint, Handle, MAX_DEFERRED, Up};
 use bulkhead_ipc::{Channel, Event, Inbox, Link, MAX_TAIL_BYTES, WORK_PER_PASS, Wiring};
 use bulkhead_tables::OutOfMemory;
 
 use crate::connections::Connections;
 use crate::host::Host;
+use crate::net::Remote;
 use crate::tcp::{Connection, Flags, Owner};
 
 /// The connections that may be in line for room in one ring. Others try again by their timers.
@@ -24,8 +25,12 @@ pub struct Layers {
 }
 
 impl Layers {
-    pub fn admit(&mut self) -> bool {
-        self.handshake.admits && self.record.admits && self.handshake.channel.has_room(1, 0)
+    pub fn admit(&mut self, from: &Remote) -> bool {
+        let source = Endpoint { address: from.address, port: 0 }.source();
+        self.handshake.admits
+            && self.record.admits
+            && !self.handshake.deferred.contains(&source)
+            && self.handshake.channel.has_room(1, 0)
     }
 
     /// The layer that gets the bytes of a connection with that owner.
@@ -76,6 +81,8 @@ pub struct Layer {
     /// The owner of the connections that it may speak of.
     role: Owner,
     admits: bool,
+    /// The addresses that it does not admit for now.
+    deferred: Vec<u128>,
     waiting: VecDeque<Handle>,
     failed_claims: VecDeque<Handle>,
     /// A message that was read and found no memory. Nothing else is read before it is done.
@@ -89,6 +96,7 @@ impl Layer {
         let link = wiring.link(name).ok();
         Self {
             admits: link.is_some(),
+            deferred: Vec::with_capacity(MAX_DEFERRED),
             channel: Channel::new(link.unwrap_or_else(|| Link::pair(256).0)),
             role,
             waiting: VecDeque::with_capacity(MAX_WAITING),
@@ -162,6 +170,7 @@ impl Layer {
                 None => return Reading::Done,
                 Some(Event::PeerRestarted) => {
                     self.admits = true;
+                    self.deferred.clear();
                     self.failed_claims.clear();
                     return Reading::PeerRestarted;
                 }
@@ -199,6 +208,12 @@ impl Layer {
         let handle = match message {
             Down::Admission { open } => {
                 self.admits = open;
+                return Ok(());
+            }
+            Down::Defer { source, is_deferred } => {
+                self.deferred.retain(|&other| other != source);
+                let has_room = self.deferred.len() < MAX_DEFERRED;
+                self.deferred.extend((is_deferred && has_room).then_some(source));
                 return Ok(());
             }
             Down::Data { connection, .. }

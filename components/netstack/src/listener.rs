@@ -108,7 +108,7 @@ fn admits(from: &Remote, listener: u8, layers: &mut Layers, host: &mut Host) -> 
     let networks = &host.listeners[usize::from(listener)].allow_from;
     let refusals = if !networks.is_empty() && !networks.iter().any(|net| from.is_within(net)) {
         &mut host.counters.tcp_refused_address
-    } else if !layers.admit() {
+    } else if !layers.admit(from) {
         &mut host.counters.tcp_refused_busy
     } else if !host.memory.allows(Purpose::Admission) {
         host.memory.wanted_for_admission = true;

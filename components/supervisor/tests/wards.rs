@@ -185,6 +185,18 @@ fn a_fault_from_before_the_supervisors_start_needs_no_notification() {
 }
 
 #[test]
+fn the_status_counts_on_where_the_kernels_counts_wrap() {
+    let mut rig = Rig::new();
+    for switches in [u32::MAX, 4] {
+        rig.tasks[0].kernel.0.update(|old| TaskStatus { switches, kicks: 7, ..old });
+        rig.pass(Duration::from_secs(1));
+    }
+    let report = rig.status(0).report;
+    assert_eq!(report.counter("context_switches"), Some((1 << 32) + 4));
+    assert_eq!(report.counter("cross_core_signals"), Some(7));
+}
+
+#[test]
 fn an_instance_that_spins_or_stays_deaf_hangs() {
     for (manner, patience_s) in [(Manner::Spinning, 4), (Manner::Deaf, 295)] {
         let mut rig = Rig::new();

@@ -37,6 +37,9 @@ pub const INITIAL_CREDIT_BYTES: u32 = 4096;
 /// Slots are below this on each core.
 pub const MAX_SLOTS: u32 = 1 << 22;
 
+/// The addresses whose SYNs a handshake may have dropped at one time.
+pub const MAX_DEFERRED: usize = 16;
+
 /// The longest identity, in bytes of UTF-8.
 pub const MAX_IDENTITY_BYTES: usize = 255;
 
@@ -144,5 +147,7 @@ protocol! {
         /// Whether this layer and those above can take more connections; at first they can. While
         /// one cannot, the netstack drops SYNs.
         7 => Admission { open: bool },
+        /// From the handshake: the same for one [`Endpoint::source`], of at most [`MAX_DEFERRED`].
+        8 => Defer { source: u128, is_deferred: bool },
     }
 }

@@ -56,13 +56,12 @@ impl Running {
         self.0.0.try_wait().unwrap().is_some()
     }
 
-    /// Ends the load in good order, and gives its report.
+    /// Ends the load in good order, and gives its report, which counts the clients that were dropped.
     pub fn finish(mut self) -> Value {
         let (child, mut report) = (&mut self.0.0, String::new());
         succeed(Command::new("sh").args(["-c", &format!("kill {}", child.id())]));
         child.stdout.take().unwrap().read_to_string(&mut report).unwrap();
-        assert!(child.wait().unwrap().success(), "a load has failed its checks: {report}");
-        serde_json::from_str(&report).unwrap()
+        serde_json::from_str(&report).expect("the load has ended with a report")
     }
 }
 

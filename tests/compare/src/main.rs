@@ -38,11 +38,11 @@ enum Section {
     Loss,
     /// The rig with 1 to 8 shards
     Shards,
-    /// The rig with 10,000 to 1,000,000 clients. They take 16 GiB
+    /// The rig with 10,000 to 1,000,000 clients. They take 12 GiB
     Million,
     /// The image with 100,000 clients in 256 MiB
     Fleet,
-    /// 50,000 clients at once from one address, into the image
+    /// 50,000 clients at once from one address, into the rig and the image
     Storm,
 }
 
@@ -60,7 +60,7 @@ struct Options {
     /// For how long each load of messages runs
     #[arg(long, default_value_t = 2)]
     seconds: u32,
-    /// Only the loads whose names hold this
+    /// Only the loads, or the storms, whose names hold this
     #[arg(long, value_name = "TEXT", default_value = "")]
     only: String,
     // xtask gives the rest.

@@ -3,6 +3,8 @@
 use std::thread;
 use std::time::{Duration, Instant};
 
+use bulkhead_tests::eventually;
+
 use crate::Bench;
 use crate::brokers::{Broker, total};
 use crate::costs::{MESSAGE_CPU, ONE_AT_A_TIME, PIPELINED};
@@ -67,9 +69,9 @@ pub fn million(bench: &Bench) -> Table {
     let rig = bench.rig(1, 1024);
     let (used_before, resident_before) =
         (figure(&rig.status(), "/memory_used_bytes"), rig.resident_bytes());
-    let mut fleet = Fleet { broker: &rig, loads: Vec::new(), clients: 0 };
-    // The first clients ping more often, so that both figures come from a busy core.
-    for (goal, column, keep_alive_s) in [(10_000, "10,000", 2), (1_000_000, "1,000,000", 120)] {
+    // Both fleets send as many keep-alives a second, as that decides how many one wake-up serves.
+    for (goal, column, keep_alive_s) in [(10_000, "10,000", 3), (1_000_000, "1,000,000", 300)] {
+        let mut fleet = Fleet { broker: &rig, loads: Vec::new(), clients: 0 };
         fleet.grow_to(goal, keep_alive_s);
         let used = figure(&rig.status(), "/memory_used_bytes");
         table.add("memory_used_bytes, MiB", column, used / MIB);
@@ -88,8 +90,9 @@ pub fn million(bench: &Bench) -> Table {
             let report = rig.load(&format!("{} --seconds=2", ONE_AT_A_TIME[1].1));
             table.add("A publish, µs", column, figure(&report, MESSAGE_CPU));
         }
+        table.add("Clients that got a message at the end", column, fleet.finish());
+        eventually("the fleet has left", || figure(&rig.status(), "/connections") <= 1.0);
     }
-    table.add("Clients that got a message at the end", "1,000,000", fleet.finish());
     table
 }
 
@@ -117,31 +120,47 @@ pub fn fleet(bench: &Bench) -> Table {
 }
 
 pub fn storm(bench: &Bench) -> Table {
-    const PROBE: &str = "latency --rate=200 --qos=1";
-    let mut table = Table::new("A storm into the image, with 1 core and 256 MiB");
-    let mut add = |column, report: &serde_json::Value| {
-        for part in ["p50", "p99", "max"] {
-            let us = figure(report, &format!("/messages/latency_us/{part}"));
-            table.add(&format!("Established clients' {part}, ms"), column, us / 1000.0);
-        }
-    };
-    let image = bench.image(1, 256);
-    image.load(&format!("{PROBE} --seconds=1"));
-    add("Quiet", &image.load(&format!("{PROBE} --seconds=10")));
-
-    let probe = image.start_probe(&format!("{PROBE} --seconds=86400"));
-    image.await_clients(32, &mut []);
-    let (started, share) = (Instant::now(), STORM_CLIENTS / 4);
-    let storm =
-        format!("idle --clients={share} --at-once={share} --seconds=86400 --keep-alive=600");
-    let mut loads = [0, 1, 2, 3].map(|part| image.start(&format!("{storm} --name=storm{part}")));
-    image.await_clients(32 + STORM_CLIENTS, &mut loads);
-    let seconds = started.elapsed().as_secs_f64();
-    add("In the storm", &probe.finish());
-    let reports = loads.map(Running::finish);
-    let sum = |path| reports.iter().map(|report| figure(report, path)).sum();
-    table.add("Clients that got in", "In the storm", sum("/connections/connected"));
-    table.add("Seconds until the last", "In the storm", seconds);
-    table.add("Tries that failed", "In the storm", sum("/connections/retries"));
+    let mut table = Table::new("50,000 clients at once, into 1 core and 256 MiB");
+    if "The rig".contains(&bench.options.only) {
+        weather_storm(&bench.rig(1, 256), "The rig", &mut table);
+    }
+    if "The image".contains(&bench.options.only) {
+        weather_storm(&bench.image(1, 256), "The image", &mut table);
+    }
     table
+}
+
+fn weather_storm(broker: &Broker<'_>, column: &str, table: &mut Table) {
+    const PROBE: &str = "latency --rate=200 --qos=1";
+    const PROBE_CLIENTS: u32 = 32;
+    broker.load(&format!("{PROBE} --seconds=1"));
+    let quiet = broker.load(&format!("{PROBE} --seconds=10"));
+
+    let probe = broker.start_probe(&format!("{PROBE} --seconds=86400"));
+    broker.await_clients(PROBE_CLIENTS, &mut []);
+    let (started, share) = (Instant::now(), STORM_CLIENTS / 4);
+    let storm = format!(
+        "idle --clients={share} --at-once={share} --seconds=86400 --keep-alive=600 --source=192.0.2.10"
+    );
+    let mut loads = [0, 1, 2, 3].map(|part| broker.start(&format!("{storm} --name=storm{part}")));
+    broker.await_clients(PROBE_CLIENTS + STORM_CLIENTS, &mut loads);
+    let (seconds, stormy) = (started.elapsed().as_secs_f64(), probe.finish());
+    let signatures = total(&broker.status(), "signatures");
+
+    let reports = loads.map(Running::finish);
+    let sum = |path| reports.iter().map(|report| figure(report, path)).sum::<f64>();
+    for (name, sample) in [
+        ("Clients that got in and stayed", sum("/connections/connected") - sum("/idle/dropped")),
+        ("Seconds until the last", seconds),
+        ("Handshakes that the broker began", signatures),
+        ("Established clients that were dropped", figure(&stormy, "/messages/dropped")),
+    ] {
+        table.add(name, column, sample);
+    }
+    for part in ["p50", "p99"] {
+        for (when, report) in [("before", &quiet), ("in the storm", &stormy)] {
+            let us = figure(report, &format!("/messages/latency_us/{part}"));
+            table.add(&format!("Their {part} {when}, ms"), column, us / 1000.0);
+        }
+    }
 }

@@ -107,6 +107,24 @@ fn syns_and_cookies_are_dropped_while_a_layer_or_the_memory_says_so() {
 }
 
 #[test]
+fn a_deferred_address_waits_alone_until_the_handshake_lets_it_in_or_restarts() {
+    let (mut rig, mut peer) = (Rig::new(), Peer::new(1));
+    let source = peer.address.to_ipv6_mapped().to_bits();
+    for restarts in [false, true] {
+        rig.handshake.send(Down::Defer { source, is_deferred: true }, &[]);
+        assert!(peer.syn(&mut rig).is_none());
+        let mut other = Peer { address: Ipv4Addr::new(198, 51, 100, 77), ..Peer::new(2) };
+        assert!(other.syn(&mut rig).is_some());
+        if restarts {
+            rig.handshake.restart();
+        } else {
+            rig.handshake.send(Down::Defer { source, is_deferred: false }, &[]);
+        }
+        assert!(peer.syn(&mut rig).is_some());
+    }
+}
+
+#[test]
 fn a_closed_port_resets_at_a_limited_rate_and_never_answers_a_reset() {
     let mut rig = Rig::new();
     let mut peer = Peer { listener_port: 80, ..Peer::new(1) };

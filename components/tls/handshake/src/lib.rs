@@ -8,6 +8,7 @@
 
 extern crate alloc;
 
+mod admission;
 mod cause;
 pub mod certificate;
 mod config;
@@ -28,10 +29,10 @@ mod verifier;
 use alloc::vec::Vec;
 use core::time::Duration;
 
-use bulkhead_ipc::messages::stream::Down;
 use bulkhead_ipc::{Component, Context, Instant, Refusal, Report, WORK_PER_PASS, Wake, Wiring};
 use bulkhead_settings::TlsSettings;
 
+use admission::Door;
 use cause::{Cause, Refusals};
 use config::Listener;
 use handover::KeysLink;
@@ -43,12 +44,8 @@ use signer::SharedSigner;
 /// With less of the heap free nothing new is taken on, so that small allocations never fail.
 const RESERVE_BYTES: usize = 384 * 1024;
 
-/// How often one poll lets rustls work on new handshakes, and how often on running ones.
-const HELLOS_PER_PASS: usize = 2;
+/// How often one poll lets rustls work on handshakes that are running.
 const FLIGHTS_PER_PASS: usize = 8;
-
-/// With this many ClientHellos waiting for their turn, SYNs are dropped.
-const MAX_BACKLOG: usize = 256;
 
 /// What may wait in the outbox: a few messages for each place, and the refusals of as many
 /// connections as the netstack's ring can announce at once.
@@ -65,7 +62,7 @@ pub struct HandshakeLayer {
     has_stale_crl: bool,
     desk: Desk,
     places: Places,
-    announced_admission: bool,
+    door: Door,
     has_handled_a_key: bool,
     refusals: Refusals,
     full_handshakes: u64,
@@ -95,7 +92,7 @@ impl Component for HandshakeLayer {
             has_stale_crl: false,
             desk,
             places,
-            announced_admission: true,
+            door: Door::default(),
             has_handled_a_key: false,
             refusals: Refusals::default(),
             full_handshakes: 0,
@@ -115,7 +112,11 @@ impl Component for HandshakeLayer {
             self.has_stale_crl = true;
             log::warn!("a list in tls.crl has expired; it still applies, but may lack revocations");
         }
-        if busy { Wake::Now } else { self.places.next_wake().into() }
+        if busy {
+            Wake::Now
+        } else {
+            Wake::from(self.places.next_wake()).min(self.next_review(context.now))
+        }
     }
 
     fn is_ready(&self) -> bool {
@@ -148,29 +149,5 @@ impl HandshakeLayer {
             }
         }
         true
-    }
-
-    /// Begins handshakes, unless their work would be wasted. Returns whether work is left.
-    fn answer_hellos(&mut self, context: &mut Context) -> bool {
-        for _ in 0..HELLOS_PER_PASS {
-            if !self.netstack.is_empty() || !self.signer.link().responsive {
-                return false;
-            }
-            let Some(index) = self.places.fairness.next_turn() else { return false };
-            self.advance(index, context);
-            self.make_room(context.now);
-        }
-        true
-    }
-
-    fn announce_admission(&mut self, context: &Context) {
-        let open = self.places.fairness.backlog() < MAX_BACKLOG
-            && !self.places.over_budget()
-            && self.netstack.is_empty()
-            && context.heap.usage().free_bytes >= RESERVE_BYTES;
-        if open != self.announced_admission {
-            self.announced_admission = open;
-            self.netstack.send(Down::Admission { open });
-        }
     }
 }

@@ -59,10 +59,15 @@ impl Place {
         PLACE_BYTES + self.input.capacity() + session
     }
 
+    fn running_bytes(&self) -> usize {
+        if matches!(self.stage, Stage::Running(_)) { self.held_bytes() } else { 0 }
+    }
+
     /// A client that has proved who it is has no standing, and never gives way.
     fn standing(&self, place: u32) -> Option<Standing> {
         let awaits = match self.stage {
-            Stage::Proxy | Stage::Hello | Stage::Running(_) => Awaits::Peer,
+            Stage::Proxy | Stage::Hello => Awaits::Hello,
+            Stage::Running(_) => Awaits::Answer,
             Stage::Queued => Awaits::Turn,
             Stage::Releasing(_) | Stage::HandingOver { .. } | Stage::Lent => return None,
         };
@@ -83,6 +88,7 @@ pub struct Places {
     pub fairness: Fairness,
     handovers: BTreeSet<(Instant, u32)>,
     held_bytes: usize,
+    running_bytes: usize,
     budget_bytes: usize,
 }
 
@@ -99,6 +105,7 @@ impl Places {
             fairness: Fairness::default(),
             handovers: BTreeSet::new(),
             held_bytes: 0,
+            running_bytes: 0,
             budget_bytes,
         }
     }
@@ -118,6 +125,11 @@ impl Places {
 
     pub fn over_budget(&self) -> bool {
         self.held_bytes > self.budget_bytes
+    }
+
+    /// Running handshakes leave a quarter of the budget to those that wait.
+    pub fn can_start_another(&self) -> bool {
+        self.running_bytes < self.budget_bytes / 4 * 3
     }
 
     pub fn count(&self) -> u32 {
@@ -182,6 +194,7 @@ impl Places {
     fn enter(&mut self, index: u32) {
         let place = &self.places[index];
         self.held_bytes += place.held_bytes();
+        self.running_bytes += place.running_bytes();
         if let Some(standing) = place.standing(index) {
             self.fairness.insert(standing);
         }
@@ -191,6 +204,7 @@ impl Places {
     fn strike(&mut self, index: u32) {
         let place = &self.places[index];
         self.held_bytes -= place.held_bytes();
+        self.running_bytes -= place.running_bytes();
         if let Some(standing) = place.standing(index) {
             self.fairness.remove(standing);
         }

@@ -11,6 +11,7 @@ use bulkhead_ipc::{Context, Event, HeapGauge, Instant, WORK_PER_PASS};
 use bulkhead_settings::Prefix;
 use rustls::{AlertDescription, ContentType};
 
+use crate::admission::Door;
 use crate::cause::Cause;
 use crate::places::{Place, Stage};
 use crate::session::{self, Established, MAX_HANDSHAKE_BYTES, Session};
@@ -25,7 +26,7 @@ impl HandshakeLayer {
             match event {
                 Event::PeerRestarted => {
                     self.places.clear(context.now);
-                    self.announced_admission = true;
+                    self.door = Door::default();
                 }
                 Event::Message(Up::Open { connection, listener, peer }, _) => {
                     self.on_open(connection, listener, peer, context);

@@ -57,7 +57,7 @@ impl RecordLayer {
             }
             Down::Close { connection, ending } => self.close(connection, ending),
             Down::Admission { open } => self.broker_admits = open,
-            Down::Data { .. } | Down::Release { .. } | Down::Claim { .. } => {
+            Down::Data { .. } | Down::Release { .. } | Down::Claim { .. } | Down::Defer { .. } => {
                 self.broker.reject_peer();
             }
         }

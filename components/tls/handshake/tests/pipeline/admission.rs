@@ -31,6 +31,33 @@ fn thousands_of_half_open_handshakes_lock_nobody_out() {
 }
 
 #[test]
+fn a_storm_of_slow_devices_behind_one_address_waits_at_the_syn_and_wastes_no_handshake() {
+    const DEVICES: u64 = 400;
+    let mut rig = Rig::new();
+    let (config, mut clients, mut waves) = (rig.device("oven"), Vec::new(), 0);
+    let mut dialled = 0;
+    while rig.counter("handshakes_full") < DEVICES {
+        while dialled < DEVICES && !rig.cores[0].is_deferring {
+            let mut client = rig.dial(&config, 0);
+            rig.cores[0].arrive(client.connection, &client.output());
+            rig.settle();
+            clients.push(client);
+            dialled += 1;
+        }
+        // Those that have had the server's flight take this long to answer it.
+        rig.wait(3);
+        let answered = clients.extract_if(.., |it| !rig.stream(it).to_client.is_empty());
+        for mut client in Vec::from_iter(answered) {
+            rig.converse(&mut client).unwrap();
+        }
+        waves += 1;
+        assert_eq!(rig.counter("refused_gave_way") + rig.counter("refused_timeout"), 0);
+    }
+    assert!(waves > 1, "all fitted at once, so this was no storm");
+    assert_eq!((signatures(&rig), rig.cores[0].is_deferring), (DEVICES, false));
+}
+
+#[test]
 fn a_handshake_has_ten_seconds_however_it_dribbles() {
     let mut rig = Rig::new();
     let dribbler = rig.cores[0].open([192, 0, 2, 1]);

@@ -77,6 +77,7 @@ pub struct Core {
     plaintext: Channel<Down, Up>,
     pub streams: HashMap<Handle, Stream>,
     pub admits: bool,
+    pub is_deferring: bool,
     /// Where new connections arrive.
     pub listener: u8,
     /// What waits for room in the `handshakes` ring.
@@ -157,6 +158,7 @@ impl Rig {
                 record: Hosted::start(record, ()),
                 streams: HashMap::new(),
                 admits: true,
+                is_deferring: false,
                 listener: 0,
                 unsent: VecDeque::new(),
                 inbox: Inbox::default(),
@@ -330,6 +332,7 @@ impl Core {
                 }
                 Down::Claim { connection } => stream(streams, connection).claimed = true,
                 Down::Admission { open } => self.admits = open,
+                Down::Defer { is_deferred, .. } => self.is_deferring = is_deferred,
                 Down::Pause { .. } | Down::Resume { .. } => panic!("the broker never pauses"),
             }
         }
