@@ -48,9 +48,10 @@ impl Payloads {
     }
 }
 
+/// The modulus is a prime, so each bit of the stamp moves the result.
 fn shift(stamp: Stamp) -> usize {
-    let mixed = stamp.number ^ u64::from(stamp.publisher) << 40 ^ stamp.sent_at.as_nanos() as u64;
-    (mixed % SHIFTS as u64) as usize
+    let sum = u128::from(stamp.number) + u128::from(stamp.publisher) + stamp.sent_at.as_nanos();
+    (sum % SHIFTS as u128) as usize
 }
 
 #[cfg(test)]

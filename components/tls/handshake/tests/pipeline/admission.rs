@@ -34,7 +34,8 @@ fn thousands_of_half_open_handshakes_lock_nobody_out() {
 fn a_storm_of_slow_devices_behind_one_address_waits_at_the_syn_and_wastes_no_handshake() {
     const DEVICES: u64 = 400;
     let mut rig = Rig::new();
-    let (config, mut clients, mut waves) = (rig.device("oven"), Vec::new(), 0);
+    let (mut config, mut clients, mut waves) = (rig.device("oven"), Vec::new(), 0);
+    config.resumption = rustls::client::Resumption::disabled();
     let mut dialled = 0;
     while rig.counter("handshakes_full") < DEVICES {
         while dialled < DEVICES && !rig.cores[0].is_deferring {
@@ -51,6 +52,7 @@ fn a_storm_of_slow_devices_behind_one_address_waits_at_the_syn_and_wastes_no_han
             rig.converse(&mut client).unwrap();
         }
         waves += 1;
+        assert!(waves < DEVICES, "the storm makes no progress");
         assert_eq!(rig.counter("refused_gave_way") + rig.counter("refused_timeout"), 0);
     }
     assert!(waves > 1, "all fitted at once, so this was no storm");
