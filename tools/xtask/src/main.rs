@@ -2,6 +2,7 @@
 
 mod bench;
 mod census;
+mod checks;
 mod cross;
 mod elf;
 mod fuzz;
@@ -14,7 +15,6 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use bulkhead_bundle::Architecture;
 use clap::Parser;
 
 use cross::Cross;
@@ -67,14 +67,14 @@ fn main() -> ExitCode {
 fn perform(task: Task) -> Result<()> {
     match task {
         Task::Run { options } => run_demo(&options),
-        Task::Test => test(),
+        Task::Test => checks::test(),
         Task::Dist => dist().map(|binary| println!("{}", binary.display())),
         Task::Fuzz(options) => fuzz::fuzz(&options),
         Task::Simulate { options } => simulate(&options),
         Task::Bench { options } => bench::bench(&options),
-        Task::Lint => lint(),
-        Task::Advisories => deny(&["advisories"]),
-        Task::TestImages => prepare_tests().and_then(|()| dist().map(drop)),
+        Task::Lint => checks::lint(),
+        Task::Advisories => checks::deny(&["advisories"]),
+        Task::TestImages => checks::prepare_test_images().and_then(|()| dist().map(drop)),
     }
 }
 
@@ -105,55 +105,4 @@ fn simulate(options: &[String]) -> Result<()> {
     let mut simulator = cargo();
     simulator.args(["run", "--profile=simulation", "--package=bulkhead-simulator", "--"]);
     shell::replace_with(simulator.args(options))
-}
-
-fn prepare_tests() -> Result<()> {
-    setup::install(&[setup::TO_RUN, setup::TO_RUN_ARM, setup::TO_TEST].concat())?;
-    scripts::install()?;
-    template::build(&Cross::set_up()?, Contents::KernelProbe).map(drop)
-}
-
-fn test() -> Result<()> {
-    prepare_tests()?;
-    // Cargo builds the command for its own tests anyway, so the others use that build too.
-    run(cargo()
-        .args(["test", "--workspace", "--no-fail-fast"])
-        .env("BULKHEAD_TEMPLATE", template::build(&Cross::set_up()?, Contents::Product)?)
-        .env("BULKHEAD", target_dir().join("debug/bulkhead")))?;
-    run(loom("test").arg("--release"))
-}
-
-fn loom(verb: &str) -> std::process::Command {
-    let mut command = cargo();
-    command.args([verb, "--package=bulkhead-ipc", "--test=wakeups"]).env("RUSTFLAGS", "--cfg loom");
-    command.arg("--target-dir").arg(target_dir().join("loom"));
-    command
-}
-
-fn deny(checks: &[&str]) -> Result<()> {
-    let program = setup::prebuilt_cargo_tool(("cargo-deny", "0.19.0"))?;
-    run(shell::like_cargo(program).arg("check").args(checks))
-}
-
-fn lint() -> Result<()> {
-    const STRICT: [&str; 2] = ["--", "--deny=warnings"];
-    let cross = Cross::set_up()?;
-    run(cargo().args(["fmt", "--all", "--check"]))?;
-    scripts::lint()?;
-    deny(&["bans", "licenses", "sources"])?;
-    run(cargo().args(["clippy", "--workspace", "--all-targets"]).args(STRICT))?;
-    run(loom("clippy").args(STRICT))?;
-    let manifests =
-        [template::manifests(Contents::Product)?, template::manifests(Contents::KernelProbe)?];
-    for architecture in Architecture::ALL {
-        run(cross.components("clippy", architecture, &manifests.concat())?.args(STRICT))?;
-        for program in [
-            cross::kernel(architecture),
-            cross::uefi_loader(architecture),
-            cross::uefi_selector(architecture),
-        ] {
-            run(cross.standalone("clippy", &program).args(STRICT))?;
-        }
-    }
-    run(cross.standalone("clippy", &cross::BIOS_LOADER).args(STRICT))
 }

@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::{env, fs};
+use std::{env, fs, thread};
 
 use anyhow::{Context, Result, ensure};
 
@@ -54,6 +54,17 @@ pub fn output(command: &mut Command) -> Result<String> {
     let errors = String::from_utf8_lossy(&output.stderr);
     ensure!(output.status.success(), "{} failed: {errors}", describe(command));
     Ok(String::from_utf8_lossy(&output.stdout).trim().into())
+}
+
+/// Runs two jobs at once, each to its end.
+pub fn side_by_side<T>(
+    aside: impl FnOnce() -> Result<()> + Send,
+    main: impl FnOnce() -> Result<T>,
+) -> Result<T> {
+    thread::scope(|scope| {
+        let (aside, outcome) = (scope.spawn(aside), main());
+        aside.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)).and(outcome)
+    })
 }
 
 /// Becomes the command, so that signals reach it.

@@ -1,0 +1,95 @@
+//! `cargo xtask test` and `cargo xtask lint`.
+//!
+//! Compiling `core` for a target keeps one CPU busy, and some tests mostly wait. So the work for the
+//! host runs beside that for the image, and those tests beside the others.
+
+use std::process::Command;
+
+use anyhow::Result;
+use bulkhead_bundle::Architecture;
+
+use crate::cross::{self, Cross};
+use crate::shell::{self, cargo, run, side_by_side, target_dir};
+use crate::template::{self, Contents};
+use crate::{scripts, setup};
+
+const STRICT: [&str; 2] = ["--", "--deny=warnings"];
+/// Of the tests in `isolation`, those that take minutes.
+const SLOW_TESTS: [&str; 2] = ["a_thousand_restarts", "the_kernels_last_words"];
+
+fn set_up_tests() -> Result<Cross> {
+    setup::install(&[setup::TO_RUN, setup::TO_RUN_ARM, setup::TO_TEST].concat())?;
+    scripts::install()?;
+    Cross::set_up()
+}
+
+pub fn prepare_test_images() -> Result<()> {
+    template::build(&set_up_tests()?, Contents::KernelProbe).map(drop)
+}
+
+pub fn test() -> Result<()> {
+    let cross = set_up_tests()?;
+    let product = side_by_side(
+        || {
+            run(cargo().args(["test", "--workspace", "--no-run"]))?;
+            run(loom("test").arg("--release"))
+        },
+        || {
+            template::build(&cross, Contents::KernelProbe)?;
+            template::build(&cross, Contents::Product)
+        },
+    )?;
+    let tests = || {
+        let mut tests = cargo();
+        tests.args(["test", "--workspace", "--no-fail-fast"]).env("BULKHEAD_TEMPLATE", &product);
+        // Cargo builds the command for its own tests anyway, so the others use that build too.
+        tests.env("BULKHEAD", target_dir().join("debug/bulkhead"));
+        tests
+    };
+    run(tests().arg("--no-run"))?;
+    side_by_side(
+        || run(tests().args(["--quiet", "--test=isolation", "--"]).args(SLOW_TESTS)),
+        || run(tests().arg("--").args(SLOW_TESTS.map(|name| format!("--skip={name}")))),
+    )
+}
+
+fn loom(verb: &str) -> Command {
+    let mut command = cargo();
+    command.args([verb, "--package=bulkhead-ipc", "--test=wakeups"]).env("RUSTFLAGS", "--cfg loom");
+    command.arg("--target-dir").arg(target_dir().join("loom"));
+    command
+}
+
+pub fn deny(checks: &[&str]) -> Result<()> {
+    let program = setup::prebuilt_cargo_tool(("cargo-deny", "0.19.0"))?;
+    run(shell::like_cargo(program).arg("check").args(checks))
+}
+
+pub fn lint() -> Result<()> {
+    let cross = Cross::set_up()?;
+    run(cargo().args(["fmt", "--all", "--check"]))?;
+    scripts::lint()?;
+    deny(&["bans", "licenses", "sources"])?;
+    side_by_side(lint_host, || lint_image(&cross))
+}
+
+fn lint_host() -> Result<()> {
+    run(cargo().args(["clippy", "--workspace", "--all-targets"]).args(STRICT))?;
+    run(loom("clippy").args(STRICT))
+}
+
+fn lint_image(cross: &Cross) -> Result<()> {
+    let manifests =
+        [template::manifests(Contents::Product)?, template::manifests(Contents::KernelProbe)?];
+    for architecture in Architecture::ALL {
+        run(cross.components("clippy", architecture, &manifests.concat())?.args(STRICT))?;
+        for program in [
+            cross::kernel(architecture),
+            cross::uefi_loader(architecture),
+            cross::uefi_selector(architecture),
+        ] {
+            run(cross.standalone("clippy", &program).args(STRICT))?;
+        }
+    }
+    run(cross.standalone("clippy", &cross::BIOS_LOADER).args(STRICT))
+}
