@@ -38,13 +38,12 @@ pub fn native(bench: &Bench) -> Table {
                     let bytes = figure(&report, "/connections/broker_bytes_each");
                     table.add("Bytes for an idle connection", broker.name, bytes);
                 }
-                let report = broker.load("storm --clients=1000 --resumed");
-                if figure(&report, "/connections/resumed") == 1000.0 {
-                    table.add(
-                        "Resumed",
-                        broker.name,
-                        figure(&report, "/connections/broker_cpu_us_each"),
-                    );
+                // FlashMQ fails a handshake that offers its own ticket.
+                if broker.name != "FlashMQ" {
+                    let report = broker.load("storm --clients=1000 --resumed");
+                    assert!(figure(&report, "/connections/resumed") == 1000.0, "{report}");
+                    let cpu = figure(&report, "/connections/broker_cpu_us_each");
+                    table.add("Resumed", broker.name, cpu);
                 }
             }
             messages(&mut broker, PIPELINED.iter().chain(&ONE_AT_A_TIME).chain(&FANS), &mut table);
