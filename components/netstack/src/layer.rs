@@ -3,11 +3,12 @@
 use alloc::collections::VecDeque;
 use alloc::vec::Vec;
 
-use bulkhead_ipc::messages::stream::{Down, Ending, Endpoint, Handle, MAX_DEFERRED, Up};
-use bulkhead_ipc::{Channel, Event, Inbox, Link, MAX_TAIL_BYTES, WORK_PER_PASS, Wiring};
+use bulkhead_ipc::messages::stream::{Down, Ending, Endpoint, Handle, Up};
+use bulkhead_ipc::{Channel, Event, Inbox, Instant, Link, MAX_TAIL_BYTES, WORK_PER_PASS, Wiring};
 use bulkhead_tables::OutOfMemory;
 
 use crate::connections::Connections;
+use crate::deferral::Deferrals;
 use crate::host::Host;
 use crate::net::Remote;
 use crate::tcp::{Connection, Flags, Owner};
@@ -25,12 +26,14 @@ pub struct Layers {
 }
 
 impl Layers {
-    pub fn admit(&mut self, from: &Remote) -> bool {
+    pub fn admit(&mut self) -> bool {
+        self.handshake.admits && self.record.admits && self.handshake.channel.has_room(1, 0)
+    }
+
+    /// Whether a SYN that could be admitted is to be answered now.
+    pub fn invite(&mut self, from: &Remote, now: Instant) -> bool {
         let source = Endpoint { address: from.address, port: 0 }.source();
-        self.handshake.admits
-            && self.record.admits
-            && !self.handshake.deferred.contains(&source)
-            && self.handshake.channel.has_room(1, 0)
+        self.handshake.deferred.invites(source, now)
     }
 
     /// The layer that gets the bytes of a connection with that owner.
@@ -81,8 +84,7 @@ pub struct Layer {
     /// The owner of the connections that it may speak of.
     role: Owner,
     admits: bool,
-    /// The addresses that it does not admit for now.
-    deferred: Vec<u128>,
+    deferred: Deferrals,
     waiting: VecDeque<Handle>,
     failed_claims: VecDeque<Handle>,
     /// A message that was read and found no memory. Nothing else is read before it is done.
@@ -96,7 +98,7 @@ impl Layer {
         let link = wiring.link(name).ok();
         Self {
             admits: link.is_some(),
-            deferred: Vec::with_capacity(MAX_DEFERRED),
+            deferred: Deferrals::new(),
             channel: Channel::new(link.unwrap_or_else(|| Link::pair(256).0)),
             role,
             waiting: VecDeque::with_capacity(MAX_WAITING),
@@ -211,9 +213,7 @@ impl Layer {
                 return Ok(());
             }
             Down::Defer { source, is_deferred } => {
-                self.deferred.retain(|&other| other != source);
-                let has_room = self.deferred.len() < MAX_DEFERRED;
-                self.deferred.extend((is_deferred && has_room).then_some(source));
+                self.deferred.set(source, is_deferred, host.now);
                 return Ok(());
             }
             Down::Data { connection, .. }

@@ -41,8 +41,13 @@ impl Listener {
         let opening = header.control - Control::PSH;
         match listener {
             Some(listener) if opening == Control::SYN => {
-                if admits(&from, listener, layers, host) {
+                if !admits(&from, listener, layers, host) {
+                    return None;
+                }
+                if layers.invite(&from, host.now) {
                     self.answer_syn(from, header, host);
+                } else {
+                    host.counters.tcp_refused_busy += 1;
                 }
                 return None;
             }
@@ -108,7 +113,7 @@ fn admits(from: &Remote, listener: u8, layers: &mut Layers, host: &mut Host) -> 
     let networks = &host.listeners[usize::from(listener)].allow_from;
     let refusals = if !networks.is_empty() && !networks.iter().any(|net| from.is_within(net)) {
         &mut host.counters.tcp_refused_address
-    } else if !layers.admit(from) {
+    } else if !layers.admit() {
         &mut host.counters.tcp_refused_busy
     } else if !host.memory.allows(Purpose::Admission) {
         host.memory.wanted_for_admission = true;

@@ -39,6 +39,8 @@ pub const MAX_SLOTS: u32 = 1 << 22;
 
 /// The addresses whose SYNs a handshake may have dropped at one time.
 pub const MAX_DEFERRED: usize = 16;
+/// Stands for all addresses, and is no [`Endpoint::source`].
+pub const EVERY_SOURCE: u128 = u128::MAX;
 
 /// The longest identity, in bytes of UTF-8.
 pub const MAX_IDENTITY_BYTES: usize = 255;
@@ -147,7 +149,8 @@ protocol! {
         /// Whether this layer and those above can take more connections; at first they can. While
         /// one cannot, the netstack drops SYNs.
         7 => Admission { open: bool },
-        /// From the handshake: the same for one [`Endpoint::source`], of at most [`MAX_DEFERRED`].
+        /// From the handshake: whether to drop the SYNs of one [`Endpoint::source`], of at most
+        /// [`MAX_DEFERRED`], or of [`EVERY_SOURCE`]. Those that were answered still get in.
         8 => Defer { source: u128, is_deferred: bool },
     }
 }

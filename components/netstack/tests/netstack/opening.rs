@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::net::{Ipv4Addr, SocketAddr};
 
-use bulkhead_ipc::messages::stream::{Down, Up};
+use bulkhead_ipc::messages::stream::{Down, EVERY_SOURCE, Up};
 use smoltcp::wire::TcpControl;
 
 use crate::peer::Peer;
@@ -121,6 +121,34 @@ fn a_deferred_address_waits_alone_until_the_handshake_lets_it_in_or_restarts() {
             rig.handshake.send(Down::Defer { source, is_deferred: false }, &[]);
         }
         assert!(peer.syn(&mut rig).is_some());
+    }
+}
+
+#[test]
+fn a_client_whose_syn_was_answered_gets_in_although_its_address_is_deferred() {
+    for source in [Peer::new(1).address.to_ipv6_mapped().to_bits(), EVERY_SOURCE] {
+        let (mut rig, mut peer) = (Rig::new(), Peer::new(1));
+        peer.syn(&mut rig);
+        rig.handshake.send(Down::Defer { source, is_deferred: true }, &[]);
+        assert!(Peer::new(2).syn(&mut rig).is_none());
+        peer.send_at(&mut rig, 0, b"hello");
+        rig.settle();
+        assert_eq!(rig.handshake.bytes(), b"hello");
+    }
+}
+
+#[test]
+fn after_a_deferral_ever_more_syns_are_answered() {
+    for source in [Peer::new(1).address.to_ipv6_mapped().to_bits(), EVERY_SOURCE] {
+        let mut rig = Rig::new();
+        for is_deferred in [true, false] {
+            rig.handshake.send(Down::Defer { source, is_deferred }, &[]);
+        }
+        for (expected, pause_ms) in [(128, 500), (128, 500), (256, 3000), (600, 0)] {
+            let answered = (1..=600).filter_map(|port| Peer::new(port).syn(&mut rig)).count();
+            assert_eq!(answered, expected);
+            rig.wait_ms(pause_ms);
+        }
     }
 }
 

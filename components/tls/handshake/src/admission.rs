@@ -6,7 +6,7 @@
 use alloc::vec::Vec;
 use core::time::Duration;
 
-use bulkhead_ipc::messages::stream::{Down, MAX_DEFERRED};
+use bulkhead_ipc::messages::stream::{Down, EVERY_SOURCE, MAX_DEFERRED};
 use bulkhead_ipc::{Context, Instant, Wake};
 
 use crate::cause::Cause;
@@ -15,7 +15,7 @@ use crate::{HandshakeLayer, RESERVE_BYTES};
 
 /// How many turns one poll gives to new handshakes.
 const HELLOS_PER_PASS: usize = 2;
-/// With this many ClientHellos waiting for their turn, all SYNs are dropped.
+/// With this many ClientHellos waiting for their turn, all SYNs are dropped until half are left.
 const MAX_BACKLOG: usize = 256;
 /// How soon it looks again at those who wait for others to stall.
 const REVIEW_INTERVAL: Duration = Duration::from_millis(50);
@@ -24,6 +24,7 @@ const REVIEW_INTERVAL: Duration = Duration::from_millis(50);
 #[derive(Default)]
 pub struct Door {
     is_closed: bool,
+    defers_all: bool,
     deferred: Vec<Source>,
 }
 
@@ -51,9 +52,9 @@ impl HandshakeLayer {
     }
 
     pub(crate) fn announce_admission(&mut self, context: &Context) {
-        let (fairness, Door { is_closed, deferred }) = (&self.places.fairness, &mut self.door);
-        let open = fairness.backlog() < MAX_BACKLOG
-            && !self.places.over_budget()
+        let (fairness, Door { is_closed, defers_all, deferred }) =
+            (&self.places.fairness, &mut self.door);
+        let open = !self.places.over_budget()
             && self.netstack.is_empty()
             && context.heap.usage().free_bytes >= RESERVE_BYTES;
         if core::mem::replace(is_closed, !open) == open {
@@ -62,6 +63,11 @@ impl HandshakeLayer {
         // A netstack that does not read must not make these pile up.
         if !self.netstack.is_empty() {
             return;
+        }
+        let is_deferred =
+            fairness.backlog() >= if *defers_all { MAX_BACKLOG / 2 } else { MAX_BACKLOG };
+        if core::mem::replace(defers_all, is_deferred) != is_deferred {
+            self.netstack.send(Down::Defer { source: EVERY_SOURCE, is_deferred });
         }
         for Source(source) in
             deferred.extract_if(.., |it| fairness.has_thinned_out(*it, context.now))

@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use bulkhead_ipc::messages::stream::{Down, Ending, Handle, MAX_DATA_BYTES, Up};
+use bulkhead_ipc::messages::stream::{Down, EVERY_SOURCE, Ending, Handle, MAX_DATA_BYTES, Up};
 use bulkhead_ipc::{
     Channel, Component, Context, Event, HeapGauge, HeapUsage, Inbox, Instant, Link, Protocol,
     Report, Waiter, Wake, Wiring,
@@ -332,6 +332,7 @@ impl Core {
                 }
                 Down::Claim { connection } => stream(streams, connection).claimed = true,
                 Down::Admission { open } => self.admits = open,
+                Down::Defer { source: EVERY_SOURCE, is_deferred } => self.admits = !is_deferred,
                 Down::Defer { is_deferred, .. } => self.is_deferring = is_deferred,
                 Down::Pause { .. } | Down::Resume { .. } => panic!("the broker never pauses"),
             }
