@@ -22,6 +22,8 @@ use crate::{Error, Log};
 const MAX_RECENT_BLOCKS: u64 = 64;
 /// With the part that may follow, well below the fifteen segments of the smallest ring.
 const MAX_RECENT_SEGMENTS: u64 = 4;
+/// The room that is kept after a commit. A burst, or a failing disk, takes more only for its time.
+const RESTING_BYTES: usize = 16 * BLOCK_BYTES;
 /// The most that one call of [`Log::extend`] takes.
 pub const MAX_PART_BYTES: usize = bulkhead_ipc::MAX_HEAD_BYTES + bulkhead_ipc::MAX_TAIL_BYTES;
 
@@ -129,6 +131,7 @@ impl Log {
             let full_bytes = self.write_recent(disk, copy)?;
             disk.flush()?;
             self.recent.drain(..full_bytes);
+            self.recent.shrink_to(RESTING_BYTES);
             (self.checkpoint.head, self.checkpoint.copy) = (self.head, copy);
             self.publish(disk)?;
         }
@@ -232,5 +235,22 @@ impl Log {
         }
         self.salt.seal(domain, self.head.end, &mut self.recent[from..]);
         self.head.end += (self.recent.len() - from) as u64;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use bulkhead_disk_client::model::ModelDisk;
+
+    use super::*;
+
+    #[test]
+    fn a_commit_gives_back_the_memory_of_a_burst() {
+        let mut disk = ModelDisk::new(&[(VOLUME, 4096)]);
+        let mut log = Log::open(&mut disk).unwrap();
+        log.append(&mut disk, Stamp { offset: 0, unix_ms: 1 }, &vec![7; 200_000]).unwrap();
+        assert!(log.recent.capacity() > RESTING_BYTES);
+        log.commit(&mut disk).unwrap();
+        assert!(log.recent.capacity() <= RESTING_BYTES);
     }
 }
