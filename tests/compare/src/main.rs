@@ -38,6 +38,8 @@ enum Section {
     Loss,
     /// The rig with 1 to 8 shards
     Shards,
+    /// The memory of the rig for each idle client
+    Idle,
     /// The rig with 10,000 to 1,000,000 clients. They take 12 GiB
     Million,
     /// The image with 100,000 clients in 256 MiB
@@ -97,6 +99,7 @@ fn main() -> ExitCode {
             Section::Guests => costs::guests(&bench),
             Section::Loss => loss::flows(&bench),
             Section::Shards => scale::shards(&bench),
+            Section::Idle => scale::idle(&bench),
             Section::Million => scale::million(&bench),
             Section::Fleet => scale::fleet(&bench),
             Section::Storm => scale::storm(&bench),

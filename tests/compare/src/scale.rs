@@ -27,20 +27,27 @@ pub fn shards(bench: &Bench) -> Table {
     table
 }
 
-/// Idle clients with one subscription each.
+/// Idle clients.
 struct Fleet<'a> {
     broker: &'a Broker<'a>,
     loads: Vec<Running>,
     clients: u32,
+    /// Whether each has one subscription.
+    subscribes: bool,
 }
 
-impl Fleet<'_> {
+impl<'a> Fleet<'a> {
+    fn new(broker: &'a Broker<'a>) -> Self {
+        Self { broker, loads: Vec::new(), clients: 0, subscribes: true }
+    }
+
     fn grow_to(&mut self, goal: u32, keep_alive_s: u32) {
         while self.clients < goal {
             let (count, host) =
                 (CLIENTS_PER_PROCESS.min(goal - self.clients), 10 + self.loads.len());
+            let subscribe = if self.subscribes { "--subscribe" } else { "" };
             self.loads.push(self.broker.start(&format!(
-                "idle --clients={count} --subscribe --resumed --seconds=86400 --keep-alive={keep_alive_s} \
+                "idle --clients={count} {subscribe} --resumed --seconds=86400 --keep-alive={keep_alive_s} \
                  --source=192.0.2.{host} --name=fleet{host}"
             )));
             self.clients += count;
@@ -53,6 +60,20 @@ impl Fleet<'_> {
         let reports = self.loads.into_iter().map(Running::finish);
         reports.map(|it| figure(&it, "/connections/connected") - figure(&it, "/idle/dropped")).sum()
     }
+}
+
+pub fn idle(bench: &Bench) -> Table {
+    let mut table = Table::new("The rig, from 10,000 to 40,000 idle clients");
+    for (subscribes, column) in [(false, "No subscription"), (true, "One subscription")] {
+        let rig = bench.rig(1, 1024);
+        let mut fleet = Fleet { subscribes, ..Fleet::new(&rig) };
+        let [before, after] = [10_000, 40_000].map(|goal| {
+            fleet.grow_to(goal, 600);
+            figure(&rig.status(), "/memory_used_bytes")
+        });
+        table.add("Bytes for each, by memory_used_bytes", column, (after - before) / 30_000.0);
+    }
+    table
 }
 
 /// The CPU time of all components for each keep-alive, while nothing else goes on.
@@ -71,7 +92,7 @@ pub fn million(bench: &Bench) -> Table {
         (figure(&rig.status(), "/memory_used_bytes"), rig.resident_bytes());
     // Both fleets send as many keep-alives a second, as that decides how many one wake-up serves.
     for (goal, column, keep_alive_s) in [(10_000, "10,000", 3), (1_000_000, "1,000,000", 300)] {
-        let mut fleet = Fleet { broker: &rig, loads: Vec::new(), clients: 0 };
+        let mut fleet = Fleet::new(&rig);
         fleet.grow_to(goal, keep_alive_s);
         let used = figure(&rig.status(), "/memory_used_bytes");
         table.add("memory_used_bytes, MiB", column, used / MIB);
@@ -99,7 +120,7 @@ pub fn million(bench: &Bench) -> Table {
 pub fn fleet(bench: &Bench) -> Table {
     let mut table = Table::new("The image, with 1 core and 256 MiB");
     let image = bench.image(1, 256);
-    let mut fleet = Fleet { broker: &image, loads: Vec::new(), clients: 0 };
+    let mut fleet = Fleet::new(&image);
     // The first clients have QEMU translate the code, which takes memory too.
     fleet.grow_to(10_000, 600);
     let (used, resident) = (figure(&image.status(), "/memory_used_bytes"), image.resident_bytes());

@@ -26,9 +26,12 @@ pub fn open(name: &str) -> io::Result<OwnedFd> {
     place.ok_or(io::ErrorKind::InvalidFilename)?.copy_from_slice(name.as_bytes());
     let wanted = (libc::IFF_TAP | libc::IFF_NO_PI | libc::IFF_VNET_HDR) as u16;
     flags[..2].copy_from_slice(&wanted.to_ne_bytes());
-    // SAFETY: the first call reads and writes one `ifreq`, and the second takes a number.
+    // A tap keeps the size that its last user, such as QEMU, has set.
+    let header_bytes = Header::BYTES as libc::c_int;
+    // SAFETY: the calls read and write one `ifreq`, read one `int`, and take a number.
     let has_failed = unsafe {
         libc::ioctl(tap.as_raw_fd(), libc::TUNSETIFF, request.as_mut_ptr()) < 0
+            || libc::ioctl(tap.as_raw_fd(), libc::TUNSETVNETHDRSZ, &raw const header_bytes) < 0
             || libc::ioctl(
                 tap.as_raw_fd(),
                 libc::TUNSETOFFLOAD,
