@@ -45,7 +45,8 @@ impl Site {
         let mut files = BTreeMap::from_iter(made.into_iter().map(entry));
         files.insert(layout::SETTINGS.into(), include_str!("site.toml").into());
         files.insert(layout::PASSWORDS.into(), PASSWORD_FILE.into());
-        let issued = bulkhead_site::issue(&files, &DEVICES.map(String::from), 3650, now, findings);
+        let (names, life) = (DEVICES.map(String::from), bulkhead_site::Life { now, days: 3650 });
+        let issued = bulkhead_site::issue(&files, &names, life, &|_| {}, findings);
         files.extend(issued.into_iter().flatten().map(entry));
         let site = bulkhead_site::check(&files, now, findings);
         let site = site.unwrap_or_else(|| panic!("{:?}", Vec::from_iter(findings.iter())));

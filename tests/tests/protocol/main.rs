@@ -3,6 +3,7 @@
 mod exactly_once;
 mod libraries;
 mod listeners;
+mod moving_in;
 mod tls;
 
 use std::process::{Command, Output};

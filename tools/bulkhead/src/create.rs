@@ -1,13 +1,13 @@
-//! `bulkhead init` and `bulkhead cert issue`.
+//! `bulkhead init`.
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, anyhow};
-use bulkhead_site::{DEFAULT_DAYS, Findings, MAX_DAYS, OffsetDateTime, layout};
+use anyhow::{Result, anyhow};
+use bulkhead_site::{DEFAULT_DAYS, Life, MAX_DAYS, OffsetDateTime};
 use clap::{Args, value_parser};
 
 use crate::folder::Folder;
-use crate::{SiteOption, terminal};
+use crate::terminal;
 
 #[derive(Args)]
 pub struct Init {
@@ -17,26 +17,21 @@ pub struct Init {
     #[arg(long = "host", value_name = "NAME_OR_IP")]
     hosts: Vec<String>,
     #[command(flatten)]
-    life: Life,
+    life: Days,
 }
 
 #[derive(Args)]
-pub struct Issue {
-    /// The clients' identities
-    #[arg(required = true, value_name = "NAME")]
-    names: Vec<String>,
-    #[command(flatten)]
-    site: SiteOption,
-    #[command(flatten)]
-    life: Life,
-}
-
-#[derive(Args)]
-struct Life {
+pub struct Days {
     /// How long the certificates stay valid
     #[arg(long, default_value_t = DEFAULT_DAYS)]
     #[arg(value_parser = value_parser!(u32).range(1..=i64::from(MAX_DAYS)))]
     days: u32,
+}
+
+impl Days {
+    pub fn starting_now(&self) -> Life {
+        Life { now: OffsetDateTime::now_utc(), days: self.days }
+    }
 }
 
 pub fn init(options: &Init) -> Result<()> {
@@ -47,16 +42,4 @@ pub fn init(options: &Init) -> Result<()> {
     terminal::say(format_args!("Made the site {root}, with the clients operator and backend."))?;
     terminal::say("Keep ca.key and control.key safe. Making an image needs neither.")?;
     terminal::say(format_args!("Try it: bulkhead run --site {}", shlex::try_quote(&root)?))
-}
-
-pub fn issue(options: &Issue) -> Result<()> {
-    let (folder, mut findings) = (options.site.open()?, Findings::default());
-    let (days, now) = (options.life.days, OffsetDateTime::now_utc());
-    let files = bulkhead_site::issue(&folder, &options.names, days, now, &mut findings);
-    folder.print(&findings);
-    folder.add(&files.context("no certificate was issued")?)?;
-    options.names.iter().try_for_each(|name| {
-        let certificate = folder.path(&layout::client_certificate(name));
-        terminal::say(format_args!("Wrote {} and {name}.key", certificate.display()))
-    })
 }

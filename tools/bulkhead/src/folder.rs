@@ -6,13 +6,29 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use bulkhead_site::{
-    Files, Finding, Findings, MAX_FILE_BYTES, NewFile, OffsetDateTime, Severity, Site,
+    Files, Finding, Findings, Listing, MAX_FILE_BYTES, NewFile, OffsetDateTime, Severity, Site,
 };
 use tempfile::NamedTempFile;
 
 use crate::terminal;
 
+/// Where a site keeps the files that commands have replaced.
+const REPLACED: &str = "replaced";
+
 pub struct Folder(PathBuf);
+
+/// A path of the user's, in a form that no folder takes for one of its own.
+pub fn outside(path: &Path) -> Result<String> {
+    let absolute = std::path::absolute(path)?.into_os_string().into_string();
+    absolute.map_err(|_| anyhow!("the path {} is not in UTF-8", path.display()))
+}
+
+impl Listing for Folder {
+    fn list(&self, folder: &str) -> io::Result<Vec<String>> {
+        let entries = fs::read_dir(self.path(folder))?;
+        entries.map(|entry| Ok(entry?.file_name().to_string_lossy().into())).collect()
+    }
+}
 
 impl Files for Folder {
     fn read(&self, path: &str) -> io::Result<Vec<u8>> {
@@ -27,6 +43,11 @@ impl Folder {
         let remedy = "give a site's folder, or make one with `bulkhead init`";
         ensure!(root.is_dir(), "{} is no folder; {remedy}", root.display());
         Ok(Self(root.into()))
+    }
+
+    /// It need not exist.
+    pub fn at(root: &Path) -> Self {
+        Self(root.into())
     }
 
     /// Makes the folder, or takes an empty one.
@@ -77,7 +98,8 @@ impl Folder {
     /// Writes all of the files or none, and replaces nothing.
     pub fn add(&self, files: &[NewFile]) -> Result<()> {
         let mut made = Vec::new();
-        let outcome = files.iter().try_for_each(|new| {
+        let outcome = files.iter().enumerate().try_for_each(|(done, new)| {
+            terminal::progress_bar("Writing", done, files.len());
             let path = self.path(&new.path);
             let written = create_new(&path, new.is_secret).and_then(|mut file| {
                 made.push(path.clone());
@@ -94,12 +116,51 @@ impl Folder {
         }
         outcome
     }
+
+    /// Keeps other commands from changing the site, while the result is held.
+    pub fn lock(&self) -> Result<Option<File>> {
+        // Not every system opens a folder.
+        let folder = File::open(&self.0).ok();
+        folder.iter().try_for_each(File::lock).context("cannot lock the site")?;
+        Ok(folder)
+    }
+
+    /// Writes files over any that are there, and gives the folder in which it has kept those.
+    /// Nothing is replaced until all is written.
+    pub fn change(&self, files: &[NewFile]) -> Result<Option<PathBuf>> {
+        let staging = tempfile::tempdir_in(&self.0).context("cannot write in the site")?;
+        let staged = Self(staging.path().into());
+        staged.add(files)?;
+        let day = OffsetDateTime::now_utc().date();
+        let mut backups = (1..).map(|number| self.path(&format!("{REPLACED}/{day}-{number}")));
+        let backup = backups.find(|path| !path.exists()).expect("numbers do not run out");
+        for new in files {
+            let (path, kept) = (self.path(&new.path), backup.join(&new.path));
+            let ready = match path.exists() {
+                true => create_parent(&kept).and_then(|()| fs::copy(&path, kept)).map(drop),
+                false => create_parent(&path),
+            };
+            ready.with_context(|| format!("cannot replace {}", path.display()))?;
+        }
+        for new in files {
+            fs::rename(staged.path(&new.path), self.path(&new.path)).with_context(|| {
+                format!(
+                    "cannot replace {}; the earlier files are in {}",
+                    new.path,
+                    backup.display()
+                )
+            })?;
+        }
+        Ok(backup.exists().then_some(backup))
+    }
+}
+
+fn create_parent(path: &Path) -> io::Result<()> {
+    path.parent().map_or(Ok(()), fs::create_dir_all)
 }
 
 fn create_new(path: &Path, is_secret: bool) -> io::Result<File> {
-    if let Some(parent) = path.parent() {
-        fs::create_dir_all(parent)?;
-    }
+    create_parent(path)?;
     let mut options = OpenOptions::new();
     if is_secret {
         #[cfg(unix)]

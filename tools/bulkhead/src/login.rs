@@ -1,4 +1,4 @@
-//! How the clients know the broker, and prove who they are.
+//! How a client of any broker knows it, and proves who it is.
 
 use std::io::BufRead;
 use std::path::{Path, PathBuf};
@@ -14,7 +14,7 @@ use rustls::crypto::ring::{cipher_suite, kx_group};
 use rustls::pki_types::PrivatePkcs8KeyDer;
 use rustls::{ClientConfig, RootCertStore};
 
-use crate::folder::Folder;
+use crate::folder::{Folder, outside};
 use crate::operate::{SiteVerifier, der};
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -34,7 +34,7 @@ enum Group {
 #[derive(Args)]
 pub struct Login {
     /// Know the broker by this site, and log in with one of its certificates
-    #[arg(long, global = true, conflicts_with_all = ["cafile", "cert", "plain"])]
+    #[arg(long, global = true, conflicts_with_all = ["cafile", "plain"])]
     site: Option<PathBuf>,
     /// Which one
     #[arg(long, global = true, value_name = "NAME", default_value = layout::BACKEND)]
@@ -42,12 +42,12 @@ pub struct Login {
     /// Without a site: the authorities that vouch for the broker
     #[arg(long, global = true, value_name = "FILE", conflicts_with = "plain")]
     cafile: Option<String>,
-    /// Without a site: the clients' certificate
-    #[arg(long, global = true, value_name = "FILE", requires = "cafile", requires = "key")]
-    cert: Option<String>,
+    /// The clients' certificate, if it is none of the site's
+    #[arg(long, global = true, value_name = "FILE", requires = "key", conflicts_with = "plain")]
+    cert: Option<PathBuf>,
     /// Its key
     #[arg(long, global = true, value_name = "FILE", requires = "cert")]
-    key: Option<String>,
+    key: Option<PathBuf>,
     /// Use no TLS
     #[arg(long, global = true)]
     plain: bool,
@@ -80,13 +80,17 @@ impl Login {
         let provider = Arc::new(self.provider());
         let folder = Folder::open(self.site.as_deref().unwrap_or(Path::new(".")))?;
         let located = |fault: Finding| folder.locate(&fault);
+        let given = match (&self.cert, &self.key) {
+            (Some(certificate), Some(key)) => Some((outside(certificate)?, outside(key)?)),
+            _ => None,
+        };
         let (verifier, own): (Arc<dyn ServerCertVerifier>, _) = if self.site.is_some() {
             let login = bulkhead_site::operator_login(&folder).map_err(located)?;
             let own =
                 (layout::client_certificate(&self.identity), layout::client_key(&self.identity));
             (
                 Arc::new(SiteVerifier::new(&login, provider.signature_verification_algorithms)),
-                Some(own),
+                given.or(Some(own)),
             )
         } else {
             let cafile = self.cafile.as_ref().context("give --site, --cafile or --plain")?;
@@ -95,7 +99,7 @@ impl Login {
             roots.add_parsable_certificates(authorities.iter().map(der));
             let builder =
                 WebPkiServerVerifier::builder_with_provider(roots.into(), provider.clone());
-            (builder.build()?, self.cert.clone().zip(self.key.clone()))
+            (builder.build()?, given)
         };
         let builder = ClientConfig::builder_with_provider(provider)
             .with_protocol_versions(&[&rustls::version::TLS13])?

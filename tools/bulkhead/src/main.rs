@@ -5,10 +5,14 @@
 
 mod audit;
 mod bench;
+mod cert;
 mod create;
 mod disk;
 mod folder;
 mod image;
+mod import;
+mod link;
+mod login;
 mod operate;
 mod run;
 mod terminal;
@@ -20,7 +24,7 @@ use std::process::ExitCode;
 use anyhow::{Result, anyhow};
 use bulkhead_bundle::{Architecture, BootMode};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use clap::{Args, Parser, Subcommand, ValueEnum};
+use clap::{Args, Parser, ValueEnum};
 
 use folder::Folder;
 
@@ -30,12 +34,15 @@ use folder::Folder;
 enum Command {
     /// Make a site: a folder with settings, keys and certificates
     Init(create::Init),
-    /// Manage clients' certificates
+    /// Issue, renew and list certificates
     #[command(subcommand)]
-    Cert(Cert),
+    Cert(cert::Command),
     /// Manage the users who log in with a password
     #[command(subcommand)]
     User(user::Command),
+    /// Move in from another broker
+    #[command(subcommand)]
+    Import(import::Command),
     /// List every fault in a site's settings, keys and certificates
     Check(SiteOption),
     /// Make a site's bootable ISO or disk image
@@ -55,12 +62,6 @@ enum Command {
     Disk(disk::Command),
     /// Put a load on any MQTT broker, check what comes back, and measure it
     Bench(bench::Options),
-}
-
-#[derive(Subcommand)]
-enum Cert {
-    /// Write SITE/clients/NAME.crt and .key, with NAME as the identity
-    Issue(create::Issue),
 }
 
 #[derive(Args)]
@@ -98,7 +99,8 @@ fn check(site: &SiteOption) -> Result<()> {
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Init(options) => create::init(&options),
-        Command::Cert(Cert::Issue(options)) => create::issue(&options),
+        Command::Cert(command) => cert::run(&command),
+        Command::Import(command) => import::run(&command),
         Command::User(command) => user::run(&command),
         Command::Check(site) => check(&site),
         Command::Image(options) => image::write(&options),

@@ -29,6 +29,33 @@ pub fn progress(line: &str) {
     }
 }
 
+/// To be called for each step, of which it shows some.
+pub fn progress_bar(label: &str, done: usize, all: usize) {
+    const WIDTH: usize = 30;
+    const STEPS_PER_FRAME: usize = 100;
+    if done + 1 == all {
+        progress("");
+    } else if all > STEPS_PER_FRAME && done.is_multiple_of(STEPS_PER_FRAME) {
+        progress(&format!("{label} [{:WIDTH$}] {done} of {all}", "=".repeat(WIDTH * done / all)));
+    }
+}
+
+/// The lines of a table, with its numbers to the right.
+pub fn align<const N: usize>(rows: &[[String; N]], is_number: [bool; N]) -> Vec<String> {
+    let length = |cell: &String| cell.chars().count();
+    let widths: [usize; N] = std::array::from_fn(|column| {
+        rows.iter().map(|row| length(&row[column])).fold(0, usize::max)
+    });
+    let line = |row: &[String; N]| {
+        let cells = row.iter().zip(widths).zip(is_number).map(|((cell, width), is_number)| {
+            let padding = " ".repeat(width - length(cell));
+            if is_number { padding + cell } else { format!("{cell}{padding}") }
+        });
+        Vec::from_iter(cells).join("  ").trim_end().to_owned()
+    };
+    rows.iter().map(line).collect()
+}
+
 pub fn warning(message: impl Display) {
     complain("warning", message);
 }

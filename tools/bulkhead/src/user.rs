@@ -1,6 +1,5 @@
 //! `bulkhead user add` and `bulkhead user remove`.
 
-use std::fs::File;
 use std::io::{Read, stdin};
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -37,8 +36,7 @@ pub fn run(command: &Command) -> Result<()> {
     let folder = user.site.open()?;
     let password = matches!(command, Command::Add { .. }).then(read_password).transpose()?;
     // Two commands at once would each write the file without the other's user.
-    let lock = File::open(folder.path(bulkhead_site::layout::SETTINGS));
-    lock.iter().try_for_each(File::lock).context("cannot lock the site")?;
+    let _lock = folder.lock()?;
 
     let change = change_password(&folder, &user.name, password.as_deref());
     let change = change.map_err(|fault| anyhow!("{}", folder.locate(&fault)))?;

@@ -148,7 +148,7 @@ pub(crate) fn read_optional(files: &dyn Files, path: &str) -> Vec<Certificate> {
 }
 
 pub(crate) fn read_at(files: &dyn Files, path: &str) -> Result<Vec<Certificate>, Finding> {
-    let bytes = files::read(files, path).map_err(|why| Finding::error(path, why))?;
+    let bytes = files::read_whole(files, path)?;
     Certificate::read_all(path, &bytes)
 }
 

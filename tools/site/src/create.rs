@@ -3,14 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
-use bulkhead_settings::Login;
 use rustls_pki_types::DnsName;
 use time::OffsetDateTime;
 
 use crate::login::read_pair;
+use crate::names::name_fault;
 use crate::pki::authority::{Authority, Credentials, Life, generate_ed25519};
-use crate::pki::trust;
-use crate::{Files, Finding, Findings, files, layout};
+use crate::pki::{request, trust};
+use crate::{Amended, Files, Finding, Findings, NewFile, files, layout};
 
 /// Long, because a device whose certificate has expired is often out of reach.
 pub const DEFAULT_DAYS: u32 = 3650;
@@ -18,48 +18,25 @@ pub const MAX_DAYS: u32 = 36_500;
 /// An authority lives at least this long, so that it outlasts certificates that it signs later.
 const MIN_AUTHORITY_DAYS: u32 = 3 * DEFAULT_DAYS;
 
-/// `ub-common-name` (RFC 5280, A.1).
-const MAX_NAME_CHARACTERS: usize = 64;
-/// With its extension, a name must fit the 255 bytes that file systems allow.
-const MAX_NAME_BYTES: usize = 251;
-
 const DEFAULT_HOSTS: [&str; 2] = ["localhost", "127.0.0.1"];
 const STARTER_SETTINGS: &str = include_str!("starter.toml");
 
-/// A file to write, where none exists yet. It has no `Debug`, because it may hold a secret.
-pub struct NewFile {
-    /// Relative to the site.
-    pub path: String,
-    pub contents: String,
-    /// Only its owner may read it.
-    pub is_secret: bool,
+pub(crate) fn pair(public_path: &str, private_path: &str, made: Credentials) -> [NewFile; 2] {
+    [NewFile::public(public_path, made.public), NewFile::secret(private_path, made.private)]
 }
 
-fn pair(public_path: &str, private_path: &str, credentials: Credentials) -> [NewFile; 2] {
-    [
-        NewFile { path: public_path.into(), contents: credentials.public, is_secret: false },
-        NewFile { path: private_path.into(), contents: credentials.private, is_secret: true },
-    ]
-}
-
-fn failure(file: &str) -> impl Fn(rcgen::Error) -> Finding {
+pub(crate) fn failure(file: &str) -> impl Fn(rcgen::Error) -> Finding {
     move |error| Finding::error(file, format!("cannot be made: {error}"))
 }
 
 /// The files of a new site, whose server answers to `hosts`, or without any to this host alone.
 pub fn init(hosts: &[String], days: u32, now: OffsetDateTime) -> Result<Vec<NewFile>, Finding> {
     let hosts = if hosts.is_empty() { &DEFAULT_HOSTS.map(String::from) } else { hosts };
-    let hosts = hosts.iter().map(|host| normalise_host(host)).collect::<Result<Vec<_>, _>>()?;
     let life = Life { now, days };
-    let root = Authority::generate(Life { now, days: days.max(MIN_AUTHORITY_DAYS) })
-        .map_err(failure(layout::CA_CERTIFICATE))?;
-    let mut made = Vec::from(pair(layout::CA_CERTIFICATE, layout::CA_KEY, root));
-    let so_far: BTreeMap<String, Vec<u8>> =
-        made.iter().map(|file| (file.path.clone(), file.contents.clone().into())).collect();
+    let mut made = Vec::from(authority_files(life)?);
+    let so_far = Amended { base: &BTreeMap::new(), added: &made };
     let authority = open_authority(&so_far, life, &mut Findings::default())?;
-    let server =
-        authority.issue_server(&hosts, life).map_err(failure(layout::SERVER_CERTIFICATE))?;
-    made.extend(pair(layout::SERVER_CERTIFICATE, layout::SERVER_KEY, server));
+    made.extend(server_files(&authority, hosts, life)?);
     for (public, private) in [
         (layout::CONTROL_PUBLIC_KEY, layout::CONTROL_KEY),
         (layout::ANSWER_PUBLIC_KEY, layout::ANSWER_KEY),
@@ -69,9 +46,24 @@ pub fn init(hosts: &[String], days: u32, now: OffsetDateTime) -> Result<Vec<NewF
     for name in [layout::OPERATOR, layout::BACKEND] {
         made.extend(client_files(&authority, name, life)?);
     }
-    let contents = STARTER_SETTINGS.into();
-    made.push(NewFile { path: layout::SETTINGS.into(), contents, is_secret: false });
+    made.push(NewFile::public(layout::SETTINGS, STARTER_SETTINGS.into()));
     Ok(made)
+}
+
+pub(crate) fn authority_files(life: Life) -> Result<[NewFile; 2], Finding> {
+    let root = Authority::generate(Life { days: life.days.max(MIN_AUTHORITY_DAYS), ..life });
+    Ok(pair(layout::CA_CERTIFICATE, layout::CA_KEY, root.map_err(failure(layout::CA_CERTIFICATE))?))
+}
+
+pub(crate) fn server_files(
+    authority: &Authority,
+    hosts: &[String],
+    life: Life,
+) -> Result<[NewFile; 2], Finding> {
+    let hosts = hosts.iter().map(|host| normalise_host(host)).collect::<Result<Vec<_>, _>>()?;
+    let server =
+        authority.issue_server(&hosts, life).map_err(failure(layout::SERVER_CERTIFICATE))?;
+    Ok(pair(layout::SERVER_CERTIFICATE, layout::SERVER_KEY, server))
 }
 
 fn normalise_host(host: &str) -> Result<String, Finding> {
@@ -88,54 +80,62 @@ fn normalise_host(host: &str) -> Result<String, Finding> {
 }
 
 /// A certificate and a key for each name, or nothing at all if any finding is an error.
+/// `progress` is told how many are done.
 pub fn issue(
     files: &dyn Files,
     names: &[String],
-    days: u32,
-    now: OffsetDateTime,
+    life: Life,
+    progress: &dyn Fn(usize),
     findings: &mut Findings,
 ) -> Option<Vec<NewFile>> {
+    let authority = prepare_issue(files, names, life, findings)?;
+    let made = names.iter().enumerate().map(|(done, name)| {
+        progress(done);
+        client_files(&authority, name, life)
+    });
+    Some(findings.note(made.collect::<Result<Vec<_>, _>>())?.into_flattened())
+}
+
+/// A certificate with the identity `name`, for the key in a signing request.
+pub fn issue_for_request(
+    files: &dyn Files,
+    name: &str,
+    request_path: &str,
+    life: Life,
+    findings: &mut Findings,
+) -> Option<NewFile> {
+    let bytes = files::read_whole(files, request_path);
+    let key = findings.note(bytes.and_then(|it| request::requested_key(request_path, &it)));
+    let authority = prepare_issue(files, &[name.into()], life, findings)?;
+    let path = layout::client_certificate(name);
+    let made = authority.certify_client(name, &key?, life).map_err(failure(&path));
+    Some(NewFile::public(&path, findings.note(made)?))
+}
+
+fn prepare_issue(
+    files: &dyn Files,
+    names: &[String],
+    life: Life,
+    findings: &mut Findings,
+) -> Option<Authority> {
     let mut seen = BTreeSet::new();
     for name in names {
         let repeated = || (!seen.insert(name)).then_some("it is given twice");
         if let Some(why) = name_fault(name).or_else(repeated) {
-            findings.push(Finding::error("clients", format!("cannot issue {name:?}: {why}")));
+            findings.push(Finding::error(layout::CLIENTS, format!("cannot issue {name:?}: {why}")));
             continue;
         }
         let paths = [layout::client_certificate(name), layout::client_key(name)];
         if let Some(path) = paths.iter().find(|path| files::exists(files, path)) {
-            let remedy = "choose another name, or remove its .crt and .key first";
+            let remedy = "choose another name, or use `bulkhead cert renew`";
             findings.push(Finding::error(path, format!("already exists; {remedy}")));
         }
     }
-    let life = Life { now, days };
     let opened = open_authority(files, life, findings);
-    let authority = findings.note(opened).filter(|_| findings.error_count() == 0)?;
-    let made = names.iter().map(|name| client_files(&authority, name, life));
-    Some(findings.note(made.collect::<Result<Vec<_>, _>>())?.into_flattened())
+    findings.note(opened).filter(|_| findings.error_count() == 0)
 }
 
-fn name_fault(name: &str) -> Option<&'static str> {
-    Some(if name.is_empty() {
-        "a name cannot be empty"
-    } else if name.contains(['/', '\\']) || name.starts_with('.') {
-        "a name is also a file's name in clients/, so it holds no / or \\ and starts with no dot"
-    } else if name.contains(['+', '#', '*']) {
-        "+, # and * are wildcards in topics and members, so leave them out"
-    } else if name.contains(char::is_control) || name.trim() != name {
-        "a name holds no control characters, and has no space at either end"
-    } else if name.chars().count() > MAX_NAME_CHARACTERS || name.len() > MAX_NAME_BYTES {
-        "a certificate's common name has at most 64 characters"
-    } else if name.starts_with('$') {
-        "topics that start with $ are the broker's own, so {id} would grant it nothing"
-    } else if Login::of_member(name).0 != Login::Certificate {
-        "members that start with password: or address: are not certificates"
-    } else {
-        return None;
-    })
-}
-
-fn open_authority(
+pub(crate) fn open_authority(
     files: &dyn Files,
     life: Life,
     findings: &mut Findings,
@@ -154,7 +154,11 @@ fn open_authority(
         .map_err(|error| Finding::error(layout::CA_KEY, format!("cannot sign: {error}")))
 }
 
-fn client_files(authority: &Authority, name: &str, life: Life) -> Result<[NewFile; 2], Finding> {
+pub(crate) fn client_files(
+    authority: &Authority,
+    name: &str,
+    life: Life,
+) -> Result<[NewFile; 2], Finding> {
     let path = layout::client_certificate(name);
     let credentials = authority.issue_client(name, life).map_err(failure(&path))?;
     Ok(pair(&path, &layout::client_key(name), credentials))

@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::io;
 
+use crate::Finding;
+
 /// No file of a site is longer, so a reader need give only this many bytes and one more.
 pub const MAX_FILE_BYTES: usize = 4 << 20;
 
@@ -14,6 +16,46 @@ pub trait Files {
 impl Files for BTreeMap<String, Vec<u8>> {
     fn read(&self, path: &str) -> io::Result<Vec<u8>> {
         self.get(path).cloned().ok_or_else(|| io::ErrorKind::NotFound.into())
+    }
+}
+
+/// Files whose folders can be looked into.
+pub trait Listing: Files {
+    /// The names in a folder, in any order.
+    fn list(&self, folder: &str) -> io::Result<Vec<String>>;
+}
+
+/// Files as they will be once `added` are written.
+pub struct Amended<'a> {
+    pub base: &'a dyn Files,
+    pub added: &'a [NewFile],
+}
+
+impl Files for Amended<'_> {
+    fn read(&self, path: &str) -> io::Result<Vec<u8>> {
+        match self.added.iter().rfind(|file| file.path == path) {
+            Some(file) => Ok(file.contents.clone().into()),
+            None => self.base.read(path),
+        }
+    }
+}
+
+/// A file to write. It has no `Debug`, because it may hold a secret.
+pub struct NewFile {
+    /// Relative to the site.
+    pub path: String,
+    pub contents: String,
+    /// Only its owner may read it.
+    pub is_secret: bool,
+}
+
+impl NewFile {
+    pub(crate) fn public(path: &str, contents: String) -> Self {
+        Self { path: path.into(), contents, is_secret: false }
+    }
+
+    pub(crate) fn secret(path: &str, contents: String) -> Self {
+        Self { path: path.into(), contents, is_secret: true }
     }
 }
 
@@ -29,6 +71,7 @@ pub mod layout {
     pub const ANSWER_KEY: &str = "answer.key";
     pub const ANSWER_PUBLIC_KEY: &str = "answer.pub";
     pub const PASSWORDS: &str = "passwords";
+    pub const CLIENTS: &str = "clients";
     pub const OPERATOR: &str = "operator";
     pub const BACKEND: &str = "backend";
 
@@ -54,6 +97,11 @@ pub(crate) fn read(files: &dyn Files, path: &str) -> Result<Vec<u8>, String> {
         Err(_) if path.contains('\\') => Err("does not exist; write paths with /".into()),
         Err(_) => Err("does not exist".into()),
     }
+}
+
+/// Like [`read`], with the fault at that file.
+pub(crate) fn read_whole(files: &dyn Files, path: &str) -> Result<Vec<u8>, Finding> {
+    read(files, path).map_err(|why| Finding::error(path, why))
 }
 
 pub(crate) fn exists(files: &dyn Files, path: &str) -> bool {

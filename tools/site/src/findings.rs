@@ -28,6 +28,10 @@ impl Finding {
         Self { severity: Severity::Warning, ..Self::error(file, message) }
     }
 
+    pub(crate) fn into_warning(self) -> Self {
+        Self { severity: Severity::Warning, ..self }
+    }
+
     pub(crate) fn on_line(self, line: Option<usize>) -> Self {
         Self { line, ..self }
     }

@@ -69,7 +69,7 @@ pub(crate) fn read_pair(
     key_path: &str,
 ) -> Result<(Vec<Certificate>, usize, Vec<u8>), Finding> {
     let certificates = read_at(files, certificate_path)?;
-    let bytes = files::read(files, key_path).map_err(|why| Finding::error(key_path, why))?;
+    let bytes = files::read_whole(files, key_path)?;
     let keys = PrivateKey::read_all(key_path, &bytes)?;
     let (index, key) = PrivateKey::pair(key_path, &keys, &certificates)?;
     Ok((certificates, index, key))

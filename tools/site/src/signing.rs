@@ -8,7 +8,7 @@ use crate::{Files, Finding, files, layout};
 
 /// The seed of the private key in that file.
 pub fn signing_key(files: &dyn Files, path: &str) -> Result<[u8; 32], Finding> {
-    let bytes = files::read(files, path).map_err(|why| Finding::error(path, why))?;
+    let bytes = files::read_whole(files, path)?;
     let seed = PrivateKey::read_all(path, &bytes)?.into_iter().find_map(|key| match key {
         PrivateKey::Ed25519(seed) => seed.try_into().ok(),
         _ => None,
@@ -20,7 +20,7 @@ pub fn signing_key(files: &dyn Files, path: &str) -> Result<[u8; 32], Finding> {
 /// The keys by which an appliance's answers are known.
 pub(crate) fn answer_public_keys(files: &dyn Files) -> Result<Vec<[u8; 32]>, Finding> {
     let path = layout::ANSWER_PUBLIC_KEY;
-    let bytes = files::read(files, path).map_err(|why| Finding::error(path, why))?;
+    let bytes = files::read_whole(files, path)?;
     Ok(pki::control_keys(path, &bytes)?.into_iter().map(|key| key.0).collect())
 }
 

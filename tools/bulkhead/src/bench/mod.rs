@@ -1,10 +1,9 @@
 //! `bulkhead bench`.
 
 mod loads;
-mod login;
 mod render;
 
-use std::net::{IpAddr, ToSocketAddrs};
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
@@ -14,10 +13,10 @@ use bulkhead_load::{Report, Setup};
 use clap::{Args, value_parser};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
+use crate::login::Login;
 use crate::operate::Address;
 use crate::{Format, terminal};
 use loads::Load;
-use login::Login;
 
 /// Beside the clients' sockets.
 const SPARE_FILES: u64 = 32;
@@ -78,8 +77,7 @@ pub fn run(options: &Options) -> Result<()> {
 impl Options {
     fn setup(&self) -> Result<Setup> {
         let (broker, [high, low, ..]) = (&self.broker, crate::random()?);
-        let found = (&*broker.host.to_str(), broker.port).to_socket_addrs().ok();
-        let mut found = Vec::from_iter(found.into_iter().flatten());
+        let mut found = broker.resolve()?;
         // `bulkhead run` listens on IPv4 alone.
         found.sort_by_key(|it| it.is_ipv6() != self.source.is_some_and(|own| own.is_ipv6()));
         let interrupted = Arc::new(AtomicBool::new(false));

@@ -1,9 +1,10 @@
 //! The value of `--broker`.
 
 use std::fmt;
-use std::net::Ipv6Addr;
+use std::net::{Ipv6Addr, SocketAddr, ToSocketAddrs};
 use std::str::FromStr;
 
+use anyhow::Context;
 use rustls::pki_types::ServerName;
 
 /// IANA's port for MQTT over TLS.
@@ -13,6 +14,13 @@ const DEFAULT_PORT: u16 = 8883;
 pub struct Address {
     pub host: ServerName<'static>,
     pub port: u16,
+}
+
+impl Address {
+    pub fn resolve(&self) -> anyhow::Result<Vec<SocketAddr>> {
+        let sockets = (&*self.host.to_str(), self.port).to_socket_addrs();
+        Ok(sockets.with_context(|| format!("the name of {self} does not resolve"))?.collect())
+    }
 }
 
 impl FromStr for Address {

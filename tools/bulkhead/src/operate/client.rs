@@ -1,6 +1,6 @@
 //! Carries requests to an appliance and their answers back, over as many connections as it takes.
 
-use std::net::{SocketAddr, ToSocketAddrs};
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
@@ -36,12 +36,9 @@ impl Client {
     /// `timeout` is for each request or order.
     pub fn new(folder: &Folder, address: &Address, timeout: Duration) -> Result<Self> {
         let login = bulkhead_site::operator_login(folder).map_err(|fault| folder.locate(&fault))?;
-        let sockets = (&*address.host.to_str(), address.port).to_socket_addrs();
         Ok(Self {
             address: address.clone(),
-            sockets: sockets
-                .with_context(|| format!("the name of {address} does not resolve"))?
-                .collect(),
+            sockets: address.resolve()?,
             answer_keys: login.answer_keys.clone(),
             tls: Arc::new(tls::configure(login)?),
             timeout,

@@ -5,7 +5,7 @@ use bulkhead_control::{ComponentStatus, Fault, Status};
 use bulkhead_settings::Fingerprint;
 use serde_json::{Map, Value, json};
 
-use crate::terminal::as_text;
+use crate::terminal::{align, as_text};
 
 const HEADINGS: [&str; 7] =
     ["COMPONENT", "CORE", "STATE", "RESTARTS", "HEAP USED", "MEMORY", "LAST FAULT"];
@@ -61,7 +61,7 @@ pub fn table(status: &Status) -> Vec<String> {
         "starting" => "waiting for the store to start".into(),
         trouble => format!("REFUSED if they must be stored: the store is {}", as_text(trouble)),
     };
-    let mut lines = align(&rows);
+    let mut lines = align(&rows, IS_NUMBER);
     lines.extend([
         String::new(),
         format!("connections  {}", status.connections),
@@ -70,19 +70,4 @@ pub fn table(status: &Status) -> Vec<String> {
         format!("settings     {}", Fingerprint(status.settings_fingerprint)),
     ]);
     lines
-}
-
-fn align(rows: &[[String; 7]]) -> Vec<String> {
-    let length = |cell: &String| cell.chars().count();
-    let widths: [usize; 7] = std::array::from_fn(|column| {
-        rows.iter().map(|row| length(&row[column])).fold(0, usize::max)
-    });
-    let line = |row: &[String; 7]| {
-        let cells = row.iter().zip(widths).zip(IS_NUMBER).map(|((cell, width), is_number)| {
-            let padding = " ".repeat(width - length(cell));
-            if is_number { padding + cell } else { format!("{cell}{padding}") }
-        });
-        Vec::from_iter(cells).join("  ").trim_end().to_owned()
-    };
-    rows.iter().map(line).collect()
 }

@@ -1,7 +1,7 @@
 //! One connection to an appliance, as its operator.
 
-use std::io::{self, ErrorKind, Read, Write};
-use std::net::{SocketAddr, TcpStream};
+use std::io::{self, ErrorKind};
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -12,7 +12,9 @@ use bulkhead_control::{
 use bulkhead_ipc::messages::control::{ANSWER_TOPIC, MAX_ANSWER_BYTES, REQUEST_TOPIC};
 use bulkhead_mqtt::{ConnAck, Connect, Packet, Publish, Reason, Version};
 use rustls::pki_types::ServerName;
-use rustls::{AlertDescription, ClientConfig, ClientConnection, StreamOwned};
+use rustls::{AlertDescription, ClientConfig};
+
+use crate::link::Link;
 
 const KEEP_ALIVE_S: u16 = 30;
 /// The longest answer, with room for its header and topic.
@@ -45,6 +47,7 @@ impl From<io::Error> for Failure {
             None => match error.kind() {
                 ErrorKind::ConnectionRefused => Self::Refused(error),
                 ErrorKind::WouldBlock | ErrorKind::TimedOut => Self::Silent,
+                ErrorKind::InvalidData => Self::Lasting(error.into()),
                 ErrorKind::UnexpectedEof => Self::Passing(anyhow!("it closed the connection")),
                 _ => Self::Passing(error.into()),
             },
@@ -52,65 +55,7 @@ impl From<io::Error> for Failure {
     }
 }
 
-/// Each address gets a share of the time, so that a silent one cannot hide the others.
-fn connect_to_any(sockets: &[SocketAddr], deadline: Instant) -> io::Result<TcpStream> {
-    let share = time_left(deadline)?.div_f64(sockets.len().max(1) as f64);
-    let mut failure = io::Error::other("its name has no address");
-    for socket in sockets {
-        match TcpStream::connect_timeout(socket, share) {
-            Ok(stream) => return Ok(stream),
-            Err(_) if failure.kind() == ErrorKind::ConnectionRefused => {}
-            Err(error) => failure = error,
-        }
-    }
-    Err(failure)
-}
-
-fn time_left(deadline: Instant) -> io::Result<Duration> {
-    let left = deadline.saturating_duration_since(Instant::now());
-    if left.is_zero() { Err(ErrorKind::TimedOut.into()) } else { Ok(left) }
-}
-
-/// A socket with one deadline for all its calls, which a peer that dribbles cannot put off.
-struct Timed {
-    stream: TcpStream,
-    deadline: Instant,
-}
-
-impl Read for Timed {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.stream.set_read_timeout(Some(time_left(self.deadline)?))?;
-        self.stream.read(buffer)
-    }
-}
-
-impl Write for Timed {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.stream.set_write_timeout(Some(time_left(self.deadline)?))?;
-        self.stream.write(bytes)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        self.stream.flush()
-    }
-}
-
-pub struct Session {
-    stream: StreamOwned<ClientConnection, Timed>,
-    arrived: Vec<u8>,
-}
-
-impl Drop for Session {
-    fn drop(&mut self) {
-        // Nothing depends on a goodbye.
-        self.stream.sock.deadline = Instant::now() + Duration::from_millis(100);
-        if !self.stream.conn.is_handshaking() {
-            let _ = self.send(Packet::Disconnect(Default::default()));
-            self.stream.conn.send_close_notify();
-            let _ = self.stream.flush();
-        }
-    }
-}
+pub struct Session(Link);
 
 impl Session {
     pub fn open(
@@ -119,12 +64,8 @@ impl Session {
         host: ServerName<'static>,
         deadline: Instant,
     ) -> Result<Self, Failure> {
-        let stream = connect_to_any(sockets, deadline)?;
-        stream.set_nodelay(true)?;
-        let tls = ClientConnection::new(Arc::clone(tls), host)
-            .map_err(|error| Failure::Lasting(error.into()))?;
-        let mut session =
-            Self { stream: StreamOwned::new(tls, Timed { stream, deadline }), arrived: Vec::new() };
+        let tls = Some((Arc::clone(tls), host));
+        let mut session = Self(Link::open(sockets, tls, Version::V3, MAX_PACKET_BYTES, deadline)?);
         session.log_in().map(|()| session)
     }
 
@@ -138,21 +79,25 @@ impl Session {
         let id = RequestId(crate::random().map_err(Failure::Lasting)?);
         let (payload, mut patience) = (&request.encode(id), FIRST_REPEAT);
         let signed = loop {
-            self.stream.sock.deadline = deadline;
-            self.send(Packet::Publish(Publish {
+            self.0.set_deadline(deadline);
+            self.0.send(&Packet::Publish(Publish {
                 topic: REQUEST_TOPIC,
                 payload,
                 ..Publish::default()
             }))?;
             let repeat_at = deadline.min(Instant::now() + patience);
-            self.stream.sock.deadline = repeat_at;
-            match self.receive(|packet| match packet {
-                Packet::Publish(Publish { topic: ANSWER_TOPIC, payload, .. }) => {
-                    let (answered, answer) = SignedAnswer::decode(payload);
-                    (answered == id).then_some(answer)
-                }
-                _ => None,
-            }) {
+            self.0.set_deadline(repeat_at);
+            match self
+                .0
+                .receive(|packet| match packet {
+                    Packet::Publish(Publish { topic: ANSWER_TOPIC, payload, .. }) => {
+                        let (answered, answer) = SignedAnswer::decode(payload);
+                        (answered == id).then_some(answer)
+                    }
+                    _ => None,
+                })
+                .map_err(Failure::from)
+            {
                 Err(Failure::Silent) if repeat_at < deadline => patience *= 2,
                 outcome => break outcome?,
             }
@@ -172,8 +117,8 @@ impl Session {
         // An empty client id is allowed in every role, and takes over no other operator's session.
         let connect =
             Connect { clean_session: true, keep_alive_s: KEEP_ALIVE_S, ..Connect::default() };
-        self.send(Packet::Connect(connect))?;
-        let code = self.receive(|packet| match packet {
+        self.0.send(&Packet::Connect(connect))?;
+        let code = self.0.receive(|packet| match packet {
             Packet::ConnAck(ConnAck { reason, .. }) => Some(reason),
             _ => None,
         })?;
@@ -181,37 +126,6 @@ impl Session {
             Reason::Success => Ok(()),
             Reason::ServerUnavailable => Err(Failure::Passing(anyhow!("{code}"))),
             _ => Err(Failure::Lasting(anyhow!("it refused the operator's login: {code}"))),
-        }
-    }
-
-    fn send(&mut self, packet: Packet) -> io::Result<()> {
-        self.stream.write_all(&packet.to_vec(Version::V3))?;
-        self.stream.flush()
-    }
-
-    /// Reads packets until `pick` takes one.
-    fn receive<T>(&mut self, pick: impl Fn(Packet) -> Option<T>) -> Result<T, Failure> {
-        let garbled = |why: &dyn std::fmt::Display| {
-            Failure::Lasting(anyhow!("it does not speak MQTT as Bulkhead does: {why}"))
-        };
-        let mut chunk = [0; 16 * 1024];
-        loop {
-            while let Some((packet, length)) =
-                Packet::parse(&self.arrived, Version::V3).map_err(|why| garbled(&why))?
-            {
-                let picked = pick(packet);
-                self.arrived.drain(..length);
-                if let Some(value) = picked {
-                    return Ok(value);
-                }
-            }
-            if self.arrived.len() > MAX_PACKET_BYTES {
-                return Err(garbled(&"a packet is too long"));
-            }
-            match self.stream.read(&mut chunk)? {
-                0 => return Err(io::Error::from(ErrorKind::UnexpectedEof).into()),
-                length => self.arrived.extend_from_slice(&chunk[..length]),
-            }
         }
     }
 }

@@ -105,3 +105,39 @@ fn a_busy_port_is_named_before_anything_boots() {
     let port = taken.local_addr().unwrap().port();
     Desk::new().fails_with(&format!("run --site site --port {port}"), &format!("port {port}"));
 }
+
+#[test]
+fn a_fleet_is_issued_from_a_file_listed_and_renewed_with_its_earlier_files_kept() {
+    let desk = Desk::new();
+    fs::write(desk.path("names"), String::from_iter((0..300).map(|n| format!("m{n}\r\n"))))
+        .unwrap();
+    assert!(
+        desk.succeeds("cert issue --from names --site site --days 5").out.contains("600 files")
+    );
+    let expiring = || {
+        let listed = desk.succeeds("cert list --expiring 6 --format json --site site").out;
+        serde_json::from_str::<serde_json::Value>(&listed).unwrap()["certificates"]
+            .as_array()
+            .unwrap()
+            .len()
+    };
+    assert_eq!(expiring(), 300);
+    let earlier = fs::read(desk.path("site/clients/m7.crt")).unwrap();
+    desk.succeeds("cert renew --expiring 6 --site site");
+    assert_eq!(expiring(), 0);
+    let backup = fs::read_dir(desk.path("site/replaced")).unwrap().next().unwrap().unwrap().path();
+    assert_eq!(fs::read(backup.join("clients/m7.crt")).unwrap(), earlier);
+    assert_eq!(desk.succeeds("cert list --site site").out.lines().count(), 303);
+}
+
+#[test]
+fn an_import_makes_a_site_or_else_nothing() {
+    let desk = Desk::new();
+    fs::write(desk.path("m.conf"), "listener 1883\nallow_anonymous true\nacl_file acl").unwrap();
+    desk.fails_with("import mosquitto m.conf --site new", "m.conf:3");
+    assert!(!desk.path("new").exists());
+    fs::write(desk.path("acl"), "topic a").unwrap();
+    desk.succeeds("import mosquitto m.conf --site new");
+    desk.succeeds("check --site new");
+    assert!(fs::read_to_string(desk.path("new/bulkhead.toml")).unwrap().contains("port = 1883"));
+}

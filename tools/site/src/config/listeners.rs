@@ -15,7 +15,7 @@ const MAX_ORIGINS: usize = 64;
 /// A network this wide is the Internet, or a part of it that was cut out to pass for less.
 const WIDEST_LENGTH: u8 = 3;
 
-const LOGINS: [(&str, Login); 5] = [
+pub(crate) const LOGINS: [(&str, Login); 5] = [
     ("certificate", Login::Certificate),
     ("password", Login::Password),
     ("certificate+password", Login::Both),

@@ -1,15 +1,17 @@
 //! Makes keys and signs certificates, in the profile that strict verifiers ask for (RFC 5280).
 
+use bulkhead_settings::KeyKind;
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, Error, ExtendedKeyUsagePurpose,
-    IsCa, Issuer, KeyIdMethod, KeyPair, KeyUsagePurpose, PublicKeyData, SigningKey,
+    IsCa, Issuer, KeyIdMethod, KeyPair, KeyUsagePurpose, PublicKeyData, SerialNumber,
+    SignatureAlgorithm, SigningKey,
 };
 use ring::rand::SystemRandom;
 use time::{Duration, OffsetDateTime};
 
 use super::armor::to_pem;
 use super::certificate::Certificate;
-use super::key::ed25519_pkcs8;
+use super::key::{PublicKey, ed25519_pkcs8};
 
 /// Certificates start this early, for clocks that are off.
 const BACKDATING: Duration = Duration::days(1);
@@ -23,8 +25,9 @@ pub(crate) struct Credentials {
     pub private: String,
 }
 
+/// For how long new certificates are valid.
 #[derive(Clone, Copy)]
-pub(crate) struct Life {
+pub struct Life {
     pub now: OffsetDateTime,
     pub days: u32,
 }
@@ -36,6 +39,8 @@ impl Life {
 
     fn parameters(self, common_name: &str, hosts: &[String]) -> Result<CertificateParams, Error> {
         let mut parameters = CertificateParams::new(hosts)?;
+        // rcgen would derive it from the key, which a renewal keeps.
+        parameters.serial_number = Some(SerialNumber::from_slice(&random::<16>()?));
         parameters.not_before = self.now - BACKDATING;
         parameters.not_after = self.end();
         parameters.distinguished_name = DistinguishedName::new();
@@ -78,17 +83,36 @@ impl Authority {
         self.issue(life.parameters(identity, &[])?, ExtendedKeyUsagePurpose::ClientAuth)
     }
 
+    /// A client's certificate in PEM, for a key that is kept elsewhere.
+    pub fn certify_client(
+        &self,
+        identity: &str,
+        key: &PublicKey,
+        life: Life,
+    ) -> Result<String, Error> {
+        let parameters = life.parameters(identity, &[])?;
+        Ok(to_pem("CERTIFICATE", &self.sign(parameters, ExtendedKeyUsagePurpose::ClientAuth, key)?))
+    }
+
     fn issue(
+        &self,
+        parameters: CertificateParams,
+        purpose: ExtendedKeyUsagePurpose,
+    ) -> Result<Credentials, Error> {
+        let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
+        Ok(credentials(&self.sign(parameters, purpose, &key)?, &key))
+    }
+
+    fn sign(
         &self,
         mut parameters: CertificateParams,
         purpose: ExtendedKeyUsagePurpose,
-    ) -> Result<Credentials, Error> {
+        key: &impl PublicKeyData,
+    ) -> Result<Vec<u8>, Error> {
         parameters.is_ca = IsCa::ExplicitNoCa;
         parameters.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         parameters.extended_key_usages = vec![purpose];
-        let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
-        let draft = parameters.signed_by(&key, &self.issuer)?;
-        Ok(credentials(&self.with_exact_issuer(draft.der())?, &key))
+        self.with_exact_issuer(parameters.signed_by(key, &self.issuer)?.der())
     }
 
     /// Signs `draft` again with the authority's name byte for byte. rcgen cannot write a name that
@@ -116,6 +140,21 @@ impl Authority {
     }
 }
 
+impl PublicKeyData for PublicKey {
+    fn der_bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    fn algorithm(&self) -> &'static SignatureAlgorithm {
+        match self.kind {
+            KeyKind::EcdsaP256 => &rcgen::PKCS_ECDSA_P256_SHA256,
+            KeyKind::EcdsaP384 => &rcgen::PKCS_ECDSA_P384_SHA384,
+            KeyKind::Ed25519 => &rcgen::PKCS_ED25519,
+            KeyKind::Rsa => &rcgen::PKCS_RSA_SHA256,
+        }
+    }
+}
+
 pub(crate) fn generate_ed25519() -> Result<Credentials, Error> {
     let pkcs8 = ed25519_pkcs8(&random::<32>()?, None);
     let public = KeyPair::try_from(pkcs8.as_slice())?.subject_public_key_info();
@@ -132,7 +171,7 @@ fn credentials(certificate: &[u8], key: &KeyPair) -> Credentials {
     }
 }
 
-fn random<const N: usize>() -> Result<[u8; N], Error> {
+pub(crate) fn random<const N: usize>() -> Result<[u8; N], Error> {
     let mut bytes = [0; N];
     ring::rand::SecureRandom::fill(&SystemRandom::new(), &mut bytes)
         .map_err(|_| Error::RingUnspecified)?;

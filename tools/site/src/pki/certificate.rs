@@ -60,6 +60,23 @@ impl Certificate {
         &self.der
     }
 
+    pub(crate) fn join_as_pem<'a>(all: impl IntoIterator<Item = &'a Self>) -> String {
+        all.into_iter().map(|one| armor::to_pem("CERTIFICATE", &one.der)).collect()
+    }
+
+    pub(crate) fn is_among(&self, others: &[Self]) -> bool {
+        others.iter().any(|other| other.der == self.der)
+    }
+
+    /// In hexadecimal digits, as OpenSSL shows it.
+    pub fn serial(&self) -> String {
+        self.parsed().serial.to_bytes_be().iter().map(|byte| format!("{byte:02X}")).collect()
+    }
+
+    pub fn issuer(&self) -> String {
+        self.parsed().issuer().to_string()
+    }
+
     /// Relative to the site.
     pub fn file(&self) -> &str {
         &self.file
@@ -88,7 +105,7 @@ impl Certificate {
     }
 
     /// Its subject's common name, or else its first URI name.
-    pub(crate) fn identity(&self) -> Option<String> {
+    pub fn identity(&self) -> Option<String> {
         let parsed = self.parsed();
         let common_name = parsed.subject().iter_common_name().next();
         common_name.and_then(|name| name.as_str().ok()).map(str::to_owned).or_else(|| {
@@ -130,7 +147,7 @@ impl Certificate {
         self.parsed().validity().not_before.to_datetime()
     }
 
-    pub(crate) fn not_after(&self) -> OffsetDateTime {
+    pub fn not_after(&self) -> OffsetDateTime {
         self.parsed().validity().not_after.to_datetime()
     }
 
@@ -159,6 +176,11 @@ impl Certificate {
                 own.verify_signature(Some(issuer.public_key())),
                 Ok(()) | Err(X509Error::SignatureUnsupportedAlgorithm)
             )
+    }
+
+    /// Like [`Self::is_issued_by`], but never by the names alone.
+    pub(crate) fn is_signed_by(&self, issuer: &Self) -> bool {
+        self.parsed().verify_signature(Some(issuer.parsed().public_key())).is_ok()
     }
 
     /// A fault at this certificate's place. `message` continues a sentence about it.

@@ -4,6 +4,7 @@ mod armor;
 pub(crate) mod authority;
 mod certificate;
 mod key;
+pub(crate) mod request;
 pub(crate) mod revocation;
 pub(crate) mod trust;
 

@@ -1,17 +1,12 @@
 //! New sites and new clients.
 
-use bulkhead_site::{Findings, init, issue};
+use bulkhead_site::{init, issue, issue_for_request, read_names};
 
-use crate::fixture::{AUTHORITY, Fixture, P256, now};
+use crate::fixture::{AUTHORITY, Fixture, P256, life, now, resaved};
 
-/// Gives the errors.
-fn try_issue(site: &Fixture, names: &[&str]) -> Result<(), String> {
-    let (names, mut findings) =
-        (Vec::from_iter(names.iter().map(|&n| n.into())), Findings::default());
-    let files = issue(site, &names, 10, now(), &mut findings);
-    files
-        .map(|files| site.add(files))
-        .ok_or_else(|| findings.iter().map(|f| f.to_string()).collect())
+pub fn try_issue(site: &Fixture, names: &[&str]) -> Result<String, String> {
+    let names = Vec::from_iter(names.iter().map(|&name| name.into()));
+    site.attempt(|findings| issue(site, &names, life(10), &|_| {}, findings))
 }
 
 #[test]
@@ -89,4 +84,60 @@ fn issuing_needs_the_authoritys_own_key() {
     assert!(try_issue(&site, &["a"]).unwrap_err().contains("ca.key: the key does not match"));
     site.remove("ca.key");
     assert!(try_issue(&site, &["a"]).unwrap_err().contains("ca.key: does not exist"));
+}
+
+#[test]
+fn a_request_gives_its_key_and_nothing_else_that_it_asks_for() {
+    let site = Fixture::new();
+    let certify = |name: &str| {
+        site.attempt(|found| {
+            issue_for_request(&site, name, "csr", life(10), found).map(|it| vec![it])
+        })
+    };
+    let request = |key: &str| {
+        let wishes = "-subj /CN=operator -addext basicConstraints=critical,CA:TRUE";
+        site.openssl(&format!("req -new -nodes -newkey {key} -keyout key {wishes} -outform der"))
+    };
+    for (name, key) in
+        [("a", P256), ("b", "ed25519"), ("c", "rsa:2048"), ("d", &P256.replace("256", "384"))]
+    {
+        site.write("csr", request(key));
+        certify(name).unwrap();
+        let path = format!("clients/{name}.crt");
+        site.openssl(&format!("verify -x509_strict -purpose sslclient -CAfile ca.crt {path}"));
+        assert_eq!(
+            site.openssl(&format!("x509 -in {path} -noout -pubkey")),
+            site.openssl("pkey -in key -pubout")
+        );
+        let text =
+            String::from_utf8(site.openssl(&format!("x509 -in {path} -noout -text"))).unwrap();
+        assert!(!text.contains("operator") && !text.contains("CA:TRUE"), "{text}");
+    }
+    let mut forged = request("ed25519");
+    *forged.last_mut().unwrap() ^= 1;
+    site.write("csr", forged);
+    assert!(certify("e").unwrap_err().contains("not signed by its own key"));
+    site.write("csr", request("rsa:1024"));
+    assert!(certify("e").unwrap_err().contains("1024 bits"));
+}
+
+#[test]
+fn a_list_of_names_is_read_however_it_was_saved() {
+    let site = Fixture::new();
+    for saved in resaved("# hall 1\nmeter-1\n\n\"k\u{fc}che 2\",\n") {
+        site.write("names", saved);
+        assert_eq!(read_names(&site, "names").unwrap(), ["meter-1", "k\u{fc}che 2"]);
+    }
+    for (text, cause) in [
+        (
+            &b"a\nb,hall 1\n"[..],
+            "names:2: cannot issue \"b,hall 1\": it looks like several columns",
+        ),
+        (b"k\xfcche\n", "encoding"),
+        (b"a\n../b\n", "names:2"),
+        (b"# none\n", "lists 0 names"),
+    ] {
+        site.write("names", text);
+        assert!(read_names(&site, "names").unwrap_err().to_string().contains(cause), "{cause}");
+    }
 }

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::process::Command;
 use std::{fs, io};
 
-use bulkhead_site::{Files, Findings, NewFile, OffsetDateTime, Severity, Site};
+use bulkhead_site::{Files, Findings, Life, Listing, NewFile, OffsetDateTime, Severity, Site};
 use tempfile::TempDir;
 
 pub const P256: &str = "ec -pkeyopt ec_paramgen_curve:P-256";
@@ -25,6 +25,17 @@ impl Files for Fixture {
     }
 }
 
+impl Listing for Fixture {
+    fn list(&self, folder: &str) -> io::Result<Vec<String>> {
+        let entries = fs::read_dir(self.folder.path().join(folder))?;
+        Ok(entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect())
+    }
+}
+
+pub fn life(days: u32) -> Life {
+    Life { now: now(), days }
+}
+
 pub fn now() -> OffsetDateTime {
     OffsetDateTime::now_utc()
 }
@@ -32,7 +43,6 @@ pub fn now() -> OffsetDateTime {
 impl Fixture {
     pub fn new() -> Self {
         let site = Self { folder: tempfile::tempdir().unwrap(), asked: RefCell::default() };
-        fs::create_dir(site.folder.path().join("clients")).unwrap();
         site.add(bulkhead_site::init(&[], 100, now()).unwrap());
         site
     }
@@ -42,7 +52,20 @@ impl Fixture {
     }
 
     pub fn write(&self, path: &str, contents: impl AsRef<[u8]>) {
-        fs::write(self.folder.path().join(path), contents).unwrap();
+        let path = self.folder.path().join(path);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, contents).unwrap();
+    }
+
+    /// Writes the files that `make` gives. Either way, the result holds all findings.
+    pub fn attempt(
+        &self,
+        make: impl FnOnce(&mut Findings) -> Option<Vec<NewFile>>,
+    ) -> Result<String, String> {
+        let mut findings = Findings::default();
+        let files = make(&mut findings);
+        let said: String = findings.iter().map(|finding| format!("{finding}\n")).collect();
+        files.map(|files| self.add(files)).map(|()| said.clone()).ok_or(said)
     }
 
     pub fn configure(&self, settings: impl AsRef<[u8]>) -> &Self {

@@ -3,6 +3,8 @@
 mod certificates;
 mod creating;
 mod fixture;
+mod importing;
 mod keys;
 mod logins;
+mod renewing;
 mod settings;

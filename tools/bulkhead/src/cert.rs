@@ -1,0 +1,240 @@
+//! `bulkhead cert`.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail};
+use bulkhead_site::{Findings, Holder, Life, NewFile, OffsetDateTime, Renewal, layout};
+use clap::{ArgGroup, Args, Subcommand};
+use serde_json::json;
+
+use crate::create::Days;
+use crate::folder::{Folder, outside};
+use crate::{Format, SiteOption, terminal};
+
+/// With more, it tells only how many files it wrote.
+const MAX_NAMED_FILES: usize = 20;
+const TAKES_EFFECT: &str = "It takes effect with the next image.";
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Write SITE/clients/NAME.crt and .key, with NAME as the identity
+    Issue(Issue),
+    /// Give clients new certificates for the keys that they have
+    Renew(Renew),
+    /// Show the certificates in SITE/clients, and whether each would get in
+    List(List),
+    /// Give the server a new key and certificate
+    Server(Server),
+    /// Replace the site's authority, in steps that lock nobody out
+    #[command(subcommand)]
+    Authority(Authority),
+}
+
+#[derive(Args)]
+pub struct Issue {
+    /// The clients' identities
+    #[arg(required_unless_present = "from", value_name = "NAME")]
+    names: Vec<String>,
+    /// A file with more of them, one on each line
+    #[arg(long, value_name = "FILE")]
+    from: Option<PathBuf>,
+    /// Certify the key in this signing request, for one NAME, and write no key
+    #[arg(long, value_name = "FILE", conflicts_with = "from")]
+    csr: Option<PathBuf>,
+    #[command(flatten)]
+    site: SiteOption,
+    #[command(flatten)]
+    days: Days,
+}
+
+#[derive(Args)]
+#[command(group(ArgGroup::new("whom").required(true)))]
+pub struct Renew {
+    #[arg(value_name = "NAME", group = "whom")]
+    names: Vec<String>,
+    /// Every client in SITE/clients
+    #[arg(long, group = "whom")]
+    all: bool,
+    /// Those whose certificates end within so many days
+    #[arg(long, value_name = "DAYS", group = "whom")]
+    expiring: Option<u32>,
+    #[command(flatten)]
+    site: SiteOption,
+    #[command(flatten)]
+    days: Days,
+}
+
+#[derive(Args)]
+pub struct List {
+    /// Only those that end within so many days
+    #[arg(long, value_name = "DAYS")]
+    expiring: Option<u32>,
+    /// Lines for people, or JSON
+    #[arg(long, value_enum, default_value_t = Format::Text)]
+    format: Format,
+    #[command(flatten)]
+    site: SiteOption,
+}
+
+#[derive(Args)]
+pub struct Server {
+    /// A name or address by which clients reach the broker [default: those that it has]
+    #[arg(long = "host", value_name = "NAME_OR_IP")]
+    hosts: Vec<String>,
+    #[command(flatten)]
+    site: SiteOption,
+    #[command(flatten)]
+    days: Days,
+}
+
+#[derive(Subcommand)]
+pub enum Authority {
+    /// Make an authority that signs from now on, and keep trusting the earlier ones
+    New {
+        #[command(flatten)]
+        site: SiteOption,
+        #[command(flatten)]
+        days: Days,
+    },
+    /// Stop trusting the earlier ones, once no certificate in the site needs them
+    Retire(SiteOption),
+}
+
+pub fn run(command: &Command) -> Result<()> {
+    match command {
+        Command::Issue(options) => issue(options),
+        Command::Renew(options) => renew(options),
+        Command::List(options) => list(options),
+        Command::Server(Server { hosts, site, days }) => {
+            change(site, TAKES_EFFECT, |folder, findings| {
+                bulkhead_site::new_server(folder, hosts, days.starting_now(), findings)
+            })
+        }
+        Command::Authority(Authority::New { site, days }) => {
+            let next = "Boot an image that trusts it before you issue or renew a certificate.";
+            change(site, next, |folder, findings| {
+                bulkhead_site::new_authority(folder, days.starting_now(), findings)
+            })
+        }
+        Command::Authority(Authority::Retire(site)) => {
+            change(site, TAKES_EFFECT, |folder, findings| {
+                bulkhead_site::retire_authorities(folder, OffsetDateTime::now_utc(), findings)
+            })
+        }
+    }
+}
+
+fn issue(options: &Issue) -> Result<()> {
+    let (folder, mut findings) = (options.site.open()?, Findings::default());
+    let files = make_new(options, &folder, options.days.starting_now(), &mut findings)?;
+    folder.print(&findings);
+    let files = files.context("no certificate was issued")?;
+    folder.add(&files)?;
+    tell_written(&folder, &files)
+}
+
+fn make_new(
+    options: &Issue,
+    folder: &Folder,
+    life: Life,
+    findings: &mut Findings,
+) -> Result<Option<Vec<NewFile>>> {
+    let mut names = options.names.clone();
+    if let Some(file) = &options.from {
+        names.extend(bulkhead_site::read_names(folder, &outside(file)?)?);
+    }
+    Ok(match (&options.csr, &names[..]) {
+        (Some(request), [name]) => {
+            bulkhead_site::issue_for_request(folder, name, &outside(request)?, life, findings)
+                .map(|file| vec![file])
+        }
+        (Some(_), _) => bail!("a signing request is for one NAME"),
+        (None, _) => {
+            let progress = |done| terminal::progress_bar("Signing", done, names.len());
+            bulkhead_site::issue(folder, &names, life, &progress, findings)
+        }
+    })
+}
+
+fn renew(options: &Renew) -> Result<()> {
+    let renewal = match &options.names[..] {
+        [] => Renewal::All { within_days: options.expiring },
+        names => Renewal::Named(names),
+    };
+    let next = "Each client keeps its key, and its earlier certificate stays valid.";
+    change(&options.site, next, |folder, findings| {
+        let progress = |done, all| terminal::progress_bar("Signing", done, all);
+        bulkhead_site::renew(folder, &renewal, options.days.starting_now(), &progress, findings)
+    })
+}
+
+fn change(
+    site: &SiteOption,
+    next: &str,
+    make: impl FnOnce(&Folder, &mut Findings) -> Option<Vec<NewFile>>,
+) -> Result<()> {
+    let (folder, mut findings) = (site.open()?, Findings::default());
+    let _lock = folder.lock()?;
+    let files = make(&folder, &mut findings);
+    folder.print(&findings);
+    let files = files.context("nothing was changed")?;
+    if files.is_empty() {
+        return terminal::say("There was nothing to do.");
+    }
+    let backup = folder.change(&files)?;
+    tell_written(&folder, &files)?;
+    backup.iter().try_for_each(|it| {
+        terminal::say(format_args!("The earlier files are in {}.", it.display()))
+    })?;
+    terminal::say(next)
+}
+
+fn tell_written(folder: &Folder, files: &[NewFile]) -> Result<()> {
+    if files.len() > MAX_NAMED_FILES {
+        let (count, clients) = (files.len(), folder.path(layout::CLIENTS));
+        return terminal::say(format_args!("Wrote {count} files in {}", clients.display()));
+    }
+    files
+        .iter()
+        .try_for_each(|it| terminal::say(format_args!("Wrote {}", folder.path(&it.path).display())))
+}
+
+fn list(options: &List) -> Result<()> {
+    let (folder, mut findings) = (options.site.open()?, Findings::default());
+    let now = OffsetDateTime::now_utc();
+    let holders = bulkhead_site::inventory(&folder, now, &mut findings);
+    folder.print(&findings);
+    let mut holders = holders.context("the certificates cannot be judged")?;
+    holders.retain(|holder| options.expiring.is_none_or(|days| holder.ends_within(days, now)));
+    if options.format == Format::Json {
+        return terminal::say(
+            json!({ "certificates": Vec::from_iter(holders.iter().map(to_json)) }),
+        );
+    }
+    let mut rows =
+        vec![["NAME", "IDENTITY", "STATE", "EXPIRES", "SERIAL", "ISSUER"].map(String::from)];
+    rows.extend(holders.iter().map(|Holder { name, certificate, standing }| {
+        let (identity, end) = (certificate.identity().unwrap_or_default(), certificate.not_after());
+        [
+            name.clone(),
+            identity,
+            standing.name().into(),
+            end.date().to_string(),
+            certificate.serial(),
+            certificate.issuer(),
+        ]
+        .map(|cell| terminal::as_text(&cell))
+    }));
+    terminal::align(&rows, [false; 6]).iter().try_for_each(terminal::say)
+}
+
+fn to_json(Holder { name, certificate, standing }: &Holder) -> serde_json::Value {
+    json!({
+        "name": name,
+        "identity": certificate.identity(),
+        "state": standing.name(),
+        "expires_unix_s": certificate.not_after().unix_timestamp(),
+        "serial": certificate.serial(),
+        "issuer": certificate.issuer(),
+    })
+}

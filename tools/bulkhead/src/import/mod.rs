@@ -1,0 +1,73 @@
+//! `bulkhead import`.
+
+mod retained;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use bulkhead_site::{
+    Amended, DEFAULT_DAYS, Findings, Life, OffsetDateTime, Origin, import_mosquitto,
+};
+use clap::{Args, Subcommand};
+
+use crate::folder::{Folder, outside};
+use crate::terminal;
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Take over Mosquitto's listeners, certificates, passwords and access rules
+    Mosquitto(Mosquitto),
+    /// Copy the retained messages of one running broker to another
+    Retained(Box<retained::Options>),
+}
+
+#[derive(Args)]
+pub struct Mosquitto {
+    /// Its mosquitto.conf
+    conf: PathBuf,
+    /// The site, which is made if there is no such folder
+    #[arg(long, value_name = "SITE")]
+    site: PathBuf,
+    /// A copy of the other machine's files, in which absolute paths are looked for
+    #[arg(long, value_name = "FOLDER", default_value = "/")]
+    root: PathBuf,
+}
+
+pub fn run(command: &Command) -> Result<()> {
+    match command {
+        Command::Mosquitto(options) => mosquitto(options),
+        Command::Retained(options) => retained::copy(options),
+    }
+}
+
+fn mosquitto(options: &Mosquitto) -> Result<()> {
+    let (conf, root) = (outside(&options.conf)?, outside(&options.root)?);
+    let origin = Origin { files: &Folder::at(Path::new("")), conf: &conf, root: &root };
+    let (life, mut findings) =
+        (Life { now: OffsetDateTime::now_utc(), days: DEFAULT_DAYS }, Findings::default());
+    let present = options.site.exists().then(|| Folder::open(&options.site)).transpose()?;
+    let _lock = present.as_ref().map(Folder::lock).transpose()?;
+    let mut fresh = Vec::new();
+    let import = match &present {
+        Some(folder) => import_mosquitto(folder, &origin, life, &mut findings),
+        None => {
+            fresh = bulkhead_site::init(&[], life.days, life.now)?;
+            let site = Amended { base: &BTreeMap::new(), added: &fresh };
+            import_mosquitto(&site, &origin, life, &mut findings)
+        }
+    };
+    Folder::at(&options.site).print(&findings);
+    let import = import.context("nothing was imported")?;
+    let folder = present.map_or_else(|| Folder::create(&options.site), Ok)?;
+    fresh.retain(|file| import.files.iter().all(|newer| newer.path != file.path));
+    folder.add(&fresh)?;
+    let backup = folder.change(&import.files)?;
+
+    let (site, listeners, roles) = (options.site.display(), import.listeners, import.roles);
+    terminal::say(format_args!("Imported into {site}. Listeners: {listeners}. Roles: {roles}."))?;
+    backup.iter().try_for_each(|it| {
+        terminal::say(format_args!("The earlier files are in {}.", it.display()))
+    })?;
+    terminal::say("Read the warnings and bulkhead.toml before you make an image.")
+}

@@ -1,0 +1,62 @@
+//! Mosquitto's limits, as keys of `[limits]` and of each role.
+
+use bulkhead_settings::PACKET_LIMIT_BYTES;
+use toml_edit::{Table, value};
+
+use super::conf::Options;
+use super::lines::Line;
+use crate::{Finding, Findings};
+
+const HOUR_S: u32 = 3600;
+const DAY_S: u32 = 24 * HOUR_S;
+
+#[derive(Default)]
+pub(super) struct Limits {
+    pub of_broker: Table,
+    pub of_roles: Table,
+}
+
+impl Limits {
+    pub fn take(options: &mut Options, findings: &mut Findings) -> Self {
+        let mut limits = Self::default();
+        let mut number =
+            |key| options.take(key).and_then(|line| findings.note(line.number::<u32>()));
+        let (least, most) = PACKET_LIMIT_BYTES.into_inner();
+        let sizes = [number("max_packet_size"), number("message_size_limit")];
+        let packet = sizes.into_iter().flatten().filter(|&bytes| bytes > 0).min();
+        let short = |count: u32| count.min(u16::MAX.into());
+        // Zero is Mosquitto's word for no limit.
+        let or_most = |count| if count == 0 { u32::MAX } else { count };
+        let of_broker = [
+            ("max_packet_bytes", packet.map(|bytes| bytes.clamp(least, most))),
+            ("max_keep_alive_seconds", number("max_keepalive").filter(|&it| it > 0).map(short)),
+            ("receive_maximum", number("max_inflight_messages").map(or_most).map(short)),
+        ];
+        let (messages, bytes) = (number("max_queued_messages"), number("max_queued_bytes"));
+        let expiry = options.take("persistent_client_expiration");
+        let retains = options.take("retain_available").and_then(|it| findings.note(it.boolean()));
+        let of_roles = [
+            ("max_queued_messages", messages.map(or_most)),
+            ("max_queued_bytes", bytes.map(or_most)),
+            ("max_session_expiry_seconds", expiry.and_then(|line| findings.note(seconds(&line)))),
+            ("max_retained_messages", (retains == Some(false)).then_some(0)),
+        ];
+        for (table, keys) in
+            [(&mut limits.of_broker, &of_broker[..]), (&mut limits.of_roles, &of_roles)]
+        {
+            table.extend(keys.iter().filter_map(|&(key, it)| Some((key, value(i64::from(it?))))));
+        }
+        limits
+    }
+}
+
+fn seconds(line: &Line) -> Result<u32, Finding> {
+    let units =
+        [('h', HOUR_S), ('d', DAY_S), ('w', 7 * DAY_S), ('m', 30 * DAY_S), ('y', 365 * DAY_S)];
+    let read =
+        |(letter, unit)| line.word().strip_suffix(letter)?.parse::<u32>().ok()?.checked_mul(unit);
+    units
+        .into_iter()
+        .find_map(read)
+        .ok_or_else(|| line.error("must be a number and h, d, w, m or y"))
+}

@@ -1,0 +1,234 @@
+//! Mosquitto's setups, and what a client may do after their import.
+
+use bulkhead_settings::{Login, Role, Settings, StorageMode};
+use bulkhead_site::{Origin, change_password, import_mosquitto};
+
+use crate::fixture::{AUTHORITY, CLIENT, Fixture, P256, SERVER, life, resaved};
+
+/// With the site's own authority.
+const MUTUAL: &str = "listener 8883\ncafile ../ca.crt\ncertfile ../server.crt\nkeyfile ../server.key\n\
+                      require_certificate true\nuse_identity_as_username true\n";
+
+fn import(site: &Fixture, conf: impl AsRef<[u8]>) -> Result<String, String> {
+    site.write("old/mosquitto.conf", conf);
+    let origin = Origin { files: site, conf: "old/mosquitto.conf", root: "old" };
+    site.attempt(|findings| Some(import_mosquitto(site, &origin, life(50), findings)?.files))
+}
+
+fn with_acl(acl: impl AsRef<[u8]>) -> (Fixture, Result<String, String>) {
+    let site = Fixture::new();
+    site.write("old/acl", acl);
+    let outcome = import(&site, format!("{MUTUAL}acl_file /acl"));
+    (site, outcome)
+}
+
+fn with_passwords() -> Fixture {
+    let site = Fixture::new();
+    site.write(
+        "old/passwd",
+        change_password(&site, "lamp", Some(b"secret")).unwrap().file.contents,
+    );
+    site
+}
+
+fn role<'a>(settings: &'a Settings, port: u16, identity: &str) -> &'a Role {
+    let index = settings.netstack.listeners.iter().position(|it| it.number == port).unwrap();
+    let (broker, door) = (&settings.broker, settings.broker.listeners[index]);
+    &broker.roles[usize::from(broker.role_naming(door.login, identity).unwrap_or(door.role))]
+}
+
+/// What the client `c` of that identity may do with a topic: `r`, `w`, both or neither.
+fn access(settings: &Settings, port: u16, identity: &str, topic: &str) -> String {
+    let (role, names) =
+        (role(settings, port, identity), bulkhead_topic::Names { identity, client_id: "c" });
+    let may = |rules: &[String]| {
+        rules.iter().any(|rule| names.is_granted(rule, topic))
+            && !role.deny.iter().any(|rule| names.is_denied(rule, topic))
+    };
+    "r".repeat(may(&role.subscribe).into()) + &"w".repeat(may(&role.publish).into())
+}
+
+fn ports(site: &Fixture) -> Vec<u16> {
+    site.valid().settings.netstack.listeners.iter().map(|port| port.number).collect()
+}
+
+#[test]
+fn every_kind_of_rule_keeps_its_meaning_however_the_file_was_saved() {
+    let acl = "topic read public/#\n# people\nuser Ann Lee\ntopic plant/#\ntopic deny plant/secret\n\
+               topic read %u/a b\ntopic $SYS/#\npattern write out/%u/c-%c\nuser bob\n\
+               topic write bob/x\npattern read news\nuser Ann Lee\ntopic write late\n";
+    for saved in resaved(acl) {
+        let (site, outcome) = with_acl(saved);
+        outcome.unwrap();
+        let settings = site.valid().settings;
+        for (identity, topic, expected) in [
+            ("Ann Lee", "plant/a", "rw"),
+            ("Ann Lee", "plant/secret", ""),
+            ("Ann Lee", "%u/a b", "r"),
+            ("Ann Lee", "Ann Lee/a b", ""),
+            ("Ann Lee", "$SYS/broker/uptime", "r"),
+            ("Ann Lee", "$SYS/other", ""),
+            ("Ann Lee", "late", "w"),
+            ("Ann Lee", "public/a", ""),
+            ("bob", "bob/x", "w"),
+            ("bob", "news", "r"),
+            ("eve", "eve/x", ""),
+            ("eve", "out/eve/c-c", "w"),
+            ("eve", "out/bob/c-c", ""),
+            ("eve", "devices/eve/a", ""),
+            ("backend", "plant/a", ""),
+        ] {
+            assert_eq!(access(&settings, 8883, identity, topic), expected, "{identity} at {topic}");
+        }
+        assert!(settings.tls.allows_tls_1_2 && settings.storage == StorageMode::Disk);
+    }
+}
+
+#[test]
+fn what_would_mean_more_here_is_left_out_or_refused() {
+    let (site, said) =
+        with_acl("user m*\ntopic #\nuser password:a\ntopic #\nuser a\ntopic x/{id}\n");
+    assert_eq!(said.unwrap().matches("is not carried over").count(), 3);
+    let settings = site.valid().settings;
+    assert_eq!(access(&settings, 8883, "meter", "x") + &access(&settings, 8883, "a", "x/a"), "");
+    for (acl, place) in [
+        (&b"pattern #\nuser m*\ntopic deny x"[..], "old/acl:2"),
+        (b"pattern #\npattern deny {x}", "old/acl:2"),
+        (b"user a\ntopic deny caf\xe9", "old/acl:2"),
+        (b"topic Deny x", "old/acl:1"),
+        (b"topic read a/#/b", "old/acl:1"),
+        (b"user", "old/acl:1"),
+    ] {
+        assert!(with_acl(acl).1.unwrap_err().contains(place), "{place}");
+    }
+}
+
+#[test]
+fn users_share_a_role_where_their_rules_differ_only_by_their_names() {
+    let users = |other: usize| {
+        String::from_iter((0..1000).map(|n| format!("user d{n}\ntopic d/d{}/#\n", n + other)))
+    };
+    let (site, outcome) = with_acl(users(0));
+    outcome.unwrap();
+    let settings = site.valid().settings;
+    assert_eq!(["d/d7/a", "d/d8/a"].map(|topic| access(&settings, 8883, "d7", topic)), ["rw", ""]);
+    assert!(with_acl(users(1)).1.unwrap_err().contains("needs more than 252 roles"));
+}
+
+#[test]
+fn another_authoritys_clients_get_in_and_none_of_them_is_an_operator() {
+    let site = Fixture::new();
+    site.write("old/trusted/README", "");
+    site.sign("old/root", "/CN=Root", "old/root", P256, AUTHORITY);
+    site.sign("old/middle", "/CN=Middle", "old/root", P256, AUTHORITY);
+    site.sign("old/unhashed", "/CN=Unhashed", "old/unhashed", P256, AUTHORITY);
+    site.sign("old/server", "/CN=Server", "old/middle", "rsa:2048", SERVER);
+    site.sign("old/device", "/CN=operator", "old/root", P256, CLIENT);
+    site.join("old/trusted/1a2b3c4d.0", &["old/root.crt"]);
+    site.join("old/trusted/unhashed.pem", &["old/unhashed.crt"]);
+    site.write("old/acl", "");
+    let conf =
+        MUTUAL.replace("../ca", "middle").replace("../", "") + "capath trusted/\nacl_file acl";
+    import(&site, &conf).unwrap();
+    let settings = site.valid().settings;
+    site.openssl("verify -CAfile mosquitto/authorities.crt old/device.crt clients/operator.crt");
+    assert_eq!(
+        (settings.tls.client_authorities.len(), settings.tls.servers[0].certificate_chain.len()),
+        (3, 2)
+    );
+    assert_eq!(role(&settings, 8883, "operator").name, "port-8883");
+    import(&site, &conf).unwrap();
+    assert_eq!(site.valid().settings, settings);
+}
+
+#[test]
+fn each_listener_keeps_its_login_and_its_rules() {
+    let site = with_passwords();
+    site.write(
+        "old/acl",
+        "topic read open\npattern read c/%c\npattern deny %u\nuser lamp\ntopic write lamp/on",
+    );
+    site.write(
+        "old/conf.d/B.conf",
+        "listener 9001 192.168.1.5\nprotocol websockets\nallow_anonymous true\nacl_file acl",
+    );
+    site.write(
+        "old/conf.d/a.conf",
+        "listener 1883\npassword_file passwd\nacl_file acl\nmax_queued_messages 7 # few",
+    );
+    site.write("old/conf.d/c.conf.off", "listener 1884\nallow_anonymous true");
+    let conf = "per_listener_settings true\nlistener 8883 0.0.0.0\ncertfile ../server.crt\ninclude_dir /conf.d\n\
+                keyfile ../server.key\npassword_file passwd\nacl_file acl\ntls_version tlsv1.3\nmax_packet_size 4096\n\
+                persistent_client_expiration 2w\n";
+    for saved in resaved(conf) {
+        assert!(import(&site, saved).unwrap().contains("port 8884 is added for the operator"));
+        assert_eq!(ports(&site), [8883, 1883, 9001, 8884]);
+    }
+    let settings = site.valid().settings;
+    let doors =
+        Vec::from_iter(settings.broker.listeners.iter().map(|it| (it.login, it.is_websocket)));
+    let (password, certificate) = ((Login::Password, false), (Login::Certificate, false));
+    assert_eq!(doors, [password, password, (Login::Anonymous, true), certificate]);
+    let networks = Vec::from_iter(settings.netstack.listeners.iter().map(|it| it.allow_from.len()));
+    assert_eq!(networks, [1, 5, 4, 0]);
+    for (port, identity, expected) in
+        [(1883, "lamp", ["", "r", "w"]), (9001, "", ["r", "r", ""]), (8884, "lamp", ["", "", ""])]
+    {
+        assert_eq!(
+            ["open", "c/c", "lamp/on"].map(|it| access(&settings, port, identity, it)),
+            expected
+        );
+    }
+    let lamp = role(&settings, 1883, "lamp");
+    assert_eq!(
+        (lamp.max_queued_messages, lamp.limits.session_expiry_s),
+        (Some(7), Some(14 * 86_400))
+    );
+    assert_eq!((settings.broker.max_packet_bytes, settings.tls.allows_tls_1_2), (4096, false));
+}
+
+#[test]
+fn a_listener_that_would_let_more_in_is_left_out_by_name() {
+    let site = with_passwords();
+    site.write("old/acl", "");
+    let open = "allow_anonymous true\n";
+    for (listener, cause) in [
+        (format!("listener 1 127.0.0.1\n{open}"), "own machine"),
+        (format!("listener 0 /run/socket\n{open}"), "own machine"),
+        (format!("listener 1 intranet\n{open}"), "bound to a name"),
+        (format!("listener 1\n{open}mount_point guests/"), "mount_point"),
+        (format!("listener 1\n{open}plugin /dynamic.so"), "plugin"),
+        (format!("listener 1\n{open}require_certificate true"), "without TLS"),
+        ("listener 1".into(), "neither password_file nor allow_anonymous"),
+        (MUTUAL.replace("8883", "1") + "acl_file acl", "acl_file differs"),
+        (MUTUAL.replace("8883", "1").replace("../ca", "other"), "cafile differs"),
+        (MUTUAL.replace("8883", "1").replace("identity", "subject") + "acl_file acl", "subject"),
+    ] {
+        let said =
+            import(&site, format!("per_listener_settings true\n{MUTUAL}{listener}")).unwrap();
+        assert!(
+            said.contains("mosquitto.conf:8: listener: port") && said.contains(cause),
+            "{said}"
+        );
+        assert_eq!(ports(&site), [8883]);
+    }
+    let refusal = import(&site, format!("plugin /dynamic.so\n{MUTUAL}")).unwrap_err();
+    assert!(refusal.contains("no listener that can be carried over"), "{refusal}");
+}
+
+#[test]
+fn what_is_lost_is_listed_without_its_values_and_faults_point_at_the_original() {
+    let site = Fixture::new();
+    let bridge = "connection cloud\naddress example.com\nremote_password hunter2\ntopic # out\n";
+    let said =
+        import(&site, format!("log_dest stdout\n{MUTUAL}max_connections 5\n{bridge}")).unwrap();
+    assert_eq!(said.lines().count(), 3, "{said}");
+    assert!(["log_dest", "max_connections", "connection"].iter().all(|key| said.contains(key)));
+    assert!(!said.contains("hunter2"));
+
+    site.write("old/passwd", "\nlamp:hunter2\n");
+    let refusal = import(&site, "port 1883\npassword_file passwd").unwrap_err();
+    assert!(refusal.contains("old/passwd:2") && !refusal.contains("hunter2"), "{refusal}");
+    let refusal = import(&site, format!("{MUTUAL}acl_file gone")).unwrap_err();
+    assert!(refusal.contains("mosquitto.conf:7: acl_file: old/gone does not exist"), "{refusal}");
+}
