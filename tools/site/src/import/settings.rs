@@ -114,9 +114,12 @@ impl Draft<'_> {
                 ("key", own_server.map(|[_, key]| value(key))),
             ]));
         }
-        all.extend(
-            self.operators_port().map(|port| table([("port", Some(value(i64::from(port))))])),
-        );
+        all.extend(self.operators_port().map(|port| {
+            // A certificate has its role here too, so it must not get in from anywhere new.
+            let alike = self.listeners.iter().find(|it| it.login == Login::Certificate);
+            let networks = alike.map(|it| &it.allow_from).filter(|networks| !networks.is_empty());
+            table([("port", Some(value(i64::from(port)))), ("allow_from", networks.map(list))])
+        }));
         all
     }
 

@@ -232,3 +232,15 @@ fn what_is_lost_is_listed_without_its_values_and_faults_point_at_the_original() 
     let refusal = import(&site, format!("{MUTUAL}acl_file gone")).unwrap_err();
     assert!(refusal.contains("mosquitto.conf:7: acl_file: old/gone does not exist"), "{refusal}");
 }
+
+#[test]
+fn the_operators_added_port_is_no_way_round_a_bound_address() {
+    let site = Fixture::new();
+    site.write("old/acl", "user panel\ntopic #");
+    let conf = MUTUAL.replace("8883", "443 10.0.0.5") + "protocol websockets\nacl_file acl";
+    import(&site, conf).unwrap();
+    let settings = site.valid().settings;
+    let [imported, added] = &settings.netstack.listeners[..] else { panic!("{settings:?}") };
+    assert_eq!(access(&settings, added.number, "panel", "a"), "rw");
+    assert!(!added.allow_from.is_empty() && added.allow_from == imported.allow_from);
+}
