@@ -10,12 +10,19 @@ use std::{env, fs, thread};
 use anyhow::{Context, Result, ensure};
 
 static JOBS: OnceLock<u64> = OnceLock::new();
+static CLIPPY: OnceLock<PathBuf> = OnceLock::new();
 
 /// Bounds the compilers of each later run of cargo, unless the user has set that number.
 pub fn limit_jobs(jobs: u64) {
     if env::var_os("CARGO_BUILD_JOBS").is_none() {
         JOBS.get_or_init(|| jobs);
     }
+}
+
+/// Makes each later run of cargo compile the workspace's crates with clippy, which then lints them
+/// as it builds them, and fails at a warning.
+pub fn compile_with_clippy(driver: PathBuf) {
+    CLIPPY.get_or_init(|| driver);
 }
 
 pub fn root() -> &'static Path {
@@ -40,6 +47,9 @@ pub fn cargo() -> Command {
 pub fn like_cargo(program: impl AsRef<OsStr>) -> Command {
     let mut cargo = command(program);
     cargo.envs(JOBS.get().map(|jobs| ("CARGO_BUILD_JOBS", jobs.to_string())));
+    if let Some(driver) = CLIPPY.get() {
+        cargo.env("RUSTC_WORKSPACE_WRAPPER", driver).env("CLIPPY_ARGS", "--deny=warnings");
+    }
     // Cargo describes the package that it runs in these. Build scripts watch some of them, and would
     // run again whenever this is started from somewhere else.
     for (name, _) in env::vars_os() {

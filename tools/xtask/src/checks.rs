@@ -9,7 +9,7 @@ use anyhow::Result;
 use bulkhead_bundle::Architecture;
 use bulkhead_template::cross::{self, Cross};
 use bulkhead_template::shell::{self, cargo, run, side_by_side, target_dir};
-use bulkhead_template::{self as template, Contents};
+use bulkhead_template::{self as template, Contents, prerequisites};
 
 use crate::capacity::Capacity;
 use crate::dist;
@@ -39,15 +39,32 @@ pub fn prepare_test_images() -> Result<()> {
     dist::command(&build_for_tests(&setup::cross()?)?).map(drop)
 }
 
-pub fn test(is_long: bool, filters: &[String]) -> Result<()> {
+#[derive(clap::Args)]
+pub struct TestOptions {
+    /// Run the soak tests at their full length
+    #[arg(long)]
+    long: bool,
+    /// Also make every check of `lint`. Clippy does the building, so nothing is compiled twice
+    #[arg(long)]
+    lint: bool,
+    /// Run only the tests whose names contain one of these
+    filters: Vec<String>,
+}
+
+pub fn test(TestOptions { long, lint, filters }: &TestOptions) -> Result<()> {
     let (cross, capacity) = (setup::cross()?, Capacity::of_this_machine()?);
     shell::limit_jobs(capacity.build_jobs());
     let nextest = setup::installed_or_prebuilt_cargo_tool(NEXTEST)?;
+    if *lint {
+        lint_without_compiling()?;
+        shell::compile_with_clippy(prerequisites::sysroot()?.join("bin/clippy-driver"));
+    }
     let product = run_both(
         &capacity,
         || {
             set_up_tests()?;
-            run(cargo().args(["test", "--workspace", "--no-run"]))?;
+            // `--all-targets` would also link an empty benchmark for each library.
+            run(cargo().args(["build", "--workspace", "--lib", "--bins", "--tests", "--bench=*"]))?;
             run(&mut loom("test"))
         },
         || build_for_tests(&cross),
@@ -57,7 +74,7 @@ pub fn test(is_long: bool, filters: &[String]) -> Result<()> {
     tests.arg(format!("--test-threads={}", capacity.test_threads()));
     // Cargo builds the command for its own tests anyway, so the others use that build too.
     tests.env("BULKHEAD", target_dir().join("debug/bulkhead"));
-    run(tests.envs(is_long.then_some((LONG, "1"))))?;
+    run(tests.envs(long.then_some((LONG, "1"))))?;
     if !filters.is_empty() {
         return Ok(());
     }
@@ -92,10 +109,14 @@ pub fn deny(checks: &[&str]) -> Result<()> {
 pub fn lint() -> Result<()> {
     let (cross, capacity) = (setup::cross()?, Capacity::of_this_machine()?);
     shell::limit_jobs(capacity.build_jobs());
+    lint_without_compiling()?;
+    run_both(&capacity, lint_host, || lint_image(&cross))
+}
+
+fn lint_without_compiling() -> Result<()> {
     run(cargo().args(["fmt", "--all", "--check"]))?;
     scripts::lint()?;
-    deny(&["bans", "licenses", "sources"])?;
-    run_both(&capacity, lint_host, || lint_image(&cross))
+    deny(&["bans", "licenses", "sources"])
 }
 
 fn lint_host() -> Result<()> {

@@ -31,13 +31,7 @@ enum Task {
         options: Vec<String>,
     },
     /// Runs every test: on the host, under loom, and in booted images
-    Test {
-        /// Run the soak tests at their full length
-        #[arg(long)]
-        long: bool,
-        /// Run only the tests whose names contain one of these
-        filters: Vec<String>,
-    },
+    Test(checks::TestOptions),
     /// Fuzzes components and parsers, and shows executions, coverage and findings
     Fuzz(fuzz::Options),
     /// Runs the whole system on virtual time through seeded faults. See `simulate --help`
@@ -80,7 +74,7 @@ fn perform(task: Task) -> Result<()> {
     programs::refresh()?;
     match task {
         Task::Run { options } => run_demo(&options),
-        Task::Test { long, filters } => checks::test(long, &filters),
+        Task::Test(options) => checks::test(&options),
         Task::Dist { key } => dist::release(key.as_deref()),
         Task::Reproduce => reproduce::reproduce(),
         Task::Fuzz(options) => fuzz::fuzz(&options),
