@@ -11,16 +11,12 @@ use bulkhead_protocol_control::operator::{
 };
 use bulkhead_protocol_control::supervisor::{Order, Outcome};
 use bulkhead_protocol_net::stream::Handle;
-use bulkhead_settings::MAX_BLOB_BYTES;
 
 use crate::counters::Counters;
-use crate::distributor::ENCODING_FACTOR;
+use crate::limits::{ENCODING_FACTOR, RESERVED_BYTES};
 
 /// The requests of one shard that may wait for the supervisor. Further ones are told to retry.
 pub const MAX_WAITING_PER_SHARD: usize = 8;
-
-/// Heap that unread answers never take: enough to receive a status, or to hand out a part.
-const RESERVED_BYTES: usize = ENCODING_FACTOR * (MAX_ANSWER_BYTES + MAX_BLOB_BYTES);
 
 #[derive(Clone, Copy)]
 pub(crate) struct Caller {
@@ -135,12 +131,8 @@ impl Dispatcher {
 
     /// An answer that finds no room is dropped, and the operator's tool asks again.
     pub fn answer(&mut self, to: Caller, answer: &Answer, heap: &HeapGauge) {
-        match answer {
-            Answer::Refused(Reason::Busy) => self.counters.requests_refused_busy += 1,
-            Answer::Refused(Reason::NotUnderstood) => self.counters.requests_not_understood += 1,
-            Answer::Refused(Reason::NotSigned) => self.counters.commands_not_signed += 1,
-            Answer::Refused(Reason::StaleNonce) => self.counters.commands_stale += 1,
-            _ => {}
+        if let Answer::Refused(reason) = answer {
+            self.count_refusal(*reason);
         }
         let sign = |answer| SignedAnswer::new(answer, &to.digest, &self.key).encode(to.id);
         let mut payload = sign(answer);
@@ -152,6 +144,22 @@ impl Dispatcher {
         let exchange = Exchange { connection: to.connection, payload };
         if !fits || self.shards[to.shard].send(&exchange).is_err() {
             self.counters.answers_dropped += 1;
+        }
+    }
+
+    fn count_refusal(&mut self, reason: Reason) {
+        match reason {
+            Reason::Busy => self.counters.requests_refused_busy += 1,
+            Reason::NotUnderstood => self.counters.requests_not_understood += 1,
+            Reason::NotSigned => self.counters.commands_not_signed += 1,
+            Reason::StaleNonce => self.counters.commands_stale += 1,
+            Reason::AnswerTooLarge
+            | Reason::DrillsDisabled
+            | Reason::UnknownComponent
+            | Reason::IsSupervisor
+            | Reason::NotContained
+            | Reason::Overwritten
+            | Reason::StaleSettings => {}
         }
     }
 

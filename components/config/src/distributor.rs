@@ -7,19 +7,13 @@ use core::time::Duration;
 use bulkhead_ipc::admin::MAX_RESPONSE_BYTES;
 use bulkhead_ipc::services::settings::{FromConfig, PIECE_BYTES, Reply, Stamp};
 use bulkhead_ipc::{Context, Link, Mail, Mailbox, Peer, Refusal, Wake};
-use bulkhead_protocol_control::operator::MAX_ANSWER_BYTES;
-use bulkhead_settings::{MAX_BLOB_BYTES, Settings};
+use bulkhead_settings::Settings;
 
-use crate::RunningConfig;
 use crate::jobs::{JobId, Jobs};
+use crate::limits::RESERVED_BYTES;
+use crate::running::RunningConfig;
 
-/// A vector that grows by doubling holds up to three times its content while it moves.
-pub(crate) const ENCODING_FACTOR: usize = 3;
-
-/// A mailbox keeps a copy until its peer has read it, and large settings for 64 cores do not fit at
-/// once. A status from the supervisor must still find room.
-const NEEDED_BYTES: usize = ENCODING_FACTOR * (MAX_BLOB_BYTES + MAX_ANSWER_BYTES);
-/// How soon to look again when the heap has less.
+/// How soon to look again when the heap has no room for a document.
 const RETRY_INTERVAL: Duration = Duration::from_millis(100);
 
 /// Each program with a `settings` channel, and the part that its manifest names.
@@ -77,6 +71,10 @@ impl Distributor {
         (0..self.recipients.len()).filter(|&number| fits(&self.recipients[number].peer)).collect()
     }
 
+    pub fn shards(&self) -> Vec<usize> {
+        self.find(|peer| peer.program == "broker")
+    }
+
     pub fn is_settled(&self, running: &RunningConfig) -> bool {
         self.recipients.iter().all(|recipient| recipient.is_up_to_date(running))
     }
@@ -114,7 +112,7 @@ impl Distributor {
             if must_wait || !recipient.mailbox.is_flushed() {
                 continue;
             }
-            if context.heap.usage().free_bytes < NEEDED_BYTES {
+            if context.heap.usage().free_bytes < RESERVED_BYTES {
                 return wake.min(Wake::At(context.now + RETRY_INTERVAL));
             }
             if let Some(document) = recipient.next(number, running, jobs) {

@@ -18,10 +18,12 @@ mod dispatcher;
 mod distributor;
 mod history;
 mod jobs;
+mod limits;
 mod memory;
 mod nonces;
 mod requests;
 mod running;
+mod shutdown;
 mod status;
 
 use alloc::format;
@@ -30,6 +32,7 @@ use core::time::Duration;
 use bulkhead_control::SigningKey;
 use bulkhead_crypto_runtime as _;
 use bulkhead_disk_client::{ChannelDisk, mirrored};
+use bulkhead_ipc::admin::AdminRequest;
 use bulkhead_ipc::{Component, Context, Instant, Refusal, Report, Wake, Wiring};
 
 use authenticator::Authenticator;
@@ -38,12 +41,16 @@ use dispatcher::Dispatcher;
 pub use dispatcher::MAX_WAITING_PER_SHARD;
 use distributor::Distributor;
 use history::History;
-use jobs::Jobs;
+use jobs::{ANNOUNCING, Jobs};
 pub use memory::KEPT_BYTES;
 pub use running::{Image, RunningConfig};
+use shutdown::Shutdown;
 
 const REMEDY: &str = "make the image again with `bulkhead image`";
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
+/// How soon after the start, and then how often, `$SYS/broker/...` is brought up to date.
+const FIRST_ANNOUNCEMENT: Duration = Duration::from_secs(1);
+const ANNOUNCE_INTERVAL: Duration = Duration::from_secs(10);
 
 pub struct Config {
     running: RunningConfig,
@@ -55,6 +62,8 @@ pub struct Config {
     dispatcher: Dispatcher,
     authenticator: Authenticator,
     jobs: Jobs,
+    shutdown: Shutdown,
+    announce_at: Instant,
     history: History,
     counters: status::SystemCounters,
     cores: u8,
@@ -84,7 +93,9 @@ impl Component for Config {
             distributor: Distributor::new(&running, wiring.links("settings"))?,
             dispatcher: Dispatcher::new(wiring, key)?,
             authenticator: Authenticator::new(&mut context.random),
-            jobs: Jobs::new(context.now),
+            jobs: Jobs::default(),
+            shutdown: Shutdown::default(),
+            announce_at: context.now + FIRST_ANNOUNCEMENT,
             history: History::new(wiring.channels("history").pop()),
             counters: status::SystemCounters::default(),
             cores: wiring.cores as u8,
@@ -104,7 +115,13 @@ impl Component for Config {
             wake = wake.min(self.serve_operators(context));
         }
         wake = wake.min(self.distributor.poll(&self.running, &mut self.jobs, context));
-        wake.min(self.conclude(context))
+        wake = wake.min(self.jobs.conclude(&mut self.dispatcher, context));
+        if self.jobs.awaits_settling() && self.distributor.is_settled(&self.running) {
+            self.jobs.settle(&mut self.dispatcher, &context.heap);
+        }
+        wake = wake.min(self.ask_for_figures(context.now));
+        let Self { shutdown, distributor, jobs, dispatcher, .. } = self;
+        wake.min(shutdown.poll(distributor, jobs, dispatcher, context.now))
     }
 
     fn is_ready(&self) -> bool {
@@ -143,5 +160,21 @@ impl Config {
         let outcome = self.running.load(self.disk.as_mut());
         self.trouble = outcome.err().map(|error| (error, now + RETRY_INTERVAL));
         Wake::Now
+    }
+
+    fn ask_for_figures(&mut self, now: Instant) -> Wake {
+        if !self.running.is_loaded() || self.distributor.shards().is_empty() {
+            return Wake::OnEvent;
+        }
+        if now < self.announce_at {
+            return Wake::At(self.announce_at);
+        }
+        self.dispatcher.ask_for_status();
+        Wake::OnEvent
+    }
+
+    fn announce(&mut self, topics: AdminRequest, now: Instant) {
+        self.announce_at = now + ANNOUNCE_INTERVAL;
+        self.jobs.begin((ANNOUNCING, None), topics, self.distributor.shards(), now);
     }
 }

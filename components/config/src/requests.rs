@@ -33,10 +33,10 @@ impl Config {
             wake = Wake::Now;
             if let Some((outcome, callers)) = heard {
                 if outcome == Outcome::PowerButtonPressed {
-                    self.jobs.stop(true, context.now);
+                    self.shutdown.begin(true, context.now);
                 }
                 if let Outcome::Status(instances) = &outcome
-                    && self.jobs.is_announcement_due(context.now)
+                    && context.now >= self.announce_at
                 {
                     let topics = status::system_topics(instances, &mut self.counters, context.now);
                     self.announce(topics, context.now);
@@ -136,7 +136,7 @@ impl Config {
             Action::Stop { boot, .. } if boot != running.boot() => return Ok(Some(Answer::Done)),
             Action::Stop { powers_off, .. } => {
                 log::info!("stopping on an operator's order");
-                self.jobs.stop(powers_off, now);
+                self.shutdown.begin(powers_off, now);
                 return Ok(Some(Answer::Resetting));
             }
             Action::Apply(upload) => running.apply(upload, disk)?,
