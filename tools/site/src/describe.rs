@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use bulkhead_control::digest;
 use bulkhead_settings::{
-    Addressing, Addressing6, Authorities, ClientIdRule, Listener, Mark, QueueFull, Role, Settings,
+    Addressing, Addressing6, Authorities, ClientIdRule, Listener, Mark, Role, Settings,
     StorageMode, WhenDenied,
 };
 use toml_edit::{Key, Value};
@@ -119,10 +119,9 @@ fn role(role: &Role) -> Section {
         )
         .number("max_queued_messages", role.max_queued_messages)
         .number("max_queued_bytes", role.max_queued_bytes)
-        .text(
-            "when_queue_full",
-            Some(if role.when_queue_full == QueueFull::Refuse { "refuse" } else { "drop-oldest" }),
-        )
+        .text("when_queue_full", Some(role.when_queue_full.name()))
+        .number("max_share_percent", Some(role.share_percent))
+        .list_if_any("groups_with", &role.groups_with)
         .number("max_messages_per_second", limits.messages_per_second)
         .number("max_bytes_per_second", limits.bytes_per_second)
         .number("max_subscriptions", limits.subscriptions)

@@ -451,7 +451,7 @@ impl Opening<'_> {
         ToStore::Open {
             max_messages: self.role.max_queued_messages.unwrap_or(u32::MAX),
             max_bytes: self.role.max_queued_bytes.unwrap_or(u64::MAX),
-            refuse_when_full: self.role.when_queue_full == QueueFull::Refuse,
+            refuse_when_full: self.role.when_queue_full != QueueFull::DropOldest,
             creates: self.creates,
             is_held: self.is_held,
             expiry_s: self.expiry_s,

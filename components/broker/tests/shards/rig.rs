@@ -50,6 +50,8 @@ pub fn settings() -> BrokerSettings {
         limits: Limits::default(),
         authorities: Authorities::Any,
         when_denied: WhenDenied::Close,
+        share_percent: 80,
+        groups_with: Vec::new(),
     };
     let device = Role {
         client_id: ClientIdRule::Identity,
@@ -206,8 +208,14 @@ impl Rig {
     }
 
     fn store_part(&self) -> StoreSettings {
-        let BrokerSettings { telemetry_topics, roles, listeners, .. } = self.settings.clone();
-        StoreSettings { telemetry_topics, roles, listeners: (8883..).zip(listeners).collect() }
+        let BrokerSettings { telemetry_topics, roles, operator_role, listeners, .. } =
+            self.settings.clone();
+        StoreSettings {
+            telemetry_topics,
+            roles,
+            operator_role,
+            listeners: (8883..).zip(listeners).collect(),
+        }
     }
 
     pub fn apply(&mut self, settings: BrokerSettings) {

@@ -75,6 +75,7 @@ impl Settings {
         StoreSettings {
             telemetry_topics: self.broker.telemetry_topics.clone(),
             roles: self.broker.roles.clone(),
+            operator_role: self.broker.operator_role,
             listeners: self.listeners.iter().map(|it| (it.port, it.into())).collect(),
         }
     }
@@ -232,6 +233,8 @@ pub struct StoreSettings {
     pub telemetry_topics: Vec<String>,
     /// A delayed will is held to the rules that are in force when it comes due.
     pub roles: Vec<Role>,
+    /// The index of the role that may use the reserve.
+    pub operator_role: u8,
     /// Each with its port.
     pub listeners: Vec<(u16, BrokerListener)>,
 }

@@ -3,10 +3,14 @@
 use alloc::string::String;
 use alloc::vec::Vec;
 
-use bulkhead_topic::Names;
+use bulkhead_topic::{Names, has_placeholder};
 use serde::{Deserialize, Serialize};
 
 use crate::{Chain, Login, Mark};
+
+pub const DEFAULT_SHARE_PERCENT: u8 = 25;
+/// For `backend`, whose one identity works for the whole fleet.
+pub const BACKEND_SHARE_PERCENT: u8 = 80;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Role {
@@ -19,13 +23,17 @@ pub struct Role {
     pub subscribe: Vec<String>,
     /// Wins over both.
     pub deny: Vec<String>,
-    /// For each persistent session. `None` leaves only the store's own size as a bound.
+    /// For each persistent session. `None` leaves only the identity's share as a bound.
     pub max_queued_messages: Option<u32>,
     pub max_queued_bytes: Option<u64>,
     pub when_queue_full: QueueFull,
     pub limits: Limits,
     pub authorities: Authorities,
     pub when_denied: WhenDenied,
+    /// How much an identity may hold of what the others have left of a resource: 1 to 100.
+    pub share_percent: u8,
+    /// The roles whose shared groups this one joins. See [`group_owner`].
+    pub groups_with: Vec<String>,
 }
 
 impl Role {
@@ -44,6 +52,8 @@ impl Role {
             limits: Limits::default(),
             authorities: Authorities::Any,
             when_denied: WhenDenied::Close,
+            share_percent: DEFAULT_SHARE_PERCENT,
+            groups_with: Vec::new(),
         }
     }
 
@@ -55,6 +65,11 @@ impl Role {
     pub fn may_read(&self, names: Names, topic: &str) -> bool {
         self.subscribe.iter().any(|rule| names.is_granted(rule, topic))
             && !self.denies(names, topic)
+    }
+
+    /// Whether a message on `topic` is for this client in particular, and not for its whole role.
+    pub fn is_meant_for(&self, names: Names, topic: &str) -> bool {
+        self.subscribe.iter().any(|rule| has_placeholder(rule) && names.is_granted(rule, topic))
     }
 
     pub fn denies(&self, names: Names, topic: &str) -> bool {
@@ -98,6 +113,20 @@ pub enum QueueFull {
     DropOldest,
     /// Refuse the publish.
     Refuse,
+    /// Refuse the publish if it [is meant for](Role::is_meant_for) that client. Otherwise end the
+    /// session whole, so that one laggard does not stop a topic that many hear.
+    EndSession,
+}
+
+impl QueueFull {
+    /// As the settings write it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::DropOldest => "drop-oldest",
+            Self::Refuse => "refuse",
+            Self::EndSession => "end-session",
+        }
+    }
 }
 
 /// What becomes of a message above QoS 0 that a client of MQTT 3.1.1 may not publish. That
@@ -136,6 +165,16 @@ impl Authorities {
             Self::Directly(marks) | Self::Under(marks) => marks,
         }
     }
+}
+
+/// The role whose names for shared groups `role` uses: the end of its chain of `groups_with`.
+/// In valid settings, all of a role's entries lead to the same one.
+pub fn group_owner<'a>(roles: &'a [Role], role: &'a Role) -> &'a Role {
+    let next = |role: &&Role| {
+        let name = role.groups_with.first()?;
+        roles.iter().find(|other| other.name == *name)
+    };
+    core::iter::successors(Some(role), next).take(roles.len()).last().unwrap_or(role)
 }
 
 pub(crate) fn role_naming(roles: &[Role], login: Login, identity: &str) -> Option<u8> {

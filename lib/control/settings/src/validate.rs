@@ -9,7 +9,7 @@ use core::ops::RangeInclusive;
 use crate::{
     Addressing, Addressing6, Authorities, BrokerSection, Host, Listener, Login, MAX_NAME_SERVERS,
     MAX_REVOCATIONS, MAX_TIME_SERVERS, NetworkSettings, Port, Role, Settings, TelemetrySettings,
-    TlsSettings, is_ipv6_host,
+    TlsSettings, group_owner, is_ipv6_host,
 };
 
 /// From what every host takes (RFC 791, 3.1) to what Ethernet carries.
@@ -23,9 +23,12 @@ pub const MAX_ALLOWED_NETWORKS: usize = 256;
 pub const MAX_ROLES: usize = 255;
 /// Of each kind in one role. They are searched for every message.
 pub const MAX_RULES: usize = 256;
+/// Of the entries in one role's `groups_with`.
+pub const MAX_GROUPS_WITH: usize = 16;
 pub const MAX_CHAIN_CERTIFICATES: usize = 8;
 pub const MAX_AUTHORITIES: usize = 64;
 pub const LOGIN_SECONDS: RangeInclusive<u16> = 1..=600;
+pub const SHARE_PERCENT: RangeInclusive<u8> = 1..=100;
 pub const MAX_CONTROL_KEYS: usize = 16;
 /// As long as an identity can be.
 pub const MAX_MEMBER_BYTES: usize = 255;
@@ -78,6 +81,27 @@ pub fn validate_member(member: &str) -> Result<(), &'static str> {
     } else {
         Ok(())
     }
+}
+
+/// Checks one entry of a role's `groups_with`, and says what is wrong with it.
+pub fn validate_groups_with(roles: &[Role], role: &Role, entry: &str) -> Result<(), Flaw> {
+    let Some(named) = roles.iter().find(|other| other.name == entry) else {
+        return Err(Flaw(format!("there is no role named {entry:?}")));
+    };
+    let (owner, first_owner) = (group_owner(roles, named), group_owner(roles, role));
+    require!(
+        owner.groups_with.is_empty(),
+        "it leads in a circle; give groups_with only to the roles that join, and not to the role \
+         whose groups they join"
+    );
+    require!(
+        owner.name == first_owner.name,
+        "the roles {:?} and {:?} have separate groups, and a role can join only those of one; name \
+         one of them, or give one of them groups_with too",
+        first_owner.name,
+        owner.name
+    );
+    Ok(())
 }
 
 fn count(what: &str, found: usize, allowed: RangeInclusive<usize>) -> Result<(), Flaw> {
@@ -165,6 +189,11 @@ fn validate_broker(broker: &BrokerSection) -> Result<(), Flaw> {
     for role in &broker.roles {
         require!(names.insert(&role.name), "two roles are named {:?}", role.name);
         validate_role(role).map_err(|flaw| Flaw(format!("role {:?}: {flaw}", role.name)))?;
+        for entry in &role.groups_with {
+            validate_groups_with(&broker.roles, role, entry).map_err(|flaw| {
+                Flaw(format!("role {:?}: groups_with {entry:?}: {flaw}", role.name))
+            })?;
+        }
         for member in &role.members {
             require!(members.insert(member), "{member:?} is a member twice");
         }
@@ -207,6 +236,9 @@ fn validate_role(role: &Role) -> Result<(), Flaw> {
     if role.authorities != Authorities::Any {
         count("authorities", role.authorities.marks().len(), 1..=MAX_AUTHORITIES)?;
     }
+    count("roles in groups_with", role.groups_with.len(), 0..=MAX_GROUPS_WITH)?;
+    let share = role.share_percent;
+    require!(SHARE_PERCENT.contains(&share), "max_share_percent cannot be {share}");
     let has_room = role.max_queued_messages != Some(0) && role.max_queued_bytes != Some(0);
     require!(has_room, "its queues hold nothing");
     let rates = [role.limits.messages_per_second, role.limits.bytes_per_second];

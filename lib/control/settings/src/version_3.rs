@@ -1,4 +1,5 @@
-//! The types of format 3 that have changed since. They are read with the meaning that they had.
+//! The types of format 3 that have changed since. They are read with the meaning that they had,
+//! but for the default limits of queues.
 
 use alloc::string::String;
 use alloc::vec::Vec;
@@ -6,9 +7,9 @@ use alloc::vec::Vec;
 use serde::Deserialize;
 
 use crate::{
-    Authorities, BlobError, BrokerSection, ClientIdRule, ControlKey, DEFAULT_LOGIN_SECONDS, Limits,
-    Listener, Login, NetworkSettings, Port, Prefix, QueueFull, Revocations, Server, Services,
-    StorageMode, TelemetrySettings, WhenDenied,
+    Authorities, BACKEND_SHARE_PERCENT, BlobError, BrokerSection, ClientIdRule, ControlKey,
+    DEFAULT_LOGIN_SECONDS, DEFAULT_SHARE_PERCENT, Limits, Listener, Login, NetworkSettings, Port,
+    Prefix, QueueFull, Revocations, Server, Services, StorageMode, TelemetrySettings, WhenDenied,
 };
 
 #[derive(Deserialize)]
@@ -101,8 +102,31 @@ struct Role {
     limits: Limits,
 }
 
+/// What every role but `backend` had unless the site said otherwise, with `drop-oldest`.
+const QUEUED_MESSAGES: u32 = 10_000;
+const QUEUED_BYTES: u64 = 16 << 20;
+
+impl Role {
+    /// The blob does not say which values the site has set. One that equals its default is taken
+    /// for unset, since those defaults dropped messages that had been acknowledged. A role that has
+    /// a limit of its own keeps what happened at that limit.
+    fn without_queue_defaults(mut self) -> Self {
+        self.max_queued_messages.take_if(|most| *most == QUEUED_MESSAGES);
+        self.max_queued_bytes.take_if(|most| *most == QUEUED_BYTES);
+        let has_limit = self.max_queued_messages.is_some() || self.max_queued_bytes.is_some();
+        if !has_limit && self.when_queue_full == QueueFull::DropOldest {
+            self.when_queue_full = QueueFull::EndSession;
+        }
+        self
+    }
+}
+
 impl From<Role> for crate::Role {
     fn from(old: Role) -> Self {
+        let (share_percent, old) = match old.name.as_str() {
+            "backend" => (BACKEND_SHARE_PERCENT, old),
+            _ => (DEFAULT_SHARE_PERCENT, old.without_queue_defaults()),
+        };
         Self {
             name: old.name,
             members: old.members,
@@ -116,6 +140,8 @@ impl From<Role> for crate::Role {
             limits: old.limits,
             authorities: Authorities::Any,
             when_denied: WhenDenied::Drop,
+            share_percent,
+            groups_with: Vec::new(),
         }
     }
 }
@@ -156,5 +182,45 @@ impl TryFrom<Settings> for crate::Settings {
             control_keys: old.control_keys,
             services: old.services,
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use QueueFull::{DropOldest, EndSession, Refuse};
+
+    type Queue = (Option<u32>, Option<u64>, QueueFull);
+
+    fn upgraded(name: &str, queue: Queue) -> (Queue, u8) {
+        let new = crate::Role::from(Role {
+            name: name.into(),
+            members: Vec::new(),
+            client_id: ClientIdRule::Any,
+            publish: Vec::new(),
+            subscribe: Vec::new(),
+            deny: Vec::new(),
+            max_queued_messages: queue.0,
+            max_queued_bytes: queue.1,
+            when_queue_full: queue.2,
+            limits: Limits::default(),
+        });
+        ((new.max_queued_messages, new.max_queued_bytes, new.when_queue_full), new.share_percent)
+    }
+
+    #[test]
+    fn a_role_gets_the_new_defaults_and_keeps_what_its_site_has_set() {
+        let (messages, bytes) = (Some(10_000), Some(16 << 20));
+        for (old, new) in [
+            ((messages, bytes, DropOldest), (None, None, EndSession)),
+            ((messages, bytes, Refuse), (None, None, Refuse)),
+            ((Some(5), bytes, DropOldest), (Some(5), None, DropOldest)),
+            ((messages, Some(5), Refuse), (None, Some(5), Refuse)),
+        ] {
+            assert_eq!(upgraded("device", old), (new, 25));
+        }
+        for queue in [(None, None, Refuse), (messages, bytes, DropOldest)] {
+            assert_eq!(upgraded("backend", queue), (queue, 80));
+        }
     }
 }

@@ -27,6 +27,8 @@ fn small() -> Settings {
         limits: Limits::default(),
         authorities: Authorities::Any,
         when_denied: WhenDenied::Drop,
+        share_percent: 25,
+        groups_with: vec![],
     };
     let operator = Role {
         name: "operator".into(),
@@ -199,6 +201,15 @@ fn a_will_is_held_to_the_role_of_the_listener_that_it_came_by() {
 }
 
 #[test]
+fn a_message_is_meant_for_a_client_if_a_rule_with_its_name_grants_it() {
+    let subscribe = ["d/{id}/#", "c/{client_id}", "all/#"].map(String::from).into();
+    let role = Role { subscribe, ..Role::without_rights() };
+    let names = bulkhead_topic::Names { identity: "a", client_id: "b" };
+    let topics = ["d/a/x", "c/b", "d/b/x", "all/a"];
+    assert_eq!(topics.map(|topic| role.is_meant_for(names, topic)), [true, true, false, false]);
+}
+
+#[test]
 fn what_was_booted_keeps_its_ports_and_addresses_and_takes_all_else() {
     let (booted, mut applied) = (small(), served());
     (applied.listeners[0].login, applied.listeners[0].is_websocket) = (Login::Certificate, false);
@@ -310,7 +321,11 @@ fn the_size_limit_binds_both_ways() {
 #[test]
 fn invalid_settings_are_neither_written_nor_opened() {
     type Spoil = fn(&mut Settings);
-    let cases: [(Spoil, &str); 22] = [
+    let cases: [(Spoil, &str); 26] = [
+        (|s| s.broker.roles[0].share_percent = 0, "max_share_percent"),
+        (|s| s.broker.roles[0].share_percent = 101, "max_share_percent"),
+        (|s| s.broker.roles[0].groups_with.push("nobody".into()), "no role named"),
+        (|s| s.broker.roles[0].groups_with.push("device".into()), "circle"),
         (|s| s.broker.login_s = 0, "login_seconds"),
         (|s| s.broker.roles[1].authorities = Authorities::Under(vec![]), "0 authorities"),
         (|s| s.listeners.clear(), "0 listeners"),

@@ -21,6 +21,11 @@ pub fn validate_rule(rule: &str) -> Result<(), TopicError> {
     Ok(())
 }
 
+/// Whether a rule has `{id}` or `{client_id}`, and so means other topics for each client.
+pub fn has_placeholder(rule: &str) -> bool {
+    rule.contains(IDENTITY) || rule.contains(CLIENT_ID)
+}
+
 /// What a client is called.
 ///
 /// A name is *odd* if it is empty, starts with `$`, or holds `+`, `#` or `/`. A rule that needs an

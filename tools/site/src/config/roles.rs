@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use bulkhead_settings::{
-    Authorities, ClientIdRule, Limits, Login, MAX_AUTHORITIES, MAX_ROLES, MAX_RULES, QueueFull,
-    Role, WhenDenied, validate_member,
+    Authorities, BACKEND_SHARE_PERCENT, ClientIdRule, DEFAULT_SHARE_PERCENT, Limits, Login,
+    MAX_AUTHORITIES, MAX_GROUPS_WITH, MAX_ROLES, MAX_RULES, QueueFull, Role, SHARE_PERCENT,
+    WhenDenied, validate_groups_with, validate_member,
 };
 
 use super::named_file::NamedFile;
@@ -15,9 +16,6 @@ use crate::layout;
 /// Indices into [`built_in`].
 pub(super) const DEVICE: u8 = 0;
 pub(super) const OPERATOR: u8 = 2;
-
-const DEFAULT_QUEUED_MESSAGES: u32 = 10_000;
-const DEFAULT_QUEUED_BYTES: u64 = 16 << 20;
 
 /// For every role but the backend.
 const DEFAULT_LIMITS: Limits = Limits {
@@ -43,6 +41,7 @@ pub(super) struct Roles {
 struct Deferred<'a> {
     members: Option<Value<'a>>,
     authorities: Option<Value<'a>>,
+    groups_with: Vec<Value<'a>>,
 }
 
 fn without_rights(name: &str) -> Role {
@@ -53,12 +52,14 @@ fn without_rights(name: &str) -> Role {
         publish: Vec::new(),
         subscribe: Vec::new(),
         deny: Vec::new(),
-        max_queued_messages: Some(DEFAULT_QUEUED_MESSAGES),
-        max_queued_bytes: Some(DEFAULT_QUEUED_BYTES),
-        when_queue_full: QueueFull::DropOldest,
+        max_queued_messages: None,
+        max_queued_bytes: None,
+        when_queue_full: QueueFull::EndSession,
         limits: DEFAULT_LIMITS,
         authorities: Authorities::Any,
         when_denied: WhenDenied::Close,
+        share_percent: DEFAULT_SHARE_PERCENT,
+        groups_with: Vec::new(),
     }
 }
 
@@ -75,8 +76,7 @@ fn built_in() -> Vec<Role> {
             client_id: ClientIdRule::Any,
             publish: only("#"),
             subscribe: only("#"),
-            max_queued_messages: None,
-            max_queued_bytes: None,
+            share_percent: BACKEND_SHARE_PERCENT,
             when_queue_full: QueueFull::Refuse,
             limits: Limits::default(),
             ..without_rights("backend")
@@ -92,7 +92,7 @@ fn built_in() -> Vec<Role> {
 
 pub(super) fn read(value: Option<Value>) -> Roles {
     let mut all = built_in();
-    let (mut member_lists, mut authorities) = (Vec::new(), Vec::new());
+    let (mut member_lists, mut authorities, mut groups_with) = (Vec::new(), Vec::new(), Vec::new());
     let tables = value.as_ref().and_then(Value::table);
     for (name, value) in tables.iter().flat_map(Table::entries) {
         let Some(table) = value.table() else { continue };
@@ -106,6 +106,13 @@ pub(super) fn read(value: Option<Value>) -> Roles {
         let deferred = merge(&mut all[index], &table);
         member_lists.extend(deferred.members.map(|members| (index, members)));
         authorities.extend(deferred.authorities.map(|files| (index, read_authorities(&files))));
+        groups_with.extend(deferred.groups_with.into_iter().map(|entry| (index, entry)));
+    }
+    for (index, entry) in &groups_with {
+        let checked = entry.string().map(|name| validate_groups_with(&all, &all[*index], name));
+        if let Some(Err(why)) = checked {
+            entry.error(why);
+        }
     }
     if let Some(value) = value.filter(|_| all.len() > MAX_ROLES) {
         value.key_error(format_args!("there are {} roles; keep to {MAX_ROLES}", all.len()));
@@ -129,6 +136,8 @@ fn merge<'a>(role: &mut Role, table: &Table<'a>) -> Deferred<'a> {
         messages,
         bytes,
         when_full,
+        share,
+        groups_with,
         limits @ ..,
     ] = table.fields([
         "members",
@@ -141,6 +150,8 @@ fn merge<'a>(role: &mut Role, table: &Table<'a>) -> Deferred<'a> {
         "max_queued_messages",
         "max_queued_bytes",
         "when_queue_full",
+        "max_share_percent",
+        "groups_with",
         "max_messages_per_second",
         "max_bytes_per_second",
         "max_subscriptions",
@@ -166,11 +177,19 @@ fn merge<'a>(role: &mut Role, table: &Table<'a>) -> Deferred<'a> {
     if let Some(limit) = bytes {
         role.max_queued_bytes = limit.integer(1..=i64::MAX.unsigned_abs());
     }
-    match when_full.and_then(|value| value.choice(&["drop-oldest", "refuse"])) {
+    match when_full.and_then(|value| value.choice(&["end-session", "refuse", "drop-oldest"])) {
+        Some("end-session") => role.when_queue_full = QueueFull::EndSession,
         Some("refuse") => role.when_queue_full = QueueFull::Refuse,
         Some(_) => role.when_queue_full = QueueFull::DropOldest,
         None => {}
     }
+    if let Some(percent) = share.and_then(|value| value.integer(SHARE_PERCENT)) {
+        role.share_percent = percent;
+    }
+    let mut groups_with =
+        groups_with.and_then(|value| value.list(MAX_GROUPS_WITH)).unwrap_or_default();
+    groups_with.retain(|entry| entry.string().is_some());
+    role.groups_with = groups_with.iter().filter_map(Value::string).map(String::from).collect();
     if when_denied.and_then(|value| value.choice(&["close", "drop"])) == Some("drop") {
         role.when_denied = WhenDenied::Drop;
     }
@@ -187,7 +206,7 @@ fn merge<'a>(role: &mut Role, table: &Table<'a>) -> Deferred<'a> {
     for ((limit, range), value) in ranges.into_iter().zip(limits) {
         *limit = value.and_then(|value| value.integer(range)).or(*limit);
     }
-    Deferred { members, authorities }
+    Deferred { members, authorities, groups_with }
 }
 
 fn read_authorities(value: &Value) -> Vec<NamedFile> {

@@ -32,12 +32,13 @@ impl Limits {
             ("max_keep_alive_seconds", number("max_keepalive").filter(|&it| it > 0).map(short)),
             ("receive_maximum", number("max_inflight_messages").map(or_most).map(short)),
         ];
-        let (messages, bytes) = (number("max_queued_messages"), number("max_queued_bytes"));
+        let [messages, bytes] =
+            ["max_queued_messages", "max_queued_bytes"].map(|key| number(key).filter(|&it| it > 0));
         let expiry = options.take("persistent_client_expiration");
         let retains = options.take("retain_available").and_then(|it| findings.note(it.boolean()));
         let of_roles = [
-            ("max_queued_messages", messages.map(or_most)),
-            ("max_queued_bytes", bytes.map(or_most)),
+            ("max_queued_messages", messages),
+            ("max_queued_bytes", bytes),
             ("max_session_expiry_seconds", expiry.and_then(|line| findings.note(seconds(&line)))),
             ("max_retained_messages", (retains == Some(false)).then_some(0)),
         ];
@@ -45,6 +46,10 @@ impl Limits {
             [(&mut limits.of_broker, &of_broker[..]), (&mut limits.of_roles, &of_roles)]
         {
             table.extend(keys.iter().filter_map(|&(key, it)| Some((key, value(i64::from(it?))))));
+        }
+        // At such a limit Mosquitto drops messages. It refuses no publisher and ends no session.
+        if messages.is_some() || bytes.is_some() {
+            limits.of_roles["when_queue_full"] = value("drop-oldest");
         }
         limits
     }

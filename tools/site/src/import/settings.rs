@@ -1,6 +1,6 @@
 //! The tables of `bulkhead.toml` that an import writes.
 
-use bulkhead_settings::Login;
+use bulkhead_settings::{BACKEND_SHARE_PERCENT, Login};
 use toml_edit::{Array, ArrayOfTables, DocumentMut, Item, Table, value};
 
 use super::limits::Limits;
@@ -131,8 +131,12 @@ impl Draft<'_> {
         let sole =
             self.sole_operator.as_ref().map(|it| table([("members", Some(list([it])))]).into());
         all.extend(sole.or(operators).map(|operators| ("operator", operators)));
-        for role in &self.roles.all {
+        for (index, role) in self.roles.all.iter().enumerate() {
             let rights = &role.rights;
+            // With any client id, a whole fleet may have one login, and so one share.
+            let share = (!role.binds_client_id).then(|| value(i64::from(BACKEND_SHARE_PERCENT)));
+            // Mosquitto has one name space for all groups.
+            let groups_with = (index > 0).then(|| list([&self.roles.all[0].name]));
             let mut keys = table([
                 ("members", (!role.members.is_empty()).then(|| list(&role.members))),
                 ("client_id", Some(value(if role.binds_client_id { "identity" } else { "any" }))),
@@ -141,6 +145,8 @@ impl Draft<'_> {
                 ("publish", Some(list(&rights.publish))),
                 ("subscribe", Some(list(&rights.subscribe))),
                 ("deny", (!rights.deny.is_empty()).then(|| list(&rights.deny))),
+                ("max_share_percent", share),
+                ("groups_with", groups_with),
             ]);
             keys.extend(self.limits.of_roles.clone());
             all[&role.name] = keys.into();

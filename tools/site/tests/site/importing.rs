@@ -184,6 +184,10 @@ fn each_listener_keeps_its_login_and_its_rules() {
         (lamp.max_queued_messages, lamp.limits.session_expiry_s),
         (Some(7), Some(14 * 86_400))
     );
+    assert_eq!((lamp.when_queue_full.name(), lamp.share_percent), ("drop-oldest", 80));
+    let owner = |role| &bulkhead_settings::group_owner(&settings.broker.roles, role).name;
+    assert_ne!(lamp.name, role(&settings, 9001, "").name);
+    assert_eq!(owner(lamp), owner(role(&settings, 9001, "")));
     assert_eq!((settings.broker.max_packet_bytes, settings.tls.allows_tls_1_2), (4096, false));
 }
 

@@ -30,10 +30,19 @@ fn a_table_changes_only_its_own_keys_and_new_roles_have_no_rights() {
     assert_eq!((backend.when_queue_full, backend.max_queued_bytes), (QueueFull::Refuse, None));
     assert!(meter.publish.is_empty() && meter.subscribe.is_empty());
     assert_eq!(
-        (meter.client_id, meter.max_queued_messages),
-        (ClientIdRule::Identity, Some(10_000))
+        (meter.client_id, meter.max_queued_messages, meter.when_queue_full),
+        (ClientIdRule::Identity, None, QueueFull::EndSession)
     );
+    assert_eq!((backend.share_percent, meter.share_percent), (80, 25));
     assert_eq!(broker.role_naming(Login::Certificate, "operator"), Some(broker.operator_role));
+}
+
+#[test]
+fn a_chain_of_groups_with_leads_to_one_roles_groups() {
+    let settings = "role.a.groups_with = ['b', 'backend']\nrole.b.groups_with = ['backend']";
+    let roles = Fixture::new().configure(settings).valid().settings.broker.roles;
+    let owners = roles.iter().map(|role| &*bulkhead_settings::group_owner(&roles, role).name);
+    assert_eq!(Vec::from_iter(owners), ["device", "backend", "operator", "backend", "backend"]);
 }
 
 #[test]
@@ -110,6 +119,10 @@ fn a_mistake_is_named_with_its_line() {
         ("role.x.members = ['a']\nrole.y.members = ['a']", &[":2:", "role.x"]),
         ("[role.x]\nmembers = ['*a']", &["only at the end"]),
         ("[role.x]\nmax_queued_messages = -1", &["from 1 to"]),
+        ("[role.x]\nmax_share_percent = 0", &[":2:", "from 1 to 100"]),
+        ("[role.x]\ngroups_with = ['backnd']", &[":2:", "no role named"]),
+        ("[role.x]\ngroups_with = ['x']", &[":2:", "circle"]),
+        ("[role.x]\ngroups_with = ['backend', 'device']", &[":2:", "separate groups"]),
         ("[limits]\nmax_packet_bytes = 99999999999999999999", &[":2:"]),
         ("[storage]\ntelemetry_topics = ['a/#/b']", &[":2:", "a/#/b"]),
         ("[storage]\ntelemetry_topics = ['a/{id}']", &[":2:", "write +"]),
