@@ -1,17 +1,15 @@
-//! A blocking MQTT client that shows exactly what the broker sent.
+//! A client for tests. It collects the messages that arrive, and any other packet must be expected.
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
-use std::io::{self, ErrorKind, Read, Write};
-use std::net::{SocketAddr, TcpStream};
+use std::io::{self, ErrorKind};
+use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use bulkhead_mqtt::{
-    Connect, Delivery, Packet, PacketId, Publish, QoS, Reason, Subscribe, SubscribeCode,
-    Subscription, Version,
-};
-use rustls::{ClientConfig, ClientConnection, StreamOwned};
+use bulkhead_mqtt::{Connect, Delivery, Packet, PacketId, Publish, QoS, Reason, SubscribeCode};
+use bulkhead_mqtt_client::Link;
+use rustls::ClientConfig;
 
 use crate::PATIENCE;
 
@@ -28,12 +26,10 @@ pub struct Client {
     pub session_present: bool,
     /// Whether messages are acknowledged as they arrive.
     pub acknowledges: bool,
-    pub stream: StreamOwned<ClientConnection, TcpStream>,
-    arrived: Vec<u8>,
-    parsed_bytes: usize,
+    /// How long it waits for the next packet.
+    pub patience: Duration,
+    link: Link,
     messages: VecDeque<Message>,
-    /// Acknowledgements, which go out together before the next read.
-    unsent: Vec<u8>,
     last_packet_id: u16,
 }
 
@@ -53,19 +49,17 @@ impl Client {
         tls: Arc<ClientConfig>,
         connect: Connect<'_>,
     ) -> io::Result<Self> {
-        let socket = TcpStream::connect_timeout(&address, PATIENCE)?;
-        socket.set_nodelay(true)?;
-        socket.set_read_timeout(Some(patience))?;
-        socket.set_write_timeout(Some(PATIENCE))?;
-        let tls = ClientConnection::new(tls, "localhost".try_into().unwrap()).unwrap();
+        let tls = Some((tls, "localhost".try_into().unwrap()));
+        let mut link =
+            Link::open(&[address], tls, connect.version, usize::MAX, Instant::now() + PATIENCE)?;
+        // A client that is dropped leaves as a device that has failed.
+        link.says_goodbye = false;
         let mut client = Self {
             session_present: false,
             acknowledges: true,
-            stream: StreamOwned::new(tls, socket),
-            arrived: Vec::new(),
-            parsed_bytes: 0,
+            patience,
+            link,
             messages: VecDeque::new(),
-            unsent: Vec::new(),
             last_packet_id: 0,
         };
         client.send(Packet::Connect(connect))?;
@@ -80,20 +74,20 @@ impl Client {
         Ok(client)
     }
 
+    /// For wrong bytes, the socket, and TLS.
+    pub fn link(&mut self) -> &mut Link {
+        self.link.set_deadline(Instant::now() + PATIENCE);
+        &mut self.link
+    }
+
     pub fn send(&mut self, packet: Packet<'_>) -> io::Result<()> {
-        self.queue(packet);
-        self.flush()
+        self.link().send(&packet)
     }
 
     /// A refusal is an error of the kind `PermissionDenied`.
     pub fn subscribe(&mut self, filter: &str, qos: QoS) -> io::Result<()> {
-        let (packet_id, subscriptions) =
-            (self.packet_id(), &[Subscription { filter, qos, ..Default::default() }][..]);
-        self.send(Packet::Subscribe(Subscribe {
-            packet_id,
-            subscriptions: subscriptions.into(),
-            properties: Default::default(),
-        }))?;
+        let packet_id = self.packet_id();
+        self.link().subscribe(packet_id, &[filter], qos)?;
         let code = self.expect(|packet| match packet {
             Packet::SubAck(answer) => answer.codes.iter().next(),
             _ => None,
@@ -118,7 +112,7 @@ impl Client {
     pub fn start_publish(&mut self, topic: &str, payload: &[u8], retain: bool) -> PacketId {
         let packet_id = self.packet_id();
         let delivery = Delivery::AtLeastOnce { packet_id, duplicate: false };
-        self.queue(Packet::Publish(Publish {
+        self.link.queue(&Packet::Publish(Publish {
             topic,
             payload,
             delivery,
@@ -177,14 +171,13 @@ impl Client {
     }
 
     fn read_until_quiet(&mut self, quiet: Duration) -> io::Result<()> {
-        let patience = self.stream.sock.read_timeout()?;
         loop {
-            self.stream.sock.set_read_timeout(Some(quiet))?;
+            let patience = std::mem::replace(&mut self.patience, quiet);
             let Err(error) = self.expect(|_| None::<Infallible>);
-            if !matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::TimedOut) {
+            self.patience = patience;
+            if error.kind() != ErrorKind::TimedOut {
                 return Err(error);
             }
-            self.stream.sock.set_read_timeout(patience)?;
             // A broker that has forgotten the connection, or has stopped, is silent too.
             let received = self.messages.len();
             self.ping()?;
@@ -202,12 +195,7 @@ impl Client {
     }
 
     pub fn flush(&mut self) -> io::Result<()> {
-        self.stream.write_all(&std::mem::take(&mut self.unsent))?;
-        self.stream.flush()
-    }
-
-    fn queue(&mut self, packet: Packet<'_>) {
-        packet.encode(Version::V3, |bytes| self.unsent.extend_from_slice(bytes));
+        self.link().flush()
     }
 
     fn packet_id(&mut self) -> PacketId {
@@ -224,31 +212,26 @@ impl Client {
         }
     }
 
-    /// Deals with one packet, or reads more. Any packet but a message must be picked.
+    /// Deals with one packet. Any but a message must be picked.
     fn step<T>(&mut self, pick: impl Fn(Packet<'_>) -> Option<T>) -> io::Result<Option<T>> {
-        let parsed = Packet::parse(&self.arrived[self.parsed_bytes..], Version::V3);
-        let Some((packet, length)) = parsed.expect("the broker's packets are well formed") else {
-            return self.read_more().map(|()| None);
-        };
-        self.parsed_bytes += length;
-        let Packet::Publish(Publish { topic, payload, delivery, retain, .. }) = packet else {
-            return Ok(Some(pick(packet).unwrap_or_else(|| panic!("unexpected {packet:?}"))));
-        };
-        let message = Message { topic: topic.into(), payload: payload.into(), delivery, retain };
-        self.messages.push_back(message);
-        if let Some(packet_id) = delivery.packet_id().filter(|_| self.acknowledges) {
-            self.queue(Packet::PubAck(packet_id.into()));
+        let mut unacknowledged = None;
+        self.link.set_deadline(Instant::now() + self.patience);
+        let picked = self.link.receive(|packet| {
+            let Packet::Publish(Publish { topic, payload, delivery, retain, .. }) = packet else {
+                return Some(Some(pick(packet).unwrap_or_else(|| panic!("unexpected {packet:?}"))));
+            };
+            let message =
+                Message { topic: topic.into(), payload: payload.into(), delivery, retain };
+            self.messages.push_back(message);
+            unacknowledged = delivery.packet_id();
+            Some(None)
+        });
+        if let Some(packet_id) = unacknowledged.filter(|_| self.acknowledges) {
+            self.link.queue(&Packet::PubAck(packet_id.into()));
         }
-        Ok(None)
-    }
-
-    fn read_more(&mut self) -> io::Result<()> {
-        self.flush()?;
-        self.arrived.drain(..std::mem::take(&mut self.parsed_bytes));
-        let mut chunk = [0; 16 << 10];
-        match self.stream.read(&mut chunk)? {
-            0 => Err(ErrorKind::UnexpectedEof.into()),
-            length => self.arrived.write_all(&chunk[..length]),
+        if let Err(error) = &picked {
+            assert!(error.kind() != ErrorKind::InvalidData, "{error}");
         }
+        picked
     }
 }

@@ -146,7 +146,7 @@ fn no_secret_of_a_closed_connection_stays_in_memory() {
     client.ping().unwrap();
 
     // An expanded AES key begins with the key itself.
-    let (connection, socket) = client.stream.into_parts();
+    let connection = client.link().tls().take().unwrap();
     let keys = connection.dangerous_extract_secrets().unwrap();
     let keys = [keys.tx.1, keys.rx.1].map(|key| match key {
         Aes128Gcm { key, .. } | Aes256Gcm { key, .. } => key.as_ref().to_vec(),
@@ -159,7 +159,7 @@ fn no_secret_of_a_closed_connection_stays_in_memory() {
         starts.iter().filter(|start| memchr::memmem::find(&memory, start).is_some()).count()
     };
     assert_eq!(found(), 4, "two secrets and two keys are in use");
-    drop(socket);
+    drop(client);
     eventually("they are gone", || found() == 0);
 }
 

@@ -12,7 +12,6 @@ mod folder;
 mod help;
 mod image;
 mod import;
-mod link;
 mod login;
 mod operate;
 mod options;

@@ -5,9 +5,9 @@
 
 mod connect;
 mod fleet;
-mod link;
 mod meter;
 mod report;
+mod socket;
 mod stamp;
 mod swarm;
 mod tally;
@@ -19,8 +19,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use rustls::ClientConfig;
-use rustls::pki_types::ServerName;
+use bulkhead_mqtt_client::Tls;
 
 pub use fleet::{Fleet, idle, storm};
 pub use report::{Connections, Idling, Messages, Percentiles, Report};
@@ -33,7 +32,7 @@ pub struct Setup {
     pub address: SocketAddr,
     /// The clients' own address.
     pub source: Option<IpAddr>,
-    pub tls: Option<(Arc<ClientConfig>, ServerName<'static>)>,
+    pub tls: Option<Tls>,
     /// A user name and a password.
     pub login: Option<(String, Vec<u8>)>,
     /// Every client id and topic starts with it.

@@ -4,10 +4,12 @@ use std::io::{self, ErrorKind};
 use std::time::{Duration, Instant};
 
 use bulkhead_mqtt::{Connect, Packet, Version};
+use bulkhead_mqtt_client::{Stream, closed, parse};
+use mio::net::TcpStream;
 use mio::{Events, Interest, Poll, Token};
+use rustls::HandshakeKind;
 
-use crate::Setup;
-use crate::link::{self, Link};
+use crate::{Setup, socket};
 
 const READ_BYTES: usize = 256 << 10;
 /// Few enough that answers go out while the broker still has something to do.
@@ -36,7 +38,9 @@ impl Outboxes {
 
 #[derive(Default)]
 struct Client {
-    link: Option<Link>,
+    stream: Option<Stream<TcpStream>>,
+    /// The socket has said that it is connected.
+    is_open: bool,
     /// The start of a packet.
     partial: Vec<u8>,
     is_admitted: bool,
@@ -76,10 +80,10 @@ impl<'a> Swarm<'a> {
     }
 
     pub fn open(&mut self, client: usize) -> io::Result<()> {
-        let (mut link, interest) =
-            (Link::open(self.setup)?, Interest::READABLE | Interest::WRITABLE);
-        self.poll.registry().register(&mut link.socket, Token(client), interest)?;
-        self.clients[client] = Client { link: Some(link), ..Client::default() };
+        let (mut socket, interest) =
+            (socket::open(self.setup)?, Interest::READABLE | Interest::WRITABLE);
+        self.poll.registry().register(&mut socket, Token(client), interest)?;
+        self.clients[client] = Client { stream: Some(Stream::plain(socket)), ..Client::default() };
         self.outboxes.unsent[client].clear();
         Ok(())
     }
@@ -100,16 +104,17 @@ impl<'a> Swarm<'a> {
     /// Starts its keep-alives, and says whether its TLS session is a resumed one.
     pub fn admit(&mut self, client: usize) -> bool {
         self.clients[client].is_admitted = true;
-        self.clients[client].link.as_ref().is_some_and(Link::is_resumed)
+        let tls = self.clients[client].stream.as_ref().and_then(|it| it.tls.as_ref());
+        tls.is_some_and(|tls| tls.handshake_kind() == Some(HandshakeKind::Resumed))
     }
 
     pub fn close(&mut self, client: usize) {
-        if let Client { link: Some(mut link), is_admitted: true, .. } =
+        if let Client { stream: Some(mut stream), is_admitted: true, .. } =
             std::mem::take(&mut self.clients[client])
         {
             // Nothing depends on a goodbye.
             self.outboxes.queue(client, &Packet::Disconnect(Default::default()));
-            link.write(&mut self.outboxes.unsent[client]).ok();
+            stream.write(&mut self.outboxes.unsent[client]).ok();
         }
     }
 
@@ -128,10 +133,13 @@ impl<'a> Swarm<'a> {
     ) -> io::Result<()> {
         let timeout = timeout.min(self.queue_pings());
         while let Some(client) = self.outboxes.dirty.pop() {
-            let Some(link @ Link { is_open: true, .. }) = &mut self.clients[client].link else {
+            let Client { stream: Some(stream), is_open: true, .. } = &mut self.clients[client]
+            else {
                 continue;
             };
-            if let Err(error) = link.write(&mut self.outboxes.unsent[client]) {
+            if let Err(error) = stream.write(&mut self.outboxes.unsent[client])
+                && error.kind() != ErrorKind::WouldBlock
+            {
                 self.clients[client] = Client::default();
                 handle(client, Event::Lost(error), &mut self.outboxes);
             }
@@ -156,21 +164,31 @@ impl<'a> Swarm<'a> {
         has_ended: bool,
         handle: &mut impl FnMut(usize, Event<'_>, &mut Outboxes),
     ) -> io::Result<()> {
-        let Client { link: Some(link), partial, .. } = &mut self.clients[client] else {
+        let Client { stream: Some(stream), is_open, partial, .. } = &mut self.clients[client]
+        else {
             return Ok(());
         };
-        if !link.is_open {
-            link.begin(self.setup)?;
+        if !*is_open {
+            stream.socket.take_error()?.map_or(Ok(()), Err)?;
+            // The ClientHello is made only now, so that a storm spends nothing on SYNs that are dropped.
+            if let Some(tls) = self.setup.tls.clone() {
+                stream.start_tls(tls)?;
+            }
+            *is_open = true;
         }
         // TLS may have something of its own to send, or the socket room again.
         self.outboxes.dirty.push(client);
         self.plain.clear();
         let plain = if partial.is_empty() { &mut self.plain } else { &mut *partial };
-        let outcome = link.read(&mut self.scratch, plain);
+        let outcome = loop {
+            match stream.read(&mut self.scratch, plain) {
+                Ok(READ_BYTES) => {}
+                Err(error) if error.kind() != ErrorKind::WouldBlock => break Err(error),
+                Ok(_) | Err(_) => break Ok(()),
+            }
+        };
         let mut used = 0;
-        while let Some((packet, length)) = Packet::parse(&plain[used..], Version::V3)
-            .map_err(|error| io::Error::new(ErrorKind::InvalidData, error.to_string()))?
-        {
+        while let Some((packet, length)) = parse(&plain[used..], Version::V3)? {
             self.pings += u64::from(packet == Packet::PingResp);
             handle(client, Event::Packet(packet), &mut self.outboxes);
             used += length;
@@ -179,7 +197,7 @@ impl<'a> Swarm<'a> {
             let plain = if partial.is_empty() { &self.plain } else { &*partial };
             *partial = plain[used..].to_vec();
         }
-        outcome.and(if has_ended { Err(link::closed()) } else { Ok(()) })
+        outcome.and(if has_ended { Err(closed()) } else { Ok(()) })
     }
 
     /// Gives the time until the next is due.

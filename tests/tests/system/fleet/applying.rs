@@ -15,7 +15,7 @@ use super::{assert_closed, configure, copy_of, device, enter, operate, replace_c
 const DENY: &str = "[role.device]\ndeny = ['devices/+/firmware']\n";
 
 fn shown_certificate(guest: &Guest<'_>) -> Vec<u8> {
-    guest.client().stream.conn.peer_certificates().unwrap()[0].to_vec()
+    guest.client().link().tls().as_ref().unwrap().peer_certificates().unwrap()[0].to_vec()
 }
 
 #[test]

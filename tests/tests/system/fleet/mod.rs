@@ -33,7 +33,7 @@ fn device(guest: &Guest<'_>, name: &str) -> Client {
 #[track_caller]
 fn assert_closed(mut client: Client) {
     let error = std::iter::repeat_with(|| client.receive()).find_map(Result::err).unwrap();
-    assert_ne!(error.kind(), ErrorKind::WouldBlock, "it is still open");
+    assert_ne!(error.kind(), ErrorKind::TimedOut, "it is still open");
 }
 
 fn configure(site: &Site, settings: &str) {

@@ -93,7 +93,7 @@ impl Endpoint {
             let mut keeper =
                 self.connect_amid_restarts(Connect { client_id: "keeper", ..Connect::default() });
             assert!(keeper.session_present);
-            keeper.stream.sock.set_read_timeout(Some(Duration::from_secs(1))).unwrap();
+            keeper.patience = Duration::from_secs(1);
             while let Ok(message) = keeper.receive() {
                 let Ok(number) = str::from_utf8(&message.payload).unwrap().parse::<u64>() else {
                     keeper.disconnect();

@@ -1,6 +1,6 @@
 //! Floods from clients that have a key.
 
-use std::io::{ErrorKind, Write};
+use std::io::ErrorKind;
 use std::time::Duration;
 
 use bulkhead_mqtt::{Connect, Packet, Publish, QoS, Version};
@@ -23,10 +23,10 @@ pub fn slow_packets(guest: &Guest<'_>, witness: &Witness) {
     let (mut writer, mut slow) = (guest.client(), clients(guest, 600));
     let (large, small) = slow.split_at_mut(8);
     for client in large {
-        client.stream.write_all(&packet(250_000)[..100]).unwrap();
+        client.link().write(&packet(250_000)[..100]).unwrap();
     }
     for client in small {
-        client.stream.write_all(&packet(32_000)[..31_000]).ok();
+        client.link().write(&packet(32_000)[..31_000]).ok();
     }
     witness.is_served();
     // It may have to wait for room, which the slowest must then give up.
@@ -38,7 +38,7 @@ pub fn slow_packets(guest: &Guest<'_>, witness: &Witness) {
 pub fn deaf_readers(guest: &Guest<'_>, witness: &Witness) {
     let (mut writer, mut readers) = (guest.client(), clients(guest, 40));
     for (number, reader) in readers.iter_mut().enumerate() {
-        socket2::SockRef::from(&reader.stream.sock).set_recv_buffer_size(4096).unwrap();
+        socket2::SockRef::from(reader.link().socket()).set_recv_buffer_size(4096).unwrap();
         let qos = [QoS::AtMostOnce, QoS::AtLeastOnce][number % 2];
         reader.subscribe(&format!("deaf/{}", number % 4), qos).unwrap();
     }

@@ -9,14 +9,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use bulkhead_mqtt::{
-    Connect, Delivery, Packet, PacketId, Property, Publish, QoS, Reason, SubAck, Subscribe,
-    SubscribeCode, Subscription, Version,
+    Connect, Delivery, Packet, PacketId, Property, Publish, QoS, Reason, SubAck, SubscribeCode,
+    Version,
 };
+use bulkhead_mqtt_client::Link;
 use bulkhead_settings::PACKET_LIMIT_BYTES;
 use clap::{Args, value_parser};
 use rustls::ClientConfig;
 
-use crate::link::Link;
 use crate::login::Login;
 use crate::operate::Address;
 use crate::terminal;
@@ -138,16 +138,6 @@ impl Peer {
         Ok(Self { link, window, max_packet_bytes })
     }
 
-    fn subscribe(&mut self, filters: &[&str], qos: QoS) -> Result<()> {
-        let wishes =
-            filters.iter().map(|filter| Subscription { filter, qos, ..Default::default() });
-        Ok(self.link.send(&Packet::Subscribe(Subscribe {
-            packet_id: PacketId::MIN,
-            subscriptions: Vec::from_iter(wishes)[..].into(),
-            properties: Default::default(),
-        }))?)
-    }
-
     /// The messages that the broker has dropped since it started. A fresh count waits for the next
     /// round of statistics, in which the count follows the uptime if it has changed.
     fn count_drops(&mut self, quiet: Duration, must_be_fresh: bool) -> Result<u64> {
@@ -156,7 +146,7 @@ impl Peer {
             Count(u64),
             Round,
         }
-        self.subscribe(&[DROPPED, UPTIME], QoS::AtMostOnce)?;
+        self.link.subscribe(PacketId::MIN, &[DROPPED, UPTIME], QoS::AtMostOnce)?;
         let (mut count, mut is_fresh) = (None, false);
         self.link.set_deadline(Instant::now() + if must_be_fresh { PATIENCE } else { quiet });
         while let Ok(heard) = self.link.receive(|packet| match packet {
@@ -187,7 +177,7 @@ impl Peer {
             Message(Option<PacketId>, Option<(String, Vec<u8>)>),
         }
         let filters = Vec::from_iter(options.filters.iter().map(String::as_str));
-        self.subscribe(&filters, QoS::AtLeastOnce)?;
+        self.link.subscribe(PacketId::MIN, &filters, QoS::AtLeastOnce)?;
         let (mut messages, mut bytes, mut is_subscribed) = (Messages::new(), 0, false);
         let mut quiet_at = Instant::now() + PATIENCE;
         loop {
@@ -222,10 +212,7 @@ impl Peer {
                         terminal::progress(&format!("{} messages read", messages.len()));
                     }
                 }
-                Err(error)
-                    if is_subscribed
-                        && matches!(error.kind(), ErrorKind::TimedOut | ErrorKind::WouldBlock) =>
-                {
+                Err(error) if is_subscribed && error.kind() == ErrorKind::TimedOut => {
                     ensure!(
                         !self.link.is_within_packet(),
                         "it has stalled within a message; raise --quiet"

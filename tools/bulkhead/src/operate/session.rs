@@ -10,11 +10,11 @@ use bulkhead_control::{
     Answer, Body, PublicKey, Request, RequestDigest, RequestId, SignedAnswer, Unreadable,
 };
 use bulkhead_mqtt::{ConnAck, Connect, Delivery, Packet, PacketId, Publish, QoS, Reason, Version};
+use bulkhead_mqtt_client::Link;
 use bulkhead_protocol_control::operator::{ANSWER_TOPIC, MAX_ANSWER_BYTES, REQUEST_TOPIC};
 use rustls::pki_types::ServerName;
 use rustls::{AlertDescription, ClientConfig};
 
-use crate::link::Link;
 use crate::random::random;
 
 const KEEP_ALIVE_S: u16 = 30;
@@ -61,7 +61,7 @@ impl From<io::Error> for Failure {
             Some(other) => Self::Lasting(anyhow!("TLS failed ({other}); is it the right port?")),
             None => match error.kind() {
                 ErrorKind::ConnectionRefused => Self::Refused(error),
-                ErrorKind::WouldBlock | ErrorKind::TimedOut => Self::Silent,
+                ErrorKind::TimedOut => Self::Silent,
                 ErrorKind::InvalidData => Self::Lasting(error.into()),
                 ErrorKind::UnexpectedEof => Self::Passing(anyhow!("it closed the connection")),
                 _ => Self::Passing(error.into()),
