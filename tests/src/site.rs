@@ -75,17 +75,22 @@ impl Site {
 
     pub fn tls(&self, identity: &str) -> Arc<ClientConfig> {
         let (certificate, key) = self.credentials(identity);
+        self.tls_with(&fs::read(certificate).unwrap(), &fs::read(key).unwrap())
+    }
+
+    /// For a certificate and a key in PEM.
+    pub fn tls_with(&self, certificate: &[u8], key: &[u8]) -> Arc<ClientConfig> {
         let mut authorities = RootCertStore::empty();
         let all = CertificateDer::pem_file_iter(self.path.join("ca.crt")).unwrap();
         authorities.add_parsable_certificates(all.map(Result::unwrap));
-        let chain = vec![CertificateDer::from_pem_file(certificate).unwrap()];
+        let chain = vec![CertificateDer::from_pem_slice(certificate).unwrap()];
         #[allow(deprecated, reason = "ring is the provider that the project builds")]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
         let config = ClientConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()
             .unwrap()
             .with_root_certificates(authorities)
-            .with_client_auth_cert(chain, PrivateKeyDer::from_pem_file(key).unwrap());
+            .with_client_auth_cert(chain, PrivateKeyDer::from_pem_slice(key).unwrap());
         Arc::new(config.unwrap())
     }
 }

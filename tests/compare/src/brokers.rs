@@ -30,6 +30,21 @@ pub fn on_cpu(cpu: u8, program: impl AsRef<std::ffi::OsStr>) -> Command {
     command
 }
 
+/// The id by which `taskset` and `chrt` know the calling thread.
+fn thread_id() -> std::ffi::OsString {
+    fs::read_link("/proc/thread-self").unwrap().file_name().unwrap().into()
+}
+
+/// Keeps the calling thread, and those that it starts, off the broker's CPU.
+pub fn move_to_clients_cpu() {
+    succeed(Command::new("taskset").args(["--cpu-list", "--pid", "1"]).arg(thread_id()));
+}
+
+/// From now on the calling thread runs only when no other wants to, so it delays no measurement.
+pub fn yield_cpu_to_other_threads() {
+    succeed(Command::new("chrt").args(["--idle", "--pid", "0"]).arg(thread_id()));
+}
+
 /// Without limits on queues, which would only make it drop messages.
 pub fn mosquitto_settings(keys: &Path, port: u16) -> String {
     let keys = keys.display();
@@ -46,7 +61,16 @@ impl Bench {
     }
 
     pub fn rig_from(&self, program: &Path, cores: u8, memory_mib: u32) -> Broker<'_> {
-        let mut rig = on_cpu(0, program);
+        self.start_rig(on_cpu(0, program), cores, memory_mib)
+    }
+
+    pub fn rig_with_disk(&self, memory_mib: u32, disk_mib: u64) -> Broker<'_> {
+        let mut rig = on_cpu(0, &self.options.rig);
+        rig.arg(format!("--disk={disk_mib}"));
+        self.start_rig(rig, 1, memory_mib)
+    }
+
+    fn start_rig(&self, mut rig: Command, cores: u8, memory_mib: u32) -> Broker<'_> {
         rig.args(["--tap=tap0", &format!("--cores={cores}"), &format!("--memory={memory_mib}")]);
         let console = self.site.scratch().join("rig.log");
         rig.arg("--site").arg(&self.site.path).stderr(File::create(&console).unwrap());

@@ -44,6 +44,11 @@ impl Table {
         samples.insert(samples.partition_point(|&other| other < sample), sample);
     }
 
+    pub fn median(&self, row: &str, column: &str) -> f64 {
+        let (_, cells) = self.rows.iter().find(|(name, _)| name == row).unwrap();
+        median(&cells[self.columns.iter().position(|it| it == column).unwrap()]).unwrap()
+    }
+
     /// Prints it, and writes it to files with that name.
     pub fn publish(&self, path: &Path) {
         let cell = |samples: &Vec<f64>| match (&samples[..], median(samples)) {

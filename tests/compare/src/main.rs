@@ -4,16 +4,19 @@
 
 mod baseline;
 mod brokers;
+mod bystanders;
 mod costs;
 mod crypto;
 mod figures;
+mod greedy;
 mod linux;
 mod loads;
 mod loss;
 mod plot;
+mod queues;
 mod scale;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use bulkhead_tests::{Site, again_in_own_network, configure_network};
@@ -47,6 +50,16 @@ enum Section {
     Fleet,
     /// 50,000 clients at once from one address, into the rig and the image
     Storm,
+    /// Well-behaved clients beside each kind of greedy identity
+    Greedy,
+    /// The store's CPU time for a broadcast to few and to many sessions that are away
+    Broadcast,
+    /// The rate at which a long backlog drains
+    Drain,
+    /// Well-behaved clients while a long backlog is deleted
+    Delete,
+    /// Durable messages a second
+    Durable,
 }
 
 #[derive(Parser)]
@@ -57,8 +70,9 @@ struct Options {
     /// FlashMQ's program, as a further native peer
     #[arg(long, value_name = "PATH")]
     flashmq: Option<PathBuf>,
-    /// Only compare the rig with this one, which is target/rig/rig of another checkout
-    #[arg(long, value_name = "PATH", conflicts_with = "sections")]
+    /// target/rig/rig of another checkout, for greedy, broadcast and durable. Without a section, the
+    /// two rigs' CPU times are compared
+    #[arg(long, value_name = "PATH")]
     baseline: Option<PathBuf>,
     /// How often each comparison is made
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..))]
@@ -66,7 +80,13 @@ struct Options {
     /// For how long each load of messages runs
     #[arg(long, default_value_t = 2)]
     seconds: u32,
-    /// Only the loads, or the storms, whose names hold this
+    /// How many sessions are away at the larger broadcast
+    #[arg(long, default_value_t = 100_000, value_parser = clap::value_parser!(u32).range(101..))]
+    sessions: u32,
+    /// How many messages a backlog has
+    #[arg(long, default_value_t = 10_000_000, value_parser = clap::value_parser!(u32).range(10_000..))]
+    backlog: u32,
+    /// Only the loads, the storms or the kinds of greed whose names hold this
     #[arg(long, value_name = "TEXT", default_value = "")]
     only: String,
     // xtask gives the rest.
@@ -93,15 +113,25 @@ fn main() -> ExitCode {
         return if status.success() { ExitCode::SUCCESS } else { ExitCode::FAILURE };
     }
     configure_network(NETWORK);
-    let bench = Bench { options, site: Site::new(SETTINGS) };
-    if let Some(other) = &bench.options.baseline {
-        baseline::compare(&bench, other).publish(&bench.options.output.join("baseline"));
+    let settings = [SETTINGS, bulkhead_greed::WALLBOARD_ROLE, queues::FLEET_ROLE].concat();
+    let bench = Bench { options, site: Site::new(&settings) };
+    let Options { sections: chosen, baseline, output, rig, .. } = &bench.options;
+    if baseline.is_some() && chosen.is_empty() {
+        baseline::compare(&bench).publish(&output.join("baseline"));
         return ExitCode::SUCCESS;
     }
-    let chosen = &bench.options.sections;
     for section in
         Section::value_variants().iter().filter(|it| chosen.is_empty() || chosen.contains(it))
     {
+        let name = section.to_possible_value().expect("none is hidden");
+        let name = name.get_name();
+        let on_both_rigs = |measure: fn(&Bench, &Path) -> figures::Table| {
+            if let Some(other) = baseline {
+                println!("The baseline, and then this build:");
+                measure(&bench, other).publish(&output.join(format!("{name}-baseline")));
+            }
+            measure(&bench, rig)
+        };
         let table = match section {
             Section::Native => costs::native(&bench),
             Section::Guests => costs::guests(&bench),
@@ -111,9 +141,13 @@ fn main() -> ExitCode {
             Section::Million => scale::million(&bench),
             Section::Fleet => scale::fleet(&bench),
             Section::Storm => scale::storm(&bench),
+            Section::Greedy => on_both_rigs(greedy::neighbours),
+            Section::Broadcast => on_both_rigs(queues::broadcast),
+            Section::Drain => queues::drain(&bench),
+            Section::Delete => queues::delete(&bench),
+            Section::Durable => baseline::durable(&bench),
         };
-        let name = section.to_possible_value().expect("none is hidden");
-        table.publish(&bench.options.output.join(name.get_name()));
+        table.publish(&output.join(name));
     }
     ExitCode::SUCCESS
 }

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
 use std::time::SystemTime;
 
 use bulkhead_bundle::names;
-use bulkhead_ipc::abi::{BootMode, Notifications, TaskStatus};
+use bulkhead_ipc::abi::{Notifications, TaskStatus};
 use bulkhead_ipc::{Instant, Link, Socket, Supervised, TaskControl, Wiring};
 use bulkhead_programs::blueprint::{Blueprint, far};
 use bulkhead_site::Site;
@@ -64,10 +64,9 @@ impl Board {
     pub fn new(
         site: Site,
         tap: OwnedFd,
-        cores: usize,
-        memory_mib: u64,
+        blueprint: Blueprint,
     ) -> io::Result<(&'static Self, Vec<Links>)> {
-        let blueprint = Blueprint::new(BootMode::Live, cores, memory_mib);
+        let cores = blueprint.cores;
         let core = |_| {
             let kick = eventfd(0, EventfdFlags::NONBLOCK)?;
             io::Result::Ok(Core { is_asleep: false.into(), kick })

@@ -11,7 +11,9 @@ use std::path::PathBuf;
 use std::{fs, io, process, thread};
 
 use anyhow::{Context, Result};
+use bulkhead_ipc::abi::BootMode;
 use bulkhead_ipc::arena::Arenas;
+use bulkhead_programs::blueprint::Blueprint;
 use bulkhead_site::{Files, Findings, OffsetDateTime};
 use clap::{Parser, value_parser};
 
@@ -36,6 +38,9 @@ struct Options {
     #[arg(long, value_name = "MIB", default_value_t = 512)]
     #[arg(value_parser = value_parser!(u32).range(128..))]
     memory: u32,
+    /// Of the RAM disk [default: its share of the memory]
+    #[arg(long, value_name = "MIB", value_parser = value_parser!(u32).range(8..))]
+    disk: Option<u32>,
 }
 
 impl Files for Options {
@@ -70,7 +75,12 @@ fn main() -> Result<()> {
         eprintln!("{panic}");
         process::abort()
     }));
-    let (board, links) = Board::new(site, tap, options.cores.into(), options.memory.into())?;
+    let mut blueprint = Blueprint::new(BootMode::Live, options.cores.into(), options.memory.into());
+    if let Some(mib) = options.disk {
+        let driver = blueprint.task_named("blockdriver").context("the plan has no RAM disk")?;
+        blueprint.tasks[driver].kept_bytes = (mib as usize) << 20;
+    }
+    let (board, links) = Board::new(site, tap, blueprint)?;
     for (core, links) in links.into_iter().enumerate() {
         thread::spawn(move || core_loop::run(board, core, links));
     }
