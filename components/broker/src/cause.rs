@@ -1,6 +1,7 @@
 //! Why a connection ends, and what is counted, told and logged for that.
 
 use bulkhead_mqtt::{Reason, Version};
+use bulkhead_protocol_mqtt::presence;
 use bulkhead_protocol_net::stream::Ending;
 
 use crate::counters::Counters;
@@ -28,7 +29,9 @@ macro_rules! causes {
 const BROKE_PROTOCOL: &str = "it broke the MQTT protocol";
 
 causes! {
-    /// It sent DISCONNECT, or its stream ended.
+    /// It sent DISCONNECT.
+    Disconnected: departures, Success, "it left";
+    /// Its stream ended.
     Left: departures, Success, "it left";
     /// The layers below have forgotten it, and need no `Close`.
     StreamLost: departures, Success, "a component that carried it has restarted";
@@ -66,6 +69,7 @@ causes! {
     SlowSender: stalled_senders, QuotaExceeded, "it sent a packet too slowly";
     OutOfMemory: out_of_memory, ServerBusy, "there is no memory for its session";
     RefusedByStore: refused_by_store, QuotaExceeded, "the store cannot take its session or its message";
+    WillRefused: refused_wills, QuotaExceeded, "the store cannot take its will";
     SessionLost: sessions_lost, Unspecified, "the store no longer has its session";
     GroupLost: groups_lost, Unspecified, "its shared group was lost";
     ParserLost: websockets_lost, Unspecified, "the parser of WebSockets has restarted";
@@ -101,7 +105,18 @@ impl Cause {
 
     /// Whether it is nothing that an operator would look for.
     pub fn is_ordinary(self) -> bool {
-        matches!(self, Self::Left | Self::StreamLost | Self::ShuttingDown)
+        matches!(self, Self::Disconnected | Self::Left | Self::StreamLost | Self::ShuttingDown)
+    }
+
+    /// Who has ended the connection, as a presence event says it.
+    pub fn presence_ending(self) -> presence::Ending {
+        match self {
+            Self::Disconnected => presence::Ending::Disconnect,
+            Self::Left | Self::StreamLost | Self::ParserLost | Self::KeepAliveTimeout => {
+                presence::Ending::Lost
+            }
+            _ => presence::Ending::Closed,
+        }
     }
 
     /// A peer that does not read would only make an orderly close linger.

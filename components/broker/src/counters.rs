@@ -83,6 +83,8 @@ bulkhead_ipc::counters! {
         refused_topics: Counter,
         /// Sessions and messages that the store could not take.
         refused_by_store: Counter,
+        /// Connections refused because the store could not take their will.
+        refused_wills: Counter,
         /// Operators' commands that were too long or too many.
         refused_commands: Counter,
         /// Connections closed for a malformed packet.

@@ -15,6 +15,8 @@ pub enum Step {
     /// Closes a publisher whose message the store has refused.
     CloseRefused(ConnectionId),
     ConnAck(ConnectionId),
+    /// Every shard has delivered so many of the store's wills, and the CONNACK may follow them.
+    ConnAckAfterWills(ConnectionId, u64),
     /// Sends the SUBACK or the UNSUBACK.
     SubAck(ConnectionId),
     SendRetained(ConnectionId, Box<RetainedPage>),

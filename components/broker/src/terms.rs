@@ -46,6 +46,8 @@ struct Extras {
     client_aliases: Vec<Option<Rc<str>>>,
     server_aliases: Vec<Box<str>>,
     max_server_aliases: u16,
+    /// The store has been sent the will, and has yet to be told what becomes of it.
+    is_will_stored: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -97,6 +99,15 @@ impl Terms {
 
     pub fn take_will(&mut self) -> Option<Will> {
         self.extras.as_mut()?.will.take()
+    }
+
+    pub fn note_will_stored(&mut self) {
+        self.extras().is_will_stored = true;
+    }
+
+    /// Says whether the store may have a will. The caller must then end it there.
+    pub fn take_stored_will(&mut self) -> bool {
+        self.extras.as_mut().is_some_and(|extras| core::mem::take(&mut extras.is_will_stored))
     }
 
     /// `alias` is from 1 to [`MAX_CLIENT_ALIASES`].

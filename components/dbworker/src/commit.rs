@@ -38,6 +38,9 @@ impl GroupCommit {
         let batch = shards.next_batch(if is_isolating { 1 } else { MAX_REQUESTS });
         let had_whole_log = store.database().is_log_empty();
         let outcome = apply(store, shards, &batch, memory::batch_bytes(heap)).and_then(|replies| {
+            if !is_isolating && store.has_lost_wills() {
+                store.publish_lost_wills()?;
+            }
             // A batch that has only read is not made to wait for a flush.
             if !is_isolating && (batch.is_empty() || store.has_changes()) {
                 store.sweep()?;
@@ -91,6 +94,7 @@ fn apply(
 /// Commits, and tells the shards what they must know before any answer.
 pub fn commit(store: &mut Store, shards: &mut Shards) -> Result<(), Error> {
     shards.notify_of_interests(store.commit()?);
-    store.route_wills(|will| shards.send_will(will));
+    store.take_unrouted_wills().iter().for_each(|will| shards.send_will(will));
+    store.pause_wills(!shards.take_wills());
     Ok(())
 }

@@ -48,8 +48,10 @@ bulkhead_ipc::counters! {
         expired_messages: Counter,
         /// Stored sessions that have expired.
         expired_sessions: Counter,
-        /// Delayed wills that the rules denied when they came due.
+        /// Delayed and recovered wills that the rules denied when they came due.
         denied_wills: Counter,
+        /// Wills of connections that a power cut or a shard's restart has ended.
+        recovered_wills: Counter,
         /// Subscriptions whose retained messages could not be read.
         unreadable_scans: Counter,
         /// Damaged pages that were mended.

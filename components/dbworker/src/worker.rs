@@ -164,6 +164,8 @@ impl DbWorker {
         }
         let Some((store, maintenance)) = &mut self.open else { return Ok(Wake::OnEvent) };
         store.set_time(unix_ms);
+        (0..).zip(self.shards.incarnations()).for_each(|(core, it)| store.set_shard(core, it));
+        store.pause_wills(!self.shards.take_wills());
         if !store.is_writable() && may_retry {
             store.resume_writes()?;
             log::info!("the disk takes writes again");
@@ -173,6 +175,7 @@ impl DbWorker {
         let mut wake =
             self.feed.receive(&mut context.inbox, |offset| store.set_log_flushed(offset));
         if self.shards.has_requests()
+            || store.has_lost_wills()
             || (store.needs_sweep() && now >= self.last_commit + SWEEP_AFTER)
         {
             self.group_commit.run(store, &mut self.shards, &context.heap)?;
@@ -242,11 +245,6 @@ impl DbWorker {
     fn notify_shards(&mut self) -> Wake {
         let Some((store, _)) = &mut self.open else { return Wake::OnEvent };
         let mut has_more = false;
-        store.route_wills(|will| {
-            let is_sent = self.shards.send_will(will);
-            has_more |= is_sent;
-            is_sent
-        });
         while let Some((core, incarnation)) = self.shards.welcome_next() {
             store.welcome(core, incarnation);
             has_more = true;

@@ -9,4 +9,4 @@ mod tests;
 
 pub use clients::{close_clients, describe, list_clients, list_logins};
 pub use commands::Commands;
-pub use presence::presence_event;
+pub use presence::{presence_event, restart_event};

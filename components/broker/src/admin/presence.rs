@@ -1,72 +1,55 @@
 //! Who comes and goes, as messages under `$SYS/presence/`.
 
-use alloc::format;
-use core::fmt::{self, Write};
 use core::net::SocketAddr;
 
-use bulkhead_ipc::admin::MAX_LISTED_ID_BYTES;
 use bulkhead_protocol_mqtt::message::Message;
+use bulkhead_protocol_mqtt::presence::{Disconnection, Event, Instance, RESTARTED_TOPIC};
 
 use crate::auth::Principal;
-use crate::cause::Cause;
 use crate::message::OwnedMessage;
+use crate::peers::Peers;
 use crate::routing::Routing;
 use crate::turn::Turn;
 
-/// The event for a client that has connected, or with a `cause` has disconnected, if anybody may
-/// want it.
+/// The event for a client that has connected, or has disconnected, if anybody may want it.
 pub fn presence_event(
     principal: &Principal,
     address: SocketAddr,
-    cause: Option<Cause>,
+    disconnection: Option<Disconnection>,
     routing: &mut Routing,
+    peers: &Peers,
     turn: &mut Turn,
 ) -> Option<OwnedMessage> {
     let names = principal.names();
-    let event = if cause.is_some() { "disconnected" } else { "connected" };
-    let topic = format!("$SYS/presence/{}/{event}", Level(names.identity));
+    let event = Event {
+        identity: names.identity,
+        client_id: names.client_id,
+        login: principal.login().name(),
+        address,
+        unix_ms: turn.unix_ms,
+        instance: instance(peers),
+        disconnection,
+    };
+    let topic = event.topic();
     if !routing.is_wanted(&topic) {
         return None;
     }
-    let mut payload = format!(
-        r#"{{"identity":{},"client_id":{},"login":"{}","address":"{address}","unix_ms":{}"#,
-        Quoted(names.identity),
-        Quoted(&names.client_id[..names.client_id.floor_char_boundary(MAX_LISTED_ID_BYTES)]),
-        principal.login().name(),
-        turn.unix_ms,
-    );
-    payload.extend(cause.map(|cause| format!(r#","cause":{}"#, Quoted(cause.words()))));
-    payload.push('}');
-    let message =
-        Message { topic: &topic, payload: payload.as_bytes(), qos: 1, ..Message::default() };
+    message(&topic, &event.payload(), turn)
+}
+
+/// The event that says that the connections of this shard's earlier lives have ended.
+pub fn restart_event(peers: &Peers, turn: &mut Turn) -> Option<OwnedMessage> {
+    let shards = peers.shards.other_cores().count() + 1;
+    message(RESTARTED_TOPIC, &instance(peers).restarted_payload(shards, turn.unix_ms), turn)
+}
+
+fn instance(peers: &Peers) -> Instance {
+    Instance { core: peers.shards.core().into(), incarnation: peers.store.incarnation() }
+}
+
+fn message(topic: &str, payload: &str, turn: &mut Turn) -> Option<OwnedMessage> {
+    let message = Message { topic, payload: payload.as_bytes(), qos: 1, ..Message::default() };
     OwnedMessage::copy(&message, &turn.memory)
         .inspect_err(|_| turn.counters.out_of_memory += 1)
         .ok()
-}
-
-/// Text as a string of JSON.
-struct Quoted<'a>(&'a str);
-
-impl fmt::Display for Quoted<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_char('"')?;
-        self.0.chars().try_for_each(|character| match character {
-            '"' | '\\' => write!(f, "\\{character}"),
-            _ if character.is_control() => write!(f, "\\u{:04x}", u32::from(character)),
-            _ => f.write_char(character),
-        })?;
-        f.write_char('"')
-    }
-}
-
-/// Text as one level of a topic.
-struct Level<'a>(&'a str);
-
-impl fmt::Display for Level<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.chars().try_for_each(|character| match character {
-            '/' | '+' | '#' | '%' | '\0' => write!(f, "%{:02X}", u32::from(character)),
-            _ => f.write_char(character),
-        })
-    }
 }

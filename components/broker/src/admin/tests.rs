@@ -1,4 +1,5 @@
 use bulkhead_ipc::admin::{AdminResponse, PAGE_ROWS, Pattern};
+use bulkhead_protocol_mqtt::presence::{Disconnection, Ending, WillOutcome};
 use bulkhead_protocol_mqtt::shard::Slot;
 
 use super::*;
@@ -39,13 +40,14 @@ fn a_presence_event_is_made_only_if_wanted_and_no_identity_can_forge_a_level_or_
     let slot = fixture.connect("a/\"b");
     let Fixture { connections, routing, peers, turn, .. } = &mut fixture;
     let (principal, address) = (&connections[slot].principal, connections.address(slot));
-    assert!(presence_event(principal, address, None, routing, turn).is_none());
+    assert!(presence_event(principal, address, None, routing, peers, turn).is_none());
     let (subscriber, filter) = (Subscriber::Connection(Slot(0)), "$SYS/presence/+/+");
     routing.subscribe(subscriber, filter, Default::default(), &mut peers.shards).unwrap();
-    let event = presence_event(principal, address, Some(Cause::Left), routing, turn).unwrap();
+    let left = Disconnection { cause: "it left", ending: Ending::Lost, will: WillOutcome::None };
+    let event = presence_event(principal, address, Some(left), routing, peers, turn).unwrap();
     assert_eq!(event.get().topic, "$SYS/presence/a%2F\"b/disconnected");
     assert_eq!(
         str::from_utf8(event.get().payload).unwrap(),
-        r#"{"identity":"a/\"b","client_id":"","login":"certificate","address":"192.0.2.1:50000","unix_ms":0,"cause":"it left"}"#
+        r#"{"identity":"a/\"b","client_id":"","login":"certificate","address":"192.0.2.1:50000","unix_ms":0,"cause":"it left","ending":"lost","will":"none","shard":0,"instance":"000000000007"}"#
     );
 }

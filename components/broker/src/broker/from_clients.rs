@@ -2,6 +2,7 @@
 
 use bulkhead_ipc::{Inbox, WORK_PER_PASS};
 use bulkhead_mqtt::Packet;
+use bulkhead_protocol_mqtt::presence::Disconnection;
 use bulkhead_protocol_mqtt::shard::{Depth, Slot};
 
 use super::Parts;
@@ -235,20 +236,22 @@ impl Parts {
                     Err(_) => connections.refuse(slot, Cause::OutOfMemory, turn),
                 }
             }
-            Next::Accept => {
-                if !sessions.accept(slot, self.ingress.max_packet_bytes(), connections, auth, turn)
-                {
-                    return;
-                }
-                let (principal, address) =
-                    (&connections[slot].principal, connections.address(slot));
-                let event = admin::presence_event(principal, address, None, routing, turn);
-                self.publish_presence(event, turn);
-                match self.sessions.reason_to_end(slot) {
-                    Some(cause) => self.finish(slot, cause, turn),
-                    None => self.connections.wake(slot),
-                }
-            }
+            Next::Accept if sessions.waits_for_wills(&connections[slot], auth, peers) => {}
+            Next::Accept => self.accept(slot, turn),
+        }
+    }
+
+    pub(super) fn accept(&mut self, slot: Slot, turn: &mut Turn) {
+        let Self { connections, auth, routing, peers, sessions, .. } = self;
+        if !sessions.accept(slot, self.ingress.max_packet_bytes(), connections, auth, turn) {
+            return;
+        }
+        let (principal, address) = (&connections[slot].principal, connections.address(slot));
+        let event = admin::presence_event(principal, address, None, routing, peers, turn);
+        self.publish_presence(event, turn);
+        match self.sessions.reason_to_end(slot) {
+            Some(cause) => self.finish(slot, cause, turn),
+            None => self.connections.wake(slot),
         }
     }
 
@@ -300,16 +303,17 @@ impl Parts {
         self.subscriptions.on_closed(&closed, &mut self.routing, &mut self.peers);
         self.ingress.on_closed(&mut closed);
 
-        let (mut will, publisher) = sessions::take_will(&mut closed.connection, &mut self.auth);
-        if let Some(will) = will.take_if(|will| will.delay_s == 0) {
-            let is_behind = closed.activity.publishing.awaiting_store > 0;
-            self.publish_will(&will.message, publisher, is_behind, turn);
+        let (message, will) =
+            sessions::end_will(&mut closed.connection, &mut self.auth, &mut self.peers.store);
+        if let Some(message) = message {
+            self.publish_will(&closed, &message, turn);
         }
-        self.sessions.close_stored(&closed.connection, publisher, will, &mut self.peers.store);
+        self.sessions.close_stored(&closed.connection, &mut self.peers.store);
         if closed.connection.is_accepted() {
-            let (principal, routing) = (&closed.connection.principal, &mut self.routing);
-            let event =
-                admin::presence_event(principal, closed.address, Some(cause), routing, turn);
+            let Self { routing, peers, .. } = self;
+            let (principal, address) = (&closed.connection.principal, closed.address);
+            let how = Disconnection { cause: cause.words(), ending: cause.presence_ending(), will };
+            let event = admin::presence_event(principal, address, Some(how), routing, peers, turn);
             self.publish_presence(event, turn);
         }
 

@@ -1,7 +1,6 @@
 //! Hands what the store and the other shards say to the parts that wait for it.
 
 use bulkhead_ipc::{Arrival, Inbox, Tail, WORK_PER_PASS};
-use bulkhead_mqtt::Delivery;
 use bulkhead_protocol_mqtt::shard::{ConnectionId, Depth, ShardMessage};
 use bulkhead_protocol_mqtt::store::Optional;
 
@@ -40,6 +39,7 @@ impl Parts {
     pub(super) fn flush_peers(&mut self, turn: &mut Turn) {
         self.readers.start_reads(&mut self.connections, &mut self.peers.store, turn);
         self.subscriptions.replays.start_reads(&self.connections, turn);
+        self.peers.store.retry_wills(turn.now);
         self.peers.store.flush();
         // Somebody may have been waiting for that room.
         turn.has_more |= self.peers.shards.flush();
@@ -57,9 +57,7 @@ impl Parts {
             StoreEvent::Interested(it) => routing.add_interest(Remote::Store, it, &turn.memory),
             StoreEvent::Uninterested(it) => routing.remove_interest(Remote::Store, it),
             StoreEvent::Will(tail, source) => match Publication::arrived(&tail, source) {
-                Ok(Some(mut will)) => {
-                    self.route_stored(&mut will, Delivery::AtMostOnce, None, turn)
-                }
+                Ok(Some(mut will)) => self.deliver(&mut will, turn),
                 Ok(None) => {}
                 Err(violation) => peers.store.reject(violation, turn),
             },
@@ -106,7 +104,16 @@ impl Parts {
             Completion::Received(id, packet_id) => {
                 egress::send_pubrel(id, packet_id, connections, turn);
             }
-            Completion::WillRefused(will, by) => self.publish_will(&will, by, false, turn),
+            Completion::WillKept(id, kept) => {
+                let next = self.sessions.on_will_kept(id, kept, connections, turn);
+                self.go_on_connecting(id.slot, next, turn);
+            }
+            Completion::LostWillsPublished(id, has_more) => {
+                let store = &mut peers.store;
+                let next =
+                    self.sessions.on_lost_wills(id, has_more, connections, auth, store, turn);
+                self.go_on_connecting(id.slot, next, turn);
+            }
             Completion::GroupOpened(group, member, session) => {
                 groups.on_opened(group, member, session, peers, turn);
             }
@@ -139,6 +146,12 @@ impl Parts {
                     self.go_on_connecting(slot, Next::Accept, turn);
                 }
             }
+            Step::ConnAckAfterWills(id, count) => {
+                self.peers.store.wills.note_delivered(count);
+                if let Some(slot) = connections.find(id) {
+                    self.accept(slot, turn);
+                }
+            }
             Step::SubAck(id) => self.subscriptions.answer(id, connections, turn),
             Step::SendRetained(id, page) => {
                 self.readers.on_retained_page(id, *page, connections, &self.auth, turn);
@@ -157,6 +170,7 @@ impl Parts {
             Arrival::PeerRestarted => {
                 self.routing.forget_interests(Remote::Shard(core));
                 self.claims.forget(core);
+                self.peers.store.expect_lost_wills();
                 self.groups.on_restart(Some(core), &mut self.peers, turn);
                 self.take_group_events(turn);
                 let memberships = &self.subscriptions.memberships;
@@ -209,6 +223,8 @@ impl Parts {
             }
             ShardMessage::Announced { incarnation } => {
                 peers.shards.on_announced(core);
+                // The store may have heard of its restart only now.
+                peers.store.expect_lost_wills();
                 self.publishers.duplicates.meet(incarnation);
             }
             ShardMessage::Sync { depth, round } => {
@@ -238,7 +254,7 @@ impl Parts {
                 }
             }
             ShardMessage::Granted { claimant } => {
-                sessions.on_granted(claimant, connections, auth, &mut peers.store);
+                sessions.on_granted(claimant, connections, auth, &mut peers.store, turn);
             }
 
             ShardMessage::Join { member, options, is_persistent, role, affinity } => {
@@ -303,7 +319,7 @@ impl Parts {
                     None => break,
                     Some(Announcing::Progress) => {}
                     Some(Announcing::NameIn(slot)) => {
-                        sessions.claim_again(slot, core, connections, auth, peers);
+                        sessions.claim_again(slot, core, connections, auth, peers, turn);
                     }
                 }
                 turn.has_more = true;

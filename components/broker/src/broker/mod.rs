@@ -91,10 +91,16 @@ impl Component for Broker {
         turn.begin(context);
         turn.memory.vacant_bytes =
             parts.connections.vacant_bytes() + parts.routing.subscriptions().vacant_bytes();
-        sessions::review_connections(&mut parts.connections, &mut parts.auth, &parts.peers, turn);
+        let Parts { connections, auth, peers, .. } = parts;
+        sessions::review_connections(connections, auth, peers, turn);
 
         parts.receive_from_peers(&mut context.inbox, turn);
-        *is_serving |= parts.peers.store.has_announced() && parts.peers.shards.have_all_announced();
+        let Peers { store, shards } = &parts.peers;
+        if !*is_serving && store.has_announced() && shards.have_all_announced() {
+            *is_serving = true;
+            let event = admin::restart_event(&parts.peers, turn);
+            parts.publish_presence(event, turn);
+        }
         parts.settle(turn);
         parts.receive_from_clients(*is_serving, &mut context.inbox, turn);
 
@@ -261,8 +267,10 @@ impl Parts {
             || self.auth.is_reviewing()
             || self.logins.is_shutting_down(turn.now);
         let review = needs_review.then_some(next_review);
+        // Without room, the store's next answer wakes the shard.
+        let wills = self.peers.store.wills.retry_at().filter(|_| self.peers.store.has_room());
         let deadlines =
-            [self.connections.next_timer(), self.subscriptions.replays.retry_at(), review];
+            [self.connections.next_timer(), self.subscriptions.replays.retry_at(), wills, review];
         deadlines.into_iter().flatten().min().into()
     }
 

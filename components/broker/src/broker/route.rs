@@ -3,9 +3,10 @@
 use bulkhead_mqtt::{Delivery, Publish, Reason};
 use bulkhead_protocol_mqtt::message::Message;
 use bulkhead_protocol_mqtt::shard::Slot;
-use bulkhead_protocol_mqtt::store::Publisher;
+use bulkhead_protocol_mqtt::store::WillEnd;
 
 use super::Parts;
+use crate::connections::Closed;
 use crate::groups::{Assignment, GroupEvent};
 use crate::ids::CoreSet;
 use crate::ingress;
@@ -81,28 +82,29 @@ impl Parts {
         Ok(())
     }
 
-    /// A will that `is_behind` must not overtake what waits for the store.
-    pub(super) fn publish_will(
-        &mut self,
-        will: &OwnedMessage,
-        publisher: Publisher,
-        is_behind: bool,
-        turn: &mut Turn,
-    ) {
-        let mut will = Publication::of_will(will, publisher.affinity, turn.unix_ms);
+    /// Publishes the will of a connection that has ended, behind the connection's own messages.
+    pub(super) fn publish_will(&mut self, closed: &Closed, will: &OwnedMessage, turn: &mut Turn) {
+        let connection = &closed.connection;
+        let mut will = Publication::of_will(will, connection.affinity(), turn.unix_ms);
         let to = self.routing.destinations(&will.message, &self.peers.store);
-        if to.store || is_behind {
-            let publisher = to.store.then_some(publisher);
-            publishers::queue_will(&mut will, publisher, &mut self.peers.store, turn);
+        if to.store || closed.activity.publishing.awaiting_store > 0 {
+            publishers::queue_will(connection.id(), &mut will, &mut self.peers.store, turn);
         } else {
+            // Only live subscribers want it, and they need not wait for the disk.
             self.route(&mut will, Delivery::AtMostOnce, to.cores, None, turn);
+            self.peers.store.end_will(connection.id(), WillEnd::Discard);
         }
     }
 
     /// The event overtakes neither a will nor an earlier event.
     pub(super) fn publish_presence(&mut self, event: Option<OwnedMessage>, turn: &mut Turn) {
-        if let Some(event) = event {
-            self.publish_will(&event, Publisher::default(), !self.peers.store.is_idle(), turn);
+        let Some(event) = event else { return };
+        let mut event = Publication::owned(&event, Source::default());
+        let to = self.routing.destinations(&event.message, &self.peers.store);
+        if to.store || !self.peers.store.is_idle() {
+            publishers::queue_event(&mut event, to.store, &mut self.peers.store, turn);
+        } else {
+            self.route(&mut event, Delivery::AtMostOnce, to.cores, None, turn);
         }
     }
 

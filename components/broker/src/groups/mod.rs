@@ -14,7 +14,7 @@ use alloc::collections::{BTreeMap, BTreeSet};
 
 use bulkhead_ipc::{OutOfMemory, Shared};
 use bulkhead_protocol_mqtt::shard::{Depth, Name, ShardMessage, Share};
-use bulkhead_protocol_mqtt::store::{GROUP_KEY, Options, Publisher, SessionId};
+use bulkhead_protocol_mqtt::store::{GROUP_KEY, Options, SessionId};
 use bulkhead_settings::Role;
 use bulkhead_tables::Slab;
 use bulkhead_topic::{shared_topics, validate_filter};
@@ -226,7 +226,7 @@ impl Groups {
         }
         if group.has_ended() {
             if let Some(session) = group.session() {
-                peers.store.close(Publisher::of_session(session), None, None);
+                peers.store.close(session, None);
             }
             self.by_name.remove(&group.name);
             self.to_review.remove(&id);

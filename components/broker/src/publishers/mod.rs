@@ -13,8 +13,8 @@ pub mod unrouted;
 use bulkhead_ipc::OutOfMemory;
 use bulkhead_mqtt::{Delivery, PacketId, Reason, Version};
 use bulkhead_protocol_mqtt::message::Message;
-use bulkhead_protocol_mqtt::shard::{Depth, ShardMessage, Slot};
-use bulkhead_protocol_mqtt::store::{Publisher, Refuse};
+use bulkhead_protocol_mqtt::shard::{ConnectionId, Depth, ShardMessage, Slot};
+use bulkhead_protocol_mqtt::store::{Publisher, Refuse, WillEnd};
 
 use crate::auth::PublishGrant;
 use crate::cause::Cause;
@@ -162,21 +162,29 @@ impl Publishers {
     }
 }
 
-/// Has a will wait for the store, which keeps it if `publisher` is given.
-pub fn queue_will(
-    will: &mut Publication<'_>,
-    publisher: Option<Publisher>,
-    store: &mut Store,
-    turn: &mut Turn,
-) {
-    let Ok(message) = will.share(&turn.memory) else {
+/// Has a message of the broker's own wait for the store, which keeps it if it `is_kept`.
+pub fn queue_event(event: &mut Publication<'_>, is_kept: bool, store: &mut Store, turn: &mut Turn) {
+    let Ok(message) = event.share(&turn.memory) else {
         return turn.counters.out_of_memory += 1;
     };
-    let refuse = Refuse::IfPreviousInDoubt;
-    let keeping =
-        publisher.map(|publisher| Keeping { publisher, receipt: None, previous: None, refuse });
+    let (publisher, refuse) = (Publisher::default(), Refuse::IfPreviousInDoubt);
+    let keeping = is_kept.then_some(Keeping { publisher, receipt: None, previous: None, refuse });
     let delivery = Delivery::AtMostOnce;
-    store.publish(PendingPublish { message, source: will.source, delivery }, keeping);
+    store.publish(PendingPublish { message, source: event.source, delivery }, keeping);
+}
+
+/// Has the store publish its copy of a connection's will, which is routed once that is on disk.
+pub fn queue_will(
+    connection: ConnectionId,
+    will: &mut Publication<'_>,
+    store: &mut Store,
+    turn: &Turn,
+) {
+    let (source, delivery) = (will.source, Delivery::AtMostOnce);
+    match will.share(&turn.memory) {
+        Ok(message) => store.publish_will(connection, PendingPublish { message, source, delivery }),
+        Err(OutOfMemory) => store.end_will(connection, WillEnd::Delay),
+    }
 }
 
 /// Sends a message to the shards on `cores`, and says whether there are any.

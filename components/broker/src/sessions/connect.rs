@@ -21,6 +21,10 @@ pub struct PendingConnect {
     pub clean_start: bool,
     pub expiry_s: u32,
     pub session_present: bool,
+    /// The store has yet to confirm its will.
+    pub awaits_will: bool,
+    /// Nothing else is missing for the CONNACK.
+    pub is_ready: bool,
     /// Each is not what the client asked for, and so it must be told.
     has_other_expiry: bool,
     has_other_keep_alive: bool,
@@ -54,6 +58,8 @@ impl PendingConnect {
             clean_start: connect.clean_session,
             expiry_s,
             session_present: false,
+            awaits_will: false,
+            is_ready: false,
             has_other_expiry: expiry_s != wanted_s,
             has_other_keep_alive: other_keep_alive_s.is_some(),
         }
@@ -102,9 +108,6 @@ pub fn keep_will(
     let message = OwnedMessage::copy(&properties.add_to(*grant.message()), &turn.memory)?;
     let terms = &mut connections[slot].terms;
     let delay_s = if terms.expiry == Expiry::AtDisconnect { 0 } else { properties.will_delay_s };
-    if delay_s > 0 {
-        terms.expiry = Expiry::Timed;
-    }
     terms.set_will(Will { message, delay_s });
     Ok(())
 }

@@ -3,6 +3,7 @@
 //!
 //! Each session name has a *home* shard, which knows who holds it. A connection claims its name
 //! there, is granted it once the last holder has gone, and only then opens its stored session.
+//! Its will goes to the store with that, and the CONNACK waits for both.
 
 mod claims;
 mod connect;
@@ -10,16 +11,19 @@ mod logins;
 mod review;
 #[cfg(test)]
 mod tests;
+mod wills;
 
 use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::format;
+use alloc::rc::Rc;
 use alloc::string::String;
 use alloc::vec::Vec;
 
 use bulkhead_ipc::{OutOfMemory, Shared};
 use bulkhead_mqtt::{ConnAck, Connect, Notice, Packet, Properties, Reason, Version, find};
 use bulkhead_protocol_mqtt::shard::{ConnectionId, Depth, Name, ShardMessage, Slot};
-use bulkhead_protocol_mqtt::store::{NEVER, Options, Publisher};
+use bulkhead_protocol_mqtt::store::{NEVER, Options};
+use bulkhead_topic::Names;
 
 use crate::auth::{Auth, with_session_key};
 use crate::cause::Cause;
@@ -29,12 +33,13 @@ use crate::outbox::Item;
 use crate::peers::Peers;
 use crate::step::Step;
 use crate::store::{OpenedSession, Opening, Refused, Store};
-use crate::terms::{Expiry, Will};
+use crate::terms::Expiry;
 use crate::turn::Turn;
 pub use claims::Claims;
 use connect::PendingConnect;
 pub use logins::Logins;
 pub use review::review_connections;
+pub use wills::end_will;
 
 /// What a connection needs next, on its way to the CONNACK.
 pub enum Next {
@@ -95,14 +100,16 @@ impl Sessions {
             connection.set_phase(Phase::Claiming);
             let claim = ShardMessage::Claim { name, claimant: connection.id() };
             peers.shards.tell(peers.shards.home(name), claim);
-        } else if self.reason_to_end(slot).is_some() {
-            // It will be closed with its CONNACK, which must not happen while its input is read.
-            connection.set_phase(Phase::Opening);
-            peers.shards.defer(Depth::Shard, Step::ConnAck(connection.id()));
-        } else {
-            return Ok(Next::Accept);
+            return Ok(Next::Nothing);
         }
-        Ok(Next::Nothing)
+        let id = connection.id();
+        let next = self.begin_opening(slot, connections, auth, &mut peers.store, turn);
+        if matches!(next, Next::Accept) && self.reason_to_end(slot).is_some() {
+            // It will be closed with its CONNACK, which must not happen while its input is read.
+            peers.shards.defer(Depth::Shard, Step::ConnAck(id));
+            return Ok(Next::Nothing);
+        }
+        Ok(next)
     }
 
     fn assign_id(&mut self, store: &Store) -> String {
@@ -113,19 +120,86 @@ impl Sessions {
 
     /// The connection has its name now, and so may open or discard its stored session.
     pub fn on_granted(
-        &self,
+        &mut self,
         id: ConnectionId,
         connections: &mut Connections,
         auth: &Auth,
         store: &mut Store,
+        turn: &mut Turn,
     ) {
-        let Some(slot) = connections.find(id) else { return };
+        if connections.find(id).is_some_and(|slot| connections[slot].phase() == Phase::Claiming) {
+            self.begin_opening(id.slot, connections, auth, store, turn);
+        }
+    }
+
+    /// The store finds a client's lost will by its session's key. A client that has chosen no id
+    /// has another key each time, so it asks for all such wills of its identity first.
+    fn begin_opening(
+        &mut self,
+        slot: Slot,
+        connections: &mut Connections,
+        auth: &Auth,
+        store: &mut Store,
+        turn: &mut Turn,
+    ) -> Next {
         let connection = &mut connections[slot];
-        let (Phase::Claiming, Some(pending)) = (connection.phase(), self.connecting.get(&slot))
-        else {
-            return;
-        };
         connection.set_phase(Phase::Opening);
+        let principal = &connection.principal;
+        let has_chosen_id = principal.has_client_id() && !is_assigned(principal.names().client_id);
+        // The operator gets in whatever the state of the store.
+        if store.wills.may_be_lost() && !has_chosen_id && !auth.is_operator(principal) {
+            ask_for_lost_wills(connection, store);
+            return Next::Nothing;
+        }
+        self.open(slot, connections, auth, store, turn)
+    }
+
+    pub fn on_lost_wills(
+        &mut self,
+        id: ConnectionId,
+        has_more: Result<bool, Refused>,
+        connections: &mut Connections,
+        auth: &Auth,
+        store: &mut Store,
+        turn: &mut Turn,
+    ) -> Next {
+        let Some(slot) = connections.find(id) else { return Next::Nothing };
+        match has_more {
+            Ok(false) => return self.open(slot, connections, auth, store, turn),
+            Ok(true) => ask_for_lost_wills(&connections[slot], store),
+            Err(Refused) => connections.refuse(slot, Cause::WillRefused, turn),
+        }
+        Next::Nothing
+    }
+
+    /// Sends the store all that the CONNECT needs at once, so that one commit serves it.
+    fn open(
+        &mut self,
+        slot: Slot,
+        connections: &mut Connections,
+        auth: &Auth,
+        store: &mut Store,
+        turn: &mut Turn,
+    ) -> Next {
+        let Some(pending) = self.connecting.get_mut(&slot) else { return Next::Nothing };
+        let has_name = connections[slot].principal.has_client_id();
+        if has_name {
+            Self::open_stored(&connections[slot], pending, auth, store);
+        }
+        match wills::store_will(slot, connections, auth, store, turn) {
+            Ok(has_will) => pending.awaits_will = has_will,
+            Err(OutOfMemory) => connections.refuse(slot, Cause::OutOfMemory, turn),
+        }
+        if has_name { Next::Nothing } else { Next::Accept }
+    }
+
+    fn open_stored(
+        connection: &Connection,
+        pending: &PendingConnect,
+        auth: &Auth,
+        store: &mut Store,
+    ) {
+        let id = connection.id();
         let (key, expiry) = (connection.principal.session_key(), connection.terms.expiry);
         let creates = expiry != Expiry::AtDisconnect;
         // A session that is to end with this connection may still be one that was stored.
@@ -150,7 +224,7 @@ impl Sessions {
     ) -> Next {
         let Some(slot) = connections.find(id) else {
             if let Ok(Some(OpenedSession { id, is_held: true, .. })) = opened {
-                store.close(Publisher::of_session(id), None, None);
+                store.close(id, None);
             }
             return Next::Nothing;
         };
@@ -174,6 +248,45 @@ impl Sessions {
             return Next::Nothing;
         };
         Next::Restore(subscriptions)
+    }
+
+    pub fn on_will_kept(
+        &mut self,
+        id: ConnectionId,
+        kept: Result<(), Refused>,
+        connections: &mut Connections,
+        turn: &mut Turn,
+    ) -> Next {
+        let Some(slot) = connections.find(id) else { return Next::Nothing };
+        let Some(pending) = self.connecting.get_mut(&slot) else { return Next::Nothing };
+        if kept.is_err() {
+            connections.refuse(slot, Cause::WillRefused, turn);
+            return Next::Nothing;
+        }
+        pending.awaits_will = false;
+        if pending.is_ready { Next::Accept } else { Next::Nothing }
+    }
+
+    /// Says whether a connection that has its session must wait for a will: for its own to be on
+    /// disk, or for every shard to deliver those that the store has published. Its last
+    /// connection's may be among them, and nothing that it publishes may overtake that.
+    pub fn waits_for_wills(
+        &mut self,
+        connection: &Connection,
+        auth: &Auth,
+        peers: &mut Peers,
+    ) -> bool {
+        let Some(pending) = self.connecting.get_mut(&connection.slot()) else { return false };
+        pending.is_ready = true;
+        if pending.awaits_will {
+            return true;
+        }
+        let Some(count) = peers.store.wills.undelivered() else { return false };
+        if auth.is_operator(&connection.principal) {
+            return false;
+        }
+        peers.shards.defer(Depth::Store, Step::ConnAckAfterWills(connection.id(), count));
+        true
     }
 
     /// Sends the CONNACK, and says whether that has let the client in.
@@ -249,12 +362,13 @@ impl Sessions {
 
     /// Tells a shard that has just started what it may have lost of a connection's name.
     pub fn claim_again(
-        &self,
+        &mut self,
         slot: Slot,
         restarted: u8,
         connections: &mut Connections,
         auth: &Auth,
         Peers { store, shards }: &mut Peers,
+        turn: &mut Turn,
     ) {
         let Some(connection) = connections.get(slot) else { return };
         let Some(name) = name_of(connection, store) else { return };
@@ -264,7 +378,7 @@ impl Sessions {
                 shards.tell(home, ShardMessage::Reclaim { name, holder: id });
             }
         } else if self.evicted.contains_key(&slot) {
-            self.on_granted(id, connections, auth, store);
+            self.on_granted(id, connections, auth, store, turn);
         } else {
             // The grant may have been due from the shard that restarted, whichever the home is.
             shards.tell(home, ShardMessage::Claim { name, claimant: id });
@@ -289,22 +403,17 @@ impl Sessions {
             let longest_s = auth.rights(&connection.principal).role.limits.session_expiry_s;
             self.new_expiries_s.insert(connection.slot(), expiry_s.min(longest_s.unwrap_or(NEVER)));
         }
-        Cause::Left
+        Cause::Disconnected
     }
 
-    /// Starts the clock of a stored session, and leaves its `delayed` will with the store.
-    pub fn close_stored(
-        &mut self,
-        connection: &Connection,
-        publisher: Publisher,
-        delayed: Option<Will>,
-        store: &mut Store,
-    ) {
+    /// Starts the clock of a stored session.
+    pub fn close_stored(&mut self, connection: &Connection, store: &mut Store) {
         let new_expiry_s = self.new_expiries_s.remove(&connection.slot());
         let is_held = connection.terms.expiry != Expiry::Never;
-        if connection.session.is_some() && (is_held || new_expiry_s.is_some()) {
-            let will = delayed.map(|will| (will, connection.principal.listener()));
-            store.close(publisher, will, new_expiry_s);
+        if let Some(session) = connection.session
+            && (is_held || new_expiry_s.is_some())
+        {
+            store.close(session, new_expiry_s);
         }
     }
 
@@ -328,13 +437,17 @@ impl Sessions {
     }
 }
 
-/// The will of a connection that has ended, if it is still allowed, and who publishes it.
-pub fn take_will(connection: &mut Connection, auth: &mut Auth) -> (Option<Will>, Publisher) {
-    auth.review_will(connection.slot(), &mut connection.principal, &mut connection.terms);
-    let will = if connection.is_accepted() { connection.terms.take_will() } else { None };
-    let retains = will.as_ref().is_some_and(|will| will.message.get().retain);
-    let max_retained = auth.rights(&connection.principal).role.limits.retained_messages;
-    (will, connection.as_publisher(retains, max_retained))
+/// Whether a client id has the form that [`Sessions::assign_id`] gives.
+fn is_assigned(client_id: &str) -> bool {
+    let digits = client_id.strip_prefix('b').unwrap_or_default();
+    digits.len() == 16 && digits.bytes().all(|digit| digit.is_ascii_hexdigit())
+}
+
+fn ask_for_lost_wills(connection: &Connection, store: &mut Store) {
+    let principal = &connection.principal;
+    let names = Names { client_id: "", ..principal.names() };
+    let key = with_session_key(principal.login() as u8, names, |parts| parts.concat());
+    store.publish_lost_wills(connection.id(), Rc::new(key));
 }
 
 /// A session with an empty client id has no name, and is never taken over.

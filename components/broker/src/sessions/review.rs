@@ -1,5 +1,6 @@
 //! The pass that holds every connection to the present settings and date.
 
+use super::wills::discard_dropped_will;
 use crate::auth::Auth;
 use crate::connections::Connections;
 use crate::peers::Peers;
@@ -9,7 +10,7 @@ use crate::turn::Turn;
 pub fn review_connections(
     connections: &mut Connections,
     auth: &mut Auth,
-    peers: &Peers,
+    peers: &mut Peers,
     turn: &mut Turn,
 ) {
     auth.set_time(turn.unix_ms / 1000, !connections.is_empty());
@@ -23,6 +24,7 @@ pub fn review_connections(
         let address = connections.address(slot).ip();
         let connection = &mut connections[slot];
         let verdict = auth.review(slot, &mut connection.principal, &mut connection.terms, address);
+        discard_dropped_will(connection, &mut peers.store);
         if let Err(cause) = verdict {
             connections.close_later(slot, cause);
         }

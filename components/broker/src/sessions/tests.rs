@@ -19,7 +19,8 @@ fn a_session_is_opened_only_with_its_name_and_the_connack_says_that_it_was_there
     let id = claim(&mut sessions, &mut fixture);
     assert!(matches!(fixture.sent_to_shards()[..], [ShardMessage::Claim { .. }]));
     assert_eq!(fixture.sent_to_store(), []);
-    sessions.on_granted(id, &mut fixture.connections, &fixture.auth, &mut fixture.peers.store);
+    let Fixture { connections, auth, peers, turn, .. } = &mut fixture;
+    sessions.on_granted(id, connections, auth, &mut peers.store, turn);
     assert!(matches!(fixture.sent_to_store()[..], [ToStore::Open { creates: true, .. }]));
 
     let resumed = Answer::Opened { session: SessionId::new(1).unwrap(), is_resumed: true };

@@ -7,8 +7,7 @@ use bulkhead_ipc::{Shared, Tail};
 use bulkhead_mqtt::{Delivery, PacketId};
 use bulkhead_protocol_mqtt::shard::{ConnectionId, Depth, Name, Share};
 use bulkhead_protocol_mqtt::store::{
-    Answer, Item, MAX_SUBSCRIPTIONS, Options, PAGE_MESSAGES, Position, Publisher, RecordId,
-    SessionId, ToStore,
+    Answer, Item, MAX_SUBSCRIPTIONS, Options, PAGE_MESSAGES, Position, RecordId, SessionId, ToStore,
 };
 use bulkhead_topic::{matches, validate_filter};
 
@@ -107,8 +106,9 @@ pub enum Completion {
     Released(ConnectionId, PacketId, bool),
     /// The client's PUBREC is on disk.
     Received(ConnectionId, PacketId),
-    /// A delayed will that the store could not keep, and that goes out at once instead.
-    WillRefused(OwnedMessage, Publisher),
+    WillKept(ConnectionId, Result<(), Refused>),
+    /// Says whether the client's identity has more.
+    LostWillsPublished(ConnectionId, Result<bool, Refused>),
     GroupOpened(Name, GlobalId, Result<Option<SessionId>, Refused>),
     GroupFetched(Name, QueueCursor, Result<QueuePage, Refused>),
     /// A group's message has its place in a member's queue, unless it had left the group's.
@@ -131,7 +131,8 @@ pub(super) enum Purpose {
     Scan(ConnectionId),
     Release(ConnectionId, PacketId),
     Receive(ConnectionId, PacketId),
-    KeepWill(OwnedMessage, Publisher),
+    KeepWill(ConnectionId),
+    PublishLostWills(ConnectionId),
     OpenGroup(Name, GlobalId),
     FetchGroup(Name, QueueCursor),
     Move(ConnectionId, Share),
@@ -192,13 +193,19 @@ impl Entry {
                 failure(connection)
             }
             Purpose::Subscribe(filter) if answer.is_refusal() => Completion::FilterRefused(filter),
-            Purpose::KeepWill(will, publisher) if answer.is_refusal() => {
-                Completion::WillRefused(will, publisher)
+            Purpose::Nothing | Purpose::Require(_) | Purpose::Subscribe(_) => return None,
+            Purpose::KeepWill(connection) => {
+                let outcome = if answer.is_refusal() { Err(Refused) } else { Ok(()) };
+                Completion::WillKept(connection, outcome)
             }
-            Purpose::Nothing
-            | Purpose::Require(_)
-            | Purpose::Subscribe(_)
-            | Purpose::KeepWill(..) => return None,
+            Purpose::PublishLostWills(connection) => {
+                let has_more = if let Answer::PublishedLostWills { has_more, .. } = answer {
+                    Ok(has_more)
+                } else {
+                    Err(Refused)
+                };
+                Completion::LostWillsPublished(connection, has_more)
+            }
             Purpose::Fetch(connection) => match items.into_queue_page(answer) {
                 Ok(page) => Completion::Fetched(connection, page),
                 Err(Refused) => failure(connection),
@@ -262,6 +269,7 @@ fn published(answer: Answer, own: Option<RecordId>) -> Published {
         | Answer::Fetched { .. }
         | Answer::Scanned { .. }
         | Answer::Released { .. }
+        | Answer::PublishedLostWills { .. }
         | Answer::Moved { .. } => Published::Refused,
     }
 }

@@ -6,6 +6,7 @@
 mod answers;
 #[cfg(test)]
 mod tests;
+mod wills;
 
 use alloc::collections::BTreeMap;
 use core::hash::Hasher;
@@ -17,8 +18,9 @@ use bulkhead_mqtt::{Delivery, PacketId};
 use bulkhead_protocol_mqtt::shard::{ConnectionId, Depth, Name, Share};
 use bulkhead_protocol_mqtt::store::{
     Answer, FromStore, Interest, MAX_UNANSWERED_PUBLISHES, Notice, Options, PAGE_MESSAGES,
-    Position, Publisher, RecordId, Refuse, SessionId, ToStore,
+    Position, Publisher, RecordId, Refuse, SessionId, ToStore, WillEnd,
 };
+use bulkhead_protocol_net::stream::Endpoint;
 use bulkhead_settings::{QueueFull, Role};
 use bulkhead_topic::MAX_TOPIC_BYTES;
 use siphasher::sip::SipHasher24;
@@ -26,7 +28,6 @@ use siphasher::sip::SipHasher24;
 use crate::ids::GlobalId;
 use crate::message::Source;
 use crate::step::Step;
-use crate::terms::Will;
 use crate::turn::Turn;
 use crate::violation::Violation;
 pub use answers::{
@@ -34,6 +35,7 @@ pub use answers::{
     Record, Refused,
 };
 use answers::{Entry, Items, Purpose};
+use wills::{Wills, will_id};
 
 /// Publishers that need the store wait while it has this much to answer for.
 const BACKLOG_BYTES: usize = 1 << 20;
@@ -48,7 +50,7 @@ pub enum StoreEvent<'a> {
     Key([u8; 16]),
     Interested(Interest),
     Uninterested(Interest),
-    /// A delayed will has come due.
+    /// One that the store has published by itself. Every shard is told.
     Will(Tail<'a>, Source),
     /// Its interests will be told again.
     Restarted,
@@ -78,7 +80,21 @@ pub struct Keeping {
     pub refuse: Refuse,
 }
 
+/// A connection's will, as the store keeps it.
+pub struct KeptWill {
+    pub publisher: Publisher,
+    pub delay_s: u32,
+    pub listener: u8,
+    pub address: Endpoint,
+    pub has_assigned_id: bool,
+    /// The session's key, the marks of so many authorities, and the message.
+    pub tail: Shared,
+    pub key_bytes: u32,
+    pub authorities: u8,
+}
+
 pub struct Store {
+    pub wills: Wills,
     channel: BufferedChannel<ToStore, FromStore>,
     entries: PagedQueue<Entry>,
     items: Items,
@@ -102,6 +118,7 @@ impl Store {
     /// `incarnation` and `key` are random.
     pub fn new(link: Link, incarnation: u64, key: [u8; 16], turn: &Turn) -> Self {
         let mut store = Self {
+            wills: Wills::new(),
             channel: BufferedChannel::new(link, turn.memory.heap()),
             entries: PagedQueue::default(),
             items: Items::default(),
@@ -209,19 +226,57 @@ impl Store {
         self.push(Some(ToStore::Discard), Some(key), purpose);
     }
 
-    /// Starts the clock of the publisher's session, and leaves its delayed will with the store.
-    pub fn close(
-        &mut self,
-        publisher: Publisher,
-        will: Option<(Will, u8)>,
-        new_expiry_s: Option<u32>,
-    ) {
-        let (delay_s, listener) = will.as_ref().map_or((0, 0), |(will, at)| (will.delay_s, *at));
-        let new_expiry_s = new_expiry_s.into();
-        let close = ToStore::Close { publisher, delay_s, listener, new_expiry_s };
-        let tail = will.as_ref().map(|(will, _)| will.message.bytes().clone());
-        let purpose = will.map(|(will, _)| Purpose::KeepWill(will.message, publisher));
-        self.push(Some(close), tail, purpose.unwrap_or(Purpose::Nothing));
+    /// Starts the clock of the session.
+    pub fn close(&mut self, session: SessionId, new_expiry_s: Option<u32>) {
+        let close = ToStore::Close { session, new_expiry_s: new_expiry_s.into() };
+        self.push(Some(close), None, Purpose::Nothing);
+    }
+
+    /// Even if it is refused, [`Self::end_will`] or [`Self::publish_will`] must follow.
+    pub fn keep_will(&mut self, connection: ConnectionId, will: KeptWill) {
+        let keep = ToStore::KeepWill {
+            will: will_id(connection),
+            publisher: will.publisher,
+            delay_s: will.delay_s,
+            key_bytes: will.key_bytes,
+            authorities: will.authorities,
+            listener: will.listener,
+            address: will.address,
+            has_assigned_id: will.has_assigned_id,
+        };
+        self.push(Some(keep), Some(will.tail), Purpose::KeepWill(connection));
+    }
+
+    /// It is sent again until the store takes it.
+    pub fn end_will(&mut self, connection: ConnectionId, end: WillEnd) {
+        let end = ToStore::EndWill { will: will_id(connection), end };
+        self.push(Some(end), None, Purpose::Nothing);
+    }
+
+    /// The store publishes its copy of the will, and then `pending` is routed.
+    pub fn publish_will(&mut self, connection: ConnectionId, pending: PendingPublish) {
+        let end = ToStore::EndWill { will: will_id(connection), end: WillEnd::Publish };
+        self.push(Some(end), None, Purpose::Publish(pending));
+    }
+
+    pub fn retry_wills(&mut self, now: Instant) {
+        while self.wills.is_retry_due(now)
+            && self.has_room()
+            && let Some((will, end)) = self.wills.pop_refused_end()
+        {
+            self.push(Some(ToStore::EndWill { will, end }), None, Purpose::Nothing);
+        }
+    }
+
+    /// Another shard has restarted, and may have left wills.
+    pub fn expect_lost_wills(&mut self) {
+        self.wills.expect_lost(self.next_request);
+    }
+
+    /// `key` is that of a client of the same identity without an id.
+    pub fn publish_lost_wills(&mut self, connection: ConnectionId, key: Shared) {
+        let purpose = Purpose::PublishLostWills(connection);
+        self.push(Some(ToStore::PublishLostWills), Some(key), purpose);
     }
 
     /// `group` is the session that queues for a shared filter.
@@ -401,6 +456,7 @@ impl Store {
                 StoreEvent::Handled
             }
             Notice::Will { position, affinity } => {
+                self.wills.note_heard();
                 let source = Source { publisher: None, position: position.get(), affinity };
                 StoreEvent::Will(tail, source)
             }
@@ -441,6 +497,9 @@ impl Store {
         let record = RecordId { incarnation: self.incarnation, request: self.next_answer };
         self.tail_bytes -= entry.tail_bytes();
         self.reads -= usize::from(entry.is_read());
+        if let Some(request) = entry.request {
+            self.wills.on_answer(self.next_answer, request, answer);
+        }
         self.next_answer += u64::from(entry.request.is_some());
         entry.complete(answer, items, record)
     }

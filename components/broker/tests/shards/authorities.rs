@@ -64,6 +64,22 @@ fn new_settings_cut_off_a_holder_from_another_authority_without_its_will() {
 }
 
 #[test]
+fn a_will_that_outlasts_a_power_cut_is_held_to_the_authorities_of_the_next_boot() {
+    let mut rig = Rig::new(1);
+    let keeper = log_in(&mut rig, "backend", &[OURS], lasting("keeper")).unwrap();
+    rig.subscribe(keeper, "t", 1);
+    for (name, authority) in [("own", OURS), ("forged", FACTORY)] {
+        log_in(&mut rig, "backend", &[authority], with_will(clean(name), "t", name)).unwrap();
+    }
+    let disk = rig.disk.lock().rebooted(0);
+    let mut rig = Rig::on(disk, 1, with_backends_from(Authorities::Directly(vec![OURS])), 2);
+    let keeper = log_in(&mut rig, "backend", &[OURS], lasting("keeper")).unwrap();
+    rig.run();
+    assert_eq!(rig[keeper].texts(), ["own"]);
+    assert_eq!(rig.store_counter("denied_wills"), 1);
+}
+
+#[test]
 fn an_authority_with_many_intermediates_cannot_keep_another_out() {
     let mut rig = Rig::with(1, with_backends_from(Authorities::Directly(vec![OURS])), 1);
     for number in 0..300_u16 {

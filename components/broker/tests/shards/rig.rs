@@ -105,6 +105,17 @@ impl Rig {
     }
 
     pub fn with(cores: usize, settings: BrokerSettings, seed: u64) -> Self {
+        let disk = ModelDisk::new(&[(Volume::Database, 8192), (Volume::Journal, 2048)]);
+        Self::on(disk, cores, settings, seed)
+    }
+
+    /// A new machine, with what this one's disk would hold if the power went now.
+    pub fn after_power_cut(&mut self, cores: usize) -> Self {
+        let disk = self.disk.lock().rebooted(0);
+        Self::on(disk, cores, self.settings.clone(), self.chance.next_u64())
+    }
+
+    pub fn on(disk: ModelDisk, cores: usize, settings: BrokerSettings, seed: u64) -> Self {
         let mut links: Vec<Vec<_>> = (0..cores).map(|_| Vec::new()).collect();
         for (one, other) in
             (0..cores).flat_map(|one| (one + 1..cores).map(move |other| (one, other)))
@@ -113,8 +124,7 @@ impl Rig {
             links[one].push(("shards", other, near));
             links[other].push(("shards", one, far));
         }
-        let disk =
-            SharedDisk::new(ModelDisk::new(&[(Volume::Database, 8192), (Volume::Journal, 2048)]));
+        let disk = SharedDisk::new(disk);
         let (driver, disk_link) = ModelDriver::with_link(disk.clone());
         let (journal, _unheard) = Link::pair(128 << 10);
         let mut rig = Self {

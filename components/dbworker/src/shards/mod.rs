@@ -102,15 +102,18 @@ impl Shards {
         }
     }
 
-    /// Says whether a shard could take it.
-    pub fn send_will(&mut self, will: &UnroutedWill) -> bool {
-        let requester = will.core.filter(|&core| self.by_core[core].is_served());
-        let is_ready = |shard: &Shard| shard.is_served() && !shard.is_backed_up();
-        let Some(core) = requester.or_else(|| self.by_core.iter().position(is_ready)) else {
-            return false;
-        };
-        self.by_core[core].notify(will.notice, Some(&will.message));
-        true
+    /// For each core, once its shard has said hello.
+    pub fn incarnations(&self) -> impl Iterator<Item = Option<u64>> {
+        self.by_core.iter().map(Shard::incarnation)
+    }
+
+    /// Whether every shard is ready for more wills.
+    pub fn take_wills(&self) -> bool {
+        self.by_core.iter().all(Shard::takes_wills)
+    }
+
+    pub fn send_will(&mut self, will: &UnroutedWill) {
+        self.by_core.iter_mut().for_each(|shard| shard.send_will(will.notice, &will.message));
     }
 
     /// Says whether more could be sent at once.

@@ -49,13 +49,24 @@ pub struct Shard {
     state: State,
     /// Requests that have been taken and not answered.
     waiting: VecDeque<Request>,
+    /// Of the wills that it has been sent since it last kept up with its answers.
+    unread_will_bytes: usize,
+    has_said_hello: bool,
     violations: u64,
 }
 
 impl Shard {
     pub fn new(core: usize, link: Link, heap: &HeapGauge) -> Self {
         let channel = BufferedChannel::new(link, heap);
-        Self { core, channel, state: State::AwaitingHello, waiting: VecDeque::new(), violations: 0 }
+        Self {
+            core,
+            channel,
+            state: State::AwaitingHello,
+            waiting: VecDeque::new(),
+            unread_will_bytes: 0,
+            has_said_hello: false,
+            violations: 0,
+        }
     }
 
     pub fn violations(&self) -> u64 {
@@ -77,11 +88,29 @@ impl Shard {
         }
     }
 
-    pub fn is_served(&self) -> bool {
-        matches!(self.state, State::Serving { .. })
+    pub fn incarnation(&self) -> Option<u64> {
+        match self.state {
+            State::AwaitingHello => None,
+            State::AwaitingWelcome { next, .. } | State::Serving { next, .. } => {
+                Some(next.incarnation)
+            }
+        }
     }
 
-    pub fn is_backed_up(&self) -> bool {
+    /// One that has yet to notice the store's start may have subscribers, so wills wait for it.
+    pub fn takes_wills(&self) -> bool {
+        self.has_said_hello && (!self.is_backed_up() || self.unread_will_bytes < MAX_BACKLOG_BYTES)
+    }
+
+    pub fn send_will(&mut self, notice: Notice, message: &Shared) {
+        if self.incarnation().is_some() {
+            let unread = if self.is_backed_up() { self.unread_will_bytes } else { 0 };
+            self.unread_will_bytes = unread + message.len();
+            self.notify(notice, Some(message));
+        }
+    }
+
+    fn is_backed_up(&self) -> bool {
         self.channel.backlog_bytes() > MAX_BACKLOG_BYTES
     }
 
@@ -132,6 +161,7 @@ impl Shard {
             let next = RecordId { incarnation, request: next_request };
             let proposal = ProposedKey { is_in_use: key_in_use, key };
             self.reset(State::AwaitingWelcome { next, proposal });
+            self.has_said_hello = true;
             return Ok(());
         }
         let State::Serving { next, .. } = &mut self.state else {

@@ -17,7 +17,7 @@ use crate::store::reply::Failure;
 use crate::store::sessions::Sessions;
 use crate::store::transaction::Transaction;
 use crate::store::wills::{self, Wills};
-use crate::store::{key, queues, retained, sweep};
+use crate::store::{connection_wills, key, queues, retained, sweep};
 
 /// The rows that one step looks at, whether they match or not.
 const MAX_ROWS_SCANNED: usize = 8192;
@@ -62,6 +62,9 @@ pub fn purge(
     done: &mut Purged,
 ) -> Result<bool, Failure> {
     if done.after_session != ALL_SESSIONS {
+        if delete_wills(txn, login, identity)? {
+            return Ok(false);
+        }
         for session in next_sessions(txn.sql(), login, identity, &mut done.after_session)? {
             wills::delete(txn, session)?;
             sessions.remove(txn, wills, session)?;
@@ -84,6 +87,21 @@ pub fn purge(
         }
     }
     Ok(done.after_topic.is_empty())
+}
+
+/// Deletes some wills of the identity's connections, and says whether there were any.
+fn delete_wills(txn: &mut Transaction, login: u8, identity: &str) -> Result<bool, Failure> {
+    let name = key::of_identity(login, identity);
+    for deleted in 0..MAX_REMOVALS {
+        let Some(will) = connection_wills::find_of_identity(txn.sql(), &name)? else {
+            return Ok(deleted > 0);
+        };
+        connection_wills::take(txn, will)?;
+        if txn.is_large() {
+            break;
+        }
+    }
+    Ok(true)
 }
 
 /// Some of the identity's sessions beyond `cursor`, which moves on.

@@ -1,5 +1,7 @@
 //! What a session's key says: whose it is, or which shared group it is.
 
+use alloc::vec::Vec;
+
 use bulkhead_protocol_mqtt::store::GROUP_KEY;
 use bulkhead_topic::{Names, shared_topics, validate_filter};
 
@@ -12,6 +14,11 @@ pub fn client(key: &[u8]) -> Option<(u8, Names<'_>)> {
     let names = str::from_utf8(names).ok()?;
     let (identity, client_id) = names.split_at_checked(identity_bytes.into())?;
     Some((login, Names { identity, client_id }))
+}
+
+/// The key of an identity's clients that have no id. Its other keys begin with it.
+pub fn of_identity(login: u8, identity: &str) -> Vec<u8> {
+    [&[login, identity.len() as u8], identity.as_bytes()].concat()
 }
 
 /// The filter of the topics that a group queues, if the key is a group's.

@@ -6,16 +6,19 @@
 //! | Parts | Job |
 //! |---|---|
 //! | `identities`, `sweep`, `ledger` | an operator's commands, expiry and garbage, repeated records |
+//! | `departures` | the will of a connection that has ended |
 //! | `publish` | one message's way into the parts below |
 //! | `sessions` | sessions, their subscriptions, and the index of both |
-//! | `wills`, `queues`, `retained`, `telemetry`, `receipts` | a table or two each |
+//! | `wills`, `connection_wills`, `queues`, `retained`, `telemetry`, `receipts` | a table or two each |
 //! | `messages` | payloads, by reference count |
 //! | `transaction` | the database, the time, counters, `space` and the sweep's `schedule` |
 //!
 //! A part that keeps state in memory has `commit` and `roll_back`, which [`Store`] calls.
 
 mod columns;
+mod connection_wills;
 mod delivery;
+mod departures;
 mod identities;
 mod key;
 mod ledger;
@@ -38,10 +41,11 @@ mod transaction;
 mod wills;
 
 use alloc::rc::Rc;
+use alloc::vec::Vec;
 
 use bulkhead_database::{Database, Error, PAGE_BYTES};
 use bulkhead_ipc::admin::{AdminResponse, Pattern, Purged};
-use bulkhead_ipc::{HeapGauge, Report};
+use bulkhead_ipc::{HeapGauge, Report, join};
 use bulkhead_mqtt::PacketId;
 use bulkhead_protocol_mqtt::message::Message;
 use bulkhead_protocol_mqtt::store::{Answer, Publisher, RecordId, ToStore};
@@ -49,21 +53,23 @@ use bulkhead_routing::Trie;
 use bulkhead_settings::StoreSettings;
 use bulkhead_sqlite as sqlite;
 
+use self::connection_wills::ConnectionWill;
 use self::delivery::Subscriber;
+use self::departures::{Departures, LiveShards};
 use self::ledger::{Ledgers, Outcome};
 pub use self::messages::Stored;
 use self::publish::{publish, publish_due_wills, publish_once};
 use self::queues::Limits;
 pub use self::reply::Reply;
 use self::reply::{Failure, Page};
-use self::request::text;
 pub use self::request::{Malformed, Request};
+use self::request::{WillTail, text};
 pub use self::sessions::InterestChanges;
 use self::sessions::{Close, Holder, Open, Sessions, Subscription};
 use self::telemetry::Backlog;
 use self::transaction::Transaction;
 pub use self::wills::UnroutedWill;
-use self::wills::{DelayedWill, Wills};
+use self::wills::Wills;
 
 use crate::counters::StoreReadings;
 
@@ -73,6 +79,7 @@ pub struct Store {
     sessions: Sessions,
     backlog: Backlog,
     wills: Wills,
+    shards: LiveShards,
     unreadable_scans: u64,
 }
 
@@ -92,6 +99,7 @@ impl Store {
             sessions: Sessions::load(&txn, hash_key, cores).map_err(explain)?,
             backlog: Backlog::load(&txn, settings.telemetry_topics.clone()),
             wills: Wills::new(settings),
+            shards: LiveShards::new(cores),
             txn,
             unreadable_scans: 0,
         })
@@ -110,6 +118,16 @@ impl Store {
     pub fn welcome(&mut self, core: usize, incarnation: u64) {
         self.ledgers.welcome(core, incarnation);
         self.sessions.welcome(&mut self.txn, core, incarnation);
+    }
+
+    /// Which life of a shard runs on that core, if one has said hello.
+    pub fn set_shard(&mut self, core: usize, incarnation: Option<u64>) {
+        self.shards.set(core, incarnation);
+    }
+
+    /// While a shard cannot take them, no wills are published unless a request needs that.
+    pub fn pause_wills(&mut self, is_paused: bool) {
+        self.wills.set_paused(is_paused);
     }
 
     /// The reply may go out after the commit. After an error, call [`Self::roll_back`].
@@ -163,9 +181,8 @@ impl Store {
         // Even a request that is refused may have ended a session first.
         if !matches!(outcome, Err(Failure::Sql(_))) {
             let Self { txn, sessions, backlog, wills, .. } = self;
-            outcome = publish_due_wills(txn, sessions, backlog, wills, Some(request.core))
-                .map_err(Failure::Sql)
-                .and(outcome);
+            outcome =
+                publish_due_wills(txn, sessions, backlog, wills).map_err(Failure::Sql).and(outcome);
         }
         let answer = match outcome {
             Ok(reply) => return Ok(reply),
@@ -188,8 +205,11 @@ impl Store {
     }
 
     fn dispatch(&mut self, request: &Request) -> Result<Reply, Failure> {
-        let Self { txn, sessions, backlog, wills, .. } = self;
         let tail = request.tail().ok_or(Failure::Full)?;
+        if let ToStore::Open { .. } | ToStore::Discard = request.head() {
+            self.departures().end_predecessor(tail)?;
+        }
+        let Self { txn, sessions, backlog, wills, .. } = self;
         let holder = Holder::new(request.core, request.id.incarnation);
         let answer = match request.head() {
             ToStore::Hello { .. } | ToStore::Ping => Answer::Done,
@@ -205,14 +225,40 @@ impl Store {
                 let (limits, holder) = (creates.then_some(limits), is_held.then_some(holder));
                 return sessions.open(txn, wills, tail, Open { limits, holder, expiry_s });
             }
-            ToStore::Close { publisher, delay_s, listener, new_expiry_s } => {
-                let session =
-                    sessions.locate(publisher.session.get().ok_or(Failure::NoSession)?)?;
+            ToStore::Close { session, new_expiry_s } => {
                 let close = Close { holder, new_expiry_s: new_expiry_s.get() };
-                let will = DelayedWill { publisher, message: tail, delay_s, listener };
-                sessions.close(txn, wills, session, close, (!tail.is_empty()).then_some(will))?;
+                sessions.close(txn, wills, sessions.locate(session)?, close)?;
                 Answer::Done
             }
+            ToStore::KeepWill {
+                will: id,
+                publisher,
+                delay_s,
+                key_bytes,
+                authorities,
+                listener,
+                address,
+                has_assigned_id,
+            } => {
+                let WillTail { key, client_id_bytes, authorities, message } =
+                    WillTail::split(tail, key_bytes, authorities).expect("it was checked");
+                let id_bytes = if has_assigned_id && delay_s == 0 { client_id_bytes } else { 0 };
+                let (name, assigned_id) = key.split_at(key.len() - id_bytes);
+                let will = ConnectionWill {
+                    holder: Holder::to_column(Some(holder)),
+                    name: name.into(),
+                    assigned_id: assigned_id.into(),
+                    delay_s,
+                    address,
+                    origin: wills.origin(listener, authorities),
+                    publisher,
+                    message: join(&[message], txn.heap())?,
+                };
+                connection_wills::insert(txn, id, &will)?;
+                Answer::Done
+            }
+            ToStore::EndWill { will, end } => self.departures().end_will(holder, will, end)?,
+            ToStore::PublishLostWills => self.departures().publish_lost_of(tail)?,
             ToStore::Discard => {
                 sessions.discard(txn, wills, tail)?;
                 Answer::Done
@@ -276,6 +322,24 @@ impl Store {
         Ok(answer.into())
     }
 
+    fn departures(&mut self) -> Departures<'_> {
+        let Self { txn, sessions, backlog, wills, shards, .. } = self;
+        Departures { txn, sessions, backlog, wills, shards }
+    }
+
+    /// Whether a crash may have left wills that can be published now.
+    pub fn has_lost_wills(&self) -> bool {
+        self.shards.may_have_lost_wills() && self.wills.has_room() && self.is_writable()
+    }
+
+    /// Adds a page of them to the transaction. After an error, call [`Self::roll_back`].
+    pub fn publish_lost_wills(&mut self) -> Result<(), Error> {
+        match self.departures().publish_lost() {
+            Ok(()) | Err(Failure::Full | Failure::NoSession) => Ok(()),
+            Err(Failure::Sql(error)) => Err(self.explain(error)),
+        }
+    }
+
     pub fn needs_sweep(&self) -> bool {
         sweep::is_due(&self.txn, &self.wills)
     }
@@ -329,6 +393,7 @@ impl Store {
         self.sessions.roll_back();
         self.backlog.roll_back(&self.txn);
         self.wills.roll_back();
+        self.shards.roll_back();
     }
 
     pub fn is_writable(&self) -> bool {
@@ -367,9 +432,9 @@ impl Store {
         self.sessions.interests()
     }
 
-    /// Offers each will that has been committed to `send`, and keeps those that it does not take.
-    pub fn route_wills(&mut self, send: impl FnMut(&UnroutedWill) -> bool) {
-        self.wills.route(send);
+    /// Those that the store has published by itself, and committed.
+    pub fn take_unrouted_wills(&mut self) -> Vec<UnroutedWill> {
+        self.wills.take_unrouted()
     }
 
     pub fn next_log_offset(&self) -> u64 {
@@ -400,6 +465,7 @@ impl Store {
             expired_messages: counters.expired_messages,
             expired_sessions: counters.expired_sessions,
             denied_wills: counters.denied_wills,
+            recovered_wills: counters.recovered_wills,
             unreadable_scans: self.unreadable_scans,
             mended_pages: database.mended_pages(),
             backup_unix_ms: backup_ms,

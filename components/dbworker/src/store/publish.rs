@@ -5,7 +5,7 @@ use alloc::vec::Vec;
 
 use bulkhead_mqtt::PacketId;
 use bulkhead_protocol_mqtt::message::Message;
-use bulkhead_protocol_mqtt::store::{Notice, Publisher, RecordId};
+use bulkhead_protocol_mqtt::store::{Notice, Position, Publisher, RecordId};
 use bulkhead_sqlite::Error;
 
 use crate::store::columns::{Expiry, MessageId};
@@ -15,7 +15,7 @@ use crate::store::retained::{self, Retained};
 use crate::store::sessions::Sessions;
 use crate::store::telemetry::Backlog;
 use crate::store::transaction::Transaction;
-use crate::store::wills::{UnroutedWill, Wills};
+use crate::store::wills::{DueWill, UnroutedWill, Wills};
 use crate::store::{messages, receipts};
 
 pub fn publish(
@@ -24,6 +24,18 @@ pub fn publish(
     backlog: &mut Backlog,
     publisher: Publisher,
     message: &Message<'_>,
+) -> Result<(), Failure> {
+    write(txn, sessions, backlog, publisher, message, false)
+}
+
+/// A message that `is_will` took its room when it was stored, so no limit refuses it now.
+fn write(
+    txn: &mut Transaction,
+    sessions: &mut Sessions,
+    backlog: &mut Backlog,
+    publisher: Publisher,
+    message: &Message<'_>,
+    is_will: bool,
 ) -> Result<(), Failure> {
     let Message { topic, payload, qos, retain, expires_ms, properties } = *message;
     let subscribers = match qos {
@@ -41,19 +53,21 @@ pub fn publish(
     // All that can refuse the message comes before the first write.
     let bytes = message.content_bytes() as u64;
     for subscriber in &subscribers {
-        if queues::refuses(txn.sql(), subscriber.session, bytes)? {
+        if !is_will && queues::refuses(txn.sql(), subscriber.session, bytes)? {
             return Err(Failure::Full);
         }
     }
-    if (is_logged && !backlog.has_room(txn))
-        || (is_retained && !retained::is_within_limit(txn.sql(), publisher, replaced)?)
+    if !is_will
+        && ((is_logged && !backlog.has_room(txn))
+            || (is_retained && !retained::is_within_limit(txn.sql(), publisher, replaced)?))
     {
         return Err(Failure::Full);
     }
     // A full store still takes what frees as much as it adds.
     let freed_bytes =
         replaced.map_or(Ok(0), |old| messages::payload_bytes(txn.sql(), old.message))?;
-    if is_passed_on || (is_retained && freed_bytes < payload.len() + properties.len()) {
+    let grows = is_passed_on || (is_retained && freed_bytes < payload.len() + properties.len());
+    if grows && !is_will {
         txn.begin_adding(message.content_bytes(), subscribers.len())?;
     } else {
         txn.begin()?;
@@ -100,23 +114,31 @@ pub fn publish_once(
     Ok(None)
 }
 
-/// `core` is that of the request which has made them due, if one has.
+/// Gives a position at or after the will's, unless it could not be stored.
+pub fn publish_will(
+    txn: &mut Transaction,
+    sessions: &mut Sessions,
+    backlog: &mut Backlog,
+    will: &DueWill,
+) -> Result<Option<Position>, Error> {
+    let message = Message::parse(&will.message).expect("it was parsed when it became due");
+    match write(txn, sessions, backlog, will.publisher, &message, true) {
+        Ok(()) => Ok(txn.counters.last_position()),
+        Err(Failure::Full | Failure::NoSession) => Ok(None),
+        Err(Failure::Sql(error)) => Err(error),
+    }
+}
+
 pub fn publish_due_wills(
     txn: &mut Transaction,
     sessions: &mut Sessions,
     backlog: &mut Backlog,
     wills: &mut Wills,
-    core: Option<usize>,
 ) -> Result<(), Error> {
     for will in wills.take_due() {
-        let message = Message::parse(&will.message).expect("it was parsed when it became due");
-        let position = match publish(txn, sessions, backlog, will.publisher, &message) {
-            Ok(()) => txn.counters.last_position(),
-            Err(Failure::Full | Failure::NoSession) => None,
-            Err(Failure::Sql(error)) => return Err(error),
-        };
+        let position = publish_will(txn, sessions, backlog, &will)?;
         let notice = Notice::Will { position: position.into(), affinity: will.publisher.affinity };
-        wills.route_after_commit(UnroutedWill { core, notice, message: will.message });
+        wills.route_after_commit(UnroutedWill { notice, message: will.message });
     }
     Ok(())
 }

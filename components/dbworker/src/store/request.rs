@@ -3,6 +3,7 @@
 use bulkhead_ipc::Shared;
 use bulkhead_protocol_mqtt::message::Message;
 use bulkhead_protocol_mqtt::store::{GROUP_KEY, RecordId, ToStore};
+use bulkhead_settings::{Login, MARK_BYTES};
 use bulkhead_topic::{validate_filter, validate_name};
 
 use crate::store::key;
@@ -15,6 +16,8 @@ pub enum Malformed {
     Filter,
     #[error("a group's key holds no shared filter")]
     GroupKey,
+    #[error("a will names no client")]
+    WillKey,
     #[error("a message cannot be parsed")]
     Message,
     #[error("a message's topic is invalid")]
@@ -55,6 +58,27 @@ impl Request {
     }
 }
 
+/// The tail of [`ToStore::KeepWill`].
+pub struct WillTail<'a> {
+    pub key: &'a [u8],
+    /// The part of the key that is the client id.
+    pub client_id_bytes: usize,
+    pub authorities: &'a [u8],
+    pub message: &'a [u8],
+}
+
+impl<'a> WillTail<'a> {
+    pub fn split(tail: &'a [u8], key_bytes: u32, authorities: u8) -> Result<Self, Malformed> {
+        let (key, rest) = tail.split_at_checked(key_bytes as usize).ok_or(Malformed::WillKey)?;
+        let (login, names) = key::client(key).ok_or(Malformed::WillKey)?;
+        Login::from_number(login).ok_or(Malformed::WillKey)?;
+        let (authorities, message) = rest
+            .split_at_checked(usize::from(authorities) * MARK_BYTES)
+            .ok_or(Malformed::Message)?;
+        Ok(Self { key, client_id_bytes: names.client_id.len(), authorities, message })
+    }
+}
+
 /// For a filter or a cursor in a request's tail.
 pub fn text(checked: &[u8]) -> &str {
     str::from_utf8(checked).expect("it was checked on arrival")
@@ -67,10 +91,9 @@ fn check(head: ToStore, tail: &[u8]) -> Result<(), Malformed> {
         ToStore::Open { .. } if tail.first() == Some(&GROUP_KEY) => {
             key::group_filter(tail).map(drop).ok_or(Malformed::GroupKey)
         }
-        ToStore::Close { .. } if tail.is_empty() => Ok(()),
-        ToStore::Publish { .. } | ToStore::Close { .. } => {
-            let message = Message::parse(tail).ok_or(Malformed::Message)?;
-            validate_name(message.topic).map(drop).map_err(|_| Malformed::Topic)
+        ToStore::Publish { .. } => check_message(tail),
+        ToStore::KeepWill { key_bytes, authorities, .. } => {
+            check_message(WillTail::split(tail, key_bytes, authorities)?.message)
         }
         ToStore::Scan { filter_bytes } => {
             let (filter, cursor) =
@@ -81,6 +104,9 @@ fn check(head: ToStore, tail: &[u8]) -> Result<(), Malformed> {
         ToStore::Hello { .. }
         | ToStore::Open { .. }
         | ToStore::Discard
+        | ToStore::Close { .. }
+        | ToStore::EndWill { .. }
+        | ToStore::PublishLostWills
         | ToStore::Fetch { .. }
         | ToStore::Acknowledge { .. }
         | ToStore::Ping
@@ -88,6 +114,11 @@ fn check(head: ToStore, tail: &[u8]) -> Result<(), Malformed> {
         | ToStore::Received { .. }
         | ToStore::Move { .. } => Ok(()),
     }
+}
+
+fn check_message(bytes: &[u8]) -> Result<(), Malformed> {
+    let message = Message::parse(bytes).ok_or(Malformed::Message)?;
+    validate_name(message.topic).map(drop).map_err(|_| Malformed::Topic)
 }
 
 fn check_filter(bytes: &[u8]) -> Result<(), Malformed> {
@@ -99,7 +130,7 @@ fn check_filter(bytes: &[u8]) -> Result<(), Malformed> {
 mod tests {
     use std::rc::Rc;
 
-    use bulkhead_protocol_mqtt::store::{Optional, Options, Publisher, SessionId};
+    use bulkhead_protocol_mqtt::store::{Optional, Options, Publisher, SessionId, WillId};
 
     use super::*;
 
@@ -108,8 +139,16 @@ mod tests {
         let (session, group) = (SessionId::new(1).unwrap(), Optional::NONE);
         let subscribe =
             |qos| ToStore::Subscribe { session, options: Options(qos), with_retained: true, group };
-        let (publisher, new_expiry_s) = (Publisher::default(), Optional::NONE);
-        let close = ToStore::Close { publisher, delay_s: 0, listener: 0, new_expiry_s };
+        let will = ToStore::KeepWill {
+            will: WillId(1),
+            publisher: Publisher::default(),
+            delay_s: 0,
+            key_bytes: 2,
+            authorities: 0,
+            listener: 0,
+            address: Default::default(),
+            has_assigned_id: false,
+        };
         let open = ToStore::Open {
             max_messages: 1,
             max_bytes: 1,
@@ -118,14 +157,15 @@ mod tests {
             is_held: true,
             expiry_s: 0,
         };
-        let cases: [(ToStore, &[u8], _); 8] = [
+        let cases: [(ToStore, &[u8], _); 9] = [
             (subscribe(3), b"a", Some(Malformed::Qos)),
             (subscribe(2), b"a/#/b", Some(Malformed::Filter)),
             (open, b"\xff\x01not/shared", Some(Malformed::GroupKey)),
             (open, b"\xff\x01$share/g/t", None),
-            (close, b"\x01\0\x09\0ab", Some(Malformed::Message)),
-            (close, b"\x01\0\x01\0#", Some(Malformed::Topic)),
-            (close, b"", None),
+            (will, b"\x05\0\x01\0\x09\0ab", Some(Malformed::Message)),
+            (will, b"\x05\0\x01\0\x01\0#", Some(Malformed::Topic)),
+            (will, b"\x09\0\x01\0\x01\0t", Some(Malformed::WillKey)),
+            (will, b"\x05\0\x01\0\x01\0t", None),
             (ToStore::Scan { filter_bytes: 1 }, b"#\xff", Some(Malformed::Cursor)),
         ];
         for (head, tail, fault) in cases {

@@ -13,7 +13,7 @@ use crate::store::{queues, retained};
 const MAX_ROWS: u64 = 2048;
 
 pub fn is_due(txn: &Transaction, wills: &Wills) -> bool {
-    let has_expired = txn.schedule.is_due(txn.now_ms()) && wills.has_room(txn);
+    let has_expired = txn.schedule.is_due(txn.now_ms()) && wills.has_room();
     (txn.schedule.has_garbage || has_expired) && txn.is_writable()
 }
 
@@ -40,7 +40,7 @@ pub fn run(
         if let Err(Failure::Sql(error)) = outcome {
             return Err(error);
         }
-        publish_due_wills(txn, sessions, backlog, wills, None)?;
+        publish_due_wills(txn, sessions, backlog, wills)?;
     }
     Ok(())
 }

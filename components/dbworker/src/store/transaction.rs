@@ -23,6 +23,8 @@ pub struct Counters {
     pub expired_messages: u64,
     pub expired_sessions: u64,
     pub denied_wills: u64,
+    /// The wills, since the store's start, whose connections a crash had ended.
+    pub recovered_wills: u64,
 }
 
 impl Counters {

@@ -1,7 +1,7 @@
-//! The table `will`, and the way of a delayed will from there to a shard.
+//! The table `will`, and the way of a delayed will from there to the shards.
 //!
 //! A will is *stored* until its delay has passed or its session ends, then *due* until the store has
-//! published it in the same transaction, and then *unrouted* until a shard takes it.
+//! published it in the same transaction, and then *unrouted* until the shards are told.
 
 use alloc::rc::Rc;
 use alloc::vec::Vec;
@@ -9,26 +9,26 @@ use alloc::vec::Vec;
 use bulkhead_ipc::{Shared, join};
 use bulkhead_protocol_mqtt::message::Message;
 use bulkhead_protocol_mqtt::store::{Notice, Publisher};
-use bulkhead_settings::{Login, StoreSettings};
+use bulkhead_settings::{Login, Mark, StoreSettings};
 use bulkhead_sqlite::{Connection, Error, values};
 use zerocopy::{FromBytes, IntoBytes};
 
 use crate::store::columns::SessionRow;
+use crate::store::key;
 use crate::store::reply::Failure;
 use crate::store::transaction::Transaction;
-use crate::store::{key, memory};
 
-/// No more come due while this many wait for a shard.
-const MAX_UNROUTED: usize = 16;
+/// No more come due unasked in a commit whose wills take this much.
+const PAGE_BYTES: usize = 256 << 10;
 
-/// One that a shard leaves with the store.
+/// One whose connection has ended.
 #[derive(Clone, Copy)]
 pub struct DelayedWill<'a> {
     pub publisher: Publisher,
     pub message: &'a [u8],
     pub delay_s: u32,
-    /// An index into the settings' listeners.
-    pub listener: u8,
+    /// See [`Wills::origin`].
+    pub origin: &'a [u8],
 }
 
 pub struct DueWill {
@@ -37,8 +37,6 @@ pub struct DueWill {
 }
 
 pub struct UnroutedWill {
-    /// The shard whose request has ended the session. It must have the will before the answer.
-    pub core: Option<usize>,
     pub notice: Notice,
     pub message: Shared,
 }
@@ -47,36 +45,45 @@ pub struct Wills {
     settings: Rc<StoreSettings>,
     due: Vec<DueWill>,
     uncommitted: Vec<UnroutedWill>,
+    uncommitted_bytes: usize,
     unrouted: Vec<UnroutedWill>,
+    /// A shard cannot take any more for now.
+    is_paused: bool,
 }
 
 impl Wills {
     pub fn new(settings: Rc<StoreSettings>) -> Self {
-        Self { settings, due: Vec::new(), uncommitted: Vec::new(), unrouted: Vec::new() }
+        let (due, uncommitted, unrouted) = Default::default();
+        Self { settings, due, uncommitted, uncommitted_bytes: 0, unrouted, is_paused: false }
     }
 
     pub fn set_settings(&mut self, settings: Rc<StoreSettings>) {
         self.settings = settings;
     }
 
+    /// What decides a client's role beside its key: the port of its listener, in two bytes, and then
+    /// the marks of its authorities. The listener's index would not outlast a reboot.
+    pub fn origin(&self, listener: u8, authorities: &[u8]) -> Vec<u8> {
+        let listener = self.settings.listeners.get(usize::from(listener));
+        [&listener.map_or(0, |(port, _)| *port).to_le_bytes(), authorities].concat()
+    }
+
+    /// It takes the room that its connection's will has just left.
     pub fn store(
         &self,
         txn: &mut Transaction,
         session: SessionRow,
         will: DelayedWill<'_>,
     ) -> Result<(), Failure> {
-        txn.begin_adding(will.message.len(), 1)?;
+        txn.begin()?;
         let due_ms = txn.now_ms() + u64::from(will.delay_s) * 1000;
         txn.schedule.add_due_after(due_ms);
         txn.sql().execute(
             "INSERT OR REPLACE INTO will VALUES (?, ?, ?, ?)",
             values![session, due_ms, will.publisher.as_bytes(), will.message],
         )?;
-        // The listener gives most clients their role. Its index would not outlast a reboot.
-        let listener = self.settings.listeners.get(usize::from(will.listener));
-        let port = listener.map_or(0, |(port, _)| *port).to_le_bytes();
         let update = "UPDATE session SET properties = ? WHERE id = ?";
-        Ok(txn.sql().execute(update, values![&port[..], session])?)
+        Ok(txn.sql().execute(update, values![will.origin, session])?)
     }
 
     /// The client is back, which is in time unless only the store has been slow.
@@ -103,7 +110,11 @@ impl Wills {
         let Some(will) = found else { return Ok(()) };
         delete(txn, session)?;
         let topic = Message::parse(&will.message).expect("it was just made").topic;
-        if self.is_allowed(txn.sql(), session, topic)? {
+        let select = "SELECT key, properties FROM session WHERE id = ?";
+        let is_allowed = txn.sql().first(select, values![session], |row| {
+            Ok(self.is_allowed(row.bytes(0)?, row.bytes(1)?, topic))
+        })?;
+        if is_allowed == Some(true) {
             self.due.push(will);
         } else {
             txn.counters.denied_wills += 1;
@@ -112,20 +123,17 @@ impl Wills {
     }
 
     /// The rules may have changed since the will was stored.
-    fn is_allowed(
-        &self,
-        sql: &Connection,
-        session: SessionRow,
-        topic: &str,
-    ) -> Result<bool, Error> {
-        let select = "SELECT key, properties FROM session WHERE id = ?";
-        let is_allowed = sql.first(select, values![session], |row| {
-            let port = row.bytes(1)?.try_into().ok().map(u16::from_le_bytes);
-            let Some((login, names)) = key::client(row.bytes(0)?) else { return Ok(false) };
-            let Some(login) = Login::from_number(login) else { return Ok(false) };
-            Ok(self.settings.allows_will(login, port, names, topic))
-        })?;
-        Ok(is_allowed == Some(true))
+    pub fn is_allowed(&self, key: &[u8], origin: &[u8], topic: &str) -> bool {
+        let Some((login, names)) = key::client(key) else { return false };
+        let Some(login) = Login::from_number(login) else { return false };
+        let (port, marks) = origin.split_first_chunk().unzip();
+        let authorities: Vec<_> = Mark::unpack(marks.unwrap_or_default()).collect();
+        let port = port.copied().map(u16::from_le_bytes);
+        self.settings.allows_will(login, port, &authorities, names, topic)
+    }
+
+    pub fn add_due(&mut self, will: DueWill) {
+        self.due.push(will);
     }
 
     pub fn take_due(&mut self) -> Vec<DueWill> {
@@ -133,28 +141,33 @@ impl Wills {
     }
 
     pub fn route_after_commit(&mut self, will: UnroutedWill) {
+        self.uncommitted_bytes += will.message.len();
         self.uncommitted.push(will);
     }
 
-    /// Offers each committed will to `send`, and keeps those for which it returns false.
-    pub fn route(&mut self, mut send: impl FnMut(&UnroutedWill) -> bool) {
-        self.unrouted.retain(|will| !send(will));
+    /// Those that have been committed.
+    pub fn take_unrouted(&mut self) -> Vec<UnroutedWill> {
+        core::mem::take(&mut self.unrouted)
+    }
+
+    pub fn set_paused(&mut self, is_paused: bool) {
+        self.is_paused = is_paused;
     }
 
     /// Whether another one may come due by itself.
-    pub fn has_room(&self, txn: &Transaction) -> bool {
-        let waiting = self.unrouted.iter().chain(&self.uncommitted);
-        let bytes: usize = waiting.map(|will| will.message.len()).sum();
-        self.unrouted.len() < MAX_UNROUTED && bytes < memory::batch_bytes(txn.heap())
+    pub fn has_room(&self) -> bool {
+        !self.is_paused && self.uncommitted_bytes < PAGE_BYTES
     }
 
     pub fn commit(&mut self) {
         self.unrouted.append(&mut self.uncommitted);
+        self.uncommitted_bytes = 0;
     }
 
     pub fn roll_back(&mut self) {
         self.due.clear();
         self.uncommitted.clear();
+        self.uncommitted_bytes = 0;
     }
 }
 
@@ -185,7 +198,7 @@ mod tests {
         let session = testing::session(&mut txn, b"\x01\x04pump", 9);
         let message = &Message { topic, ..Message::default() }.to_vec();
         let will =
-            DelayedWill { publisher: Publisher::default(), message, delay_s: 5, listener: 0 };
+            DelayedWill { publisher: Publisher::default(), message, delay_s: 5, origin: &[] };
         wills.store(&mut txn, session, will).unwrap();
         (txn, wills, session)
     }
@@ -209,21 +222,15 @@ mod tests {
     }
 
     #[test]
-    fn a_will_is_offered_from_its_commit_until_a_shard_takes_it() {
+    fn a_will_is_routed_once_and_only_after_its_commit() {
         let mut wills = Wills::new(Rc::default());
-        let will = |core| UnroutedWill { core, notice: Notice::Announced, message: Rc::default() };
-        wills.route_after_commit(will(Some(1)));
+        let will = |byte| UnroutedWill { notice: Notice::Announced, message: Rc::new(vec![byte]) };
+        wills.route_after_commit(will(1));
         wills.roll_back();
-        wills.route_after_commit(will(Some(2)));
-        wills.route(|_| panic!("it is not committed"));
+        wills.route_after_commit(will(2));
+        assert!(wills.take_unrouted().is_empty());
         wills.commit();
-        let mut offered = Vec::new();
-        for is_taken in [false, true, true] {
-            wills.route(|will| {
-                offered.push(will.core);
-                is_taken
-            });
-        }
-        assert_eq!(offered, [Some(2); 2]);
+        let mut take = || Vec::from_iter(wills.take_unrouted().iter().map(|it| it.message[0]));
+        assert_eq!([take(), take()], [vec![2], vec![]]);
     }
 }

@@ -1,7 +1,7 @@
 //! Power cuts and disk errors in a mixed workload, which checkpoints, backs up and spills its log.
 
 use bulkhead_disk_client::model::{ModelDisk, Operation};
-use bulkhead_protocol_mqtt::store::{Answer, Optional, Publisher, ToStore};
+use bulkhead_protocol_mqtt::store::{Answer, Optional, ToStore};
 
 use crate::bench::{Bench, disk_of};
 use crate::model::{Model, Workload};
@@ -102,9 +102,7 @@ fn a_session_that_is_left_while_the_disk_fails_expires_unless_its_client_is_back
     let sessions = [b"left", b"back"].map(|key| bench.open(open, key).0);
     bench.disk.lock().fail(Operation::Flush, 0, u64::MAX);
     for session in sessions {
-        let publisher = Publisher::of_session(session);
-        let close =
-            ToStore::Close { publisher, delay_s: 0, listener: 0, new_expiry_s: Optional::NONE };
+        let close = ToStore::Close { session, new_expiry_s: Optional::NONE };
         assert_eq!(bench.answer(close, b""), Answer::Full);
     }
     assert_eq!(bench.open(open, b"back"), (sessions[1], true));

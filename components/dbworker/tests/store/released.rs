@@ -69,7 +69,7 @@ fn schema(disk: ModelDisk) -> Vec<String> {
 }
 
 #[test]
-fn a_new_database_has_the_released_schema() {
+fn a_new_database_has_the_schema_of_a_migrated_one() {
     assert_eq!(schema(disk_of(256, 256)), schema(released_disk()));
 }
 

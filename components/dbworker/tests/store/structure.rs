@@ -18,12 +18,14 @@ const ORDER: &[&str] = &[
     "store::identities",
     "store::sweep",
     "store::ledger",
+    "store::departures",
     "store::publish",
     "store::sessions",
     "store::sessions::subscriptions",
     "store::sessions::index",
     "store::sessions::leases",
     "store::wills",
+    "store::connection_wills",
     "store::queues",
     "store::queues::fetch",
     "store::queues::queue",
@@ -45,6 +47,7 @@ const ORDER: &[&str] = &[
 
 /// Each part of the store, and a table that it writes.
 const WRITERS: &[(&str, &str)] = &[
+    ("connection_wills", "connection_will"),
     ("ledger", "ledger"),
     ("messages", "message"),
     ("messages", "shared"),
@@ -58,7 +61,7 @@ const WRITERS: &[(&str, &str)] = &[
     ("sessions", "session"),
     ("sessions", "subscription"),
     ("telemetry", "unlogged"),
-    // Only the column with the will's port.
+    // Only the column with the will's origin.
     ("wills", "session"),
     ("wills", "will"),
 ];

@@ -1,5 +1,5 @@
 //! The messages between broker shards and the components that serve them. Each module is one kind
-//! of channel, except `message`, which several of them carry.
+//! of channel, except `message` and `presence`, which several of them carry.
 
 #![cfg_attr(not(test), no_std)]
 
@@ -7,6 +7,7 @@ extern crate alloc;
 
 pub mod login;
 pub mod message;
+pub mod presence;
 pub mod replay;
 pub mod shard;
 pub mod store;

@@ -1,8 +1,8 @@
 //! Between each broker shard and the store, on the `store` channels. Tails may have any length:
 //! they travel through `bulkhead_ipc::BufferedChannel`.
 //!
-//! **What is stored.** Persistent sessions with their subscriptions and queues, their delayed
-//! wills, and retained messages. It serves any number of cores. A shared group with a persistent
+//! **What is stored.** Persistent sessions with their subscriptions and queues, the wills of all
+//! clients, and retained messages. It serves any number of cores. A shared group with a persistent
 //! member is a session too, which the group's home shard opens.
 //!
 //! **Requests.** All that a shard sends after [`ToStore::Hello`] is a request, and is numbered by
@@ -21,6 +21,7 @@ use core::marker::PhantomData;
 use core::num::{NonZeroU16, NonZeroU32, NonZeroU64};
 
 use bulkhead_ipc::{MAX_HEAD_BYTES, Protocol, field, protocol};
+use bulkhead_protocol_net::stream::Endpoint;
 use zerocopy::{FromBytes, Immutable, IntoBytes, TryFromBytes};
 
 /// A shard makes its publishers wait while this many records are unanswered. A store remembers as
@@ -212,11 +213,21 @@ pub struct Publisher {
     pub affinity: u32,
 }
 
-impl Publisher {
-    /// For closing a session that leaves no will.
-    pub fn of_session(session: SessionId) -> Self {
-        Self { session: Some(session).into(), ..Self::default() }
-    }
+/// Names the will of an open connection, among those of one incarnation of a shard.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
+#[repr(transparent)]
+pub struct WillId(pub u64);
+
+/// What becomes of a will when its connection ends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, TryFromBytes, IntoBytes, Immutable)]
+#[repr(u8)]
+pub enum WillEnd {
+    Discard,
+    /// The store publishes it, and the shard routes its own copy when it has the answer.
+    Publish,
+    /// The store publishes it with a [`Notice::Will`] after its delay, if it has one, or when its
+    /// session ends. It does not if that session is opened first, or the rules no longer allow it.
+    Delay,
 }
 
 /// Names a publish for good.
@@ -298,17 +309,30 @@ protocol! {
         11 => Release { session: SessionId, receipt: NonZeroU16 },
         /// The client has the QoS 2 message, and from now on is owed only a PUBREL.
         12 => Received { session: SessionId, position: Position },
-        /// The connection of the publisher's session has ended. A tail is its will, which the store
-        /// publishes after `delay_s`, or when the session ends, unless that is opened first or the
-        /// rules no longer allow it. `listener` is the one that the will has come by.
-        13 => Close {
-            publisher: Publisher,
-            delay_s: u32,
-            listener: u8,
-            new_expiry_s: Optional<u32>,
-        },
+        /// The session's connection has ended.
+        13 => Close { session: SessionId, new_expiry_s: Optional<u32> },
         /// Moves a message from a group's queue to the end of a member's.
         14 => Move { group: SessionId, position: Position, member: SessionId, options: Options },
+        /// Keeps a connection's will until `EndWill`. If its shard is gone before that, the store
+        /// treats it as [`WillEnd::Delay`] says, at the latest when its key is opened or discarded.
+        ///
+        /// The tail is the key of the client's session, the marks of the authorities in its
+        /// certificate's chain, and the [`Message`](crate::message::Message).
+        30 => KeepWill {
+            will: WillId,
+            publisher: Publisher,
+            delay_s: u32,
+            key_bytes: u32,
+            authorities: u8,
+            listener: u8,
+            address: Endpoint,
+            has_assigned_id: bool,
+        },
+        /// Does nothing if there is no such will.
+        31 => EndWill { will: WillId, end: WillEnd },
+        /// Publishes a page of the wills that shards which are gone have kept for the clients
+        /// without a client id of one identity. The tail is the key of such a client.
+        32 => PublishLostWills,
     }
 }
 
@@ -336,7 +360,8 @@ protocol! {
         3 => Uninterested { interest: Interest },
         /// Every interest has been told since `Welcome`.
         4 => Announced,
-        /// The tail is a delayed will, for the shard to route. `position` is as in
+        /// The tail is a will or a presence event that the store has published by itself. Every
+        /// shard is told, and delivers it to its own subscribers. `position` is as in
         /// [`Answer::Published`], and absent if the store had no room for it.
         5 => Will { position: Optional<Position>, affinity: u32 },
     }
@@ -386,6 +411,8 @@ protocol! {
         /// As `Full`, for a publish with a receipt while the disk is failing. A write that has
         /// failed may have landed, so the client must not give that packet id to another message.
         19 => InDoubt { was_in_failed_write: bool },
+        /// With `has_more`, that identity has more. With `is_recovered`, no identity has any.
+        30 => PublishedLostWills { has_more: bool, is_recovered: bool },
     }
 }
 
@@ -403,7 +430,10 @@ impl Answer {
             ToStore::Scan { .. } => matches!(self, Self::Scanned { .. }),
             ToStore::Release { .. } => matches!(self, Self::Released { .. }),
             ToStore::Move { .. } => matches!(self, Self::Moved { .. }),
+            ToStore::EndWill { .. } => matches!(self, Self::Published { .. } | Self::Done),
+            ToStore::PublishLostWills => matches!(self, Self::PublishedLostWills { .. }),
             ToStore::Discard
+            | ToStore::KeepWill { .. }
             | ToStore::Subscribe { .. }
             | ToStore::Unsubscribe { .. }
             | ToStore::Acknowledge { .. }
@@ -456,7 +486,7 @@ mod tests {
     #[test]
     fn each_kind_from_the_store_has_one_meaning_and_survives_the_wire() {
         let bytes = [1; MAX_HEAD_BYTES];
-        for kind in 1..=19 {
+        for kind in (1..=19).chain(30..=30) {
             let meanings = [
                 Notice::decode(kind, &bytes).is_some(),
                 Item::decode(kind, &bytes).is_some(),

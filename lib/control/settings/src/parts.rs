@@ -15,6 +15,7 @@ use crate::{
     ANY_ORIGIN, Listener, Login, PRIVATE_NETWORKS, Port, Prefix, Role, Settings, StorageMode,
     TelemetrySettings, TlsSettings,
 };
+use crate::{Chain, Mark};
 
 impl Settings {
     /// The postcard form of the view or the section with that name.
@@ -240,20 +241,36 @@ pub struct StoreSettings {
 }
 
 impl StoreSettings {
-    /// Whether a client that left its will through `port` may publish to `topic` now. If that
-    /// listener is gone or unknown, any other with the same kind of login stands in for it.
-    pub fn allows_will(&self, login: Login, port: Option<u16>, names: Names, topic: &str) -> bool {
-        let allows = |role: u8| {
-            self.roles.get(usize::from(role)).is_some_and(|it| it.may_publish(names, topic))
-        };
-        if let Some(role) = role_naming(&self.roles, login, names.identity) {
-            return allows(role);
-        }
-        let mut alike = self.listeners.iter().filter(|(_, listener)| listener.login == login);
-        match alike.clone().find(|(number, _)| Some(*number) == port) {
-            Some((_, listener)) => allows(listener.role),
-            None => alike.any(|(_, listener)| allows(listener.role)),
-        }
+    /// The role that a client which came through `port` has now. If that listener is gone or
+    /// unknown, each other with the same kind of login stands in for it, so there may be several.
+    pub fn roles_of(
+        &self,
+        login: Login,
+        port: Option<u16>,
+        identity: &str,
+    ) -> impl Iterator<Item = &Role> {
+        let alike = self.listeners.iter().filter(move |(_, listener)| listener.login == login);
+        let own = alike.clone().find(|(number, _)| Some(*number) == port);
+        let known = role_naming(&self.roles, login, identity).or(own.map(|(_, it)| it.role));
+        let stand_ins = alike.filter(move |_| known.is_none()).map(|(_, listener)| listener.role);
+        known.into_iter().chain(stand_ins).filter_map(|role| self.roles.get(usize::from(role)))
+    }
+
+    /// Whether a client that left its will through `port` may publish to `topic` now.
+    /// `authorities` are those of its certificate's chain, if it has one and that is known.
+    pub fn allows_will(
+        &self,
+        login: Login,
+        port: Option<u16>,
+        authorities: &[Mark],
+        names: Names,
+        topic: &str,
+    ) -> bool {
+        let chain = Chain { authorities: authorities.into(), ..Chain::default() };
+        self.roles_of(login, port, names.identity).any(|role| {
+            role.may_publish(names, topic)
+                && (authorities.is_empty() || role.authorities.vouch_for(&chain))
+        })
     }
 }
 

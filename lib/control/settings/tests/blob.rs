@@ -195,9 +195,9 @@ fn a_will_is_held_to_the_role_of_the_listener_that_it_came_by() {
     let listener = |role| BrokerListener { role, login: Login::Anonymous, is_websocket: false };
     store.listeners = vec![(8883, listener(0)), (1883, listener(1))];
     let names = bulkhead_topic::Names { identity: "", client_id: "a" };
-    let allows = |port| store.allows_will(Login::Anonymous, port, names, "lan/a");
+    let allows = |port| store.allows_will(Login::Anonymous, port, &[], names, "lan/a");
     assert_eq!([Some(8883), Some(1883), Some(1), None].map(allows), [false, true, true, true]);
-    assert!(!store.allows_will(Login::Password, None, names, "lan/a"));
+    assert!(!store.allows_will(Login::Password, None, &[], names, "lan/a"));
 }
 
 #[test]

@@ -15,7 +15,9 @@ use crate::pages::{COPIES, PAGE_BYTES, Page};
 use crate::replace::{fall_back, prepare};
 use crate::root::{Loss, Root, State, spare_root_block};
 
-pub const SCHEMA_VERSION: u64 = 2;
+pub const SCHEMA_VERSION: u64 = 3;
+/// The oldest that can be migrated.
+pub const FIRST_SCHEMA_VERSION: u64 = 2;
 pub const APPLICATION_ID: u64 = u32::from_be_bytes(*b"BHKD") as u64;
 /// What a page takes in SQLite's cache, with its share of the statements.
 const CACHED_PAGE_BYTES: usize = 6 << 10;
@@ -96,8 +98,10 @@ impl Database {
         let version = self.number("PRAGMA user_version")?;
         match (self.number("PRAGMA application_id")?, version) {
             (0, 0) => {}
-            (APPLICATION_ID, SCHEMA_VERSION) => self.committed = self.read_state()?,
-            (APPLICATION_ID, SCHEMA_VERSION..) => return Err(Error::Newer),
+            (APPLICATION_ID, FIRST_SCHEMA_VERSION..=SCHEMA_VERSION) => {
+                self.committed = self.read_state()?;
+            }
+            (APPLICATION_ID, _) if version > SCHEMA_VERSION => return Err(Error::Newer),
             _ => return Err(Error::Damaged(Damage::Structure)),
         }
         self.found_schema = version;
@@ -124,10 +128,13 @@ impl Database {
             state.published = root.sealed.published;
         }
         let is_new = version == 0;
-        if is_new || state != found {
+        if version < SCHEMA_VERSION || state != found {
             self.begin().map_err(|error| self.explain(error))?;
             if is_new {
                 self.run(include_str!("schema.sql").into())?;
+            }
+            if version < SCHEMA_VERSION {
+                self.run(include_str!("schema-3.sql").into())?;
             }
             self.commit(state)?;
             self.checkpoint()?;

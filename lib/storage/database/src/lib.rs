@@ -23,7 +23,7 @@ mod scrub;
 mod tests;
 
 pub use backup::{back_up, has_room_for_backups, read_backup};
-pub use database::{APPLICATION_ID, Budget, Database, SCHEMA_VERSION};
+pub use database::{APPLICATION_ID, Budget, Database, FIRST_SCHEMA_VERSION, SCHEMA_VERSION};
 pub use erasure::Erasure;
 pub use error::{Damage, Error};
 pub use files::Disk;

@@ -162,7 +162,7 @@ fn check_roles(settings: &Settings) {
             assert!(role.allows_client_id(login, names));
             for topic in &topics {
                 let may_publish = role.may_publish(names, topic);
-                assert_eq!(store.allows_will(login, None, names, topic), may_publish);
+                assert_eq!(store.allows_will(login, None, &[], names, topic), may_publish);
                 if role.deny.iter().any(|rule| !rule.contains('{') && matches(rule, topic)) {
                     assert!(!may_publish && !role.may_read(names, topic), "{topic} is denied");
                 }
@@ -175,7 +175,7 @@ fn check_roles(settings: &Settings) {
         let role = shard.role_naming(listener.login, names.identity).unwrap_or(listener.role);
         let may_publish = shard.roles[usize::from(role)].may_publish(names, topic);
         assert_eq!(
-            store.allows_will(listener.login, Some(listener.port), names, topic),
+            store.allows_will(listener.login, Some(listener.port), &[], names, topic),
             may_publish
         );
     }

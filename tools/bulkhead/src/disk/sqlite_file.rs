@@ -9,7 +9,8 @@ use std::rc::Rc;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use bulkhead_database::{
-    APPLICATION_ID, Database, PAGE_BYTES, Page, RESERVED_BYTES, SCHEMA_VERSION,
+    APPLICATION_ID, Database, FIRST_SCHEMA_VERSION, PAGE_BYTES, Page, RESERVED_BYTES,
+    SCHEMA_VERSION,
 };
 use bulkhead_sqlite::{self as sqlite, Connection, File, FileError, Files};
 
@@ -86,7 +87,7 @@ impl Source {
             "it did not come from `bulkhead disk export`, or its page size was changed"
         );
         ensure!(
-            word(60) == SCHEMA_VERSION,
+            (FIRST_SCHEMA_VERSION..=SCHEMA_VERSION).contains(&word(60)),
             "its schema has version {}; use that release",
             word(60)
         );

@@ -6,6 +6,7 @@ use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
 use core::num::NonZeroU64;
 
+use bulkhead_protocol_mqtt::presence::Instance;
 use bulkhead_sqlite::{Connection, Error, values};
 
 use crate::store::columns::{Expiry, MAX_INTEGER, SessionRow};
@@ -22,6 +23,12 @@ impl Holder {
     pub fn new(core: usize, incarnation: u64) -> Self {
         let bits = ((core as u64 + 1) << Self::CORE_SHIFT) + incarnation % (1 << Self::CORE_SHIFT);
         Self(NonZeroU64::new(bits).expect("cores count from one"))
+    }
+
+    /// `column` is not zero.
+    pub fn instance_of(column: u64) -> Instance {
+        let core = (column >> Self::CORE_SHIFT).saturating_sub(1) as usize;
+        Instance { core, incarnation: column % (1 << Self::CORE_SHIFT) }
     }
 
     pub fn to_column(holder: Option<Self>) -> u64 {

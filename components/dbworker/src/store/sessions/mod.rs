@@ -22,7 +22,7 @@ use crate::store::delivery::Subscriber;
 use crate::store::queues::{self, Limits, Queue};
 use crate::store::reply::{Failure, Reply};
 use crate::store::transaction::Transaction;
-use crate::store::wills::{DelayedWill, Wills};
+use crate::store::wills::Wills;
 use crate::store::{key, memory, receipts};
 
 #[derive(Clone, Copy)]
@@ -79,6 +79,10 @@ impl Sessions {
         if self.contains(session) { Ok(session) } else { Err(Failure::NoSession) }
     }
 
+    pub fn id_of(&self, session: SessionRow) -> Option<SessionId> {
+        SessionId::new(session.0 ^ self.losses_mask)
+    }
+
     fn row_of(&self, id: SessionId) -> SessionRow {
         SessionRow(id.get() ^ self.losses_mask)
     }
@@ -126,7 +130,7 @@ impl Sessions {
             }
             None => self.create(txn, wills, key, open)?,
         };
-        let session = SessionId::new(session.0 ^ self.losses_mask).ok_or(Error::Corrupt)?;
+        let session = self.id_of(session).ok_or(Error::Corrupt)?;
         Ok(Reply {
             items,
             answer: Answer::Opened { session, is_resumed: found.is_some() },
@@ -134,7 +138,7 @@ impl Sessions {
         })
     }
 
-    fn find(&self, sql: &Connection, key: &[u8]) -> Result<Option<SessionRow>, Error> {
+    pub fn find(&self, sql: &Connection, key: &[u8]) -> Result<Option<SessionRow>, Error> {
         for session in self.index.candidates(key) {
             let select = "SELECT id FROM session WHERE id = ? AND key = ?";
             if sql.integers::<1>(select, values![session, key])?.is_some() {
@@ -211,16 +215,15 @@ impl Sessions {
         Ok(())
     }
 
-    /// While the disk fails it is refused, but takes effect later, without the will.
+    /// While the disk fails it is refused, but takes effect later.
     pub fn close(
         &mut self,
         txn: &mut Transaction,
         wills: &mut Wills,
         session: SessionRow,
         close: Close,
-        will: Option<DelayedWill<'_>>,
     ) -> Result<(), Failure> {
-        let outcome = self.write_close(txn, wills, session, close, will);
+        let outcome = self.write_close(txn, wills, session, close);
         if outcome.is_err() && !txn.is_writable() && memory::has_room_for_index(txn.heap()) {
             self.deferred_closes.push(session, close);
             txn.schedule.has_garbage = true;
@@ -235,21 +238,15 @@ impl Sessions {
         wills: &mut Wills,
         session: SessionRow,
         close: Close,
-        will: Option<DelayedWill<'_>>,
     ) -> Result<(), Failure> {
         let lease = Lease::load(txn.sql(), session)?;
-        let will_outcome = match (lease.holder, will) {
-            (Some(holder), _) if holder != close.holder => return Ok(()),
-            (None, _) if close.new_expiry_s.is_none() => return Ok(()),
-            (Some(_), Some(will)) => wills.store(txn, session, will),
-            (Some(_), None) | (None, _) => Ok(()),
-        };
-        if let Err(Failure::Sql(_)) = will_outcome {
-            return will_outcome;
+        match lease.holder {
+            Some(holder) if holder != close.holder => Ok(()),
+            None if close.new_expiry_s.is_none() => Ok(()),
+            Some(_) | None => {
+                self.release(txn, wills, session, close.new_expiry_s.unwrap_or(lease.expiry_s))
+            }
         }
-        // The session is released even where its will has found no room.
-        self.release(txn, wills, session, close.new_expiry_s.unwrap_or(lease.expiry_s))?;
-        will_outcome
     }
 
     /// Ends the lease, so that the expiry interval begins.
@@ -280,7 +277,7 @@ impl Sessions {
     ) -> Result<bool, Failure> {
         if let Some((session, close)) = self.deferred_closes.pop() {
             if self.contains(session) {
-                self.write_close(txn, wills, session, close, None)?;
+                self.write_close(txn, wills, session, close)?;
             }
         } else if let Some((session, expiry_s)) = self.holders.find_orphan(txn.sql())? {
             self.release(txn, wills, session, expiry_s)?;
@@ -410,7 +407,7 @@ mod tests {
 
         fn close(&mut self, session: SessionRow, incarnation: u64) {
             let close = Close { holder: Holder::new(0, incarnation), new_expiry_s: None };
-            self.sessions.close(&mut self.txn, &mut self.wills, session, close, None).unwrap();
+            self.sessions.close(&mut self.txn, &mut self.wills, session, close).unwrap();
         }
     }
 
