@@ -72,6 +72,7 @@ causes! {
     WillRefused: refused_wills, QuotaExceeded, "the store cannot take its will";
     SessionLost: sessions_lost, Unspecified, "the store no longer has its session";
     GroupLost: groups_lost, Unspecified, "its shared group was lost";
+    GroupsChanged: groups_lost, AdministrativeAction, "it has the shared groups of another role now";
     ParserLost: websockets_lost, Unspecified, "the parser of WebSockets has restarted";
     Revoked: refused_revoked, NotAuthorized, "it is revoked, or its authority is";
     Expired: expired_certificates, NotAuthorized, "its certificate has expired, or its authority has";

@@ -47,7 +47,7 @@ bulkhead_ipc::counters! {
         too_large_for_client: Counter,
         /// Messages of a shared subscription that went to another member.
         reassigned_shares: Counter,
-        /// Messages of a shared subscription that found no member.
+        /// Messages of a shared subscription that no connected member could take.
         unwanted_shares: Counter,
         /// Pauses of a client for its role's rates.
         throttled: Counter,
@@ -107,7 +107,8 @@ bulkhead_ipc::counters! {
         out_of_memory: Counter,
         /// Connections closed because their stored session was gone.
         sessions_lost: Counter,
-        /// Connections closed because their shared subscription group was gone.
+        /// Connections closed because their shared subscription group was gone, or is no longer
+        /// their role's.
         groups_lost: Counter,
         /// Connections closed because `websocket` restarted.
         websockets_lost: Counter,

@@ -3,6 +3,7 @@
 use bulkhead_ipc::{Arrival, Inbox, Tail, WORK_PER_PASS};
 use bulkhead_protocol_mqtt::shard::{ConnectionId, Depth, ShardMessage};
 use bulkhead_protocol_mqtt::store::Optional;
+use bulkhead_settings::group_owner;
 
 use super::Parts;
 use crate::cause::Cause;
@@ -61,6 +62,7 @@ impl Parts {
                 Ok(None) => {}
                 Err(violation) => peers.store.reject(violation, turn),
             },
+            StoreEvent::GroupChanged(key) => self.groups.on_queue_changed(key.bytes(), peers, turn),
             StoreEvent::Restarted => {
                 routing.forget_interests(Remote::Store);
                 self.groups.on_restart(None, peers, turn);
@@ -257,14 +259,16 @@ impl Parts {
                 sessions.on_granted(claimant, connections, auth, &mut peers.store, turn);
             }
 
-            ShardMessage::Join { member, options, is_persistent, role, affinity } => {
+            ShardMessage::Join { member, options, session, role, affinity } => {
                 let Ok(key) = tail.share(turn.memory.heap()) else {
                     return peers
                         .shards
                         .tell(core, ShardMessage::Expel { member, has_stalled: false });
                 };
-                let applicant = Applicant { id: sender(member), options, is_persistent, affinity };
-                let role = auth.settings().roles.get(usize::from(role));
+                let (id, session) = (sender(member), session.get());
+                let applicant = Applicant { id, options, session, affinity };
+                let roles = &auth.settings().roles;
+                let role = roles.get(usize::from(role)).map(|role| group_owner(roles, role));
                 groups.on_join(applicant, key, role, routing, peers, turn);
             }
             ShardMessage::Joined { member, group, is_admitted, session } => {

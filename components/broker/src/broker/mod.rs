@@ -91,8 +91,8 @@ impl Component for Broker {
         turn.begin(context);
         turn.memory.vacant_bytes =
             parts.connections.vacant_bytes() + parts.routing.subscriptions().vacant_bytes();
-        let Parts { connections, auth, peers, .. } = parts;
-        sessions::review_connections(connections, auth, peers, turn);
+        let Parts { connections, auth, subscriptions, peers, .. } = parts;
+        sessions::review_connections(connections, auth, &subscriptions.memberships, peers, turn);
 
         parts.receive_from_peers(&mut context.inbox, turn);
         let Peers { store, shards } = &parts.peers;
@@ -212,6 +212,7 @@ impl Parts {
         let settings = self.auth.settings();
         self.ingress.set_max_packet_bytes(settings.max_packet_bytes as usize, &turn.memory);
         self.publishers.promise_receive_maximum(settings.receive_maximum);
+        self.subscriptions.memberships.set_roles(&settings.roles);
         self.routing.set_logged(settings.telemetry_topics.clone());
     }
 

@@ -1,6 +1,6 @@
 //! One shared group: its members, its queue in the store, and the messages that wait for either.
 
-use alloc::collections::VecDeque;
+use alloc::collections::{BTreeSet, VecDeque};
 use alloc::vec::Vec;
 
 use bulkhead_ipc::OutOfMemory;
@@ -26,7 +26,8 @@ const MAX_MEMBERS: usize = 1024;
 pub struct Applicant {
     pub id: GlobalId,
     pub options: Options,
-    pub is_persistent: bool,
+    /// Its own, if it is persistent.
+    pub session: Option<SessionId>,
     pub affinity: u32,
 }
 
@@ -36,6 +37,28 @@ struct Queue {
     /// It may have grown since it was last read.
     has_more: bool,
     is_reading: bool,
+    /// Messages that no connected member could take may lie behind the cursor.
+    has_declined: bool,
+    /// A member has come since, so the next read starts at the beginning.
+    must_rewind: bool,
+    /// The last message that has been read, which is ahead of a cursor that has been rewound.
+    furthest: Option<Position>,
+    /// The messages that the read under way may bring, though the group has them already.
+    in_hand: BTreeSet<Position>,
+}
+
+impl Queue {
+    fn new(session: SessionId) -> Self {
+        Self {
+            cursor: QueueCursor { session, after: None },
+            has_more: true,
+            is_reading: false,
+            has_declined: false,
+            must_rewind: false,
+            furthest: None,
+            in_hand: BTreeSet::new(),
+        }
+    }
 }
 
 pub struct Group {
@@ -69,10 +92,13 @@ impl Group {
         if place == MAX_MEMBERS {
             return Err(OutOfMemory);
         } else if place == self.members.len() {
-            let Applicant { id, is_persistent, affinity, .. } = applicant;
-            self.members.push(Member::new(id, is_persistent, affinity));
+            let Applicant { id, session, affinity, .. } = applicant;
+            self.members.push(Member::new(id, session, affinity));
         }
         (self.members[place].options, self.members[place].is_active) = (applicant.options, true);
+        if let Some(queue) = self.queue.as_mut().filter(|queue| queue.has_declined) {
+            (queue.has_declined, queue.must_rewind, queue.has_more) = (false, true, true);
+        }
         Ok(())
     }
 
@@ -83,8 +109,7 @@ impl Group {
     pub fn end_opening(&mut self, session: Option<SessionId>) {
         self.openings -= 1;
         if let Some(session) = session.filter(|&session| Some(session) != self.session()) {
-            let cursor = QueueCursor { session, after: None };
-            self.queue = Some(Queue { cursor, has_more: true, is_reading: false });
+            self.queue = Some(Queue::new(session));
         }
     }
 
@@ -226,6 +251,13 @@ impl Group {
             return false;
         }
         (queue.has_more, queue.is_reading) = (false, true);
+        if core::mem::take(&mut queue.must_rewind) {
+            queue.cursor.after = None;
+        }
+        if queue.cursor.after < queue.furthest {
+            let entries = self.members.iter().flat_map(Member::unsettled).chain(&self.waiting);
+            queue.in_hand = entries.filter_map(Entry::queued_at).collect();
+        }
         store.fetch_group(self.name, queue.cursor);
         true
     }
@@ -244,19 +276,25 @@ impl Group {
             return;
         };
         queue.is_reading = false;
-        let Ok(page) = page else {
-            let members = self.members.iter_mut();
-            return members.for_each(|member| expel(member, false, &mut peers.shards, turn));
-        };
+        let in_hand = core::mem::take(&mut queue.in_hand);
+        let Ok(page) = page else { return self.expel_all(&mut peers.shards, turn) };
         queue.has_more |= page.has_more || page.messages.is_none();
         for queued in page.messages.unwrap_or_default() {
             let (message, position) = (queued.message, Some(queued.position));
-            queue.cursor.after = position;
+            (queue.cursor.after, queue.furthest) = (position, queue.furthest.max(position));
+            if in_hand.contains(&queued.position) {
+                continue;
+            }
             let source = Source { publisher: None, position, affinity: queued.affinity };
             let entry = Entry { message, source, is_queued: true, declined_by: Vec::new() };
             self.waiting.push_back(entry);
         }
         self.assign_waiting(output, peers, turn);
+    }
+
+    /// Its members connect again, and so find its queue anew.
+    pub fn expel_all(&mut self, shards: &mut Shards, turn: &Turn) {
+        self.members.iter_mut().for_each(|member| expel(member, false, shards, turn));
     }
 
     /// Whether the message at that position is in the queue, and so will be read from there.
@@ -273,14 +311,15 @@ impl Group {
                 return self.waiting.push_back(entry);
             }
             turn.counters.unwanted_shares += 1;
-            return self.discard(&entry, &mut peers.store);
+            return self.decline(&entry, &mut peers.store, turn);
         };
         let share = Share { group: self.name, number: output.next_number() };
         let Member { id: GlobalId { core, connection: member }, options, .. } = self.members[place];
         let (stored, publisher) = (self.session().zip(entry.queued_at()), entry.source.publisher);
         let message = entry.message.clone();
         match message.get().qos.min(options.qos()) {
-            0 => self.discard(&entry, &mut peers.store),
+            // One from the queue stays there until the member's shard has said that it can take it.
+            0 if !entry.is_queued => {}
             qos => self.members[place].give(share.number, entry, qos, turn.now),
         }
         let assignment = Assignment { member, share, options, stored, publisher };
@@ -317,7 +356,7 @@ impl Group {
         let mut member = self.members.remove(place);
         peers.shards.let_proceed(core::mem::take(&mut member.held));
         // The store knows what it has moved to a persistent member, and moves it to no other.
-        let is_known = has_reported || member.is_persistent;
+        let is_known = has_reported || member.session.is_some();
         for (entry, qos) in member.into_unsettled() {
             if qos == 2 && !is_known {
                 self.discard(&entry, &mut peers.store);
@@ -327,6 +366,18 @@ impl Group {
             }
         }
         self.assign_waiting(output, peers, turn);
+    }
+
+    /// No connected member can take the message. The store keeps it if one that is away might.
+    fn decline(&mut self, entry: &Entry, store: &mut Store, turn: &Turn) {
+        let (Some(queue), Some(position)) = (&mut self.queue, entry.queued_at()) else { return };
+        queue.has_declined = true;
+        let active = self.members.iter().filter(|member| member.is_active);
+        let sessions =
+            Vec::from_iter(active.filter_map(|it| Some(it.session?.get().to_ne_bytes())));
+        if let Ok(members) = turn.memory.join(&[sessions.as_flattened()]) {
+            store.decline(queue.cursor.session, position, members);
+        }
     }
 
     /// The group is done with the message.

@@ -4,7 +4,7 @@ use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::vec::Vec;
 
 use bulkhead_ipc::Instant;
-use bulkhead_protocol_mqtt::store::{Options, Position};
+use bulkhead_protocol_mqtt::store::{Options, Position, SessionId};
 
 use crate::ids::GlobalId;
 use crate::message::{OwnedMessage, Source};
@@ -36,7 +36,8 @@ impl Entry {
 pub struct Member {
     pub id: GlobalId,
     pub options: Options,
-    pub is_persistent: bool,
+    /// Its own, if it is persistent.
+    pub session: Option<SessionId>,
     /// It takes new messages.
     pub is_active: bool,
     pub progress_at: Instant,
@@ -52,11 +53,11 @@ pub struct Member {
 }
 
 impl Member {
-    pub fn new(id: GlobalId, is_persistent: bool, seed: u32) -> Self {
+    pub fn new(id: GlobalId, session: Option<SessionId>, seed: u32) -> Self {
         Self {
             id,
             options: Options::default(),
-            is_persistent,
+            session,
             is_active: false,
             progress_at: Instant::ZERO,
             held: BTreeSet::new(),
@@ -94,6 +95,10 @@ impl Member {
             _ => _ = self.affinities.remove(&entry.source.affinity),
         }
         Some(entry)
+    }
+
+    pub fn unsettled(&self) -> impl Iterator<Item = &Entry> {
+        self.unsettled.values().map(|(entry, _)| entry)
     }
 
     /// In the order in which it was given them.

@@ -13,11 +13,11 @@ mod tests;
 use alloc::collections::{BTreeMap, BTreeSet};
 
 use bulkhead_ipc::{OutOfMemory, Shared};
+use bulkhead_protocol_mqtt::group::GroupKey;
 use bulkhead_protocol_mqtt::shard::{Depth, Name, ShardMessage, Share};
-use bulkhead_protocol_mqtt::store::{GROUP_KEY, Options, SessionId};
+use bulkhead_protocol_mqtt::store::{Options, SessionId};
 use bulkhead_settings::Role;
 use bulkhead_tables::Slab;
-use bulkhead_topic::{shared_topics, validate_filter};
 
 use crate::ids::GlobalId;
 use crate::message::Publication;
@@ -61,7 +61,7 @@ impl Groups {
         self.output.events.pop()
     }
 
-    /// `key` is the group's, and `role` the applicant's, which limits the group's queue.
+    /// `key` is the group's, and `role` its owner, which limits the group's queue.
     pub fn on_join(
         &mut self,
         applicant: Applicant,
@@ -82,9 +82,9 @@ impl Groups {
         let (Ok(id), Some(role)) = (admitted, role) else {
             return answer_join(applicant.id, name, Err(Refused), &mut peers.shards);
         };
-        if known.is_none() || applicant.is_persistent {
+        if known.is_none() || applicant.session.is_some() {
             self.all[id.0].begin_opening();
-            let creates = applicant.is_persistent;
+            let creates = applicant.session.is_some();
             let opening = Opening { role, creates, is_held: true, expiry_s: 0 };
             peers.store.open_group(name, applicant.id, key, opening);
         } else {
@@ -162,6 +162,12 @@ impl Groups {
         });
     }
 
+    /// The store has given that key another queue, or has taken its queue away.
+    pub fn on_queue_changed(&mut self, key: &[u8], peers: &mut Peers, turn: &Turn) {
+        let name = peers.store.name(&[key]);
+        self.change_named(name, peers, |group, _, peers| group.expel_all(&mut peers.shards, turn));
+    }
+
     /// The store has restarted, or the shard on `core`.
     pub fn on_restart(&mut self, core: Option<u8>, peers: &mut Peers, turn: &mut Turn) {
         for id in (0..self.all.end()).map(GroupId) {
@@ -187,9 +193,7 @@ impl Groups {
         routing: &mut Routing,
         shards: &mut Shards,
     ) -> Result<GroupId, OutOfMemory> {
-        let [GROUP_KEY, _login, filter @ ..] = key else { return Err(OutOfMemory) };
-        let filter = str::from_utf8(filter).ok().filter(|filter| validate_filter(filter).is_ok());
-        let topics = filter.and_then(shared_topics).ok_or(OutOfMemory)?;
+        let topics = GroupKey::parse(key).ok_or(OutOfMemory)?.topics();
         if self.count() >= MAX_GROUPS {
             return Err(OutOfMemory);
         }

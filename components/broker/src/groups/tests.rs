@@ -10,10 +10,9 @@ fn group(fixture: &mut Fixture) -> Groups {
     let mut groups = Groups::new(0);
     for slot in 0..2 {
         let Fixture { auth, routing, peers, turn, .. } = fixture;
-        let key = Shared::new([&[GROUP_KEY, 1], &b"$share/g/t"[..]].concat());
+        let key = Shared::new(GroupKey { login: 1, filter: "$share/g/t", role: "device" }.to_vec());
         let options = Options::new(1, false, false, 0);
-        let applicant =
-            Applicant { id: remote(slot), options, is_persistent: false, affinity: slot };
+        let applicant = Applicant { id: remote(slot), options, session: None, affinity: slot };
         groups.on_join(applicant, key, auth.settings().roles.first(), routing, peers, turn);
     }
     groups

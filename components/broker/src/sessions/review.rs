@@ -4,12 +4,14 @@ use super::wills::discard_dropped_will;
 use crate::auth::Auth;
 use crate::connections::Connections;
 use crate::peers::Peers;
+use crate::subscriptions::Memberships;
 use crate::turn::Turn;
 
 /// Goes on with the review, if there is one, as fast as wills can go out.
 pub fn review_connections(
     connections: &mut Connections,
     auth: &mut Auth,
+    memberships: &Memberships,
     peers: &mut Peers,
     turn: &mut Turn,
 ) {
@@ -25,7 +27,7 @@ pub fn review_connections(
         let connection = &mut connections[slot];
         let verdict = auth.review(slot, &mut connection.principal, &mut connection.terms, address);
         discard_dropped_will(connection, &mut peers.store);
-        if let Err(cause) = verdict {
+        if let Err(cause) = verdict.and(memberships.review(connection)) {
             connections.close_later(slot, cause);
         }
     }

@@ -52,6 +52,8 @@ pub enum StoreEvent<'a> {
     Uninterested(Interest),
     /// One that the store has published by itself. Every shard is told.
     Will(Tail<'a>, Source),
+    /// The group with that key has another queue now, or none.
+    GroupChanged(Tail<'a>),
     /// Its interests will be told again.
     Restarted,
     /// A message that concerned only this part.
@@ -338,6 +340,11 @@ impl Store {
         self.push(Some(fetch), None, Purpose::FetchGroup(group, from));
     }
 
+    /// `members` are the sessions of the group's connected members, as bytes.
+    pub fn decline(&mut self, group: SessionId, position: Position, members: Shared) {
+        self.push(Some(ToStore::Decline { group, position }), Some(members), Purpose::Nothing);
+    }
+
     /// Moves a message from a group's queue to the end of a member's.
     pub fn move_share(
         &mut self,
@@ -455,6 +462,7 @@ impl Store {
                 self.has_announced = self.has_key;
                 StoreEvent::Handled
             }
+            Notice::GroupChanged => StoreEvent::GroupChanged(tail),
             Notice::Will { position, affinity } => {
                 self.wills.note_heard();
                 let source = Source { publisher: None, position: position.get(), affinity };

@@ -1,11 +1,15 @@
 //! Shared subscriptions, from the side of a member's shard. `groups` is the side of their home.
 
-use alloc::collections::BTreeSet;
+use alloc::collections::{BTreeMap, BTreeSet};
+use alloc::rc::Rc;
+use alloc::vec::Vec;
 
 use bulkhead_ipc::OutOfMemory;
+use bulkhead_protocol_mqtt::group::GroupKey;
 use bulkhead_protocol_mqtt::message::Message;
 use bulkhead_protocol_mqtt::shard::{ConnectionId, Name, ShardMessage, Share, Slot};
-use bulkhead_protocol_mqtt::store::{GROUP_KEY, Options, Position};
+use bulkhead_protocol_mqtt::store::{Options, Position};
+use bulkhead_settings::{Role, group_owner};
 
 use crate::auth::Auth;
 use crate::cause::Cause;
@@ -21,15 +25,33 @@ use crate::turn::Turn;
 const MAX_GROUPS_OF_CONNECTION: u32 = 256;
 
 #[derive(Default)]
-pub struct Memberships(BTreeSet<(Slot, Name)>);
+pub struct Memberships {
+    all: BTreeSet<(Slot, Name)>,
+    /// For each role, the name of the role whose groups it uses.
+    owners: Vec<Rc<str>>,
+    /// For each member, the role whose groups it has joined. New settings may give it another.
+    joined_with: BTreeMap<Slot, Rc<str>>,
+}
 
 impl Memberships {
+    pub fn set_roles(&mut self, roles: &[Role]) {
+        self.owners = roles.iter().map(|role| group_owner(roles, role).name[..].into()).collect();
+    }
+
+    /// A member of another role's groups must be closed. It joins its own when it is back.
+    pub fn review(&self, connection: &Connection) -> Result<(), Cause> {
+        match self.joined_with.get(&connection.slot()) {
+            Some(owner) if *owner != self.present_owner(connection) => Err(Cause::GroupsChanged),
+            Some(_) | None => Ok(()),
+        }
+    }
+
     pub fn count_of(&self, slot: Slot) -> u32 {
         self.groups_of(slot).count() as u32
     }
 
     pub(super) fn has(&self, connection: &Connection, filter: &str, store: &Store) -> bool {
-        self.0.contains(&(connection.slot(), group_name(connection, filter, store)))
+        self.all.contains(&(connection.slot(), self.group_name(connection, filter, store)))
     }
 
     /// Gives the group's name. Its home answers with `Joined`.
@@ -41,16 +63,18 @@ impl Memberships {
         Peers { store, shards }: &mut Peers,
         turn: &Turn,
     ) -> Result<Name, OutOfMemory> {
-        let (slot, group) = (connection.slot(), group_name(connection, filter, store));
-        if self.count_of(slot) >= MAX_GROUPS_OF_CONNECTION && !self.0.contains(&(slot, group)) {
+        let (slot, group) = (connection.slot(), self.group_name(connection, filter, store));
+        if self.count_of(slot) >= MAX_GROUPS_OF_CONNECTION && !self.all.contains(&(slot, group)) {
             return Err(OutOfMemory);
         }
-        let key = turn.memory.join(&[&key_head(connection), filter.as_bytes()])?;
-        self.0.insert((slot, group));
+        let key = self.with_key(connection, filter, |parts| turn.memory.join(parts))?;
+        let owner = self.present_owner(connection);
+        self.joined_with.entry(slot).or_insert(owner);
+        self.all.insert((slot, group));
         let join = ShardMessage::Join {
             member: connection.id(),
             options,
-            is_persistent: connection.session.is_some(),
+            session: connection.session.into(),
             role: connection.principal.role(),
             affinity: connection.affinity(),
         };
@@ -65,9 +89,12 @@ impl Memberships {
         filter: &str,
         peers: &mut Peers,
     ) -> bool {
-        let group = group_name(connection, filter, &peers.store);
-        let was_member = self.0.remove(&(connection.slot(), group));
+        let group = self.group_name(connection, filter, &peers.store);
+        let was_member = self.all.remove(&(connection.slot(), group));
         if was_member {
+            if self.groups_of(connection.slot()).next().is_none() {
+                self.joined_with.remove(&connection.slot());
+            }
             let leave = ShardMessage::Leave { member: connection.id(), group, is_gone: false };
             peers.shards.tell(peers.shards.home(group), leave);
         }
@@ -77,6 +104,7 @@ impl Memberships {
     /// Its groups give to others what it has not settled.
     pub(super) fn on_closed(&mut self, closed: &Closed, peers: &mut Peers) {
         let member = closed.connection.id();
+        self.joined_with.remove(&member.slot);
         let mut groups: BTreeSet<_> = self.groups_of(member.slot).collect();
         for (share, is_bound) in closed.activity.outbox.shares() {
             groups.insert(share.group);
@@ -85,7 +113,7 @@ impl Memberships {
             }
         }
         for group in groups {
-            self.0.remove(&(member.slot, group));
+            self.all.remove(&(member.slot, group));
             report_gone(member, group, peers);
         }
     }
@@ -93,7 +121,7 @@ impl Memberships {
     /// A home that restarts has lost messages that its members were due, so they must not go on as
     /// if nothing had happened.
     pub fn on_home_restarted(&self, home: u8, connections: &mut Connections, shards: &Shards) {
-        for &(slot, _) in self.0.iter().filter(|&&(_, group)| shards.home(group) == home) {
+        for &(slot, _) in self.all.iter().filter(|&&(_, group)| shards.home(group) == home) {
             connections.close_later(slot, Cause::GroupLost);
         }
     }
@@ -123,9 +151,10 @@ impl Memberships {
 
         let is_allowed = auth.rights(&connection.principal).may_read(message.topic);
         turn.counters.denied_deliveries += u64::from(!is_allowed);
-        let has_quit = qos > 0 && !self.0.contains(&(slot, share.group));
+        let must_settle = qos > 0 || stored.is_some();
+        let has_quit = must_settle && !self.all.contains(&(slot, share.group));
         if !is_allowed || has_quit || !connection.takes(message, &send, turn) {
-            if qos > 0 {
+            if must_settle {
                 let decline = ShardMessage::Settle { member, share, is_declined: true };
                 peers.shards.tell(peers.shards.home(share.group), decline);
             }
@@ -135,11 +164,33 @@ impl Memberships {
             peers.store.move_share((member, session), share, stored, options);
             return None;
         }
+        if must_settle && qos == 0 {
+            settle_share(member, share, &mut peers.shards);
+        }
         Some(send)
     }
 
+    fn present_owner(&self, connection: &Connection) -> Rc<str> {
+        self.owners.get(usize::from(connection.principal.role())).cloned().unwrap_or_default()
+    }
+
+    fn with_key<T>(
+        &self,
+        connection: &Connection,
+        filter: &str,
+        take: impl FnOnce(&[&[u8]]) -> T,
+    ) -> T {
+        let joined_with = self.joined_with.get(&connection.slot()).cloned();
+        let role = &joined_with.unwrap_or_else(|| self.present_owner(connection));
+        GroupKey { login: connection.principal.login() as u8, filter, role }.with_parts(take)
+    }
+
+    fn group_name(&self, connection: &Connection, filter: &str, store: &Store) -> Name {
+        self.with_key(connection, filter, |parts| store.name(parts))
+    }
+
     fn groups_of(&self, slot: Slot) -> impl Iterator<Item = Name> {
-        self.0.range((slot, Name(0))..=(slot, Name(u64::MAX))).map(|&(_, group)| group)
+        self.all.range((slot, Name(0))..=(slot, Name(u64::MAX))).map(|&(_, group)| group)
     }
 }
 
@@ -164,15 +215,6 @@ pub fn on_share_moved(
             report_gone(member, share.group, peers);
         }
     }
-}
-
-/// Each kind of login has its own groups, so a weaker one cannot take a stronger one's messages.
-fn key_head(connection: &Connection) -> [u8; 2] {
-    [GROUP_KEY, connection.principal.login() as u8]
-}
-
-fn group_name(connection: &Connection, filter: &str, store: &Store) -> Name {
-    store.name(&[&key_head(connection), filter.as_bytes()])
 }
 
 /// It follows the store's answers about messages that were being moved to the member.

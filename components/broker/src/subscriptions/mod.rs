@@ -31,8 +31,7 @@ use crate::stop::Stop;
 use crate::store::{PendingFilter, Refused};
 use crate::turn::Turn;
 use figures::Figures;
-use memberships::Memberships;
-pub use memberships::on_share_moved;
+pub use memberships::{Memberships, on_share_moved};
 
 /// The packet whose answer is being prepared.
 enum Pending {

@@ -1,4 +1,5 @@
 use bulkhead_mqtt::Subscription;
+use bulkhead_protocol_mqtt::group::GroupKey;
 use bulkhead_protocol_mqtt::shard::ShardMessage;
 use bulkhead_protocol_mqtt::store::Answer;
 
@@ -45,8 +46,7 @@ fn a_suback_waits_for_the_home_of_each_group() {
     for filter in filters {
         let Fixture { connections, routing, peers, turn, .. } = &mut fixture;
         assert!(peers.shards.pop_due().is_none());
-        let group =
-            peers.store.name(&[&[bulkhead_protocol_mqtt::store::GROUP_KEY, 1], filter.as_bytes()]);
+        let group = peers.store.name(&[&GroupKey { login: 1, filter, role: "" }.to_vec()]);
         subscriptions.on_joined(
             (connections[slot].id(), group),
             Ok(None),

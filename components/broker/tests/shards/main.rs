@@ -8,6 +8,7 @@ mod conformance;
 mod exactly_once;
 mod expiry;
 mod flow;
+mod group_roles;
 mod groups;
 mod layers;
 mod limits;

@@ -2,8 +2,9 @@
 
 use alloc::vec::Vec;
 
+use bulkhead_protocol_mqtt::group::GroupKey;
 use bulkhead_protocol_mqtt::store::GROUP_KEY;
-use bulkhead_topic::{Names, shared_topics, validate_filter};
+use bulkhead_topic::Names;
 
 /// The number of a kind of login, and the client's names, unless the key is a group's.
 pub fn client(key: &[u8]) -> Option<(u8, Names<'_>)> {
@@ -23,8 +24,5 @@ pub fn of_identity(login: u8, identity: &str) -> Vec<u8> {
 
 /// The filter of the topics that a group queues, if the key is a group's.
 pub fn group_filter(key: &[u8]) -> Option<&str> {
-    let [GROUP_KEY, _login, filter @ ..] = key else { return None };
-    let filter = str::from_utf8(filter).ok()?;
-    validate_filter(filter).ok()?;
-    shared_topics(filter)
+    GroupKey::parse(key).map(GroupKey::topics)
 }

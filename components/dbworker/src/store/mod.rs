@@ -6,7 +6,7 @@
 //! | Parts | Job |
 //! |---|---|
 //! | `identities`, `sweep`, `ledger` | an operator's commands, expiry and garbage, repeated records |
-//! | `departures` | the will of a connection that has ended |
+//! | `departures`, `groups` | the will of a connection that has ended; a group's members that are away |
 //! | `publish` | one message's way into the parts below |
 //! | `sessions` | sessions, their subscriptions, and the index of both |
 //! | `wills`, `connection_wills`, `queues`, `retained`, `telemetry`, `receipts` | a table or two each |
@@ -19,6 +19,7 @@ mod columns;
 mod connection_wills;
 mod delivery;
 mod departures;
+mod groups;
 mod identities;
 mod key;
 mod ledger;
@@ -307,6 +308,13 @@ impl Store {
             }
             ToStore::Acknowledge { session, position } => {
                 queues::acknowledge(txn, sessions.locate(session)?, position)?;
+                Answer::Done
+            }
+            ToStore::Decline { group, position } => {
+                let group = sessions.locate(group)?;
+                if !groups::has_other_member(txn.sql(), sessions, group, tail)? {
+                    queues::acknowledge(txn, group, position)?;
+                }
                 Answer::Done
             }
             ToStore::Move { group, position, member, options } => {

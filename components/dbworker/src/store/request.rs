@@ -106,6 +106,7 @@ fn check(head: ToStore, tail: &[u8]) -> Result<(), Malformed> {
         | ToStore::Discard
         | ToStore::Close { .. }
         | ToStore::EndWill { .. }
+        | ToStore::Decline { .. }
         | ToStore::PublishLostWills
         | ToStore::Fetch { .. }
         | ToStore::Acknowledge { .. }

@@ -19,6 +19,7 @@ const ORDER: &[&str] = &[
     "store::sweep",
     "store::ledger",
     "store::departures",
+    "store::groups",
     "store::publish",
     "store::sessions",
     "store::sessions::subscriptions",

@@ -102,7 +102,8 @@ protocol! {
         15 => Join {
             member: ConnectionId,
             options: Options,
-            is_persistent: bool,
+            /// The member's own, if it is persistent.
+            session: Optional<SessionId>,
             role: u8,
             affinity: u32,
         },
@@ -115,7 +116,8 @@ protocol! {
         },
         /// The member takes no more. If it `is_gone`, it will settle nothing either.
         17 => Leave { member: ConnectionId, group: Name, is_gone: bool },
-        /// From a group's home. The tail is a message. Above QoS 0, `Settle` follows.
+        /// From a group's home. The tail is a message. Above QoS 0, or if the store has it,
+        /// `Settle` follows.
         18 => Assign {
             member: ConnectionId,
             share: Share,

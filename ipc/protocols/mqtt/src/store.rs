@@ -168,7 +168,7 @@ pub struct Interest(pub u64);
 /// The expiry interval of a session that lasts for ever (MQTT 5, 3.1.2.11.2).
 pub const NEVER: u32 = u32::MAX;
 
-/// The first byte of a group's key. Its kind of login and its whole filter follow.
+/// The first byte of a group's key. See [`GroupKey`](crate::group::GroupKey).
 pub const GROUP_KEY: u8 = 0xff;
 
 /// All that a subscription has beside its filter.
@@ -333,6 +333,9 @@ protocol! {
         /// Publishes a page of the wills that shards which are gone have kept for the clients
         /// without a client id of one identity. The tail is the key of such a client.
         32 => PublishLostWills,
+        /// No connected member of the group can take that message. The tail has the [`SessionId`]s
+        /// of the persistent ones. It stays in the queue if the group has any other member.
+        33 => Decline { group: SessionId, position: Position },
     }
 }
 
@@ -364,6 +367,8 @@ protocol! {
         /// shard is told, and delivers it to its own subscribers. `position` is as in
         /// [`Answer::Published`], and absent if the store had no room for it.
         5 => Will { position: Optional<Position>, affinity: u32 },
+        /// The tail is the key of a group whose queue has passed to or from another role.
+        31 => GroupChanged,
     }
 }
 
@@ -434,6 +439,7 @@ impl Answer {
             ToStore::PublishLostWills => matches!(self, Self::PublishedLostWills { .. }),
             ToStore::Discard
             | ToStore::KeepWill { .. }
+            | ToStore::Decline { .. }
             | ToStore::Subscribe { .. }
             | ToStore::Unsubscribe { .. }
             | ToStore::Acknowledge { .. }
@@ -486,7 +492,7 @@ mod tests {
     #[test]
     fn each_kind_from_the_store_has_one_meaning_and_survives_the_wire() {
         let bytes = [1; MAX_HEAD_BYTES];
-        for kind in (1..=19).chain(30..=30) {
+        for kind in (1..=19).chain(30..=31) {
             let meanings = [
                 Notice::decode(kind, &bytes).is_some(),
                 Item::decode(kind, &bytes).is_some(),
