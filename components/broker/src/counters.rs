@@ -16,6 +16,8 @@ bulkhead_ipc::counters! {
         wills_held_back: Gauge,
         /// Replays under way.
         replays: Gauge,
+        /// Operators' watches under way.
+        watches: Gauge,
     }
 
     pub struct Counters {

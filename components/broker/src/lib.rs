@@ -24,6 +24,7 @@
 //! | `connections` | the dense table, timers | a `Slot` and a `ConnectionId` |
 //! | `input`, `outbox` | one connection's bytes in, and its messages out | |
 //! | `auth` | roles, rules, revocations | a `Principal`, and grants |
+//! | `watch` | what operators' watches have seen | |
 //!
 //! The files beside these folders hold the types that the parts share, such as the `Turn`
 //! with the time, the counters and the budget.
@@ -63,5 +64,6 @@ mod testing;
 mod transport;
 mod turn;
 mod violation;
+mod watch;
 
 pub use broker::Broker;

@@ -137,7 +137,7 @@ impl Fixture {
         let Some((outbox, terms)) = self.connections[slot].outbox_and_terms() else {
             return Vec::new();
         };
-        outbox.fill_wire(1 << 30, terms, &mut self.turn).unwrap();
+        outbox.fill_wire(1 << 30, terms, None, &mut self.turn).unwrap();
         let bytes = outbox.wire().to_vec();
         outbox.advance(bytes.len(), self.turn.now);
         bytes

@@ -5,6 +5,7 @@ use bulkhead_ipc::{Context, Instant, LogThrottle};
 use crate::counters::Counters;
 use crate::memory::Memory;
 use crate::violation::Violation;
+use crate::watch::Watches;
 
 /// After so many deliveries, a source of work takes no new message in this poll.
 const DELIVERIES_PER_BUDGET: usize = 8192;
@@ -14,6 +15,7 @@ pub struct Turn {
     pub unix_ms: u64,
     pub counters: Counters,
     pub memory: Memory,
+    pub watches: Watches,
     /// This poll has left work for the next.
     pub has_more: bool,
     deliveries: usize,
@@ -27,6 +29,7 @@ impl Turn {
             unix_ms: 0,
             counters: Counters::default(),
             memory: Memory::new(&context.heap),
+            watches: Watches::default(),
             has_more: false,
             deliveries: 0,
             violation_log: LogThrottle::default(),
@@ -37,6 +40,7 @@ impl Turn {
         self.now = context.now;
         self.unix_ms = context.unix_time().as_millis() as u64;
         self.has_more = false;
+        self.watches.end_lapsed(self.now);
     }
 
     /// Gives a source of work a budget of its own, so that none can starve the others.

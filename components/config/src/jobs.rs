@@ -14,6 +14,8 @@ use crate::dispatcher::{Caller, Dispatcher};
 const MAX_JOBS: usize = 8;
 /// An operator's tool asks again while it waits, so a job that nobody asks about is given up.
 const ABANDON_AFTER: Duration = Duration::from_secs(60);
+/// `status` does not wait for its warnings, so they must not fill the table while the store is busy.
+const ABANDON_WARNINGS_AFTER: Duration = Duration::from_secs(5);
 /// The short answers of so many commands are kept for their retries.
 const MAX_REMEMBERED: usize = 16;
 const MAX_REMEMBERED_BYTES: usize = 512;
@@ -52,7 +54,8 @@ impl Jobs {
         recipients: Vec<usize>,
         now: Instant,
     ) -> Option<Answer> {
-        let deadline = now + ABANDON_AFTER;
+        let is_for_status = request == AdminRequest::Warnings;
+        let deadline = now + if is_for_status { ABANDON_WARNINGS_AFTER } else { ABANDON_AFTER };
         if let Some((_, findings)) = self.finished.iter().find(|(known, _)| *known == id) {
             return Some(Answer::Findings(findings.clone()));
         }
@@ -111,9 +114,8 @@ impl Jobs {
     pub fn conclude(&mut self, dispatcher: &mut Dispatcher, context: &Context) -> Wake {
         let is_over = |job: &mut Job| job.unanswered == 0 || context.now >= job.deadline;
         for job in self.running.extract_if(.., is_over).filter(|job| job.unanswered == 0) {
-            let is_short = job.found_bytes() <= MAX_REMEMBERED_BYTES;
             let Some(caller) = job.caller else { continue };
-            if let Some(findings) = job.findings.as_ref().filter(|_| is_short) {
+            if let Some(findings) = job.findings.as_ref().filter(|_| job.is_worth_remembering()) {
                 self.finished.drain(..self.finished.len().saturating_sub(MAX_REMEMBERED - 1));
                 self.finished.push_back((job.id, findings.clone()));
             }
@@ -136,6 +138,12 @@ impl Jobs {
 }
 
 impl Job {
+    /// What is asked all the time would push out the answers of commands that must act once.
+    fn is_worth_remembering(&self) -> bool {
+        let is_polled = matches!(self.request, AdminRequest::Watch(_) | AdminRequest::Warnings);
+        !is_polled && self.found_bytes() <= MAX_REMEMBERED_BYTES
+    }
+
     fn found_bytes(&self) -> usize {
         self.findings.iter().flatten().map(Vec::len).sum()
     }

@@ -103,12 +103,21 @@ impl Config {
             }
             Request::Inquiry(
                 request @ (AdminRequest::Clients { .. }
+                | AdminRequest::DetailedClients { .. }
+                | AdminRequest::AllRejections { .. }
+                | AdminRequest::StoreRejections(_)
+                | AdminRequest::Usage
+                | AdminRequest::Warnings
+                | AdminRequest::StoredSessions { .. }
+                | AdminRequest::NamedSessions(_)
+                | AdminRequest::Retained { .. }
                 | AdminRequest::Logins { .. }
                 | AdminRequest::ChangedPasswords(_)
                 | AdminRequest::Sessions { .. }
                 | AdminRequest::Held(_)
                 | AdminRequest::Why(_)),
             ) => return self.delegate(caller.id.0, request, caller, now),
+            // These change something, or show payloads, which no rule gives the operator's role.
             Request::Inquiry(_) => Answer::Refused(Reason::NotSigned),
         }))
     }
@@ -194,14 +203,24 @@ impl Config {
 fn is_for(request: &AdminRequest, peer: &Peer) -> bool {
     let programs: &[&str] = match *request {
         AdminRequest::Clients { core, .. }
+        | AdminRequest::DetailedClients { core, .. }
+        | AdminRequest::AllRejections { core }
         | AdminRequest::Caller { core, .. }
         | AdminRequest::Logins { core, .. } => {
             return peer.program == "broker" && peer.core == usize::from(core);
         }
-        AdminRequest::Held(_) | AdminRequest::Kick { .. } => &["broker"],
+        AdminRequest::Held(_) | AdminRequest::Kick { .. } | AdminRequest::Watch(_) => &["broker"],
+        AdminRequest::Usage | AdminRequest::Warnings => &["broker", "dbworker"],
         AdminRequest::ChangedPasswords(_) => &["login"],
         AdminRequest::Why(_) => &["netstack", "tls-handshake", "broker"],
         AdminRequest::Sessions { .. }
+        | AdminRequest::StoredSessions { .. }
+        | AdminRequest::NamedSessions(_)
+        | AdminRequest::DeleteSessions { .. }
+        | AdminRequest::StoreRejections(_)
+        | AdminRequest::Peek { .. }
+        | AdminRequest::Retained { .. }
+        | AdminRequest::DeleteRetained { .. }
         | AdminRequest::Purge { .. }
         | AdminRequest::Snapshot { .. }
         | AdminRequest::SnapshotPages { .. } => &["dbworker"],

@@ -429,11 +429,21 @@ fn a_drill_of_an_unknown_kind_is_not_understood() {
 }
 
 #[test]
-fn an_admin_request_that_changes_anything_needs_a_control_key() {
+fn an_admin_request_that_changes_anything_or_shows_a_payload_needs_a_control_key() {
     let (mut appliance, pattern) = (Commanded::new(false), Pattern::default());
     let kick = AdminRequest::Kick { pattern, from: 0, closed: 0 };
     for request in [
         kick,
+        AdminRequest::DeleteSessions { ids: vec![1], away_for_s: None, done: Default::default() },
+        AdminRequest::DeleteRetained { filter: "#".into(), from: Default::default(), latest: 1 },
+        AdminRequest::Peek { session: 1, messages: 1, payload_bytes: 1 },
+        AdminRequest::Watch(bulkhead_ipc::admin::Watch {
+            id: [0; 16],
+            filter: None,
+            clients: Vec::new(),
+            payload_bytes: 1,
+            buffer_bytes: 1,
+        }),
         AdminRequest::Snapshot { has_begun: false },
         AdminRequest::BeginUpgrade,
         AdminRequest::Close { from: 0 },

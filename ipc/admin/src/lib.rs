@@ -8,7 +8,13 @@
 
 extern crate alloc;
 
+mod clients;
+mod messages;
 mod rejections;
+mod sessions;
+mod units;
+mod usage;
+mod watch;
 
 use alloc::string::String;
 use alloc::vec::Vec;
@@ -16,7 +22,15 @@ use core::net::SocketAddr;
 
 use serde::{Deserialize, Serialize};
 
-pub use rejections::{Rejection, RejectionLog};
+pub use clients::{ClientDetails, Counts, Traffic};
+pub use messages::{
+    MAX_PEEKED_MESSAGES, MAX_SHOWN_PAYLOAD_BYTES, RetainedMessage, ShownMessage, TopicCursor,
+};
+pub use rejections::{NO_ADDRESS, Rejection, RejectionLog};
+pub use sessions::{MAX_DELETED_SESSIONS, Rank, Selection, SessionQuery, StoredSession, Totals};
+pub use units::{Bytes, Seconds};
+pub use usage::{Holder, MAX_HOLDERS, Resource, Usage};
+pub use watch::{Event, EventKind, Events, Watch};
 
 /// Of an encoded response.
 pub const MAX_RESPONSE_BYTES: usize = 192 * 1024;
@@ -92,6 +106,55 @@ pub enum AdminRequest {
     /// Which of these users `login` knows with another password, or not at all. Each is a mark and
     /// a hash of the password's salted hash, so the answer helps nobody to guess.
     ChangedPasswords(Vec<[Mark; 2]>),
+    /// As [`Self::Clients`], with what each is doing.
+    DetailedClients {
+        core: u8,
+        pattern: Pattern,
+        from: u32,
+    },
+    /// All that one shard remembers for [`Self::Why`].
+    AllRejections {
+        core: u8,
+    },
+    /// As [`Self::Why`], for what the store has refused or ended. It may not be there to answer.
+    StoreRejections(Pattern),
+    /// Begins or prolongs a watch, and takes what it has seen.
+    Watch(Watch),
+    Usage,
+    /// Sentences that name whoever is at or near a limit.
+    Warnings,
+    /// A page of the stored sessions and groups, in the order of their ids, after that id.
+    StoredSessions {
+        query: SessionQuery,
+        after: u64,
+    },
+    /// Those of these sessions that are stored. `next` in the answer counts the names it covers.
+    NamedSessions(Vec<SessionName>),
+    /// No id is used twice, so a repeat deletes nothing more. `done` starts at its default.
+    DeleteSessions {
+        ids: Vec<u64>,
+        /// A session whose client has been here within this time is spared.
+        away_for_s: Option<u64>,
+        done: Totals,
+    },
+    /// The first messages that a session has yet to acknowledge.
+    Peek {
+        session: u64,
+        messages: u16,
+        payload_bytes: u16,
+    },
+    /// A page of the retained messages that match a filter.
+    Retained {
+        filter: String,
+        from: TopicCursor,
+    },
+    /// Deletes such a page.
+    DeleteRetained {
+        filter: String,
+        from: TopicCursor,
+        /// From [`AdminResponse::Retained`]. Later messages are spared, so that a repeat acts once.
+        latest: u64,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -138,6 +201,32 @@ pub enum AdminResponse {
     },
     /// Indices into what was asked.
     ChangedPasswords(Vec<u32>),
+    DetailedClients {
+        clients: Vec<(Client, ClientDetails)>,
+        next: Option<u32>,
+    },
+    Events(Events),
+    Usage(Usage),
+    Warnings(Vec<String>),
+    StoredSessions {
+        sessions: Vec<StoredSession>,
+        /// Of all that this page has selected, whatever their rank.
+        selected: Totals,
+        next: Option<u64>,
+    },
+    DeletedSessions(Totals),
+    Messages(Vec<ShownMessage>),
+    Retained {
+        messages: Vec<RetainedMessage>,
+        /// Stands for this moment in the order of all stored messages.
+        latest: u64,
+        next: Option<TopicCursor>,
+    },
+    DeletedRetained {
+        messages: u64,
+        bytes: u64,
+        next: Option<TopicCursor>,
+    },
 }
 
 /// A name or an address. A final `*` matches any ending, and the empty pattern matches all.

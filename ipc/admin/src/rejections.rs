@@ -4,11 +4,14 @@ use alloc::borrow::Cow;
 use alloc::collections::VecDeque;
 use alloc::string::String;
 use alloc::vec::Vec;
-use core::net::SocketAddr;
+use core::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{AdminResponse, Pattern};
+use crate::{AdminResponse, Pattern, SessionName};
+
+/// For what has happened to a client that was away.
+pub const NO_ADDRESS: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::UNSPECIFIED), 0);
 
 const MAX_KEPT: usize = 128;
 /// For one address, identity and cause. A device may draw a new one for each attempt.
@@ -31,6 +34,17 @@ pub struct Rejection {
     pub detail: String,
 }
 
+impl Rejection {
+    /// Whether it is about that client, as far as the names that were cut short can tell.
+    pub fn is_about(&self, name: &SessionName) -> bool {
+        self.identity == cut(&name.identity) && self.client_id == cut(&name.client_id)
+    }
+}
+
+fn cut(text: &str) -> &str {
+    &text[..text.floor_char_boundary(MAX_TEXT_BYTES)]
+}
+
 /// One that repeats takes one place, so that a device in a loop hides no other.
 #[derive(Default)]
 pub struct RejectionLog(VecDeque<Rejection>);
@@ -44,8 +58,7 @@ impl RejectionLog {
         detail: &str,
         uptime_ms: u64,
     ) {
-        let [identity, client_id, detail] =
-            [names[0], names[1], detail].map(|it| &it[..it.floor_char_boundary(MAX_TEXT_BYTES)]);
+        let [identity, client_id, detail] = [names[0], names[1], detail].map(cut);
         let is_akin = |it: &Rejection| {
             it.peer.ip() == peer.ip() && it.identity == identity && it.cause == cause
         };
@@ -65,6 +78,10 @@ impl RejectionLog {
             cause: cause.into(),
             detail: detail.into(),
         });
+    }
+
+    pub fn all(&self) -> AdminResponse {
+        AdminResponse::Rejections(self.0.iter().cloned().collect())
     }
 
     /// The newest first.

@@ -28,9 +28,13 @@ pub fn manual(root: Command) -> Result<()> {
 }
 
 fn describe(command: &Command, page: &mut Vec<u8>) -> Result<()> {
-    if command.has_subcommands() {
-        return command.get_subcommands().try_for_each(|inner| describe(inner, page));
+    if !command.is_subcommand_required_set() {
+        write_section(command, page)?;
     }
+    command.get_subcommands().try_for_each(|inner| describe(inner, page))
+}
+
+fn write_section(command: &Command, page: &mut Vec<u8>) -> Result<()> {
     let (man, mut section) = (Man::new(command.clone()), Vec::new());
     man.render_description_section(&mut section)?;
     man.render_synopsis_section(&mut section)?;

@@ -58,6 +58,15 @@ enum Command {
     Top(operate::top::Options),
     /// List its clients
     Clients(operate::clients::Options),
+    /// List its stored sessions and groups, look into their queues, or delete them
+    Sessions(operate::sessions::Command),
+    /// List or delete its retained messages
+    #[command(subcommand)]
+    Retained(operate::retained::Command),
+    /// Show who holds its disk, memory and connections, and when the store will be full
+    Usage(operate::usage::Options),
+    /// Show messages as they are published, or one client's packets
+    Watch(operate::watch::Options),
     /// Show why it has lately refused a client, or cut one off
     Why(operate::inquiries::Selection),
     /// Close a client's connections
@@ -116,6 +125,10 @@ fn main() -> ExitCode {
         Command::Status(options) => operate::status::run(&options),
         Command::Top(options) => operate::top::run(&options),
         Command::Clients(options) => operate::clients::run(&options),
+        Command::Sessions(command) => operate::sessions::run(&command),
+        Command::Retained(command) => operate::retained::run(&command),
+        Command::Usage(options) => operate::usage::run(&options),
+        Command::Watch(options) => operate::watch::run(&options),
         Command::Why(options) => operate::inquiries::why(&options),
         Command::Kick(options) => operate::inquiries::kick(&options),
         Command::Logs(options) => operate::inquiries::logs(&options),

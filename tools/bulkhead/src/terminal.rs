@@ -71,6 +71,11 @@ pub fn align<const N: usize>(rows: &[[String; N]], is_number: [bool; N]) -> Vec<
     rows.iter().map(line).collect()
 }
 
+/// For the person who waits, and no part of the output.
+pub fn note(message: impl Display) {
+    complain("note", message);
+}
+
 pub fn warning(message: impl Display) {
     complain("warning", message);
 }

@@ -3,7 +3,7 @@
 use alloc::vec::Vec;
 
 use bulkhead_ipc::admin::{
-    AdminResponse, Chain, Client, Login, PAGE_BYTES, PAGE_ROWS, Pattern, SessionName,
+    AdminResponse, Chain, Client, ClientDetails, Login, PAGE_BYTES, PAGE_ROWS, Pattern, SessionName,
 };
 use bulkhead_mqtt::Version;
 use bulkhead_protocol_mqtt::shard::Slot;
@@ -14,9 +14,14 @@ use crate::cause::Cause;
 use crate::connections::{Connection, Connections};
 use crate::memory::Memory;
 use crate::peers::Peers;
+use crate::routing::Routing;
+use crate::subscriptions::Subscriptions;
+use crate::turn::Turn;
 
 /// The slots that one page looks at, whether they match or not.
 const SLOTS_PER_PAGE: usize = 16_384;
+/// A page with no more clients than this was asked for them in particular, so they get meters.
+const MAX_METERED_ON_REQUEST: usize = 16;
 
 /// `subscriptions` is the number that it has.
 pub fn describe(slot: Slot, subscriptions: u32, connections: &Connections, auth: &Auth) -> Client {
@@ -55,6 +60,47 @@ pub fn list_clients(
         Some(bytes)
     });
     next.map_or_else(|failure| failure, |next| AdminResponse::Clients { clients, next })
+}
+
+pub fn list_detailed_clients(
+    (pattern, from): (&Pattern, u32),
+    subscriptions: &Subscriptions,
+    connections: &mut Connections,
+    auth: &Auth,
+    routing: &mut Routing,
+    peers: &Peers,
+    turn: &Turn,
+) -> AdminResponse {
+    let (mut slots, mut clients) = (Vec::new(), Vec::new());
+    let next = fill_page(from, connections, &turn.memory, |connection| {
+        let slot = connection.slot();
+        if !is_meant(slot, pattern, connections) {
+            return None;
+        }
+        let client = describe(slot, subscriptions.count_of(slot, routing), connections, auth);
+        let (filters, tried) = match connection.session {
+            None => subscriptions.filters_of(connection, routing, peers),
+            Some(_) => (Vec::new(), 0),
+        };
+        let mut details = ClientDetails { filters, ..ClientDetails::default() };
+        details.traffic = connections.meters.read(slot, turn.now);
+        if let Some(outbox) = connection.outbox() {
+            details.unsent_messages = outbox.backlog_messages() as u64;
+            details.unsent_bytes = (outbox.backlog_bytes() + outbox.unsent_bytes()) as u64;
+            details.in_flight = outbox.in_flight.count() as u64;
+        }
+        let filter_bytes: usize = details.filters.iter().map(|filter| filter.len()).sum();
+        let bytes = client.name.bytes() + client.role.len() + filter_bytes;
+        // Work counts as bytes too, so that no page keeps the shard from its clients.
+        let work = 2 * tried + details.unsent_messages as usize / 16;
+        slots.push(slot);
+        clients.push((client, details));
+        Some(bytes + work)
+    });
+    if slots.len() <= MAX_METERED_ON_REQUEST {
+        slots.into_iter().for_each(|slot| connections.meters.reserve(slot, turn.now));
+    }
+    next.map_or_else(|failure| failure, |next| AdminResponse::DetailedClients { clients, next })
 }
 
 pub fn list_logins(

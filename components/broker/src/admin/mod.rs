@@ -7,6 +7,6 @@ mod presence;
 #[cfg(test)]
 mod tests;
 
-pub use clients::{close_clients, describe, list_clients, list_logins};
+pub use clients::{close_clients, describe, list_clients, list_detailed_clients, list_logins};
 pub use commands::Commands;
 pub use presence::{presence_event, restart_event};

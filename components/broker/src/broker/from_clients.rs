@@ -150,10 +150,14 @@ impl Parts {
             let next =
                 ingress::next_packet(&bytes[used..], pace, max_bytes, connection, &self.auth);
             let outcome = next.and_then(|(packet, length)| {
+                let arrived = turn.watches.moment();
                 let outcome = self.on_packet(slot, &packet, pace, turn);
                 if !matches!(outcome, Err(Stop::Wait(_))) {
                     let Self { connections, auth, .. } = self;
                     ingress::count_packet(slot, packet.kind(), length, connections, auth, turn);
+                    if let Some(subject) = connections.watched(slot, turn) {
+                        turn.watches.note_received(&subject, &packet, arrived, turn.unix_ms);
+                    }
                     used += length;
                 }
                 outcome

@@ -58,7 +58,13 @@ impl Parts {
             StoreEvent::Interested(it) => routing.add_interest(Remote::Store, it, &turn.memory),
             StoreEvent::Uninterested(it) => routing.remove_interest(Remote::Store, it),
             StoreEvent::Will(tail, source) => match Publication::arrived(&tail, source) {
-                Ok(Some(mut will)) => self.deliver(&mut will, turn),
+                Ok(Some(mut will)) => {
+                    // Every shard is sent it.
+                    if peers.shards.core() == 0 {
+                        self.show_watches(&will, turn);
+                    }
+                    self.deliver(&mut will, turn);
+                }
                 Ok(None) => {}
                 Err(violation) => peers.store.reject(violation, turn),
             },

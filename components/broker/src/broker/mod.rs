@@ -160,6 +160,7 @@ impl Component for Broker {
             groups: parts.groups.count().into(),
             wills_held_back: is_held_back.into(),
             replays: parts.subscriptions.replays.count(),
+            watches: self.turn.watches.count(),
         };
         readings.report(report);
         self.turn.counters.report(report);
@@ -270,8 +271,13 @@ impl Parts {
         let review = needs_review.then_some(next_review);
         // Without room, the store's next answer wakes the shard.
         let wills = self.peers.store.wills.retry_at().filter(|_| self.peers.store.has_room());
-        let deadlines =
-            [self.connections.next_timer(), self.subscriptions.replays.retry_at(), wills, review];
+        let deadlines = [
+            self.connections.next_timer(),
+            self.subscriptions.replays.retry_at(),
+            wills,
+            review,
+            turn.watches.next_end(),
+        ];
         deadlines.into_iter().flatten().min().into()
     }
 
@@ -286,6 +292,19 @@ impl Parts {
         AdminProgress::Done(match request {
             AdminRequest::Clients { pattern, from, .. } => {
                 admin::list_clients(pattern, *from, describe, connections, &turn.memory)
+            }
+            AdminRequest::DetailedClients { pattern, from, .. } => admin::list_detailed_clients(
+                (pattern, *from),
+                subscriptions,
+                connections,
+                auth,
+                routing,
+                peers,
+                turn,
+            ),
+            AdminRequest::AllRejections { .. } => connections.rejections().all(),
+            AdminRequest::Watch(watch) => {
+                turn.watches.take(watch, peers.shards.core(), &turn.memory, turn.now)
             }
             AdminRequest::Logins { from, .. } => {
                 admin::list_logins(*from, connections, auth, &turn.memory)
@@ -335,6 +354,15 @@ impl Parts {
                 AdminResponse::Done
             }
             AdminRequest::Sessions { .. }
+            | AdminRequest::StoreRejections(_)
+            | AdminRequest::Usage
+            | AdminRequest::Warnings
+            | AdminRequest::StoredSessions { .. }
+            | AdminRequest::NamedSessions(_)
+            | AdminRequest::DeleteSessions { .. }
+            | AdminRequest::Peek { .. }
+            | AdminRequest::Retained { .. }
+            | AdminRequest::DeleteRetained { .. }
             | AdminRequest::Purge { .. }
             | AdminRequest::Snapshot { .. }
             | AdminRequest::SnapshotPages { .. }

@@ -131,10 +131,24 @@ impl Parts {
         let forwarded =
             publishers::forward(publication, cores, record, &mut self.peers.shards, turn);
         if record.is_none_or(|record| self.publishers.duplicates.is_first(record)) {
+            self.show_watches(publication, turn);
             self.deliver(publication, turn);
         }
         let (connections, shards) = (&mut self.connections, &mut self.peers.shards);
         publishers::on_routed(publication.source, delivery, forwarded, connections, shards, turn);
+    }
+
+    /// On one shard only, so that an operator sees each message once.
+    #[inline]
+    pub(super) fn show_watches(&self, publication: &Publication<'_>, turn: &mut Turn) {
+        if turn.watches.is_empty() {
+            return;
+        }
+        let publisher = || {
+            let slot = self.connections.find(publication.source.connection()?)?;
+            Some(self.connections.subject(slot))
+        };
+        turn.watches.note_published(&publication.message, publisher, turn.unix_ms);
     }
 
     /// To this shard's subscribers, and to the groups that are at home here.

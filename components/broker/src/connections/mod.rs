@@ -8,12 +8,13 @@ mod connection;
 mod matches;
 #[cfg(test)]
 mod tests;
+mod traffic;
 
 use core::net::SocketAddr;
 use core::ops::{Index, IndexMut};
 use core::time::Duration;
 
-use bulkhead_ipc::admin::RejectionLog;
+use bulkhead_ipc::admin::{RejectionLog, SessionName};
 use bulkhead_ipc::{Instant, OutOfMemory, PagedQueue};
 use bulkhead_mqtt::{ConnAck, Packet, Reason};
 use bulkhead_protocol_mqtt::shard::{ConnectionId, Slot};
@@ -25,10 +26,12 @@ use crate::auth::Principal;
 use crate::cause::Cause;
 use crate::outbox::Item;
 use crate::turn::Turn;
+use crate::watch::Subject;
 use address::Addresses;
 pub use connection::{Activity, Carrier, Connection, Framing, Phase};
 use matches::MatchLink;
 pub use matches::Matches;
+use traffic::Meters;
 
 /// The silence after which a client loses the memory for its large packet, and its connection.
 const LARGE_PACKET_SILENCE: Duration = Duration::from_secs(30);
@@ -58,6 +61,7 @@ pub struct Connections {
     woken: PagedQueue<ConnectionId>,
     closing: PagedQueue<(ConnectionId, Cause)>,
     rejections: RejectionLog,
+    pub meters: Meters,
 }
 
 impl Connections {
@@ -77,6 +81,7 @@ impl Connections {
             woken: PagedQueue::default(),
             closing: PagedQueue::default(),
             rejections: RejectionLog::default(),
+            meters: Meters::default(),
         }
     }
 
@@ -121,6 +126,10 @@ impl Connections {
         if !cause.is_ordinary() {
             self.note_rejection(slot, cause.words(), "", turn);
         }
+        if let Some(subject) = self.watched(slot, turn) {
+            turn.watches.note_closed(&subject, cause.words(), turn.unix_ms);
+        }
+        self.meters.release(slot);
         let address = self.address(slot);
         self.addresses.remove(slot);
         self.timers.cancel(slot.0);
@@ -273,6 +282,8 @@ impl Connections {
             self.close_later(slot, Cause::Oversized);
         } else if self.touch(slot).outbox.reply(packet, version).is_err() {
             self.close_later(slot, Cause::OutOfMemory);
+        } else if let Some(subject) = self.watched(slot, turn) {
+            turn.watches.note_sent(&subject, packet, turn.unix_ms);
         }
     }
 
@@ -343,6 +354,22 @@ impl Connections {
         let (address, names) = (self.address(slot), self.slots[slot.0].principal.names());
         let names = [names.identity, names.client_id];
         self.rejections.note(address, names, words, detail, turn.now.as_millis());
+    }
+
+    /// Its names, if an operator watches its packets.
+    #[inline]
+    pub fn watched(&self, slot: Slot, turn: &Turn) -> Option<Subject> {
+        let is_watched = !turn.watches.is_empty()
+            && turn.watches.follows(self[slot].principal.names(), self.address(slot));
+        is_watched.then(|| self.subject(slot))
+    }
+
+    #[cold]
+    pub fn subject(&self, slot: Slot) -> Subject {
+        let principal = &self[slot].principal;
+        let (login, names) = (principal.login() as u8, principal.names());
+        let name = SessionName::listed(login, names.identity, names.client_id);
+        Subject { name, address: self.address(slot) }
     }
 
     pub fn rejections(&self) -> &RejectionLog {

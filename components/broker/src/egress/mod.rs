@@ -137,12 +137,14 @@ impl Egress {
         turn: &mut Turn,
     ) {
         let Some(room) = transport.begin_flush(slot, connections) else { return };
+        let watched = connections.watched(slot, turn);
         let connection = &mut connections[slot];
         let id = connection.id();
         let Some((outbox, terms)) = connection.outbox_and_terms() else { return };
-        let Ok(expired) = outbox.fill_wire(room, terms, turn) else {
+        let Ok(expired) = outbox.fill_wire(room, terms, watched.as_ref(), turn) else {
             return connections.close_later(slot, Cause::OutOfMemory);
         };
+        let messages = outbox.take_uncounted();
         let sent = transport.send(connection, room, turn);
 
         let Some(activity) = connection.activity_mut() else { return };
@@ -155,6 +157,12 @@ impl Egress {
         backpressure::release_if_caught_up(connection, peers, &turn.memory);
         if !connection.free_idle_activity() && may_have_more {
             connections.touch(slot);
+        }
+        if (sent > 0 || messages > 0)
+            && let Some(counts) = connections.meters.counts(slot, turn.now)
+        {
+            counts.messages_sent += messages;
+            counts.bytes_sent += sent as u64;
         }
         for report_to in expired {
             acks::report_delivered(slot, report_to, connections, peers, turn);
@@ -203,7 +211,7 @@ fn put(
     publication: &mut Publication<'_>,
     options: SendOptions,
     connections: &mut Connections,
-    turn: &Turn,
+    turn: &mut Turn,
 ) -> Result<(), OutOfMemory> {
     if !publication.is_whole || !turn.memory.can_spare(0) {
         return Err(OutOfMemory);
@@ -211,6 +219,7 @@ fn put(
     // In a wide fan-out, one shared copy costs less than a copy on every wire.
     let is_narrow = connections.dirty_count() < WORK_PER_PASS;
     connections.touch(slot);
+    let watched = connections.watched(slot, turn);
     let (connection, message) = (&mut connections[slot], &publication.message);
     let room = (connection.credit as usize).min(2 * MAX_DATA_BYTES);
     let (outbox, terms) = connection.outbox_and_terms().expect("it has just been touched");
@@ -220,7 +229,7 @@ fn put(
         && outbox.wire().len() + message.content_bytes() < room
         && !message.has_expired(turn.unix_ms)
     {
-        return outbox.write(message, &options, terms, turn.unix_ms);
+        return outbox.write(message, &options, terms, watched.as_ref(), turn);
     }
     outbox.push(Item::Message(publication.share(&turn.memory)?, options), turn.now)
 }

@@ -115,6 +115,10 @@ pub fn count_packet(
 ) {
     turn.counters.packets_received += 1;
     turn.counters.bytes_received += length as u64;
+    if let Some(counts) = connections.meters.counts(slot, turn.now) {
+        counts.messages_received += u64::from(kind == Kind::Publish);
+        counts.bytes_received += length as u64;
+    }
     if !is_rated(kind) {
         return;
     }

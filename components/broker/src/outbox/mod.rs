@@ -10,7 +10,7 @@ use alloc::collections::VecDeque;
 use alloc::vec::Vec;
 
 use bulkhead_ipc::{Instant, OutOfMemory, Shared};
-use bulkhead_mqtt::{Delivery, Packet, PacketId, QoS, Version};
+use bulkhead_mqtt::{Delivery, Packet, PacketId, Publish, QoS, Version};
 use bulkhead_protocol_mqtt::message::Message;
 use bulkhead_protocol_mqtt::shard::Share;
 use bulkhead_protocol_mqtt::store::{MAX_IN_FLIGHT, Options, Position};
@@ -18,6 +18,7 @@ use bulkhead_protocol_mqtt::store::{MAX_IN_FLIGHT, Options, Position};
 use crate::message::OwnedMessage;
 use crate::terms::Terms;
 use crate::turn::Turn;
+use crate::watch::Subject;
 pub use encode::SendOptions;
 use in_flight::InFlight;
 pub use in_flight::{Awaits, Received, ReportTo};
@@ -81,6 +82,8 @@ pub struct Outbox {
     items: VecDeque<Item>,
     item_bytes: usize,
     retained_scans: u32,
+    /// The messages that have been encoded, and not yet counted for the connection.
+    uncounted: u16,
     is_barrier_closed: bool,
     read: Read,
     fetched_through: Option<Position>,
@@ -103,6 +106,15 @@ impl Outbox {
     /// Of the messages that wait to be encoded.
     pub fn backlog_bytes(&self) -> usize {
         self.item_bytes + self.streaming.as_ref().map_or(0, |(bytes, at)| bytes.len() - at)
+    }
+
+    /// Those that wait to be encoded. It looks at each.
+    pub fn backlog_messages(&self) -> usize {
+        self.messages().count()
+    }
+
+    pub fn take_uncounted(&mut self) -> u64 {
+        core::mem::take(&mut self.uncounted).into()
     }
 
     pub fn unsent_bytes(&self) -> usize {
@@ -141,9 +153,10 @@ impl Outbox {
         message: &Message<'_>,
         options: &SendOptions,
         terms: &mut Terms,
-        unix_ms: u64,
+        watched: Option<&Subject>,
+        turn: &mut Turn,
     ) -> Result<(), OutOfMemory> {
-        self.encode(message, options, terms, unix_ms, message.payload)
+        self.encode(message, options, terms, message.payload, watched, turn)
     }
 
     pub fn push(&mut self, item: Item, now: Instant) -> Result<(), OutOfMemory> {
@@ -246,6 +259,7 @@ impl Outbox {
         &mut self,
         goal_bytes: usize,
         terms: &mut Terms,
+        watched: Option<&Subject>,
         turn: &mut Turn,
     ) -> Result<Vec<ReportTo>, OutOfMemory> {
         self.is_memory_tight = turn.memory.is_tight();
@@ -267,7 +281,7 @@ impl Outbox {
                         expired.extend(options.report_to);
                         continue;
                     }
-                    self.encode(&message, &options, terms, turn.unix_ms, &[])?;
+                    self.encode(&message, &options, terms, &[], watched, turn)?;
                     if !message.payload.is_empty() {
                         let payload_at = owned.bytes().len() - message.payload.len();
                         self.streaming = Some((owned.bytes().clone(), payload_at));
@@ -276,7 +290,11 @@ impl Outbox {
                 Some(Item::Release(packet_id, position)) => {
                     let report_to = Some(ReportTo::Store(position));
                     self.in_flight.insert(packet_id, Awaits::PubComp, report_to);
-                    self.reply(&Packet::PubRel(packet_id.into()), terms.version)?;
+                    let release = Packet::PubRel(packet_id.into());
+                    self.reply(&release, terms.version)?;
+                    if let Some(subject) = watched {
+                        turn.watches.note_sent(subject, &release, turn.unix_ms);
+                    }
                 }
                 Some(Item::Barrier | Item::Stored(_)) | None => {}
             }
@@ -355,15 +373,21 @@ impl Outbox {
         message: &Message<'_>,
         options: &SendOptions,
         terms: &mut Terms,
-        unix_ms: u64,
         first_piece: &[u8],
+        watched: Option<&Subject>,
+        turn: &mut Turn,
     ) -> Result<(), OutOfMemory> {
         let delivery = self.start_delivery(options, terms);
         options.reserve(&mut self.wire, message, first_piece.len())?;
         let alias = options.alias(message, terms, !self.is_memory_tight);
-        options.with_packet(message, delivery, alias, unix_ms, |publish| {
+        options.with_packet(message, delivery, alias, turn.unix_ms, |publish| {
             publish.encode_start(terms.version, |piece| self.wire.extend_from_slice(piece));
+            if let Some(subject) = watched {
+                let spelled_out = Packet::Publish(Publish { topic: message.topic, ..*publish });
+                turn.watches.note_sent(subject, &spelled_out, turn.unix_ms);
+            }
         });
+        self.uncounted = self.uncounted.saturating_add(1);
         self.wire.extend_from_slice(first_piece);
         Ok(())
     }

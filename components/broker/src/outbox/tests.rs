@@ -8,7 +8,7 @@ fn push(outbox: &mut Outbox, fixture: &Fixture, topic: &str, qos: u8) {
 }
 
 fn take(outbox: &mut Outbox, terms: &mut Terms, fixture: &mut Fixture) -> Vec<u8> {
-    outbox.fill_wire(1000, terms, &mut fixture.turn).unwrap();
+    outbox.fill_wire(1000, terms, None, &mut fixture.turn).unwrap();
     core::mem::take(&mut outbox.wire)
 }
 
@@ -30,7 +30,7 @@ fn a_reply_never_lands_inside_a_message() {
     let (mut fixture, mut outbox, mut terms) =
         (Fixture::new(), Outbox::default(), Terms::default());
     push(&mut outbox, &fixture, "t", 0);
-    outbox.fill_wire(8, &mut terms, &mut fixture.turn).unwrap();
+    outbox.fill_wire(8, &mut terms, None, &mut fixture.turn).unwrap();
     outbox.reply(&Packet::PingResp, Version::V3).unwrap();
     assert_eq!(take(&mut outbox, &mut terms, &mut fixture), b"\x30\x0a\0\x01tpayload\xd0\0");
 }

@@ -3,11 +3,13 @@
 //! A plain filter goes to `routing`, a shared one to its group's home, and a replay to `replay`.
 
 mod figures;
+mod filters;
 mod memberships;
 #[cfg(test)]
 mod tests;
 
 use alloc::collections::BTreeMap;
+use alloc::string::String;
 use alloc::vec::Vec;
 
 use bulkhead_ipc::{OutOfMemory, Shared};
@@ -31,6 +33,7 @@ use crate::stop::Stop;
 use crate::store::{PendingFilter, Refused};
 use crate::turn::Turn;
 use figures::Figures;
+use filters::FilterTexts;
 pub use memberships::{Memberships, on_share_moved};
 
 /// The packet whose answer is being prepared.
@@ -59,17 +62,52 @@ pub struct Subscriptions {
     pub memberships: Memberships,
     pub replays: Replays,
     pub figures: Figures,
+    texts: FilterTexts,
 }
 
 impl Subscriptions {
     pub fn new(replays: Replays) -> Self {
-        let (pending, memberships, figures) = Default::default();
-        Self { pending, memberships, replays, figures }
+        let (pending, memberships, figures, texts) = Default::default();
+        Self { pending, memberships, replays, figures, texts }
     }
 
     /// Of both plain and shared filters.
     pub fn count_of(&self, slot: Slot, routing: &Routing) -> u32 {
         routing.count_of(slot) + self.memberships.count_of(slot)
+    }
+
+    /// Those of a clean session whose text is remembered, and how many were tried to find them.
+    pub fn filters_of(
+        &self,
+        connection: &Connection,
+        routing: &mut Routing,
+        peers: &Peers,
+    ) -> (Vec<String>, usize) {
+        let (mut found, mut tried) = (Vec::new(), 0);
+        let count = self.count_of(connection.slot(), routing).min(filters::MAX_REMEMBERED);
+        for filter in self.texts.candidates(connection.principal.names()) {
+            if found.len() == count as usize {
+                break;
+            }
+            tried += 1;
+            if self.has(connection, &filter, routing, peers) && !found.contains(&filter) {
+                found.push(filter);
+            }
+        }
+        (found, tried)
+    }
+
+    fn has(
+        &self,
+        connection: &Connection,
+        filter: &str,
+        routing: &mut Routing,
+        peers: &Peers,
+    ) -> bool {
+        match is_shared(filter) {
+            true => self.memberships.has(connection, filter, &peers.store),
+            false => routing.is_subscribed(connection.slot(), filter),
+        }
     }
 
     pub fn subscribe(
@@ -137,13 +175,13 @@ impl Subscriptions {
     ) -> Result<bool, OutOfMemory> {
         let (slot, filter) = (pending.slot, grant.filter());
         let connection = &connections[slot];
-        let is_new = match is_shared(filter) {
-            true => !self.memberships.has(connection, filter, &peers.store),
-            false => !routing.is_subscribed(slot, filter),
-        };
+        let is_new = !self.has(connection, filter, routing, peers);
         let is_full = is_new && self.count_of(slot, routing) >= grant.max_subscriptions();
         if is_full || turn.memory.is_tight() {
             return Err(OutOfMemory);
+        }
+        if connection.session.is_none() && self.count_of(slot, routing) < filters::MAX_REMEMBERED {
+            self.texts.remember(filter, connection.principal.names());
         }
         let cursor = turn.memory.join(&[filter.as_bytes()])?;
         let (subscriber, index) = (connection.id(), pending.codes.len() as u32);

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-const LAYERS: &str = "counters limits ids violation memory turn cause stop message step terms \
+const LAYERS: &str = "counters limits ids violation memory watch turn cause stop message step terms \
     auth input outbox connections transport store shards peers routing egress groups replay \
     publishers subscriptions sessions ingress admin broker";
 

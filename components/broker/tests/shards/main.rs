@@ -24,5 +24,6 @@ mod routing;
 mod rules;
 mod sessions;
 mod version_5;
+mod watching;
 mod websockets;
 mod wills;

@@ -8,6 +8,8 @@ use bulkhead_dbworker::DbWorker;
 use bulkhead_disk_client::Volume;
 use bulkhead_disk_client::model::{ModelDisk, ModelDriver, SharedDisk};
 use bulkhead_harness::{Host, restart_peer};
+use bulkhead_ipc::AdminProgress;
+use bulkhead_ipc::admin::{AdminRequest, AdminResponse};
 use bulkhead_ipc::{
     Channel, Component, Context, Delivery, Event, Inbox, Instant, Link, Mailbox, Wiring,
 };
@@ -304,6 +306,17 @@ impl Rig {
     /// The sum over all shards.
     pub fn counter(&self, name: &str) -> u64 {
         self.shards.iter().map(|shard| shard.report().counter(name).unwrap()).sum()
+    }
+
+    pub fn ask_shard(&mut self, core: usize, mut request: AdminRequest) -> AdminResponse {
+        self.run();
+        self.shards[core].poll_at(self.now);
+        let progress = self.shards[core].handle_admin(&mut request);
+        self.shards[core].poll();
+        match progress {
+            AdminProgress::Done(response) => response,
+            AdminProgress::Later(_) => panic!("{request:?} is not answered at once"),
+        }
     }
 
     pub fn connections(&self) -> u64 {

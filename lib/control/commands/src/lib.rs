@@ -79,7 +79,7 @@ pub enum Request {
     Logs {
         after_ns: u64,
     },
-    /// One that only lists clients or refusals.
+    /// One that changes nothing, and shows no payload.
     Inquiry(AdminRequest),
 }
 

@@ -42,11 +42,18 @@ impl Login {
         matches!(self, Self::Password | Self::Both)
     }
 
+    /// What a role's members put in front of an identity with this kind of login.
+    pub fn prefix(self) -> &'static str {
+        match self {
+            Self::Certificate | Self::Anonymous => "",
+            Self::Password | Self::Both => "password:",
+            Self::Address => "address:",
+        }
+    }
+
     /// The kind of login that an entry of a role's members is for, and the entry's name.
     pub fn of_member(member: &str) -> (Self, &str) {
-        let prefixes = [(Self::Password, "password:"), (Self::Address, "address:")];
-        let mut found =
-            prefixes.iter().filter_map(|&(it, at)| Some((it, member.strip_prefix(at)?)));
-        found.next().unwrap_or((Self::Certificate, member))
+        let named = |login: Self| Some((login, member.strip_prefix(login.prefix())?));
+        named(Self::Password).or(named(Self::Address)).unwrap_or((Self::Certificate, member))
     }
 }

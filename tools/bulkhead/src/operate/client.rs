@@ -29,6 +29,9 @@ const MAX_PAUSE: Duration = Duration::from_millis(250);
 /// A port where nothing listens is most likely the wrong one, so it gets less patience.
 const MAX_REFUSED_ATTEMPTS: u32 = 15;
 
+/// For what a command can do without.
+const BRIEF_TIMEOUT: Duration = Duration::from_secs(5);
+
 pub const UNASKED: &str = "the appliance answered another question";
 const UNTRUSTED: &str = "it does not trust the authority of clients/operator.crt with operators";
 const SILENT: &str = "timed out without an answer";
@@ -118,6 +121,28 @@ impl Client {
 
     pub fn inquire(&mut self, request: AdminRequest) -> Result<Vec<AdminResponse>> {
         findings(self.ask(&Request::Inquiry(request))?)
+    }
+
+    /// Gives `None` if the appliance is of a release that does not know the request.
+    pub fn inquire_if_known(
+        &mut self,
+        request: AdminRequest,
+    ) -> Result<Option<Vec<AdminResponse>>> {
+        match self.ask_until(&Request::Inquiry(request), Instant::now() + self.timeout)? {
+            Answer::Refused(Reason::NotUnderstood) => Ok(None),
+            answer => findings(accepted(answer)?).map(Some),
+        }
+    }
+
+    /// For an addition to an answer, which must not fail with a component that is down or busy.
+    /// Gives what has come soon enough.
+    pub fn inquire_briefly(&mut self, request: AdminRequest) -> Vec<AdminResponse> {
+        let deadline = Instant::now() + self.timeout.min(BRIEF_TIMEOUT);
+        let Ok(Answer::Findings(encoded)) = self.ask_until(&Request::Inquiry(request), deadline)
+        else {
+            return Vec::new();
+        };
+        encoded.iter().filter_map(|bytes| postcard::from_bytes(bytes).ok()).collect()
     }
 
     /// Returns once the action has taken effect. Every try has one id, so it acts once.

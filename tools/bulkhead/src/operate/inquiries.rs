@@ -5,7 +5,7 @@ use std::thread;
 
 use anyhow::{Context, Result, bail};
 use bulkhead_control::{Answer, LogLine, Request};
-use bulkhead_ipc::admin::{AdminRequest, AdminResponse, Rejection};
+use bulkhead_ipc::admin::{AdminRequest, AdminResponse, NO_ADDRESS, Rejection};
 use clap::Args;
 use clap::builder::NonEmptyStringValueParser;
 use serde_json::json;
@@ -15,8 +15,9 @@ use super::client::UNASKED;
 use super::clients::patterns_of;
 use super::commander::Commander;
 use super::options::{Signed, Target, WATCH_INTERVAL};
+use super::words;
 use crate::options::Format;
-use crate::terminal::{self, align, as_text};
+use crate::terminal::{self, align};
 
 #[derive(Args)]
 pub struct Selection {
@@ -59,14 +60,20 @@ pub fn why(Selection { pattern, target }: &Selection) -> Result<()> {
             let AdminResponse::Rejections(found) = finding else { bail!(UNASKED) };
             all.extend(found.into_iter().filter(is_new));
         }
+        for finding in client.inquire_briefly(AdminRequest::StoreRejections(pattern.clone())) {
+            if let AdminResponse::Rejections(found) = finding {
+                all.extend(found.into_iter().filter(is_new));
+            }
+        }
     }
-    all.sort_by_key(|rebuff| Reverse(rebuff.uptime_ms));
+    all.sort_by_key(|rejection| Reverse(rejection.uptime_ms));
     let now_ms = client.situation()?.uptime_ms;
     let seconds_ago = |it: &Rejection| now_ms.saturating_sub(it.uptime_ms) / 1000;
+    let address = |it: &Rejection| (it.peer != NO_ADDRESS).then(|| it.peer.to_string());
     if target.format == Format::Json {
         let all = all.iter().map(|it| {
             json!({
-                "seconds_ago": seconds_ago(it), "count": it.count, "address": it.peer.to_string(),
+                "seconds_ago": seconds_ago(it), "count": it.count, "address": address(it),
                 "identity": it.identity, "client_id": it.client_id, "cause": it.cause, "detail": it.detail,
             })
         });
@@ -80,20 +87,15 @@ pub fn why(Selection { pattern, target }: &Selection) -> Result<()> {
     let mut rows =
         vec![["AGO", "TIMES", "ADDRESS", "IDENTITY", "CLIENT ID", "CAUSE"].map(String::from)];
     rows.extend(all.iter().map(|it| {
-        let cause = if it.detail.is_empty() {
-            it.cause.to_string()
-        } else {
-            format!("{}: {}", it.cause, it.detail)
-        };
         [
             format!("{} s", seconds_ago(it)),
             it.count.to_string(),
-            it.peer.to_string(),
+            address(it).unwrap_or_default(),
             it.identity.clone(),
             it.client_id.clone(),
-            cause,
+            words::cause(it),
         ]
-        .map(|cell| if cell.is_empty() { "-".into() } else { as_text(&cell) })
+        .map(|text| words::cell(&text))
     }));
     align(&rows, [true, true, false, false, false, false]).iter().try_for_each(terminal::say)
 }

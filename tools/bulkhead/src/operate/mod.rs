@@ -12,12 +12,17 @@ pub mod machine;
 pub mod options;
 mod render;
 pub mod restart;
+pub mod retained;
 pub mod revoke;
 mod session;
+pub mod sessions;
 pub mod status;
 mod tls;
 pub mod top;
+pub mod usage;
 mod warnings;
+pub mod watch;
+mod words;
 
 pub use address::Address;
 pub use client::Client;

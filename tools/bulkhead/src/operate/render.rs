@@ -5,7 +5,6 @@ use bulkhead_control::{ComponentStatus, Fault, Status};
 use bulkhead_settings::Fingerprint;
 use serde_json::{Map, Value, json};
 
-use super::warnings::warnings;
 use crate::terminal::{align, as_text};
 
 const HEADINGS: [&str; 7] =
@@ -16,7 +15,7 @@ fn memory_used_bytes(status: &Status) -> u64 {
     status.components.iter().map(|found| found.heap_used_bytes).fold(0, u64::saturating_add)
 }
 
-pub fn json(status: &Status) -> Value {
+pub fn json(status: &Status, warnings: &[String]) -> Value {
     let fault = |Fault { kind, uptime_ms, witness, is_drill }: &Fault| json!({ "kind": kind, "uptime_ms": uptime_ms, "witness": witness, "drill": is_drill });
     let component = |component: &ComponentStatus| {
         let counters = component.counters.iter().map(|(name, n)| (name.clone(), json!(n)));
@@ -40,11 +39,11 @@ pub fn json(status: &Status) -> Value {
         "durable": status.is_durable(),
         "storage": status.storage,
         "settings_fingerprint": Fingerprint(status.settings_fingerprint).to_string(),
-        "warnings": warnings(status),
+        "warnings": warnings,
     })
 }
 
-pub fn table(status: &Status) -> Vec<String> {
+pub fn table(status: &Status, warnings: &[String]) -> Vec<String> {
     let mut rows = vec![HEADINGS.map(String::from)];
     rows.extend(status.components.iter().map(|component| {
         [
@@ -71,6 +70,6 @@ pub fn table(status: &Status) -> Vec<String> {
         format!("messages     {storage}"),
         format!("settings     {}", Fingerprint(status.settings_fingerprint)),
     ]);
-    lines.extend(warnings(status).iter().map(|text| format!("warning      {text}")));
+    lines.extend(warnings.iter().map(|text| format!("warning      {text}")));
     lines
 }

@@ -8,6 +8,7 @@ use clap::Args;
 
 use super::options::{Target, WATCH_INTERVAL};
 use super::render;
+use super::warnings::{named_warnings, warnings};
 use crate::options::Format;
 use crate::terminal;
 
@@ -23,13 +24,18 @@ pub struct Options {
 pub fn run(Options { target, watch }: &Options) -> Result<()> {
     let (mut client, mut has_answered) = (target.client()?, false);
     loop {
-        let status = client.status();
+        let status = client.status().map(|status| {
+            let all = [warnings(&status), named_warnings(&status, &mut client)].concat();
+            (status, all)
+        });
         let lines = match (
             status.with_context(|| format!("no status from {}", target.broker)),
             target.format,
         ) {
-            (Ok(status), Format::Text) => render::table(&status),
-            (Ok(status), Format::Json) => vec![render::json(&status).to_string()],
+            (Ok((status, warnings)), Format::Text) => render::table(&status, &warnings),
+            (Ok((status, warnings)), Format::Json) => {
+                vec![render::json(&status, &warnings).to_string()]
+            }
             // A watch follows an appliance through a reboot.
             (Err(error), _) if has_answered => {
                 terminal::warning(format_args!("{error:#}"));

@@ -2,8 +2,11 @@
 
 use bulkhead_control::Status;
 use bulkhead_ipc::abi::Timestamp;
+use bulkhead_ipc::admin::{AdminRequest, AdminResponse};
 use bulkhead_settings::{EXPIRY_WARNING_DAYS, FULL_WARNING_PERCENT};
 use bulkhead_site::OffsetDateTime;
+
+use super::Client;
 
 /// Of a counter, over a program's instances.
 pub fn sum(status: &Status, program: &str, counter: &str) -> u64 {
@@ -12,6 +15,24 @@ pub fn sum(status: &Status, program: &str, counter: &str) -> u64 {
     counters.filter(|(name, _)| name == counter).fold(0, |sum, it| it.1.saturating_add(sum))
 }
 
+/// Those that name a session or an identity, which no counter may. They take a request of their
+/// own, which is not worth waiting for while one of those who answer it is down.
+pub fn named_warnings(status: &Status, client: &mut Client) -> Vec<String> {
+    let mut asked =
+        status.components.iter().filter(|it| ["broker", "dbworker"].contains(&&*it.program));
+    if asked.any(|component| component.state != "running") {
+        return Vec::new();
+    }
+    let mut all = Vec::new();
+    for finding in client.inquire_briefly(AdminRequest::Warnings) {
+        if let AdminResponse::Warnings(found) = finding {
+            all.extend(found);
+        }
+    }
+    all
+}
+
+/// Those that follow from the counters.
 pub fn warnings(status: &Status) -> Vec<String> {
     let soon =
         OffsetDateTime::now_utc().unix_timestamp().unsigned_abs() + EXPIRY_WARNING_DAYS * 86_400;
@@ -23,7 +44,8 @@ pub fn warnings(status: &Status) -> Vec<String> {
     });
     let [used, capacity] = ["used_bytes", "capacity_bytes"].map(|it| sum(status, "dbworker", it));
     let percent = used.saturating_mul(100).checked_div(capacity).unwrap_or(0);
-    let full = (percent >= FULL_WARNING_PERCENT).then(|| format!("the store is {percent}% full"));
+    let full = (percent >= FULL_WARNING_PERCENT)
+        .then(|| format!("the store is {percent}% full; see `bulkhead usage`"));
     let gauges = [
         (
             "clock",

@@ -3,6 +3,7 @@
 mod bench;
 mod help;
 mod retained;
+mod seeing;
 mod sites;
 mod status;
 

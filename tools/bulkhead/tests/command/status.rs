@@ -9,8 +9,8 @@ use std::sync::Arc;
 use std::thread;
 
 use bulkhead_control::{
-    Answer, Body, ComponentStatus, Fault, Reason, Request, RequestDigest, RequestId, SignedAnswer,
-    SigningKey, Situation, Status, digest,
+    Action, Answer, Body, ComponentStatus, Fault, Nonce, Reason, Request, RequestDigest, RequestId,
+    SignedAnswer, SigningKey, Situation, Status, digest,
 };
 use bulkhead_ipc::admin::{AdminRequest, AdminResponse, Client, SessionName};
 use bulkhead_mqtt::{Ack, ConnAck, Packet, Publish, Reason as Code, Version};
@@ -32,7 +32,7 @@ const CLIENTS: [(&str, &str); 4] =
 
 /// What the appliance does with one connection.
 #[derive(Clone, Copy, PartialEq)]
-enum Turn {
+pub enum Turn {
     HangUp,
     StaySilent,
     RefuseLogin(Code),
@@ -68,6 +68,19 @@ fn status() -> Status {
 /// Starts an appliance with the certificate of `server`, for the clients of `clients`, and gives
 /// the arguments that ask it.
 fn appliance(server: &Desk, clients: &Desk, turns: &'static [Turn]) -> String {
+    appliance_with(server, clients, turns, Box::new(|_| None))
+}
+
+/// Gives `None` for a request that the first release does not know.
+pub type Admin = Box<dyn Fn(&AdminRequest) -> Option<AdminResponse> + Send + Sync>;
+
+/// The same, with answers to further admin requests.
+pub fn appliance_with(
+    server: &Desk,
+    clients: &Desk,
+    turns: &'static [Turn],
+    admin: Admin,
+) -> String {
     let mut roots = RootCertStore::empty();
     roots.add(CertificateDer::from_pem_file(clients.path("site/ca.crt")).unwrap()).unwrap();
     let chain = vec![CertificateDer::from_pem_file(server.path("site/server.crt")).unwrap()];
@@ -81,7 +94,7 @@ fn appliance(server: &Desk, clients: &Desk, turns: &'static [Turn]) -> String {
     let files =
         BTreeMap::from([("key".to_owned(), fs::read(server.path("site/answer.key")).unwrap())]);
     let answer_key = SigningKey::from_seed(&bulkhead_site::signing_key(&files, "key").unwrap());
-    let model = Arc::new(Model { answer_key, site: checked(server) });
+    let model = Arc::new(Model { answer_key, site: checked(server), admin });
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = listener.local_addr().unwrap();
     thread::spawn(move || {
@@ -117,6 +130,7 @@ fn checked(desk: &Desk) -> Site {
 struct Model {
     answer_key: SigningKey,
     site: Site,
+    admin: Admin,
 }
 
 impl Model {
@@ -187,7 +201,17 @@ impl Model {
 
     fn answer(&self, request: Request) -> Answer {
         let found = |finding| Answer::Findings(vec![postcard::to_allocvec(&finding).unwrap()]);
+        let delegate =
+            |request| (self.admin)(&request).map_or(Answer::Refused(Reason::NotUnderstood), found);
         match request {
+            Request::Nonce => Answer::Nonce(Nonce { issuer: [0; 16], serial: 0 }),
+            Request::Command(signed) => {
+                let keys = Vec::from_iter(self.site.settings.control_keys.iter().map(|key| key.0));
+                match signed.open(&keys).unwrap().action {
+                    Action::AdminRequest(request) => delegate(request),
+                    other => panic!("the model cannot obey {other:?}"),
+                }
+            }
             Request::Status => Answer::Status(status()),
             Request::Settings { .. } => Answer::Bytes(self.site.blob.clone()),
             Request::Situation => Answer::Situation(Box::new(Situation {
@@ -210,12 +234,13 @@ impl Model {
             Request::Inquiry(AdminRequest::Sessions { .. }) => {
                 found(AdminResponse::Sessions { sessions: Vec::new(), next: None })
             }
+            Request::Inquiry(request) => delegate(request),
             other => panic!("the model cannot answer {other:?}"),
         }
     }
 }
 
-fn connected((identity, client_id): (&str, &str)) -> Client {
+pub fn connected((identity, client_id): (&str, &str)) -> Client {
     Client {
         name: SessionName::listed(0, identity, client_id),
         address: ([192, 0, 2, 1], 1).into(),

@@ -1,20 +1,23 @@
 //! `bulkhead clients`: each shard's connections, and then the stored sessions that have none.
 
+mod row;
+
 use std::fmt;
 use std::str::FromStr;
 
 use anyhow::{Context, Result, bail, ensure};
-use bulkhead_ipc::abi::Timestamp;
-use bulkhead_ipc::admin::{self, AdminRequest, AdminResponse, Pattern, Session, SessionName};
+use bulkhead_control::Situation;
+use bulkhead_ipc::admin::{self, AdminRequest, AdminResponse, Pattern, Rejection, SessionName};
 use bulkhead_settings::Login;
 use clap::{Args, value_parser};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::Client;
 use super::client::UNASKED;
 use super::options::Target;
 use crate::options::Format;
-use crate::terminal::{self, align, as_text};
+use crate::terminal;
+use row::{Presence, Row};
 
 #[derive(Args)]
 pub struct Options {
@@ -27,6 +30,9 @@ pub struct Options {
     /// Only stored sessions whose clients are away
     #[arg(long, conflicts_with = "connected")]
     away: bool,
+    /// Several lines for each, with its rates, bytes, queue, filters and last error
+    #[arg(long, short)]
+    long: bool,
     /// The most that are listed
     #[arg(long, value_name = "N", default_value_t = 1000, value_parser = value_parser!(u32).range(1..=100_000))]
     limit: u32,
@@ -62,44 +68,20 @@ impl fmt::Display for Place {
     }
 }
 
-enum Row {
-    Connected(admin::Client),
-    Away(Session),
-}
-
 pub fn run(options: &Options) -> Result<()> {
-    let target = &options.target;
-    let (rows, next) = list(&mut target.client()?, options)
-        .with_context(|| format!("no list from {}", target.broker))?;
-    let rows = Vec::from_iter(rows.iter().map(Row::to_json));
+    let (target, mut client) = (&options.target, options.target.client()?);
+    let (rows, next) =
+        list(&mut client, options).with_context(|| format!("no list from {}", target.broker))?;
     if target.format == Format::Json {
+        let rows = Vec::from_iter(rows.iter().map(Row::to_json));
         return terminal::say(json!({ "clients": rows, "next": next.map(|it| it.to_string()) }));
     }
-    let keys = [
-        "/identity",
-        "/client_id",
-        "/address",
-        "/role",
-        "/subscriptions",
-        "/queued_messages",
-        "/certificate/expires",
-        "/certificate/issuer",
-    ];
-    let cell = |value: Option<&Value>| match value {
-        Some(Value::String(text)) if !text.is_empty() => as_text(text),
-        Some(Value::Number(number)) => number.to_string(),
-        _ => "-".into(),
+    let mut lines = match options.long {
+        true => rows.iter().flat_map(Row::to_lines).collect(),
+        false => row::table(&rows),
     };
-    let mut table = vec![
-        ["IDENTITY", "CLIENT ID", "ADDRESS", "ROLE", "FILTERS", "QUEUED", "EXPIRES", "ISSUER"]
-            .map(String::from),
-    ];
-    table.extend(rows.iter().map(|row| keys.map(|key| cell(row.pointer(key)))));
-    let more = next.map(|place| format!("There may be more: add --after {place}"));
-    align(&table, [false, false, false, false, true, true, false, false])
-        .into_iter()
-        .chain(more)
-        .try_for_each(terminal::say)
+    lines.extend(next.map(|place| format!("There may be more: add --after {place}")));
+    terminal::show_frame(&lines, false).map(drop)
 }
 
 /// The pattern as it was given, and then without the `password:` or `address:` that roles and
@@ -118,7 +100,18 @@ pub fn patterns_of(given: &str) -> Result<Vec<Pattern>> {
 }
 
 fn list(client: &mut Client, options: &Options) -> Result<(Vec<Row>, Option<Place>)> {
-    let (patterns, cores) = (patterns_of(&options.pattern)?, client.situation()?.cores);
+    let (patterns, situation) = (patterns_of(&options.pattern)?, client.situation()?);
+    let (mut rows, next) = find(client, &patterns, situation.cores, options)?;
+    add_last_errors(client, &situation, &mut rows)?;
+    Ok((rows, next))
+}
+
+fn find(
+    client: &mut Client,
+    patterns: &[Pattern],
+    cores: u8,
+    options: &Options,
+) -> Result<(Vec<Row>, Option<Place>)> {
     let count = patterns.len() as u8;
     let first = if options.away { cores.checked_mul(count).context(UNASKED)? } else { 0 };
     let Place(mut source, mut page, mut skipped) = options.after.unwrap_or(Place(first, 0, 0));
@@ -130,6 +123,7 @@ fn list(client: &mut Client, options: &Options) -> Result<(Vec<Row>, Option<Plac
             false => sessions(client, cores, &patterns[turn], page)?,
         };
         found.retain(|row| !patterns[..turn].iter().any(|earlier| row.matches(earlier)));
+        add_queues(client, &mut found);
         for (index, row) in found.into_iter().enumerate().skip(std::mem::take(&mut skipped)) {
             if rows.len() == options.limit as usize {
                 return Ok((rows, Some(Place(source, page, index))));
@@ -149,11 +143,23 @@ fn connections(
     pattern: &Pattern,
     from: u64,
 ) -> Result<(Vec<Row>, Option<u64>)> {
-    let request = AdminRequest::Clients { core, pattern: pattern.clone(), from: from.try_into()? };
+    let from = from.try_into()?;
+    let request = AdminRequest::DetailedClients { core, pattern: pattern.clone(), from };
+    if let Some(mut findings) = client.inquire_if_known(request)? {
+        let Some(AdminResponse::DetailedClients { clients, next }) = findings.pop() else {
+            bail!(UNASKED)
+        };
+        let row = |(client, details)| Presence::Connected(client, Some(details)).into();
+        return Ok((clients.into_iter().map(row).collect(), next.map(u64::from)));
+    }
+    let request = AdminRequest::Clients { core, pattern: pattern.clone(), from };
     let Some(AdminResponse::Clients { clients, next }) = client.inquire(request)?.pop() else {
         bail!(UNASKED)
     };
-    Ok((clients.into_iter().map(Row::Connected).collect(), next.map(u64::from)))
+    Ok((
+        clients.into_iter().map(|it| Presence::Connected(it, None).into()).collect(),
+        next.map(u64::from),
+    ))
 }
 
 fn sessions(
@@ -178,7 +184,7 @@ fn sessions(
     let mut away = Vec::new();
     for (index, session) in (0..).zip(sessions) {
         if !held.contains(&index) && !is_connected_under_cut_name(client, cores, &session.name)? {
-            away.push(Row::Away(session));
+            away.push(Presence::Away(session).into());
         }
     }
     Ok((away, next))
@@ -194,7 +200,7 @@ fn is_connected_under_cut_name(client: &mut Client, cores: u8, name: &SessionNam
         let mut from = Some(0);
         while let Some(page) = from {
             let (rows, next) = connections(client, core, &pattern, page)?;
-            if rows.iter().any(|row| matches!(row, Row::Connected(it) if it.name == *name)) {
+            if rows.iter().any(|row| row.name() == name) {
                 return Ok(true);
             }
             ensure!(next.is_none_or(|next| next > page), UNASKED);
@@ -204,38 +210,41 @@ fn is_connected_under_cut_name(client: &mut Client, cores: u8, name: &SessionNam
     Ok(false)
 }
 
-impl Row {
-    fn matches(&self, pattern: &Pattern) -> bool {
-        let (Self::Connected(admin::Client { name, .. }) | Self::Away(Session { name, .. })) = self;
-        pattern.matches(&[&name.identity, &name.client_id], None)
-    }
-
-    fn to_json(&self) -> Value {
-        let (Self::Connected(admin::Client { name, subscriptions, .. })
-        | Self::Away(Session { name, subscriptions, .. })) = self;
-        let SessionName { login, identity, client_id } = name;
-        let login =
-            Login::NAMES.into_iter().find(|&(_, kind)| kind as u8 == *login).map(|(name, _)| name);
-        let (live, stored) = match self {
-            Self::Connected(client) => (Some(client), None),
-            Self::Away(session) => (None, Some(session)),
+/// Adds what the store knows of the persistent sessions, unless it is busy or down.
+fn add_queues(client: &mut Client, rows: &mut [Row]) {
+    let persistent = rows.iter().filter(|row| row.is_persistent());
+    let mut names = Vec::from_iter(persistent.map(|row| row.name().clone()));
+    while !names.is_empty() {
+        // A page of sessions holds fewer than one of names, so the rest is asked for again.
+        let request = AdminRequest::NamedSessions(names.clone());
+        let Some(AdminResponse::StoredSessions { sessions, next, .. }) =
+            client.inquire_briefly(request).pop()
+        else {
+            return;
         };
-        let certificate = live.and_then(|it| it.certificate.as_ref()).map(|(issuer, day)| {
-            let midnight = Timestamp(u64::from(*day) * 86_400).to_string();
-            json!({ "issuer": issuer, "expires": midnight.split('T').next() })
-        });
-        json!({
-            "client_id": client_id,
-            "identity": identity,
-            "address": live.map(|it| it.address.to_string()),
-            "connected": live.is_some(),
-            "login": login,
-            "role": live.map(|it| &it.role),
-            "protocol": live.map(|it| if it.protocol == 5 { "5.0" } else { "3.1.1" }),
-            "persistent": live.is_none_or(|it| it.is_persistent),
-            "subscriptions": subscriptions,
-            "queued_messages": stored.map(|it| it.queued_messages),
-            "certificate": certificate,
-        })
+        for session in sessions {
+            if let Some(row) = rows.iter_mut().find(|row| *row.name() == session.name) {
+                row.stored = Some(session);
+            }
+        }
+        let answered = next.map_or(names.len(), |count| (count as usize).clamp(1, names.len()));
+        names.drain(..answered);
     }
+}
+
+/// A client's last connection may have been on any core.
+fn add_last_errors(client: &mut Client, situation: &Situation, rows: &mut [Row]) -> Result<()> {
+    let mut all = Vec::new();
+    for core in 0..situation.cores {
+        let findings = client.inquire_if_known(AdminRequest::AllRejections { core })?;
+        let Some(mut findings) = findings else { return Ok(()) };
+        let Some(AdminResponse::Rejections(found)) = findings.pop() else { bail!(UNASKED) };
+        all.extend(found);
+    }
+    for row in rows {
+        let last = all.iter().filter(|it| it.is_about(row.name())).max_by_key(|it| it.uptime_ms);
+        let seconds_ago = |it: &Rejection| situation.uptime_ms.saturating_sub(it.uptime_ms) / 1000;
+        row.last_error = last.map(|it| (it.clone(), seconds_ago(it)));
+    }
+    Ok(())
 }
