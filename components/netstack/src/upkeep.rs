@@ -15,7 +15,8 @@ use crate::tcp::{Connection, Owner};
 const SLOTS_PER_PASS: u32 = 4096;
 /// When memory has run out, a peer that has taken nothing for so long loses its connection.
 const STALLED_AFTER: Duration = Duration::from_secs(2);
-/// A connection that is still open gives way to new ones only if it holds so much for so long.
+/// A connection that is still open gives way to new ones only if it holds so much for so long,
+/// or, among many that are busy, more than its part of the memory.
 const HOARDING_AFTER: Duration = Duration::from_secs(10);
 const HOARD_BYTES: u32 = 16 << 10;
 const RECLAIM_INTERVAL: Duration = Duration::from_millis(100);
@@ -141,11 +142,12 @@ pub enum Need {
 }
 
 impl Need {
-    fn outweighs(self, connection: &Connection, now: Instant) -> bool {
-        let stalled_for = connection.stalled_for(now);
+    fn outweighs(self, connection: &Connection, host: &Host) -> bool {
+        let stalled_for = connection.stalled_for(host.now);
         match self {
             Self::Admission if connection.owner != Owner::Nobody => {
-                stalled_for >= HOARDING_AFTER && connection.queued_bytes() >= HOARD_BYTES
+                stalled_for >= HOARDING_AFTER
+                    && connection.queued_bytes() >= HOARD_BYTES.min(host.memory.share_bytes())
             }
             Self::Admission | Self::Sending => stalled_for >= STALLED_AFTER,
         }
@@ -172,7 +174,7 @@ impl Reclaimer {
         }
         let (mut slots, is_last) = stretch(&mut self.next, connections);
         let stalled = slots.find(|&slot| {
-            connections.slots.get(slot).is_some_and(|it| self.need.outweighs(it, host.now))
+            connections.slots.get(slot).is_some_and(|it| self.need.outweighs(it, host))
         });
         if let Some(slot) = stalled {
             host.counters.tcp_reset_stalled += 1;

@@ -110,6 +110,18 @@ fn without_memory_the_ring_waits_and_only_the_stalled_are_reset() {
 }
 
 #[test]
+fn many_connections_that_each_hold_a_little_make_room_for_a_newcomer_too() {
+    let mut rig = Rig::new();
+    for port in 1..=300 {
+        Peer { window: 0, ..Peer::new(port) }.establish(&mut rig).is_sent(&mut rig, &[0; 4000]);
+    }
+    rig.set_free_bytes(1 << 20);
+    rig.wait_ms(10_000);
+    Peer::new(301).syn(&mut rig);
+    assert!(rig.counter("tcp_reset_stalled") > 0);
+}
+
+#[test]
 fn only_the_closed_and_those_that_hoard_make_room_for_a_newcomer() {
     let mut rig = Rig::new();
     let [modest, hoarding, closed] =

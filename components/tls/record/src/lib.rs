@@ -47,6 +47,9 @@ const ADMISSION_RESERVE_BYTES: usize = RESERVE_BYTES + 256 * 1024;
 /// Partial records may take this part of the heap, or less if less is free.
 const PARTIALS_HEAP_DIVISOR: usize = 2;
 
+/// What they may take even if that closes admission.
+const MIN_PARTIALS_BYTES: usize = 256 * 1024;
+
 /// What partial records leave free, for the small allocations that cannot fail gracefully.
 const FLOOR_BYTES: usize = 128 * 1024;
 
@@ -111,9 +114,11 @@ impl Component for RecordLayer {
             self.reset_all();
         }
         let heap = context.heap.usage();
-        let within_reach =
-            (self.partials.held_bytes() + heap.free_bytes).saturating_sub(FLOOR_BYTES);
-        self.max_partial_bytes = within_reach.min(heap.capacity_bytes / PARTIALS_HEAP_DIVISOR);
+        let within_reach = self.partials.held_bytes() + heap.free_bytes;
+        // They leave admission open if they can, or one client could shut the operator out.
+        let least = within_reach.saturating_sub(FLOOR_BYTES).min(MIN_PARTIALS_BYTES);
+        let spare = within_reach.saturating_sub(ADMISSION_RESERVE_BYTES + FLOOR_BYTES);
+        self.max_partial_bytes = spare.max(least).min(heap.capacity_bytes / PARTIALS_HEAP_DIVISOR);
 
         // Rings that are full again at the end of each poll are busy, not jammed.
         if self.jammed_since.is_some() && (self.broker_has_room() || self.netstack_has_room()) {
@@ -164,9 +169,7 @@ impl RecordLayer {
     }
 
     fn announce_admission(&mut self, context: &Context) {
-        let open = self.broker_admits
-            && self.can_grow(&context.heap, ADMISSION_RESERVE_BYTES)
-            && self.partials.held_bytes() <= self.max_partial_bytes / 4 * 3;
+        let open = self.broker_admits && self.can_grow(&context.heap, ADMISSION_RESERVE_BYTES);
         if open != self.announced_admission
             && self.netstack.send(Down::Admission { open }, &[]).is_ok()
         {

@@ -224,7 +224,7 @@ fn stalled_records_give_way_to_one_that_is_arriving() {
         assert!(rig.counter("partial_record_bytes") <= 1 << 20);
     }
     assert!(rig.counter("ended_out_of_memory") > 30);
-    assert_eq!(rig.downwards(), [(Down::Admission { open: false }, vec![])]);
+    assert_eq!(rig.downwards(), [], "admission stays open");
     rig.upwards();
     rig.wait(1);
     rig.arrive(honest.connection, &honest.sending.seal(DATA, &[1; 1 << 14]));
