@@ -16,6 +16,8 @@ pub const NO_ADDRESS: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::UNSPECIF
 const MAX_KEPT: usize = 128;
 /// For one address, identity and cause. A device may draw a new one for each attempt.
 const MAX_CLIENT_IDS: usize = 8;
+/// For one identity, whatever its addresses and causes, once the log is full.
+const MAX_OF_IDENTITY: usize = 16;
 const MAX_TOLD: usize = 20;
 /// Longer names and details are cut short.
 const MAX_TEXT_BYTES: usize = 128;
@@ -67,7 +69,9 @@ impl RejectionLog {
         if self.0.iter().filter(|it| is_akin(it)).count() == MAX_CLIENT_IDS {
             self.0.iter().position(is_akin).and_then(|oldest| self.0.remove(oldest));
         } else if self.0.len() == MAX_KEPT {
-            self.0.pop_front();
+            let is_own = |it: &Rejection| !identity.is_empty() && it.identity == identity;
+            let has_many = self.0.iter().filter(|it| is_own(it)).count() >= MAX_OF_IDENTITY;
+            self.0.remove(self.0.iter().position(|it| !has_many || is_own(it)).unwrap_or(0));
         }
         self.0.push_back(Rejection {
             uptime_ms,
@@ -108,6 +112,16 @@ mod tests {
         };
         let found = Vec::from_iter(found.iter().map(|it| (&*it.identity, it.count)));
         assert_eq!(found, [("loud", 1000), ("quiet", 1)]);
+    }
+
+    #[test]
+    fn an_identity_with_many_addresses_hides_no_other() {
+        let mut rejections = RejectionLog::default();
+        rejections.note(([192, 0, 2, 1], 1).into(), ["quiet", ""], "denied", "", 1);
+        for host in 0..=255 {
+            rejections.note(([198, 18, 0, host], 1).into(), ["loud", ""], "denied", "", 2);
+        }
+        assert_eq!((rejections.0.len(), &*rejections.0[0].identity), (MAX_KEPT, "quiet"));
     }
 
     #[test]
