@@ -68,6 +68,10 @@ causes! {
     Stalled: stalled_subscribers, QuotaExceeded, "it stopped reading its messages";
     SlowSender: stalled_senders, QuotaExceeded, "it sent a packet too slowly";
     OutOfMemory: out_of_memory, ServerBusy, "there is no memory for its session";
+    OverShare: refused_over_share, QuotaExceeded, "its identity has used up its share of memory, which its role's max_share_percent sets";
+    TooManyConnections: refused_over_share, QuotaExceeded, "its identity has used up its share of connections, which its role's max_share_percent sets";
+    ShardFull: refused_shard_full, ServerBusy, "other clients have filled this core's memory, so the machine needs more";
+    FellBehind: stalled_subscribers, QuotaExceeded, "its unread messages have used up its share of memory, which its role's max_share_percent sets";
     RefusedByStore: refused_by_store, QuotaExceeded, "the store cannot take its session or its message";
     WillRefused: refused_wills, QuotaExceeded, "the store cannot take its will";
     SessionLost: sessions_lost, Unspecified, "the store no longer has its session";

@@ -18,6 +18,10 @@ bulkhead_ipc::counters! {
         replays: Gauge,
         /// Operators' watches under way.
         watches: Gauge,
+        /// The memory that identities share.
+        shared_bytes: Gauge,
+        /// The most memory that one identity holds, unless that is no more than a device does.
+        largest_account_bytes: Gauge,
     }
 
     pub struct Counters {
@@ -107,6 +111,10 @@ bulkhead_ipc::counters! {
         stalled_senders: Counter,
         /// Sessions and messages for which there was no memory.
         out_of_memory: Counter,
+        /// Connections refused or closed because their identity had used up its share.
+        refused_over_share: Counter,
+        /// Connections refused because other clients had filled the shard.
+        refused_shard_full: Counter,
         /// Connections closed because their stored session was gone.
         sessions_lost: Counter,
         /// Connections closed because their shared subscription group was gone, or is no longer

@@ -25,6 +25,7 @@
 //! | `input`, `outbox` | one connection's bytes in, and its messages out | |
 //! | `auth` | roles, rules, revocations | a `Principal`, and grants |
 //! | `watch` | what operators' watches have seen | |
+//! | `accounts` | what each identity holds | its share of memory, of the store's pipeline and of a poll |
 //!
 //! The files beside these folders hold the types that the parts share, such as the `Turn`
 //! with the time, the counters and the budget.
@@ -33,6 +34,7 @@
 
 extern crate alloc;
 
+mod accounts;
 mod admin;
 mod auth;
 mod broker;

@@ -1,12 +1,22 @@
 //! How full the heap is, in the steps at which the shard changes its ways.
 
-use bulkhead_ipc::{HeapGauge, OutOfMemory, Shared, join};
+use bulkhead_ipc::{HeapGauge, HeapUsage, OutOfMemory, Shared, join};
+use bulkhead_protocol_net::stream::MAX_SLOTS;
 
 /// A subscriber with this much waiting holds its publishers up.
 const LAG_BYTES: usize = 1 << 20;
 /// The same while memory is tight.
 pub const TIGHT_LAG_BYTES: usize = 32 * 1024;
-const MAX_ALLOWANCE_BYTES: usize = 64 << 20;
+/// The most that waits for one subscriber.
+pub const MAX_ALLOWANCE_BYTES: usize = 64 << 20;
+
+/// Each connection also takes a slot in `netstack`, `tls-record` and `websocket`, which cannot tell
+/// identities apart. Their heaps grow in step with the shard's, so the shard keeps them from filling
+/// up: it has room for as many connections as the smallest heap does, and for one more for so many
+/// bytes of its own beyond the smallest.
+const SMALLEST_HEAP_BYTES: usize = 4 << 20;
+const SMALLEST_CONNECTIONS: usize = 7680;
+const HEAP_BYTES_PER_CONNECTION: usize = 272;
 
 pub struct Memory {
     heap: HeapGauge,
@@ -19,12 +29,39 @@ impl Memory {
         Self { heap: heap.clone(), vacant_bytes: 0 }
     }
 
-    /// No new connections or subscriptions, and short queues.
+    pub fn capacity_bytes(&self) -> usize {
+        self.heap.usage().capacity_bytes
+    }
+
+    /// What the identities share. The rest is for messages on their way.
+    pub fn shared_bytes(&self) -> usize {
+        self.capacity_bytes() / 10 * 9
+    }
+
+    pub fn used_bytes(&self) -> usize {
+        let usage = self.heap.usage();
+        usage.capacity_bytes.saturating_sub(self.free_bytes(usage))
+    }
+
+    /// What an identity with that share may have in messages on their way, however full the rest is.
+    pub fn transit_bytes(&self, share_percent: usize) -> usize {
+        if self.can_lend(0) { self.capacity_bytes() / 16 / 100 * share_percent } else { 0 }
+    }
+
+    pub fn max_connections(&self) -> usize {
+        let beyond_bytes = self.capacity_bytes().saturating_sub(SMALLEST_HEAP_BYTES);
+        (beyond_bytes / HEAP_BYTES_PER_CONNECTION).clamp(SMALLEST_CONNECTIONS, MAX_SLOTS as usize)
+    }
+
+    /// Queues are kept short, and buffers beyond an identity's share give way after a while.
     pub fn is_tight(&self) -> bool {
         let usage = self.heap.usage();
-        // Vacant slots count as free, or a peak would keep clients out long after it has passed.
-        let vacant_bytes = self.vacant_bytes.min(usage.capacity_bytes / 12);
-        usage.free_bytes + vacant_bytes < usage.capacity_bytes / 4
+        self.free_bytes(usage) < usage.capacity_bytes / 4
+    }
+
+    /// Such buffers give way at once.
+    pub fn is_critical(&self) -> bool {
+        !self.leaves(6, 0)
     }
 
     /// Whether what established clients need may take `bytes` more.
@@ -64,6 +101,11 @@ impl Memory {
     pub fn allowance_bytes(&self) -> usize {
         let usage = self.heap.usage();
         (usage.free_bytes.saturating_sub(usage.capacity_bytes / 4) / 2).min(MAX_ALLOWANCE_BYTES)
+    }
+
+    /// Vacant slots count as free, or a peak would keep clients out long after it has passed.
+    fn free_bytes(&self, usage: HeapUsage) -> usize {
+        usage.free_bytes + self.vacant_bytes.min(usage.capacity_bytes / 12)
     }
 
     fn leaves(&self, divisor: usize, bytes: usize) -> bool {

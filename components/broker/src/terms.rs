@@ -13,6 +13,8 @@ use crate::message::OwnedMessage;
 pub const MAX_CLIENT_ALIASES: u16 = 64;
 const MAX_SERVER_ALIASES: u16 = 16;
 const MAX_ALIASED_TOPIC_BYTES: usize = 256;
+/// What an alias or a will takes beside its bytes.
+const OVERHEAD_BYTES: usize = 64;
 
 /// How long a session outlasts its connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,6 +50,8 @@ struct Extras {
     max_server_aliases: u16,
     /// The store has been sent the will, and has yet to be told what becomes of it.
     is_will_stored: bool,
+    /// Of the server's aliases that have yet to be charged for.
+    new_alias_bytes: u16,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -110,6 +114,21 @@ impl Terms {
         self.extras.as_mut().is_some_and(|extras| core::mem::take(&mut extras.is_will_stored))
     }
 
+    /// What it takes beyond the connection's slot, before any alias is set.
+    pub fn heap_bytes(&self) -> usize {
+        let will_bytes = self.will().map_or(0, |will| will.message.bytes().len() + OVERHEAD_BYTES);
+        self.extras.as_ref().map_or(0, |_| size_of::<Extras>() + will_bytes)
+    }
+
+    /// What the client's aliases would take more, and what less, if that one were set.
+    pub fn client_alias_bytes(&self, alias: u16, topic: &str) -> (usize, usize) {
+        let places = self.extras.as_ref().map_or(0, |extras| extras.client_aliases.len());
+        let new_places = usize::from(alias).saturating_sub(places);
+        let old_bytes = self.client_alias(alias).map_or(0, |old| old.len());
+        let new_bytes = topic.len() + new_places * OVERHEAD_BYTES;
+        (new_bytes.saturating_sub(old_bytes), old_bytes.saturating_sub(new_bytes))
+    }
+
     /// `alias` is from 1 to [`MAX_CLIENT_ALIASES`].
     pub fn set_client_alias(&mut self, alias: u16, topic: &str) {
         let aliases = &mut self.extras().client_aliases;
@@ -128,7 +147,7 @@ impl Terms {
 
     /// The first topics keep their aliases, as a device hears of few. A new one must be sent.
     pub fn server_alias(&mut self, topic: &str, may_add: bool) -> Option<ServerAlias> {
-        let Extras { server_aliases: topics, max_server_aliases, .. } =
+        let Extras { server_aliases: topics, max_server_aliases, new_alias_bytes, .. } =
             self.extras.as_deref_mut()?;
         if let Some(index) = topics.iter().position(|known| **known == *topic) {
             return Some(ServerAlias { number: index as u16 + 1, is_known: true });
@@ -138,7 +157,20 @@ impl Terms {
             return None;
         }
         topics.push(topic.into());
+        *new_alias_bytes += (topic.len() + OVERHEAD_BYTES) as u16;
         Some(ServerAlias { number: topics.len() as u16, is_known: false })
+    }
+
+    /// Of the server's aliases that have been added since this was last asked.
+    #[inline]
+    pub fn take_new_alias_bytes(&mut self) -> usize {
+        self.extras.as_mut().map_or(0, |extras| core::mem::take(&mut extras.new_alias_bytes).into())
+    }
+
+    /// Later topics are sent in full, and so are those that have an alias.
+    pub fn forget_server_aliases(&mut self) {
+        let extras = self.extras();
+        (extras.server_aliases, extras.max_server_aliases) = (Vec::new(), 0);
     }
 
     fn extras(&mut self) -> &mut Extras {

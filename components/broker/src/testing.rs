@@ -87,11 +87,11 @@ impl Fixture {
         let [(store, far_store), (shard, far_shard)] = [(); 2].map(|()| Link::pair(64 << 10));
         let mut fixture = Self {
             auth: Auth::new(settings(), Default::default()).unwrap(),
-            connections: Connections::new(0, turn.now),
-            peers: Peers {
-                store: Store::new(store, 7, [1; 16], &turn),
-                shards: Shards::new(0, vec![shard], 0, &turn),
-            },
+            connections: Connections::new(0, 0x9e37_79b9_7f4a_7c15, &turn),
+            peers: Peers::new(
+                Store::new(store, 7, [1; 16], &turn),
+                Shards::new(0, vec![shard], 0, &turn),
+            ),
             routing: Routing::new(&[1; 16], 2).unwrap(),
             inbox: Inbox::default(),
             store: BufferedChannel::new(far_store, &context.heap),
@@ -100,6 +100,7 @@ impl Fixture {
             free_bytes,
             turn,
         };
+        fixture.connections.set_roles(fixture.auth.settings());
         fixture.hear_store(FromStore::Notice(Notice::Welcome { key: [1; 16] }), &[]);
         fixture.hear_store(FromStore::Notice(Notice::Announced), &[]);
         let subscriptions = fixture.routing.subscriptions();
@@ -119,7 +120,7 @@ impl Fixture {
         let (principal, _) = self.auth.identify(0, address, identity).unwrap();
         let handle = Handle { slot: self.connections.end().0, ..Handle::default() };
         let peer = Endpoint::from(std::net::SocketAddr::new(address, 50_000));
-        self.connections.open(handle, peer, principal, Carrier::Stream).unwrap()
+        self.connections.open(handle, peer, principal, Carrier::Stream, &self.turn.memory).unwrap()
     }
 
     pub fn connect(&mut self, identity: &str) -> Slot {

@@ -2,6 +2,7 @@
 
 use bulkhead_ipc::{Context, Instant, LogThrottle};
 
+use crate::accounts::PollShares;
 use crate::counters::Counters;
 use crate::memory::Memory;
 use crate::violation::Violation;
@@ -16,6 +17,7 @@ pub struct Turn {
     pub counters: Counters,
     pub memory: Memory,
     pub watches: Watches,
+    pub shares: PollShares,
     /// This poll has left work for the next.
     pub has_more: bool,
     deliveries: usize,
@@ -30,6 +32,7 @@ impl Turn {
             counters: Counters::default(),
             memory: Memory::new(&context.heap),
             watches: Watches::default(),
+            shares: PollShares::default(),
             has_more: false,
             deliveries: 0,
             violation_log: LogThrottle::default(),
@@ -41,6 +44,7 @@ impl Turn {
         self.unix_ms = context.unix_time().as_millis() as u64;
         self.has_more = false;
         self.watches.end_lapsed(self.now);
+        self.shares.begin_poll();
     }
 
     /// Gives a source of work a budget of its own, so that none can starve the others.
@@ -52,6 +56,11 @@ impl Turn {
 
     pub fn spend_delivery(&mut self) {
         self.deliveries += 1;
+    }
+
+    /// Of the present budget.
+    pub fn deliveries(&self) -> usize {
+        self.deliveries
     }
 
     pub fn is_spent(&self) -> bool {

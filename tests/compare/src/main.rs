@@ -138,7 +138,15 @@ fn main() -> ExitCode {
             Section::Loss => loss::flows(&bench),
             Section::Shards => scale::shards(&bench),
             Section::Idle => scale::idle(&bench),
-            Section::Million => scale::million(&bench),
+            Section::Million => {
+                // One identity holds all of the connections, and they nearly fill the shard.
+                bench
+                    .site
+                    .configure(&format!("{settings}[role.backend]\nmax_share_percent = 100\n"));
+                let table = scale::million(&bench);
+                bench.site.configure(&settings);
+                table
+            }
             Section::Fleet => scale::fleet(&bench),
             Section::Storm => scale::storm(&bench),
             Section::Greedy => on_both_rigs(greedy::neighbours),

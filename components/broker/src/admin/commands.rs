@@ -65,7 +65,7 @@ impl Commands {
             && connection.takes(&message, &options, turn)
         {
             let mut publication = Publication::borrowed(message, Source::default());
-            egress.offer(slot, &mut publication, options, connections, shards, turn);
+            egress.offer(slot, &mut publication, options, connections, auth, shards, turn);
         }
     }
 }

@@ -41,6 +41,13 @@ impl Label {
         values.fold(0, |hash, value| (hash ^ value).wrapping_mul(ODD_GOLDEN_RATIO).rotate_left(15))
     }
 
+    pub fn heap_bytes(&self) -> usize {
+        match self {
+            Self::Inline { .. } => 0,
+            Self::Boxed { text, .. } => text.len(),
+        }
+    }
+
     pub fn has_client_id(&self) -> bool {
         match self {
             Self::Inline { length, identity_bytes, same, .. } => {

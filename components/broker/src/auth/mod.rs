@@ -166,6 +166,13 @@ impl Auth {
         Ok(())
     }
 
+    /// Whether the principal's name is more than a claim: its password is right, and its authority
+    /// may issue members of its role.
+    pub fn is_proven(&self, slot: Slot, principal: &Principal) -> bool {
+        !principal.needs_password()
+            && self.trust.vouches(slot, principal, self.rights(principal).role)
+    }
+
     /// Checks a CONNECT against the principal's role.
     pub fn check_connect(
         &self,

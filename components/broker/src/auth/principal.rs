@@ -70,6 +70,11 @@ impl Principal {
         self.label.has_client_id()
     }
 
+    /// What its names take beyond the connection's slot.
+    pub fn heap_bytes(&self) -> usize {
+        self.label.heap_bytes()
+    }
+
     /// The shard has chosen its client id.
     pub fn has_assigned_id(&self) -> bool {
         self.has_assigned_id

@@ -3,19 +3,22 @@
 use bulkhead_ipc::{Inbox, WORK_PER_PASS};
 use bulkhead_mqtt::Packet;
 use bulkhead_protocol_mqtt::presence::Disconnection;
-use bulkhead_protocol_mqtt::shard::{Depth, Slot};
+use bulkhead_protocol_mqtt::shard::Slot;
 
 use super::Parts;
+use crate::accounts::RequestKind;
 use crate::cause::Cause;
 use crate::input::Input;
 use crate::outbox::Awaits;
 use crate::sessions::Next;
-use crate::step::Step;
 use crate::stop::{Pace, Stop, Wait};
 use crate::transport::StreamEvent;
 use crate::turn::Turn;
 use crate::violation::Violation;
 use crate::{admin, egress, ingress, publishers, sessions};
+
+/// While several accounts are active, a poll makes no more flushes if only postponed ones are left.
+const POSTPONED_FLUSHES: usize = 64;
 
 impl Parts {
     /// Also from the components that work for single clients.
@@ -37,6 +40,9 @@ impl Parts {
         });
         turn.with_budget(|turn| self.take_many(inbox, turn, Self::receive_from_parser));
         turn.with_budget(|turn| self.retry_inputs(turn));
+        turn.with_budget(|turn| self.finish_ending(turn));
+        let Self { subscriptions, connections, auth, routing, peers, .. } = self;
+        subscriptions.go_on(connections, auth, routing, peers, turn);
         turn.with_budget(|turn| self.close_lost_streams(turn));
         if is_serving {
             turn.with_budget(|turn| self.take_many(inbox, turn, Self::receive_from_streams));
@@ -86,7 +92,7 @@ impl Parts {
             StreamEvent::Data(slot, tail) => self.on_data(slot, tail.bytes(), turn),
             StreamEvent::Ended(slot) => {
                 if self.sessions.on_stream_end(&self.connections[slot]) {
-                    self.finish(slot, Cause::Left, turn);
+                    self.finish_in_turn(slot, turn);
                 }
             }
             StreamEvent::Handled => {}
@@ -113,23 +119,7 @@ impl Parts {
         }
     }
 
-    /// Gives the connections that were woken, and those that wait for room, another try.
-    fn retry_inputs(&mut self, turn: &mut Turn) {
-        for _ in 0..self.ingress.begin_retries(&mut self.connections) {
-            if turn.is_spent() {
-                break;
-            }
-            if let Some(slot) =
-                self.connections.woken().pop().and_then(|id| self.connections.find(id))
-            {
-                let (used, wait) = self.read_input(slot, turn);
-                self.ingress.set_wait(slot, wait, used > 0, &mut self.connections, turn);
-            }
-        }
-        self.ingress.end_retries();
-    }
-
-    fn read_input(&mut self, slot: Slot, turn: &mut Turn) -> (usize, Wait) {
+    pub(super) fn read_input(&mut self, slot: Slot, turn: &mut Turn) -> (usize, Wait) {
         let bytes = self.connections.touch(slot).input.take();
         let (used, wait) = self.read_packets(slot, &bytes, Pace::MayWait, turn);
         self.ingress.put_back(slot, bytes, used, &mut self.connections, turn);
@@ -145,31 +135,59 @@ impl Parts {
         turn: &mut Turn,
     ) -> (usize, Wait) {
         let (mut used, max_bytes) = (0, self.ingress.max_packet_bytes());
-        while !self.connections[slot].is_closing() {
-            let connection = &self.connections[slot];
-            let next =
-                ingress::next_packet(&bytes[used..], pace, max_bytes, connection, &self.auth);
+        let key = self.connections.account(slot);
+        let allowance = turn.shares.allowance(key, turn.now);
+        let (mut packet_work, deliveries) = (0, turn.deliveries());
+        let stop = loop {
+            let Self { connections, auth, peers, .. } = &*self;
+            if connections[slot].is_closing() {
+                break (bytes.len(), Wait::Bytes);
+            }
+            let is_spent = packet_work + turn.deliveries() - deliveries >= allowance;
+            let check_order = |kind| match pace {
+                Pace::MayWait if is_spent => Err(Wait::Room),
+                Pace::MayWait => ingress::check_order(kind, slot, connections, peers, turn),
+                Pace::Final => Ok(()),
+            };
+            let connection = &connections[slot];
+            let next = ingress::next_packet(
+                &bytes[used..],
+                pace,
+                max_bytes,
+                connection,
+                auth,
+                check_order,
+            );
             let outcome = next.and_then(|(packet, length)| {
                 let arrived = turn.watches.moment();
+                let before = self.peers.store.load();
                 let outcome = self.on_packet(slot, &packet, pace, turn);
+                if let Some(kind) = ingress::request_kind(packet.kind()) {
+                    self.peers.charge(key, kind, before, turn);
+                }
                 if !matches!(outcome, Err(Stop::Wait(_))) {
                     let Self { connections, auth, .. } = self;
                     ingress::count_packet(slot, packet.kind(), length, connections, auth, turn);
                     if let Some(subject) = connections.watched(slot, turn) {
                         turn.watches.note_received(&subject, &packet, arrived, turn.unix_ms);
                     }
+                    packet_work += ingress::work_of(packet.kind(), length);
                     used += length;
                 }
                 outcome
             });
             match outcome {
                 Ok(()) => {}
-                Err(Stop::Wait(wait)) => return (used, wait),
+                Err(Stop::Wait(wait)) => {
+                    turn.has_more |= is_spent && wait == Wait::Room;
+                    break (used, wait);
+                }
                 Err(Stop::Close(cause)) => self.connections.close_later(slot, cause),
                 Err(Stop::Refuse(cause)) => self.connections.refuse(slot, cause, turn),
             }
-        }
-        (bytes.len(), Wait::Bytes)
+        };
+        turn.shares.spend(key, packet_work + turn.deliveries() - deliveries, turn.now);
+        stop
     }
 
     fn on_packet(
@@ -180,9 +198,6 @@ impl Parts {
         turn: &mut Turn,
     ) -> Result<(), Stop> {
         let Self { connections, auth, routing, peers, subscriptions, .. } = self;
-        if pace == Pace::MayWait {
-            ingress::check_order(packet.kind(), &connections[slot], peers, &turn.memory)?;
-        }
         match packet {
             Packet::Connect(connect) => {
                 self.logins.authenticate(slot, connect, connections, &peers.store, turn)?;
@@ -211,7 +226,14 @@ impl Parts {
                 subscriptions.subscribe((slot, packet), connections, auth, routing, peers, turn)?;
             }
             Packet::Unsubscribe(packet) => {
-                subscriptions.unsubscribe(&mut connections[slot], packet, routing, peers, turn)?;
+                subscriptions.unsubscribe(
+                    (slot, packet),
+                    connections,
+                    auth,
+                    routing,
+                    peers,
+                    turn,
+                )?;
             }
             Packet::PingReq => connections.reply(slot, &Packet::PingResp, turn),
             Packet::Disconnect(notice) => {
@@ -234,11 +256,7 @@ impl Parts {
         match next {
             Next::Nothing => {}
             Next::Restore(stored) => {
-                let connection = &connections[slot];
-                match self.subscriptions.restore(connection, &stored, auth, routing, peers, turn) {
-                    Ok(()) => peers.shards.defer(Depth::Shard, Step::ConnAck(connection.id())),
-                    Err(_) => connections.refuse(slot, Cause::OutOfMemory, turn),
-                }
+                self.subscriptions.restore((slot, stored), connections, auth, routing, peers, turn);
             }
             Next::Accept if sessions.waits_for_wills(&connections[slot], auth, peers) => {}
             Next::Accept => self.accept(slot, turn),
@@ -302,6 +320,7 @@ impl Parts {
 
     /// Never while the connection's input is being read. There, use `Connections::close_later`.
     pub(super) fn close(&mut self, slot: Slot, cause: Cause, turn: &mut Turn) {
+        let (account, before) = (self.connections.account(slot), self.peers.store.load());
         let mut closed = self.connections.remove(slot, cause, turn);
         self.peers.shards.let_proceed(core::mem::take(&mut closed.activity.outbox.lag.held));
         self.subscriptions.on_closed(&closed, &mut self.routing, &mut self.peers);
@@ -324,22 +343,26 @@ impl Parts {
         self.sessions.on_closed(&mut closed, &mut self.peers);
         self.logins.on_closed(&closed, &mut self.auth, turn);
         self.transport.close(closed);
+        self.peers.charge(account, RequestKind::Write, before, turn);
     }
 
     pub(super) fn flush_clients(&mut self, is_serving: bool, turn: &mut Turn) {
         let Self { transport, connections, peers, .. } = self;
+        // The layers below cannot tell the operator from anybody else, so they must let all in for
+        // as long as there is any of the reserve.
         transport.set_admission(
-            is_serving
-                && !self.logins.is_shutting_down(turn.now)
-                && !turn.memory.is_tight()
-                && !peers.store.lags(turn.now),
+            is_serving && !self.logins.is_shutting_down(turn.now) && turn.memory.can_spare(0),
         );
         if !transport.flush(connections) {
             return;
         }
-        for _ in 0..4 * WORK_PER_PASS {
+        let is_contended = turn.shares.is_contended(turn.now);
+        for flushes in 0..4 * WORK_PER_PASS {
             if connections.dirty_count() == 0 || !transport.has_room() {
                 return;
+            }
+            if is_contended && flushes >= POSTPONED_FLUSHES && connections.urgent_count() == 0 {
+                break;
             }
             let Some(slot) = connections.pop_dirty() else { return };
             self.egress.flush(slot, connections, transport, peers, turn);

@@ -6,8 +6,9 @@ use bulkhead_protocol_mqtt::store::Optional;
 use bulkhead_settings::group_owner;
 
 use super::Parts;
+use crate::accounts::{AccountKey, RequestKind};
 use crate::cause::Cause;
-use crate::groups::{Applicant, Assignment};
+use crate::groups::{Applicant, Assignment, MemberAccount};
 use crate::ids::GlobalId;
 use crate::message::{Publication, Source};
 use crate::routing::Remote;
@@ -20,9 +21,8 @@ use crate::{egress, publishers, subscriptions};
 
 impl Parts {
     pub(super) fn receive_from_peers(&mut self, inbox: &mut Inbox, turn: &mut Turn) {
-        self.peers.store.note_room(turn.now);
         turn.with_budget(|turn| self.take_many(inbox, turn, Self::receive_from_store));
-        self.peers.store.note_room(turn.now);
+        self.peers.release_answered();
         // Without the key, it could not work out the name or the filter of a group.
         if self.peers.store.has_key() {
             turn.with_budget(|turn| {
@@ -38,12 +38,13 @@ impl Parts {
     }
 
     pub(super) fn flush_peers(&mut self, turn: &mut Turn) {
-        self.readers.start_reads(&mut self.connections, &mut self.peers.store, turn);
+        self.readers.start_reads(&mut self.connections, &mut self.peers, turn);
         self.subscriptions.replays.start_reads(&self.connections, turn);
         self.peers.store.retry_wills(turn.now);
         self.peers.store.flush();
+        self.peers.report_store_use(turn);
         // Somebody may have been waiting for that room.
-        turn.has_more |= self.peers.shards.flush();
+        turn.has_more |= self.peers.shards.flush() | self.peers.release_answered();
     }
 
     fn receive_from_store(&mut self, inbox: &mut Inbox, turn: &mut Turn) -> Option<()> {
@@ -93,7 +94,9 @@ impl Parts {
                     self.publishers.on_published(pending, outcome, connections, peers, turn);
                 if let Some((pending, record)) = routed {
                     let mut publication = Publication::owned(&pending.message, pending.source);
+                    let before = turn.deliveries();
                     self.route_stored(&mut publication, pending.delivery, record, turn);
+                    self.charge_deliveries(pending.source, turn.deliveries() - before, turn);
                 }
             }
             Completion::Opened(id, opened) => {
@@ -220,6 +223,7 @@ impl Parts {
                 }
             }
             ShardMessage::Skipped { record } => self.publishers.duplicates.note_skipped(record),
+            ShardMessage::UsesStore { report } => peers.pipeline.on_report(core, report, turn.now),
             ShardMessage::Hold { publisher } => connections.hold(publisher),
             ShardMessage::Proceed { publisher } => connections.proceed(publisher),
 
@@ -262,19 +266,25 @@ impl Parts {
                 }
             }
             ShardMessage::Granted { claimant } => {
+                let before = peers.store.load();
                 sessions.on_granted(claimant, connections, auth, &mut peers.store, turn);
+                if let Some(slot) = connections.find(claimant) {
+                    peers.charge(connections.account(slot), RequestKind::Write, before, turn);
+                }
             }
 
-            ShardMessage::Join { member, options, session, role, affinity } => {
+            ShardMessage::Join { member, options, session, role, account, affinity } => {
                 let Ok(key) = tail.share(turn.memory.heap()) else {
                     return peers
                         .shards
                         .tell(core, ShardMessage::Expel { member, has_stalled: false });
                 };
                 let (id, session) = (sender(member), session.get());
-                let applicant = Applicant { id, options, session, affinity };
                 let roles = &auth.settings().roles;
-                let role = roles.get(usize::from(role)).map(|role| group_owner(roles, role));
+                let role = roles.get(usize::from(role));
+                let account = MemberAccount::new(AccountKey(account), role);
+                let applicant = Applicant { id, options, session, affinity, account };
+                let role = role.map(|role| group_owner(roles, role));
                 groups.on_join(applicant, key, role, routing, peers, turn);
             }
             ShardMessage::Joined { member, group, is_admitted, session } => {

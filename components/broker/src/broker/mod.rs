@@ -1,11 +1,13 @@
 //! The component: its parts, and the order of work in one poll.
 //!
 //! Nothing here decides about MQTT. This folder takes what one part gives and hands it to the next:
-//! `from_clients` and `from_peers` for what arrives, and `route` for a message's way.
+//! `from_clients` and `from_peers` for what arrives, `route` for a message's way, and `turns`
+//! for whose work is done next.
 
 mod from_clients;
 mod from_peers;
 mod route;
+mod turns;
 
 use alloc::vec::Vec;
 
@@ -14,10 +16,11 @@ use bulkhead_ipc::{
     AdminProgress, Component, Context, Delivery, Inbox, Instant, Refusal, Report, WORK_PER_PASS,
     Wake, Wiring,
 };
-use bulkhead_protocol_mqtt::shard::Slot;
+use bulkhead_protocol_mqtt::shard::{ConnectionId, Slot};
 use bulkhead_settings::BrokerPart;
 use bulkhead_topic::Names;
 
+use crate::accounts::RoundRobin;
 use crate::admin::{self, Commands};
 use crate::auth::{Auth, with_session_key};
 use crate::cause::Cause;
@@ -27,7 +30,7 @@ use crate::egress::{Egress, Readers};
 use crate::groups::Groups;
 use crate::ids::CoreSet;
 use crate::ingress::Ingress;
-use crate::limits::REVIEW_INTERVAL;
+use crate::limits::{CONNECTION_BYTES, REVIEW_INTERVAL};
 use crate::message::{Publication, Source};
 use crate::peers::Peers;
 use crate::publishers::Publishers;
@@ -42,7 +45,7 @@ use crate::turn::Turn;
 
 /// This component's share of the memory of an idle connection, and of its one subscription.
 const _: () = {
-    assert!(Connections::SLOT_BYTES + Claims::SLOT_BYTES + Routing::SLOT_BYTES <= 168);
+    assert!(Connections::SLOT_BYTES + Claims::SLOT_BYTES + Routing::SLOT_BYTES <= CONNECTION_BYTES);
     assert!(Routing::SUBSCRIPTION_BYTES <= 128);
 };
 
@@ -70,6 +73,8 @@ struct Parts {
     transport: Transport,
     connections: Connections,
     auth: Auth,
+    /// Connections whose streams have ended, and whose last work waits for their account's turn.
+    ending: RoundRobin<ConnectionId>,
 }
 
 impl Component for Broker {
@@ -95,7 +100,7 @@ impl Component for Broker {
         sessions::review_connections(connections, auth, &subscriptions.memberships, peers, turn);
 
         parts.receive_from_peers(&mut context.inbox, turn);
-        let Peers { store, shards } = &parts.peers;
+        let Peers { store, shards, .. } = &parts.peers;
         if !*is_serving && store.has_announced() && shards.have_all_announced() {
             *is_serving = true;
             let event = admin::restart_event(&parts.peers, turn);
@@ -153,7 +158,12 @@ impl Component for Broker {
         let parts = &self.parts;
         report.connections = parts.connections.accepted();
         let is_held_back = parts.transport.has_lost_streams() && !parts.peers.has_room();
+        let memory = &self.turn.memory;
+        let ([heap, _], largest) =
+            (parts.connections.pools(memory), parts.connections.largest_accounts(1, memory));
         let readings = Readings {
+            shared_bytes: heap.capacity,
+            largest_account_bytes: largest.first().map_or(0, |usage| usage.bytes as u64),
             persistent_connections: parts.connections.persistent(),
             subscriptions: parts.routing.subscriptions().subscriptions().into(),
             names: parts.claims.count().into(),
@@ -188,11 +198,11 @@ impl Parts {
         let mut random = || u64::from_le_bytes(context.random.bytes());
         Ok(Self {
             auth: Auth::new(settings, core::mem::take(&mut wiring.delivery))?,
-            peers: Peers {
-                shards: Shards::new(wiring.core as u8, links, random() as u32, turn),
-                store: Store::new(wiring.link("store")?, random(), key, turn),
-            },
-            connections: Connections::new(random() as u32, turn.now),
+            peers: Peers::new(
+                Store::new(wiring.link("store")?, random(), key, turn),
+                Shards::new(wiring.core as u8, links, random() as u32, turn),
+            ),
+            connections: Connections::new(random() as u32, random(), turn),
             routing: Routing::new(&key, random())
                 .map_err(|_| Refusal::new("the broker's heap is too small"))?,
             groups: Groups::new(random() as u32),
@@ -206,6 +216,7 @@ impl Parts {
             publishers: Publishers::default(),
             egress: Egress::default(),
             readers: Readers::default(),
+            ending: RoundRobin::default(),
         })
     }
 
@@ -214,6 +225,7 @@ impl Parts {
         self.ingress.set_max_packet_bytes(settings.max_packet_bytes as usize, &turn.memory);
         self.publishers.promise_receive_maximum(settings.receive_maximum);
         self.subscriptions.memberships.set_roles(&settings.roles);
+        self.connections.set_roles(settings);
         self.routing.set_logged(settings.telemetry_topics.clone());
     }
 
@@ -251,6 +263,8 @@ impl Parts {
         self.egress.review(&mut self.connections, &mut self.peers, turn);
         self.ingress.review(&mut self.connections, turn);
         self.readers.review();
+        self.connections.review(turn);
+        self.groups.reclaim(&mut self.peers, turn);
     }
 
     fn next_wake(&self, next_review: Instant, turn: &Turn) -> Wake {
@@ -263,6 +277,9 @@ impl Parts {
         }
         let needs_review = self.ingress.needs_review(&turn.memory)
             || self.egress.needs_review(&turn.memory)
+            || self.connections.needs_review(&turn.memory)
+            || self.subscriptions.needs_review()
+            || !self.ending.is_empty()
             || self.readers.needs_review()
             || self.groups.needs_review()
             || self.transport.has_lost_streams()
@@ -270,7 +287,8 @@ impl Parts {
             || self.logins.is_shutting_down(turn.now);
         let review = needs_review.then_some(next_review);
         // Without room, the store's next answer wakes the shard.
-        let wills = self.peers.store.wills.retry_at().filter(|_| self.peers.store.has_room());
+        let wills =
+            self.peers.store.wills.retry_at().filter(|_| self.peers.store.has_room_for_wills());
         let deadlines = [
             self.connections.next_timer(),
             self.subscriptions.replays.retry_at(),

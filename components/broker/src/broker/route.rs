@@ -36,9 +36,9 @@ impl Parts {
             Err(_) if pace == Pace::MayWait => return Err(Wait::Room.into()),
             outcome => outcome?,
         };
-        let connection = &mut self.connections[slot];
+        let Self { connections, auth, .. } = self;
         let aliased =
-            ingress::resolve_alias(connection, topic, &properties, &self.auth, &turn.memory)?;
+            ingress::resolve_alias(slot, topic, &properties, connections, auth, &turn.memory)?;
         let message = Message { topic: aliased.as_deref().unwrap_or(topic), ..message };
         self.on_message(incoming, properties.add_to(message).dated(turn.unix_ms), turn)
     }
@@ -191,7 +191,7 @@ impl Parts {
             memberships.on_assigned(assignment, message, connections, auth, peers, turn)
         {
             let slot = assignment.member.slot;
-            egress.offer(slot, publication, options, connections, &mut peers.shards, turn);
+            egress.offer(slot, publication, options, connections, auth, &mut peers.shards, turn);
         }
     }
 }

@@ -12,11 +12,15 @@ use bulkhead_protocol_net::stream::Handle;
 
 use super::address::ShortAddress;
 use super::matches::MatchLink;
+use crate::accounts::BufferCharge;
 use crate::auth::Principal;
 use crate::input::{Input, RateLimiter};
 use crate::outbox::{Outbox, SendOptions};
 use crate::terms::Terms;
 use crate::turn::Turn;
+
+/// What the packet id of a QoS 2 message takes, with the slack in the nodes of its tree.
+const RECEIPT_BYTES: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Phase {
@@ -142,12 +146,6 @@ impl Connection {
     pub fn outbox_and_terms(&mut self) -> Option<(&mut Outbox, &mut Terms)> {
         Some((&mut self.activity.as_mut()?.outbox, &mut self.terms))
     }
-
-    /// Says whether the connection is back to its slot alone.
-    pub fn free_idle_activity(&mut self) -> bool {
-        self.activity.take_if(|activity| activity.is_idle());
-        self.activity.is_none()
-    }
 }
 
 /// One allocation for all that is under way on a connection.
@@ -157,14 +155,34 @@ pub struct Activity {
     pub publishing: Publishing,
     pub outbox: Outbox,
     pub framing: Framing,
-    /// It is queued for a flush.
+    /// What is kept of the filters that it is subscribing to, or unsubscribing from.
+    pub filter_bytes: usize,
+    pub(super) charge: Option<BufferCharge>,
+    /// It is queued for a flush,
     pub(super) is_dirty: bool,
+    /// or for one that can wait.
+    pub(super) is_postponed: bool,
 }
 
 impl Activity {
-    fn is_idle(&self) -> bool {
-        let Self { input, publishing, outbox, framing, .. } = self;
-        input.is_idle() && publishing.is_idle() && outbox.is_idle() && framing.is_idle()
+    /// All that it takes, but for a large packet, for which there is a share of its own.
+    pub fn heap_bytes(&self) -> usize {
+        size_of::<Self>()
+            + self.input.unreserved_bytes()
+            + self.publishing.receipts.len() * RECEIPT_BYTES
+            + self.outbox.allocated_bytes()
+            + self.framing.replies.capacity()
+            + self.filter_bytes
+    }
+
+    #[inline]
+    pub(super) fn is_idle(&self) -> bool {
+        let Self { input, publishing, outbox, framing, filter_bytes, .. } = self;
+        input.is_idle()
+            && publishing.is_idle()
+            && outbox.is_idle()
+            && framing.is_idle()
+            && *filter_bytes == 0
     }
 }
 

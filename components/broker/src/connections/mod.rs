@@ -4,6 +4,7 @@
 //! and the shard's poll acts on it.
 
 mod address;
+mod charges;
 mod connection;
 mod matches;
 #[cfg(test)]
@@ -22,12 +23,15 @@ use bulkhead_protocol_mqtt::store::Options;
 use bulkhead_protocol_net::stream::{Endpoint, Handle, INITIAL_CREDIT_BYTES};
 use bulkhead_tables::{Slab, TimerWheel};
 
+use crate::accounts::Accounts;
 use crate::auth::Principal;
 use crate::cause::Cause;
+use crate::memory::Memory;
 use crate::outbox::Item;
 use crate::turn::Turn;
 use crate::watch::Subject;
 use address::Addresses;
+use charges::{LOGIN_BYTES, Owners};
 pub use connection::{Activity, Carrier, Connection, Framing, Phase};
 use matches::MatchLink;
 pub use matches::Matches;
@@ -51,12 +55,19 @@ pub struct Connections {
     slots: Slab<Connection>,
     addresses: Addresses,
     timers: TimerWheel,
+    accounts: Accounts,
+    owners: Owners,
+    /// Where the review of buffers in a tight heap goes on.
+    next_to_review: Slot,
     last_serial: u32,
     /// Those that have had their CONNACK, and those of them that have a stored session.
     accepted: u64,
     persistent: u64,
     /// Those whose activity has changed since they were last flushed.
     dirty: PagedQueue<ConnectionId>,
+    /// Those that only a wide fan-out has changed. They get every fourth flush while others wait.
+    postponed: PagedQueue<ConnectionId>,
+    flushes: u8,
     /// Those whose input can go on.
     woken: PagedQueue<ConnectionId>,
     closing: PagedQueue<(ConnectionId, Cause)>,
@@ -66,18 +77,24 @@ pub struct Connections {
 
 impl Connections {
     /// What an idle connection takes here.
-    pub const SLOT_BYTES: usize = Slab::<Connection>::SLOT_BYTES + TimerWheel::SLOT_BYTES;
+    pub const SLOT_BYTES: usize =
+        Slab::<Connection>::SLOT_BYTES + TimerWheel::SLOT_BYTES + Accounts::SLOT_BYTES;
 
-    /// With a random `serial`, ids from before a restart name nothing.
-    pub fn new(serial: u32, now: Instant) -> Self {
+    /// With a random `serial`, ids from before a restart name nothing. Clients must not know `seed`.
+    pub fn new(serial: u32, seed: u64, turn: &Turn) -> Self {
         Self {
             slots: Slab::default(),
             addresses: Addresses::default(),
-            timers: TimerWheel::new(now),
+            timers: TimerWheel::new(turn.now),
+            accounts: Accounts::new(seed, &turn.memory),
+            owners: Owners::default(),
+            next_to_review: Slot::default(),
             last_serial: serial,
             accepted: 0,
             persistent: 0,
             dirty: PagedQueue::default(),
+            postponed: PagedQueue::default(),
+            flushes: 0,
             woken: PagedQueue::default(),
             closing: PagedQueue::default(),
             rejections: RejectionLog::default(),
@@ -85,16 +102,19 @@ impl Connections {
         }
     }
 
-    /// The handle's slot must be vacant.
+    /// The handle's slot must be vacant. A connection beyond its account's share is closed later.
     pub fn open(
         &mut self,
         handle: Handle,
         peer: Endpoint,
         principal: Principal,
         carrier: Carrier,
+        memory: &Memory,
     ) -> Result<Slot, OutOfMemory> {
         let slot = Slot(handle.slot);
         self.timers.reserve(slot.0)?;
+        self.accounts.reserve(slot)?;
+        let is_proven = !principal.needs_password();
         self.last_serial = self.last_serial.wrapping_add(1);
         let connection = Connection {
             handle,
@@ -111,12 +131,16 @@ impl Connections {
             activity: None,
         };
         self.slots.place(slot.0, connection).inspect_err(|_| self.addresses.remove(slot))?;
+        if let Err(cause) = self.open_account(slot, is_proven, memory) {
+            self.close_later(slot, cause);
+        }
         Ok(slot)
     }
 
     /// It is about to be sent the CONNACK that lets it in.
     pub fn accept(&mut self, slot: Slot) {
         self[slot].phase = Phase::Connected;
+        self.release(slot, LOGIN_BYTES);
         self.accepted += 1;
         self.persistent += u64::from(self[slot].session.is_some());
     }
@@ -131,6 +155,7 @@ impl Connections {
         }
         self.meters.release(slot);
         let address = self.address(slot);
+        self.close_account(slot);
         self.addresses.remove(slot);
         self.timers.cancel(slot.0);
         let mut connection = self.slots.remove(slot.0).expect("the slot is occupied");
@@ -210,20 +235,49 @@ impl Connections {
         activity
     }
 
+    /// The flushes that are due, whether they can wait or not.
     pub fn dirty_count(&self) -> usize {
+        self.dirty.len() + self.postponed.len()
+    }
+
+    /// The flushes that cannot wait.
+    pub fn urgent_count(&self) -> usize {
         self.dirty.len()
     }
 
+    /// Lets all but the first `count` flushes wait, each until its connection is touched again.
+    pub fn postpone_flushes(&mut self, count: usize) {
+        // A connection that is touched again stays in the queue, which must not grow without end.
+        if self.postponed.len() > self.slots.len() as usize {
+            return;
+        }
+        let mut later = core::mem::take(&mut self.dirty);
+        self.dirty.take_from(&mut later, count);
+        while let Some(id) = later.pop() {
+            let Some(activity) = self.find(id).and_then(|slot| self[slot].activity_mut()) else {
+                continue;
+            };
+            activity.is_dirty = false;
+            if !core::mem::replace(&mut activity.is_postponed, true) {
+                self.postponed.push(id);
+            }
+        }
+    }
+
     pub fn pop_dirty(&mut self) -> Option<Slot> {
-        while let Some(id) = self.dirty.pop() {
+        loop {
+            self.flushes = self.flushes.wrapping_add(1);
+            let is_postponed = !self.postponed.is_empty()
+                && (self.dirty.is_empty() || self.flushes.is_multiple_of(4));
+            let id = if is_postponed { self.postponed.pop() } else { self.dirty.pop() }?;
             if let Some(slot) = self.find(id)
                 && let Some(activity) = self[slot].activity_mut()
             {
-                activity.is_dirty = false;
+                *if is_postponed { &mut activity.is_postponed } else { &mut activity.is_dirty } =
+                    false;
                 return Some(slot);
             }
         }
-        None
     }
 
     /// Has a connection's input read again, if it was waiting for an event.

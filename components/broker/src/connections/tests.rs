@@ -16,7 +16,13 @@ fn a_connection_is_closed_once_for_its_first_cause_and_its_id_then_names_nothing
     let Closed { connection, address, .. } = connections.remove(slot, Cause::Kicked, turn);
     assert_eq!((connections.accepted(), turn.counters.kicked), (0, 1));
     connections
-        .open(connection.handle, address.into(), connection.principal, Carrier::Stream)
+        .open(
+            connection.handle,
+            address.into(),
+            connection.principal,
+            Carrier::Stream,
+            &turn.memory,
+        )
         .unwrap();
     assert_eq!(connections.find(id), None);
 }
@@ -27,9 +33,9 @@ fn a_connection_is_flushed_once_and_then_holds_no_heap() {
     let slot = fixture.connect("lamp");
     (0..2).for_each(|_| fixture.connections.reply(slot, &Packet::PingResp, &mut fixture.turn));
     assert_eq!([(); 2].map(|()| fixture.connections.pop_dirty()), [Some(slot), None]);
-    assert!(!fixture.connections[slot].free_idle_activity());
+    assert!(!fixture.connections.settle_activity(slot, &fixture.turn));
     assert_eq!(fixture.wire(slot), b"\xd0\0\xd0\0");
-    assert!(fixture.connections[slot].free_idle_activity());
+    assert!(fixture.connections.settle_activity(slot, &fixture.turn));
 }
 
 #[test]

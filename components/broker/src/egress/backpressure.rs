@@ -1,21 +1,30 @@
 //! What happens when a subscriber cannot keep up.
 //!
-//! | A subscriber that | QoS 0 | QoS 1 and 2 |
+//! A publisher that is held up is late for all of its other subscribers too. So only a role that
+//! says `refuse` holds publishers as a matter of course:
+//!
+//! | Its subscriber | QoS 0 | QoS 1 and 2 |
 //! |---|---|---|
 //! | lags, but makes progress | holds the publisher | holds the publisher |
 //! | has stalled | is dropped | waits, up to an allowance |
 //! | has also used its allowance | is dropped | holds the publisher, and soon ends the subscriber |
+//!
+//! Any other subscriber first uses up its account's share of memory. It then goes by that table if
+//! the message is meant for it. If not, it may hold publishers for a moment, and after that it loses
+//! messages of QoS 0, and is ended by any other.
 
 use core::time::Duration;
 
 use bulkhead_ipc::PagedQueue;
 use bulkhead_protocol_mqtt::shard::{ConnectionId, ShardMessage, Slot};
+use bulkhead_settings::QueueFull;
 
+use crate::auth::Auth;
 use crate::cause::Cause;
 use crate::connections::{Connection, Connections};
 use crate::ids::GlobalId;
 use crate::limits::ABANDON_AFTER;
-use crate::memory::{Memory, TIGHT_LAG_BYTES};
+use crate::memory::{MAX_ALLOWANCE_BYTES, Memory, TIGHT_LAG_BYTES};
 use crate::outbox::Outbox;
 use crate::peers::Peers;
 use crate::shards::Shards;
@@ -23,34 +32,74 @@ use crate::turn::Turn;
 
 /// Without progress for this long, a subscriber has stalled.
 const STALL_AFTER: Duration = Duration::from_secs(2);
+/// The most that a subscriber at the end of its share must read before its publishers go on.
+const MAX_CATCH_UP_BYTES: usize = 256 * 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Admission {
     Take,
     TakeAndHold,
     Drop,
+    Close,
 }
 
-/// What becomes of a message for this outbox. `is_own` says that its client has published it.
+/// What becomes of a message for a subscriber. `is_own` says that it has published it.
 #[inline]
-pub fn admit(outbox: &mut Outbox, qos: u8, is_own: bool, turn: &Turn) -> Admission {
-    let backlog = outbox.backlog_bytes();
-    if backlog < TIGHT_LAG_BYTES || backlog < turn.memory.lag_bytes() {
+pub fn admit(
+    slot: Slot,
+    (topic, qos): (&str, u8),
+    is_own: bool,
+    connections: &mut Connections,
+    auth: &Auth,
+    turn: &Turn,
+) -> Admission {
+    let connection = &connections[slot];
+    let Some(outbox) = connection.outbox().filter(|it| it.backlog_bytes() >= TIGHT_LAG_BYTES)
+    else {
         return Admission::Take;
-    }
+    };
+    let (backlog, rights) = (outbox.backlog_bytes(), auth.rights(&connection.principal));
+    let is_lagging = backlog >= turn.memory.lag_bytes();
     let has_stalled = outbox.lag.since_progress(turn.now) >= STALL_AFTER;
-    let is_allowed = backlog < turn.memory.allowance_bytes();
-    match (has_stalled, qos) {
+    if is_lagging && has_stalled && qos == 0 {
+        return Admission::Drop;
+    }
+    let (mut caught_up_bytes, mut holds_until) = (None, None);
+    if rights.role.when_queue_full == QueueFull::Refuse {
         // Its acknowledgements may lie behind its own publishes.
-        (false, _) if is_own && is_allowed => Admission::Take,
-        (false, _) => Admission::TakeAndHold,
-        (true, 0) => Admission::Drop,
-        (true, _) if is_allowed => Admission::Take,
-        (true, _) => {
-            outbox.lag.is_over_allowance = true;
-            Admission::TakeAndHold
+        if !is_lagging || ((has_stalled || is_own) && backlog < turn.memory.allowance_bytes()) {
+            return Admission::Take;
+        }
+    } else {
+        let allowance = connections.buffer_allowance(slot, &turn.memory).min(MAX_ALLOWANCE_BYTES);
+        if backlog < allowance {
+            return Admission::Take;
+        }
+        caught_up_bytes = Some(allowance - (allowance / 4).min(MAX_CATCH_UP_BYTES));
+        if has_stalled && qos == 0 {
+            return Admission::Drop;
+        }
+        if !is_own && !is_meant_for(connection, topic, auth) {
+            holds_until = connections.may_hold_until(slot, turn.now).filter(|_| !has_stalled);
+            if holds_until.is_none() {
+                return if qos == 0 { Admission::Drop } else { Admission::Close };
+            }
         }
     }
+    let lag = &mut connections.touch(slot).outbox.lag;
+    (lag.caught_up_bytes, lag.holds_until) = (caught_up_bytes, holds_until);
+    lag.is_over_allowance |= has_stalled;
+    Admission::TakeAndHold
+}
+
+/// Whether a subscriber may hold the publishers of a topic up for as long as it makes progress.
+pub fn may_hold(connection: &Connection, topic: &str, auth: &Auth) -> bool {
+    auth.rights(&connection.principal).role.when_queue_full == QueueFull::Refuse
+        || is_meant_for(connection, topic, auth)
+}
+
+fn is_meant_for(Connection { principal, .. }: &Connection, topic: &str, auth: &Auth) -> bool {
+    auth.rights(principal).role.is_meant_for(principal.names(), topic)
 }
 
 /// Lets the publishers that wait for a subscriber go on, if it has caught up.
@@ -69,7 +118,8 @@ fn is_filling_store(connection: &Connection, peers: &Peers) -> bool {
 }
 
 fn has_caught_up(outbox: &Outbox, is_filling_store: bool, memory: &Memory) -> bool {
-    outbox.backlog_bytes() <= memory.lag_bytes() / 4 * 3 && (!is_filling_store || outbox.is_clear())
+    let caught_up_bytes = outbox.lag.caught_up_bytes.unwrap_or_else(|| memory.lag_bytes() / 4 * 3);
+    outbox.backlog_bytes() <= caught_up_bytes && (!is_filling_store || outbox.is_clear())
 }
 
 /// The subscribers that take up memory, or hold publishers up.
@@ -141,7 +191,8 @@ impl SlowSubscribers {
         }
         let patience = if is_filling_store { ABANDON_AFTER } else { STALL_AFTER };
         let lets_go = has_caught_up(outbox, is_filling_store, &turn.memory)
-            || (quiet >= patience && !is_over_allowance);
+            || (quiet >= patience && !is_over_allowance)
+            || outbox.lag.holds_until.is_some_and(|until| turn.now >= until);
         self.is_anybody_held |= is_over_allowance || !lets_go;
         if lets_go {
             peers.shards.let_proceed(core::mem::take(&mut outbox.lag.held));

@@ -29,6 +29,9 @@ pub use acks::{on_last_ack, on_pubrec, send_pubrel, settle_share};
 use backpressure::{Admission, SlowSubscribers};
 pub use readers::Readers;
 
+/// While several accounts are active, the flushes of a wider fan-out hold no others up.
+const WIDE_FAN_OUT: usize = 128;
+
 #[derive(Default)]
 pub struct Egress {
     slow: SlowSubscribers,
@@ -50,13 +53,17 @@ impl Egress {
     ) {
         publication.is_whole &= !matches.lacks_ids;
         let (message, source) = (publication.message, publication.source);
+        let urgent = connections.urgent_count();
         while let Some((slot, matched)) = connections.pop_match(&mut matches) {
             turn.spend_delivery();
             let connection = &connections[slot];
             let (qos, is_persistent) =
                 (matched.qos().min(message.qos), connection.session.is_some());
             if let Some(position) = source.position.filter(|_| is_persistent && qos > 0) {
-                self.note_queued(slot, position, source.publisher, connections, peers, turn);
+                let holds = peers.store.is_crowded()
+                    && backpressure::may_hold(connection, message.topic, auth);
+                let held = source.publisher.filter(|_| holds);
+                self.note_queued(slot, position, held, connections, peers, turn);
             } else if !auth.rights(&connection.principal).may_receive(message.topic) {
                 turn.counters.denied_deliveries += 1;
             } else {
@@ -67,30 +74,43 @@ impl Egress {
                 let mut options = SendOptions::new(qos, retain, matches.ids_of(slot));
                 options.is_live = true;
                 if connection.takes(&message, &options, turn) {
-                    self.offer(slot, publication, options, connections, &mut peers.shards, turn);
+                    self.offer(
+                        slot,
+                        publication,
+                        options,
+                        connections,
+                        auth,
+                        &mut peers.shards,
+                        turn,
+                    );
                 }
             }
         }
+        if connections.urgent_count() > urgent + WIDE_FAN_OUT && turn.shares.is_contended(turn.now)
+        {
+            connections.postpone_flushes(urgent);
+        }
     }
 
-    /// Gives one connection a message that it may read and that fits, unless it has stalled.
+    /// Gives one connection a message that it may read and that fits, unless it is too far behind.
+    #[allow(clippy::too_many_arguments)]
     pub fn offer(
         &mut self,
         slot: Slot,
         publication: &mut Publication<'_>,
         options: SendOptions,
         connections: &mut Connections,
+        auth: &Auth,
         shards: &mut Shards,
         turn: &mut Turn,
     ) {
         let (qos, publisher) = (options.qos, publication.source.publisher);
-        let connection = &mut connections[slot];
-        let is_own = publisher == Some(shards.global(connection.id()));
-        let admission = match connection.outbox_and_terms() {
-            Some((outbox, _)) => backpressure::admit(outbox, qos, is_own, turn),
-            None => Admission::Take,
-        };
-        if admission != Admission::Drop
+        let is_own = publisher == Some(shards.global(connections[slot].id()));
+        let topic = publication.message.topic;
+        let admission = backpressure::admit(slot, (topic, qos), is_own, connections, auth, turn);
+        if admission == Admission::Close {
+            connections.close_later(slot, Cause::FellBehind);
+        } else if admission != Admission::Drop
             && put(slot, publication, options, connections, turn).is_ok()
         {
             turn.counters.messages_sent += 1;
@@ -105,7 +125,7 @@ impl Egress {
     }
 
     /// A persistent session reads the message from the store, in its place among the others. Its
-    /// queue is there to spare the publisher, who waits only when the store is filling up.
+    /// queue is there to spare the publisher, who is given only if it must wait for a slow reader.
     fn note_queued(
         &mut self,
         slot: Slot,
@@ -122,7 +142,7 @@ impl Egress {
         let is_catching_up =
             !outbox.is_clear() && outbox.lag.since_progress(turn.now) < ABANDON_AFTER;
         connections.enqueue(slot, Item::Stored(Stored::Queue { through }), turn);
-        if is_catching_up && peers.store.is_crowded() {
+        if is_catching_up && publisher.is_some() {
             self.slow.hold(slot, publisher, connections, &mut peers.shards);
         }
     }
@@ -155,7 +175,11 @@ impl Egress {
             activity.outbox.free_empty_wire();
         }
         backpressure::release_if_caught_up(connection, peers, &turn.memory);
-        if !connection.free_idle_activity() && may_have_more {
+        let alias_bytes = connection.terms.take_new_alias_bytes();
+        if alias_bytes > 0 && connections.charge(slot, alias_bytes, &turn.memory).is_err() {
+            connections[slot].terms.forget_server_aliases();
+        }
+        if !connections.settle_activity(slot, turn) && may_have_more {
             connections.touch(slot);
         }
         if (sent > 0 || messages > 0)
@@ -213,11 +237,14 @@ fn put(
     connections: &mut Connections,
     turn: &mut Turn,
 ) -> Result<(), OutOfMemory> {
-    if !publication.is_whole || !turn.memory.can_spare(0) {
-        return Err(OutOfMemory);
-    }
     // In a wide fan-out, one shared copy costs less than a copy on every wire.
     let is_narrow = connections.dirty_count() < WORK_PER_PASS;
+    // It is charged only at its flushes, so it must leave the last of the heap to others.
+    let is_wide = connections.urgent_count() >= WORK_PER_PASS;
+    let has_memory = if is_wide { turn.memory.can_lend(0) } else { turn.memory.can_spare(0) };
+    if !publication.is_whole || !has_memory {
+        return Err(OutOfMemory);
+    }
     connections.touch(slot);
     let watched = connections.watched(slot, turn);
     let (connection, message) = (&mut connections[slot], &publication.message);

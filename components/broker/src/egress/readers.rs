@@ -8,9 +8,10 @@ use bulkhead_protocol_mqtt::shard::{ConnectionId, Slot};
 use bulkhead_protocol_mqtt::store::PAGE_BYTES;
 
 use super::acks::report_delivered;
+use crate::accounts::{AccountKey, RequestKind, RoundRobin};
 use crate::auth::Auth;
 use crate::cause::Cause;
-use crate::connections::Connections;
+use crate::connections::{Connection, Connections};
 use crate::outbox::{Item, ReportTo, SendOptions, Stored};
 use crate::peers::Peers;
 use crate::step::RetainedPage;
@@ -20,9 +21,9 @@ use crate::turn::Turn;
 /// The connections that need a page.
 #[derive(Default)]
 pub struct Readers {
-    ready: PagedQueue<ConnectionId>,
+    ready: RoundRobin<ConnectionId>,
     /// Their last page found no memory, so they wait for the next review.
-    deferred: PagedQueue<ConnectionId>,
+    deferred: PagedQueue<(AccountKey, ConnectionId)>,
 }
 
 impl Readers {
@@ -31,32 +32,40 @@ impl Readers {
     }
 
     pub fn review(&mut self) {
-        self.ready.take_from(&mut self.deferred, usize::MAX);
+        while let Some((key, id)) = self.deferred.pop() {
+            self.ready.push(key, id);
+        }
     }
 
     pub fn on_flushed(&mut self, slot: Slot, connections: &mut Connections) {
         let connection = &mut connections[slot];
         if connection.outbox_and_terms().is_some_and(|(outbox, terms)| outbox.queue_read(terms)) {
-            self.ready.push(connection.id());
+            self.ready.push(connections.account(slot), connections[slot].id());
         }
     }
 
-    /// Asks for pages, while the store and the heap have room.
-    pub fn start_reads(&mut self, connections: &mut Connections, store: &mut Store, turn: &Turn) {
-        while store.may_read() && turn.memory.can_lend(MAX_READS * PAGE_BYTES / 4) {
-            let Some(id) = self.ready.pop() else { break };
-            let Some(slot) = connections.find(id) else { continue };
-            let session = connections[slot].session;
-            let Some((outbox, terms)) = connections[slot].outbox_and_terms() else { continue };
-            match (outbox.start_read(), session) {
-                (Some(Stored::Queue { through }), Some(session)) => {
-                    let from = QueueCursor { session, after: *outbox.fetched_through() };
-                    store.fetch(id, from, through, outbox.window(terms));
+    /// Asks for pages, one account after the other, while the store and the heap have room.
+    pub fn start_reads(&mut self, connections: &mut Connections, peers: &mut Peers, turn: &Turn) {
+        let has_room =
+            |store: &Store| store.may_read() && turn.memory.can_lend(MAX_READS * PAGE_BYTES / 4);
+        let mut has_moved = true;
+        while core::mem::take(&mut has_moved) && !self.ready.is_empty() && has_room(&peers.store) {
+            for key in self.ready.next_turns(MAX_READS) {
+                let Some(id) = self.ready.first(key).filter(|_| has_room(&peers.store)) else {
+                    return;
+                };
+                if let Some(slot) = connections.find(id) {
+                    if !peers.store_admits((key, connections.quota(slot)), RequestKind::Read, turn)
+                    {
+                        continue;
+                    }
+                    let before = peers.store.load();
+                    start_read(&mut connections[slot], &mut peers.store);
+                    peers.charge(key, RequestKind::Read, before, turn);
                 }
-                (Some(Stored::Retained { cursor, filter_bytes, .. }), _) => {
-                    store.scan(id, cursor, filter_bytes);
-                }
-                (Some(Stored::Queue { .. }), None) | (None, _) => {}
+                self.ready.pop(key);
+                self.ready.note_served(key);
+                has_moved = true;
             }
         }
     }
@@ -150,7 +159,22 @@ impl Readers {
 
     fn defer(&mut self, slot: Slot, connections: &mut Connections) {
         connections.touch(slot).outbox.retry_read();
-        self.deferred.push(connections[slot].id());
+        self.deferred.push((connections.account(slot), connections[slot].id()));
+    }
+}
+
+fn start_read(connection: &mut Connection, store: &mut Store) {
+    let (id, session) = (connection.id(), connection.session);
+    let Some((outbox, terms)) = connection.outbox_and_terms() else { return };
+    match (outbox.start_read(), session) {
+        (Some(Stored::Queue { through }), Some(session)) => {
+            let from = QueueCursor { session, after: *outbox.fetched_through() };
+            store.fetch(id, from, through, outbox.window(terms));
+        }
+        (Some(Stored::Retained { cursor, filter_bytes, .. }), _) => {
+            store.scan(id, cursor, filter_bytes);
+        }
+        (Some(Stored::Queue { .. }), None) | (None, _) => {}
     }
 }
 

@@ -3,14 +3,16 @@
 use alloc::collections::{BTreeSet, VecDeque};
 use alloc::vec::Vec;
 
+use bulkhead_fair_share::Pool;
 use bulkhead_ipc::OutOfMemory;
 use bulkhead_protocol_mqtt::shard::{Name, ShardMessage, Share};
 use bulkhead_protocol_mqtt::store::{
     MAX_IN_FLIGHT, Options, PAGE_BYTES, PAGE_MESSAGES, Position, SessionId,
 };
 
-use super::members::{Entry, Member, choose};
+use super::members::{Entry, Member, MemberAccount, choose};
 use super::output::{Assignment, Output};
+use crate::accounts::{AccountKey, RequestKind};
 use crate::ids::GlobalId;
 use crate::limits::ABANDON_AFTER;
 use crate::message::{Publication, Source};
@@ -19,7 +21,7 @@ use crate::shards::Shards;
 use crate::store::{QueueCursor, QueuePage, Refused, Store};
 use crate::turn::Turn;
 
-const MAX_MEMBERS: usize = 1024;
+const MAX_MEMBERS: u64 = 2048;
 
 /// A connection that asks to join.
 #[derive(Clone, Copy)]
@@ -29,6 +31,7 @@ pub struct Applicant {
     /// Its own, if it is persistent.
     pub session: Option<SessionId>,
     pub affinity: u32,
+    pub account: MemberAccount,
 }
 
 /// The group's session in the store.
@@ -63,6 +66,8 @@ impl Queue {
 
 pub struct Group {
     pub name: Name,
+    /// The account of its first member, which it is charged to.
+    pub founder: AccountKey,
     members: Vec<Member>,
     queue: Option<Queue>,
     /// The store's answers that are still to say whether it queues for the group.
@@ -74,9 +79,9 @@ pub struct Group {
 }
 
 impl Group {
-    pub fn new(name: Name) -> Self {
+    pub fn new(name: Name, founder: AccountKey) -> Self {
         let (members, waiting) = Default::default();
-        Self { name, members, queue: None, openings: 0, waiting, needs_review: false }
+        Self { name, founder, members, queue: None, openings: 0, waiting, needs_review: false }
     }
 
     pub fn session(&self) -> Option<SessionId> {
@@ -89,11 +94,15 @@ impl Group {
 
     pub fn admit(&mut self, applicant: Applicant) -> Result<(), OutOfMemory> {
         let place = self.place_of(applicant.id).unwrap_or(self.members.len());
-        if place == MAX_MEMBERS {
-            return Err(OutOfMemory);
-        } else if place == self.members.len() {
-            let Applicant { id, session, affinity, .. } = applicant;
-            self.members.push(Member::new(id, session, affinity));
+        if place == self.members.len() {
+            let Applicant { id, session, affinity, account, .. } = applicant;
+            let pool = Pool { capacity: MAX_MEMBERS, used: place as u64, minimum_share: 1 };
+            let held = self.members.iter().filter(|it| it.account.key == account.key).count();
+            if !account.quota.admits(&pool, held, 1) {
+                return Err(OutOfMemory);
+            }
+            self.members.try_reserve_exact(usize::from(place == 0))?;
+            self.members.push(Member::new(id, account, session, affinity));
         }
         (self.members[place].options, self.members[place].is_active) = (applicant.options, true);
         if let Some(queue) = self.queue.as_mut().filter(|queue| queue.has_declined) {
@@ -171,7 +180,14 @@ impl Group {
             entry.declined_by.push(id);
             self.assign(entry, output, peers, turn);
         } else {
+            let before = peers.store.load();
             self.discard(&entry, &mut peers.store);
+            peers.charge(
+                self.members[place].account.key,
+                RequestKind::Acknowledgement,
+                before,
+                turn,
+            );
         }
         if !self.members[place].is_active && self.members[place].count() == 0 {
             self.remove(place, true, output, peers, turn);
@@ -222,9 +238,11 @@ impl Group {
         let caught_up_bytes = turn.memory.lag_bytes() / 4 * 3;
         let mut is_lagging = false;
         for member in &mut self.members {
-            if self.openings == 0 && !lags(member, caught_up_bytes, &peers.shards) {
+            if self.openings == 0 && !holds(member, caught_up_bytes, &peers.shards) {
                 peers.shards.let_proceed(core::mem::take(&mut member.held));
-                continue;
+                if member.weight() < caught_up_bytes {
+                    continue;
+                }
             }
             is_lagging = true;
             let has_stalled = turn.now.since(member.progress_at) >= ABANDON_AFTER;
@@ -232,19 +250,34 @@ impl Group {
                 expel(member, true, &mut peers.shards, turn);
             }
         }
-        self.needs_review = is_lagging || !self.read_queue(&mut peers.store, turn);
+        self.needs_review = is_lagging || !self.read_queue(peers, turn);
+    }
+
+    pub fn members(&self) -> &[Member] {
+        &self.members
+    }
+
+    pub fn expel_where(
+        &mut self,
+        is_meant: impl Fn(&Member) -> bool,
+        shards: &mut Shards,
+        turn: &Turn,
+    ) {
+        for member in self.members.iter_mut().filter(|it| it.is_active && is_meant(it)) {
+            expel(member, true, shards, turn);
+        }
     }
 
     /// Says whether nothing is left to try again.
-    fn read_queue(&mut self, store: &mut Store, turn: &Turn) -> bool {
-        let is_wanted = self.has_active_member();
-        let Some(queue) =
-            self.queue.as_mut().filter(|it| it.has_more && !it.is_reading && is_wanted)
-        else {
+    fn read_queue(&mut self, peers: &mut Peers, turn: &Turn) -> bool {
+        let reader = self.members.iter().find(|member| member.is_active).map(|it| it.account);
+        let queue = self.queue.as_mut().filter(|it| it.has_more && !it.is_reading);
+        let (Some(queue), Some(MemberAccount { key, quota, .. })) = (queue, reader) else {
             return true;
         };
         let unsettled: usize = self.members.iter().map(Member::count).sum();
-        if !store.may_read()
+        if !peers.store.may_read()
+            || !peers.store_admits((key, quota), RequestKind::Read, turn)
             || !turn.memory.can_lend(PAGE_BYTES)
             || unsettled + PAGE_MESSAGES > MAX_IN_FLIGHT
         {
@@ -258,7 +291,9 @@ impl Group {
             let entries = self.members.iter().flat_map(Member::unsettled).chain(&self.waiting);
             queue.in_hand = entries.filter_map(Entry::queued_at).collect();
         }
-        store.fetch_group(self.name, queue.cursor);
+        let before = peers.store.load();
+        peers.store.fetch_group(self.name, queue.cursor);
+        peers.charge(key, RequestKind::Read, before, turn);
         true
     }
 
@@ -316,7 +351,7 @@ impl Group {
         let share = Share { group: self.name, number: output.next_number() };
         let Member { id: GlobalId { core, connection: member }, options, .. } = self.members[place];
         let (stored, publisher) = (self.session().zip(entry.queued_at()), entry.source.publisher);
-        let message = entry.message.clone();
+        let (message, is_queued) = (entry.message.clone(), entry.is_queued);
         match message.get().qos.min(options.qos()) {
             // One from the queue stays there until the member's shard has said that it can take it.
             0 if !entry.is_queued => {}
@@ -324,8 +359,15 @@ impl Group {
         }
         let assignment = Assignment { member, share, options, stored, publisher };
         output.assign(core, assignment, message, &mut peers.shards, turn);
-        if lags(&self.members[place], turn.memory.lag_bytes(), &peers.shards) {
+        let (member, lag_bytes) = (&mut self.members[place], turn.memory.lag_bytes());
+        if holds(member, lag_bytes, &peers.shards) {
             self.hold(place, publisher, output, &mut peers.shards);
+        } else if member.weight() >= lag_bytes {
+            self.needs_review = true;
+            // The queue is not read while a member lags, so only live messages can pile up.
+            if !is_queued && member.account.is_exceeded_by(member.weight(), &turn.memory) {
+                expel(member, true, &mut peers.shards, turn);
+            }
         }
     }
 
@@ -396,8 +438,9 @@ impl Group {
     }
 }
 
-fn lags(member: &Member, lag_bytes: usize, shards: &Shards) -> bool {
-    member.weight() >= lag_bytes || shards.is_backed_up(member.id.core)
+/// Whether the publishers of a member's messages must wait.
+fn holds(member: &Member, lag_bytes: usize, shards: &Shards) -> bool {
+    (member.account.may_hold && member.weight() >= lag_bytes) || shards.is_backed_up(member.id.core)
 }
 
 fn expel(member: &mut Member, has_stalled: bool, shards: &mut Shards, turn: &Turn) {

@@ -3,10 +3,14 @@
 use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::vec::Vec;
 
+use bulkhead_fair_share::Pool;
 use bulkhead_ipc::Instant;
 use bulkhead_protocol_mqtt::store::{Options, Position, SessionId};
+use bulkhead_settings::{QueueFull, Role};
 
+use crate::accounts::{AccountKey, Quota};
 use crate::ids::GlobalId;
+use crate::memory::Memory;
 use crate::message::{OwnedMessage, Source};
 
 /// What an unsettled message takes beside its bytes.
@@ -33,8 +37,33 @@ impl Entry {
     }
 }
 
+/// Whom a member is charged to, and what its role allows.
+#[derive(Clone, Copy)]
+pub struct MemberAccount {
+    pub key: AccountKey,
+    pub quota: Quota,
+    /// Its role says `refuse`, so publishers wait for it when it lags.
+    pub may_hold: bool,
+}
+
+impl MemberAccount {
+    pub fn new(key: AccountKey, role: Option<&Role>) -> Self {
+        let quota = Quota::Percent(role.map_or(0, |role| role.share_percent));
+        let may_hold = role.is_some_and(|role| role.when_queue_full == QueueFull::Refuse);
+        Self { key, quota, may_hold }
+    }
+
+    /// Whether unsettled messages of that weight are more than its share of this shard's heap.
+    pub fn is_exceeded_by(&self, weight: usize, memory: &Memory) -> bool {
+        let (capacity, used) = (memory.shared_bytes() as u64, memory.used_bytes() as u64);
+        let pool = Pool { capacity, used, minimum_share: 0 };
+        weight > self.quota.limit(&pool, weight).max(memory.transit_bytes(self.quota.percent()))
+    }
+}
+
 pub struct Member {
     pub id: GlobalId,
+    pub account: MemberAccount,
     pub options: Options,
     /// Its own, if it is persistent.
     pub session: Option<SessionId>,
@@ -53,9 +82,15 @@ pub struct Member {
 }
 
 impl Member {
-    pub fn new(id: GlobalId, session: Option<SessionId>, seed: u32) -> Self {
+    pub fn new(
+        id: GlobalId,
+        account: MemberAccount,
+        session: Option<SessionId>,
+        seed: u32,
+    ) -> Self {
         Self {
             id,
+            account,
             options: Options::default(),
             session,
             is_active: false,

@@ -12,6 +12,7 @@ mod tests;
 
 use alloc::collections::{BTreeMap, BTreeSet};
 
+use bulkhead_fair_share::Pool;
 use bulkhead_ipc::{OutOfMemory, Shared};
 use bulkhead_protocol_mqtt::group::GroupKey;
 use bulkhead_protocol_mqtt::shard::{Depth, Name, ShardMessage, Share};
@@ -19,7 +20,10 @@ use bulkhead_protocol_mqtt::store::{Options, SessionId};
 use bulkhead_settings::Role;
 use bulkhead_tables::Slab;
 
+use crate::accounts::{AccountKey, RequestKind};
 use crate::ids::GlobalId;
+use crate::limits::BUFFER_GRACE;
+use crate::memory::TIGHT_LAG_BYTES;
 use crate::message::Publication;
 use crate::peers::Peers;
 use crate::routing::{GroupId, Routing, Subscriber};
@@ -29,23 +33,29 @@ use crate::store::{Opening, QueueCursor, QueuePage, Refused};
 use crate::turn::Turn;
 pub use group::Applicant;
 use group::Group;
+use members::Member;
+pub use members::MemberAccount;
 use output::Output;
 pub use output::{Assignment, GroupEvent};
 
-const MAX_GROUPS: u32 = 16_384;
+const MAX_GROUPS: u64 = 16_384;
+/// What any identity may found while there is room at all.
+const MINIMUM_GROUPS: u64 = 4;
 
 pub struct Groups {
     all: Slab<Group>,
     by_name: BTreeMap<Name, GroupId>,
     to_review: BTreeSet<GroupId>,
+    /// How many groups each account has founded.
+    founded: BTreeMap<AccountKey, usize>,
     output: Output,
 }
 
 impl Groups {
     /// With a random `number`, what members say of an earlier home's messages means nothing.
     pub fn new(number: u32) -> Self {
-        let (all, by_name, to_review) = Default::default();
-        Self { all, by_name, to_review, output: Output::new(number) }
+        let (all, by_name, to_review, founded) = Default::default();
+        Self { all, by_name, to_review, founded, output: Output::new(number) }
     }
 
     pub fn count(&self) -> u32 {
@@ -76,7 +86,7 @@ impl Groups {
         let admitted = match known {
             _ if !turn.memory.can_lend(0) => Err(OutOfMemory),
             Some(id) => Ok(id),
-            None => self.create(name, &key, routing, &mut peers.shards),
+            None => self.create(name, &key, applicant.account, routing, &mut peers.shards),
         };
         let admitted = admitted.and_then(|id| self.all[id.0].admit(applicant).map(|()| id));
         let (Ok(id), Some(role)) = (admitted, role) else {
@@ -86,7 +96,9 @@ impl Groups {
             self.all[id.0].begin_opening();
             let creates = applicant.session.is_some();
             let opening = Opening { role, creates, is_held: true, expiry_s: 0 };
+            let before = peers.store.load();
             peers.store.open_group(name, applicant.id, key, opening);
+            peers.charge(applicant.account.key, RequestKind::Filter, before, turn);
         } else {
             answer_join(applicant.id, name, Ok(None), &mut peers.shards);
             self.change(id, peers, |group, output, peers| {
@@ -186,22 +198,55 @@ impl Groups {
         }
     }
 
+    /// While the heap is tight, expels the members that lag most of each account whose unsettled
+    /// messages, in all of its groups together, are beyond its share.
+    pub fn reclaim(&mut self, peers: &mut Peers, turn: &Turn) {
+        if !turn.memory.is_tight() {
+            return;
+        }
+        let mut totals = BTreeMap::<AccountKey, (usize, usize)>::new();
+        let members = self.all.iter().flat_map(|(_, group)| group.members());
+        for member in members.filter(|member| member.is_active && member.count() > 0) {
+            let (weight, count) = totals.entry(member.account.key).or_default();
+            (*weight, *count) = (*weight + member.weight(), *count + 1);
+        }
+        let is_in_the_way = |member: &Member| {
+            totals.get(&member.account.key).is_some_and(|&(weight, count)| {
+                member.weight() >= (weight / count).max(1)
+                    && weight > TIGHT_LAG_BYTES
+                    && member.account.is_exceeded_by(weight, &turn.memory)
+                    && (turn.now.since(member.progress_at) >= BUFFER_GRACE
+                        || turn.memory.is_critical())
+            })
+        };
+        for id in (0..self.all.end()).map(GroupId) {
+            self.change(id, peers, |group, _, peers| {
+                group.expel_where(is_in_the_way, &mut peers.shards, turn);
+            });
+        }
+    }
+
     fn create(
         &mut self,
         name: Name,
         key: &[u8],
+        founder: MemberAccount,
         routing: &mut Routing,
         shards: &mut Shards,
     ) -> Result<GroupId, OutOfMemory> {
         let topics = GroupKey::parse(key).ok_or(OutOfMemory)?.topics();
-        if self.count() >= MAX_GROUPS {
+        let held = self.founded.get(&founder.key).copied().unwrap_or(0);
+        let pool =
+            Pool { capacity: MAX_GROUPS, used: self.count().into(), minimum_share: MINIMUM_GROUPS };
+        if !founder.quota.admits(&pool, held, 1) {
             return Err(OutOfMemory);
         }
-        let id = GroupId(self.all.insert(Group::new(name))?);
+        let id = GroupId(self.all.insert(Group::new(name, founder.key))?);
         let subscribed =
             routing.subscribe(Subscriber::Group(id), topics, Options::default(), shards);
         subscribed.inspect_err(|_| _ = self.all.remove(id.0))?;
         self.by_name.insert(name, id);
+        self.founded.insert(founder.key, held + 1);
         Ok(id)
     }
 
@@ -231,6 +276,10 @@ impl Groups {
         if group.has_ended() {
             if let Some(session) = group.session() {
                 peers.store.close(session, None);
+            }
+            match self.founded.get_mut(&group.founder) {
+                Some(count @ 2..) => *count -= 1,
+                Some(_) | None => _ = self.founded.remove(&group.founder),
             }
             self.by_name.remove(&group.name);
             self.to_review.remove(&id);

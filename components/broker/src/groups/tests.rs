@@ -12,7 +12,9 @@ fn group(fixture: &mut Fixture) -> Groups {
         let Fixture { auth, routing, peers, turn, .. } = fixture;
         let key = Shared::new(GroupKey { login: 1, filter: "$share/g/t", role: "device" }.to_vec());
         let options = Options::new(1, false, false, 0);
-        let applicant = Applicant { id: remote(slot), options, session: None, affinity: slot };
+        let account = MemberAccount::new(AccountKey(1), auth.settings().roles.first());
+        let applicant =
+            Applicant { id: remote(slot), options, session: None, affinity: slot, account };
         groups.on_join(applicant, key, auth.settings().roles.first(), routing, peers, turn);
     }
     groups

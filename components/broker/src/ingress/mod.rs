@@ -10,6 +10,7 @@ use alloc::vec::Vec;
 use bulkhead_ipc::{PagedQueue, WORK_PER_PASS};
 use bulkhead_protocol_mqtt::shard::{ConnectionId, Slot};
 
+use crate::accounts::{AccountKey, RoundRobin};
 use crate::cause::Cause;
 use crate::connections::{Closed, Connections};
 use crate::input::Buffers;
@@ -17,16 +18,17 @@ use crate::memory::Memory;
 use crate::stop::Wait;
 use crate::transport::Transport;
 use crate::turn::Turn;
-pub use packets::{check_order, count_packet, next_packet, resolve_alias};
+pub use packets::{check_order, count_packet, next_packet, request_kind, resolve_alias, work_of};
 
 #[derive(Default)]
 pub struct Ingress {
     max_packet_bytes: usize,
     buffers: Buffers,
     /// The connections whose input waits for room in the shard.
-    waiting: PagedQueue<ConnectionId>,
-    /// Those of them that have got somewhere in this round of retries, and so come last next time.
-    served: PagedQueue<ConnectionId>,
+    waiting: RoundRobin<ConnectionId>,
+    /// Those that have come to wait since the last round of retries began: first the ones that got
+    /// nowhere, and then the ones that were served.
+    arrivals: [PagedQueue<(AccountKey, ConnectionId)>; 2],
 }
 
 impl Ingress {
@@ -72,7 +74,7 @@ impl Ingress {
         self.buffers.put_back(slot, &mut connections.touch(slot).input, bytes, used);
         if used > 0 {
             // What it held may be what another waits for.
-            turn.has_more |= !self.waiting.is_empty();
+            turn.has_more |= self.is_any_waiting();
             connections.restart_keep_alive(slot, turn.now);
         }
     }
@@ -87,39 +89,51 @@ impl Ingress {
         turn: &Turn,
     ) {
         let (id, version) = (connections[slot].id(), connections[slot].terms.version);
+        let account = connections.account_and_quota(slot);
         let input = &mut connections.touch(slot).input;
         let had_reservation = input.has_reservation();
-        self.buffers.set_wait(slot, input, wait, version, turn);
+        self.buffers.set_wait(slot, account, input, wait, version, turn);
         if input.wait() == Wait::Room {
-            if was_served { &mut self.served } else { &mut self.waiting }.push(id);
+            self.arrivals[usize::from(was_served)].push((account.0, id));
         }
         if input.has_reservation() && !had_reservation {
             connections.restart_keep_alive(slot, turn.now);
         }
     }
 
-    /// Wakes some that wait for room, and gives the number of all that are woken now.
-    pub fn begin_retries(&mut self, connections: &mut Connections) -> usize {
-        connections.woken().take_from(&mut self.waiting, WORK_PER_PASS);
-        connections.woken().len()
+    /// Gives the accounts whose turn it is to try again.
+    pub fn begin_retries(&mut self) -> Vec<AccountKey> {
+        for queue in &mut self.arrivals {
+            while let Some((key, id)) = queue.pop() {
+                self.waiting.push(key, id);
+            }
+        }
+        self.waiting.next_turns(WORK_PER_PASS)
     }
 
-    pub fn end_retries(&mut self) {
-        self.waiting.take_from(&mut self.served, usize::MAX);
+    /// The account's connection that has waited longest. Each comes once in a round of retries.
+    pub fn pop_waiting(&mut self, key: AccountKey) -> Option<ConnectionId> {
+        self.waiting.pop(key)
+    }
+
+    /// The next round begins after that account.
+    pub fn note_served(&mut self, key: AccountKey) {
+        self.waiting.note_served(key);
     }
 
     pub fn needs_review(&self, memory: &Memory) -> bool {
-        !self.waiting.is_empty() || (self.buffers.has_unfinished() && memory.is_tight())
+        self.is_any_waiting() || (self.buffers.has_unfinished() && memory.is_tight())
     }
 
     /// Closes senders that have stalled within a packet, if their memory is needed.
     pub fn review(&mut self, connections: &mut Connections, turn: &Turn) {
-        let is_tight = turn.memory.is_tight();
-        if !self.buffers.take_contention() && !is_tight {
+        let (is_tight, contention) = (turn.memory.is_tight(), self.buffers.take_contention());
+        if contention.is_empty() && !is_tight {
             return;
         }
         let is_in_the_way = |&slot: &Slot| {
-            is_tight || connections[slot].activity().is_some_and(|it| it.input.has_reservation())
+            is_tight
+                || connections[slot].activity().is_some_and(|it| contention.concerns(&it.input))
         };
         let stalled = self.buffers.stalled(turn.now).filter(is_in_the_way).take(WORK_PER_PASS);
         for slot in Vec::from_iter(stalled) {
@@ -129,6 +143,10 @@ impl Ingress {
 
     pub fn on_closed(&mut self, closed: &mut Closed) {
         self.buffers.release(closed.connection.slot(), &mut closed.activity.input);
+    }
+
+    fn is_any_waiting(&self) -> bool {
+        !self.waiting.is_empty() || self.arrivals.iter().any(|queue| !queue.is_empty())
     }
 
     fn close_slow_sender(&mut self, slot: Slot, connections: &mut Connections) {

@@ -5,9 +5,11 @@ use alloc::rc::Rc;
 use bulkhead_mqtt::{Error, FixedHeader, Kind, Packet, Reason};
 use bulkhead_protocol_mqtt::shard::Slot;
 
+use crate::accounts::{Quota, RequestKind};
 use crate::auth::Auth;
 use crate::cause::Cause;
 use crate::connections::{Connection, Connections, Phase};
+use crate::ids::CoreSet;
 use crate::limits::LARGE_PACKET_BYTES;
 use crate::memory::Memory;
 use crate::message::MessageProperties;
@@ -23,7 +25,8 @@ const TIGHT_UNREAD_BYTES: usize = 64 * 1024;
 /// A client's SUBSCRIBE waits while it has yet to read the retained messages of this many filters.
 const MAX_RETAINED_SCANS: u32 = 1024;
 
-/// Gives the first packet and its length. It refuses what it can from the fixed header alone.
+/// Gives the first packet and its length. It refuses what it can from the fixed header alone, and
+/// decodes nothing that `check_order` makes wait.
 #[inline]
 pub fn next_packet<'a>(
     bytes: &'a [u8],
@@ -31,6 +34,7 @@ pub fn next_packet<'a>(
     max_packet_bytes: usize,
     connection: &Connection,
     auth: &Auth,
+    check_order: impl FnOnce(Kind) -> Result<(), Wait>,
 ) -> Result<(Packet<'a>, usize), Stop> {
     let needs_connect = match connection.phase() {
         Phase::New | Phase::Verified => true,
@@ -61,6 +65,7 @@ pub fn next_packet<'a>(
         (true, true) | (false, false) => {}
     }
     let body = bytes.get(header.header_bytes..length).ok_or(Wait::Bytes)?;
+    check_order(header.kind)?;
     match Packet::decode(header, body) {
         Ok(packet) => Ok((packet, length)),
         Err(Error::UnsupportedVersion(_)) => Err(Stop::Refuse(Cause::UnsupportedVersion)),
@@ -73,13 +78,23 @@ pub fn next_packet<'a>(
 #[inline]
 pub fn check_order(
     kind: Kind,
-    connection: &Connection,
+    slot: Slot,
+    connections: &Connections,
     peers: &Peers,
-    memory: &Memory,
+    turn: &Turn,
 ) -> Result<(), Wait> {
-    let needs_peers = matches!(kind, Kind::Connect | Kind::Subscribe | Kind::Unsubscribe);
-    let needs_store = kind == Kind::PubRel && connection.session.is_some();
-    if (needs_peers && !peers.has_room()) || (needs_store && !peers.store.has_room()) {
+    let (connection, memory) = (&connections[slot], &turn.memory);
+    let store_admits = |kind| peers.store_admits(connections.account_and_quota(slot), kind, turn);
+    let has_room = if kind == Kind::Connect {
+        // The operator gets in even if the store or another shard has stopped.
+        connections.quota(slot) == Quota::Reserve
+            || (peers.shards.has_room(CoreSet::ALL) && store_admits(RequestKind::Write))
+    } else {
+        !is_acknowledgement(kind)
+            || connection.session.is_none()
+            || store_admits(RequestKind::Acknowledgement)
+    };
+    if !has_room {
         return Err(Wait::Room);
     }
     let Some(activity) = connection.activity() else { return Ok(()) };
@@ -131,6 +146,27 @@ pub fn count_packet(
     }
 }
 
+/// What the requests to the store that a packet causes at once are charged as. The filters of a
+/// SUBSCRIBE or an UNSUBSCRIBE are charged one by one.
+#[inline]
+pub fn request_kind(kind: Kind) -> Option<RequestKind> {
+    if is_acknowledgement(kind) {
+        return Some(RequestKind::Acknowledgement);
+    }
+    matches!(kind, Kind::Publish | Kind::Connect).then_some(RequestKind::Write)
+}
+
+/// What a packet counts for in its account's share of a poll, without its deliveries.
+#[inline]
+pub fn work_of(kind: Kind, length: usize) -> usize {
+    const CONNECT_WORK: usize = 16;
+    length / 1024 + if kind == Kind::Connect { CONNECT_WORK } else { 1 }
+}
+
+fn is_acknowledgement(kind: Kind) -> bool {
+    matches!(kind, Kind::PubAck | Kind::PubRec | Kind::PubRel | Kind::PubComp)
+}
+
 fn is_rated(kind: Kind) -> bool {
     matches!(kind, Kind::Publish | Kind::Subscribe | Kind::Unsubscribe)
 }
@@ -138,9 +174,10 @@ fn is_rated(kind: Kind) -> bool {
 /// Sets the alias of a PUBLISH that has one, or looks it up, and gives its topic.
 #[inline]
 pub fn resolve_alias(
-    connection: &mut Connection,
+    slot: Slot,
     topic: &str,
     properties: &MessageProperties<'_>,
+    connections: &mut Connections,
     auth: &Auth,
     memory: &Memory,
 ) -> Result<Option<Rc<str>>, Cause> {
@@ -150,14 +187,14 @@ pub fn resolve_alias(
         Some(alias @ 1..=MAX_CLIENT_ALIASES) => alias,
         Some(_) => return Err(Cause::InvalidAlias),
     };
-    if !auth.rights(&connection.principal).is_within_limits(topic) {
+    if !auth.rights(&connections[slot].principal).is_within_limits(topic) {
         return Err(Cause::TopicTooLong);
     }
     if !topic.is_empty() {
-        if !memory.can_lend(topic.len()) {
-            return Err(Cause::OutOfMemory);
-        }
-        connection.terms.set_client_alias(alias, topic);
+        let (more_bytes, less_bytes) = connections[slot].terms.client_alias_bytes(alias, topic);
+        connections.charge(slot, more_bytes, memory)?;
+        connections.release(slot, less_bytes);
+        connections[slot].terms.set_client_alias(alias, topic);
     }
-    connection.terms.client_alias(alias).map(Some).ok_or(Cause::UnknownAlias)
+    connections[slot].terms.client_alias(alias).map(Some).ok_or(Cause::UnknownAlias)
 }

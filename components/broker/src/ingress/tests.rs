@@ -19,8 +19,14 @@ fn a_packet_is_refused_by_the_rule_that_it_breaks() {
         (operator, b"\x30\x63", Wait::Bytes.into()),
     ];
     for (slot, bytes, stop) in cases {
-        let next =
-            next_packet(bytes, Pace::MayWait, 100, &fixture.connections[slot], &fixture.auth);
+        let next = next_packet(
+            bytes,
+            Pace::MayWait,
+            100,
+            &fixture.connections[slot],
+            &fixture.auth,
+            |_| Ok(()),
+        );
         assert_eq!(next.err(), Some(stop), "{bytes:x?}");
     }
 }
@@ -30,8 +36,7 @@ fn a_packet_waits_if_its_answer_would_overtake_a_puback() {
     let mut fixture = Fixture::new();
     let slot = fixture.connect("lamp");
     fixture.connections.touch(slot).publishing.awaiting_store = 1;
-    let check =
-        |kind| check_order(kind, &fixture.connections[slot], &fixture.peers, &fixture.turn.memory);
+    let check = |kind| check_order(kind, slot, &fixture.connections, &fixture.peers, &fixture.turn);
     assert_eq!([Kind::Publish, Kind::PubAck, Kind::PubRel].map(check), [Ok(()); 3]);
     assert_eq!([Kind::Subscribe, Kind::PingReq].map(check), [Err(Wait::Event); 2]);
 }
@@ -39,13 +44,14 @@ fn a_packet_waits_if_its_answer_would_overtake_a_puback() {
 #[test]
 fn those_that_got_nothing_are_tried_first_next_time() {
     let (mut fixture, mut ingress) = (Fixture::new(), Ingress::default());
-    let [served, starved] = ["lamp", "oven"].map(|name| fixture.connect(name));
+    let [served, starved] = ["lamp"; 2].map(|name| fixture.connect(name));
     let Fixture { connections, turn, .. } = &mut fixture;
     for slot in [served, starved] {
         ingress.append(slot, b"\xc0\0", connections, turn);
         ingress.set_wait(slot, Wait::Room, slot == served, connections, turn);
     }
-    ingress.end_retries();
-    assert_eq!(ingress.begin_retries(connections), 2);
-    assert!(connections.woken().iter().map(|id| id.slot).eq([starved, served]));
+    let [lamp] = ingress.begin_retries()[..] else { panic!() };
+    assert!(
+        core::iter::from_fn(|| ingress.pop_waiting(lamp)).map(|id| id.slot).eq([starved, served])
+    );
 }

@@ -6,14 +6,16 @@ mod rate;
 #[cfg(test)]
 mod tests;
 
-use alloc::collections::BTreeSet;
+use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::vec::Vec;
 
+use bulkhead_fair_share::Pool;
 use bulkhead_ipc::{Instant, OutOfMemory};
 use bulkhead_mqtt::{FixedHeader, Version};
 use bulkhead_protocol_mqtt::shard::Slot;
 use bulkhead_protocol_net::stream::MAX_DATA_BYTES;
 
+use crate::accounts::{AccountKey, Quota};
 use crate::limits::{ABANDON_AFTER, LARGE_PACKET_BYTES, PROGRESS_BYTES};
 use crate::memory::Memory;
 use crate::stop::Wait;
@@ -40,6 +42,7 @@ pub struct Input {
     wait: Wait,
     /// What is set aside for the large packet at the start.
     reserved_bytes: usize,
+    reserved_for: AccountKey,
     progress: Option<Progress>,
     /// The layer below has been told to stop reading.
     pub is_paused: bool,
@@ -66,6 +69,11 @@ impl Input {
 
     pub fn has_reservation(&self) -> bool {
         self.reserved_bytes > 0
+    }
+
+    /// What its buffer takes beyond what is set aside for a large packet.
+    pub fn unreserved_bytes(&self) -> usize {
+        self.bytes.capacity().saturating_sub(self.reserved_bytes)
     }
 
     pub fn needs_pause(&self) -> bool {
@@ -111,10 +119,28 @@ impl Input {
 #[derive(Default)]
 pub struct Buffers {
     reserved_bytes: usize,
+    reserved_by_account: BTreeMap<AccountKey, usize>,
     /// The unfinished packets, by their last progress.
     unfinished: BTreeSet<(Instant, Slot)>,
-    /// Since the last review, a large packet has had to wait for others.
-    is_contended: bool,
+    contention: Contention,
+}
+
+/// Whose large packets another has had to wait for, since the last review.
+#[derive(Default)]
+pub struct Contention {
+    is_general: bool,
+    /// Those that have only run into their own shares.
+    accounts: BTreeSet<AccountKey>,
+}
+
+impl Contention {
+    pub fn is_empty(&self) -> bool {
+        !self.is_general && self.accounts.is_empty()
+    }
+
+    pub fn concerns(&self, input: &Input) -> bool {
+        input.has_reservation() && (self.is_general || self.accounts.contains(&input.reserved_for))
+    }
 }
 
 impl Buffers {
@@ -135,6 +161,7 @@ impl Buffers {
     pub fn set_wait(
         &mut self,
         slot: Slot,
+        account: (AccountKey, Quota),
         input: &mut Input,
         wait: Wait,
         version: Version,
@@ -142,8 +169,14 @@ impl Buffers {
     ) {
         input.wait = if input.is_empty() {
             Wait::Bytes
-        } else if wait == Wait::Bytes && self.reserve(input, version, &turn.memory).is_err() {
-            self.is_contended = true;
+        } else if wait == Wait::Bytes
+            && self.reserve(account, input, version, &turn.memory).is_err()
+        {
+            if self.reserved_by_account.contains_key(&account.0) {
+                self.contention.accounts.insert(account.0);
+            } else {
+                self.contention.is_general = true;
+            }
             Wait::Room
         } else {
             wait
@@ -161,7 +194,15 @@ impl Buffers {
     /// The input's first packet has been taken, or its connection has ended.
     pub fn release(&mut self, slot: Slot, input: &mut Input) {
         self.forget_progress(slot, input);
-        self.reserved_bytes -= core::mem::take(&mut input.reserved_bytes);
+        let bytes = core::mem::take(&mut input.reserved_bytes);
+        if bytes == 0 {
+            return;
+        }
+        self.reserved_bytes -= bytes;
+        let held = self.reserved_by_account.remove(&input.reserved_for).unwrap_or(bytes) - bytes;
+        if held > 0 {
+            self.reserved_by_account.insert(input.reserved_for, held);
+        }
     }
 
     /// Frees the bytes of a connection that is about to be closed.
@@ -180,15 +221,16 @@ impl Buffers {
         all.take_while(move |(at, _)| now.since(*at) >= ABANDON_AFTER).map(|&(_, slot)| slot)
     }
 
-    /// Whether a large packet has had to wait since this was last asked.
-    pub fn take_contention(&mut self) -> bool {
-        core::mem::take(&mut self.is_contended)
+    pub fn take_contention(&mut self) -> Contention {
+        core::mem::take(&mut self.contention)
     }
 
     /// Sets memory aside for all of a large packet. Packets that grew as they came could each get
-    /// half way, and none to the end.
+    /// half way, and none to the end. An account's first needs no share, so that a packet of the
+    /// allowed size always gets through.
     fn reserve(
         &mut self,
+        (key, quota): (AccountKey, Quota),
         input: &mut Input,
         version: Version,
         memory: &Memory,
@@ -198,13 +240,19 @@ impl Buffers {
             return Ok(());
         }
         let bytes = header.packet_bytes() + MAX_DATA_BYTES;
-        let fits =
-            self.reserved_bytes == 0 || self.reserved_bytes + bytes <= memory.large_packets_bytes();
+        let held = self.reserved_by_account.get(&key).copied().unwrap_or(0);
+        let (capacity, used) = (memory.large_packets_bytes() as u64, self.reserved_bytes as u64);
+        let pool = Pool { capacity, used, minimum_share: 0 };
+        let fits = match held {
+            0 => used == 0 || pool.admits_reserved(bytes as u64),
+            _ => quota.admits(&pool, held, bytes),
+        };
         if !fits || !memory.can_lend(2 * bytes) {
             return Err(OutOfMemory);
         }
         input.bytes.try_reserve_exact(bytes.saturating_sub(input.bytes.len()))?;
-        input.reserved_bytes = bytes;
+        (input.reserved_bytes, input.reserved_for) = (bytes, key);
+        self.reserved_by_account.insert(key, held + bytes);
         self.reserved_bytes += bytes;
         Ok(())
     }

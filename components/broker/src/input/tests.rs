@@ -6,7 +6,8 @@ const LARGE: &[u8] = b"\x30\x80\x80\xc0\x02";
 
 fn receive(buffers: &mut Buffers, slot: u32, input: &mut Input, bytes: &[u8], turn: &Turn) -> Wait {
     input.append(bytes, &turn.memory).unwrap();
-    buffers.set_wait(Slot(slot), input, Wait::Bytes, Version::V3, turn);
+    let account = (AccountKey(slot.into()), Quota::Percent(25));
+    buffers.set_wait(Slot(slot), account, input, Wait::Bytes, Version::V3, turn);
     input.wait()
 }
 
@@ -16,7 +17,7 @@ fn a_large_packet_waits_until_another_has_given_its_memory_back() {
     let (mut first, mut second) = (Input::default(), Input::default());
     assert_eq!(receive(&mut buffers, 0, &mut first, LARGE, &turn), Wait::Bytes);
     assert_eq!(receive(&mut buffers, 1, &mut second, LARGE, &turn), Wait::Room);
-    assert!(buffers.take_contention() && !buffers.take_contention());
+    assert!(buffers.take_contention().concerns(&first) && buffers.take_contention().is_empty());
     buffers.release(Slot(0), &mut first);
     assert_eq!(receive(&mut buffers, 1, &mut second, &[], &turn), Wait::Bytes);
     assert!(second.has_reservation() && !first.has_reservation());

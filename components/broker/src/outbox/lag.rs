@@ -14,6 +14,10 @@ pub struct Lag {
     bytes_since_progress: usize,
     /// The publishers that wait for this subscriber.
     pub held: BTreeSet<GlobalId>,
+    /// They go on once no more than this waits, if that is not the same as for every subscriber,
+    pub caught_up_bytes: Option<usize>,
+    /// and at this time at the latest.
+    pub holds_until: Option<Instant>,
     /// It is among the subscribers that are reviewed.
     pub is_watched: bool,
     /// It has stalled, and has been given messages above QoS 0 beyond its allowance.

@@ -30,6 +30,8 @@ const TIGHT_IN_FLIGHT: usize = 256;
 const MESSAGE_OVERHEAD_BYTES: usize = 160;
 /// What an unacknowledged message takes, with the slack in the nodes of its tree.
 const IN_FLIGHT_BYTES: usize = 64;
+/// What the cursor of a retained scan takes beside its filter.
+const SCAN_OVERHEAD_BYTES: usize = 64;
 
 pub enum Item {
     Message(OwnedMessage, SendOptions),
@@ -55,6 +57,11 @@ impl Item {
     fn weight(&self) -> usize {
         let Self::Message(message, options) = self else { return 0 };
         message.bytes().len() + options.properties.len() + MESSAGE_OVERHEAD_BYTES
+    }
+
+    fn scan_bytes(&self) -> usize {
+        let Self::Stored(Stored::Retained { filter_bytes, .. }) = self else { return 0 };
+        usize::from(*filter_bytes) + SCAN_OVERHEAD_BYTES
     }
 
     fn is_retained_scan(&self) -> bool {
@@ -84,6 +91,7 @@ pub struct Outbox {
     retained_scans: u32,
     /// The messages that have been encoded, and not yet counted for the connection.
     uncounted: u16,
+    scan_bytes: usize,
     is_barrier_closed: bool,
     read: Read,
     fetched_through: Option<Position>,
@@ -123,6 +131,13 @@ impl Outbox {
 
     pub fn heap_bytes(&self) -> usize {
         self.backlog_bytes() + self.unsent_bytes() + self.in_flight.count() * IN_FLIGHT_BYTES
+    }
+
+    /// As [`Self::heap_bytes`], with the room that its buffers have left, and its retained scans.
+    pub fn allocated_bytes(&self) -> usize {
+        let spare_bytes = self.wire.capacity() + self.replies.capacity() - self.unsent_bytes();
+        let place_bytes = self.items.capacity() * size_of::<Item>();
+        self.heap_bytes() + spare_bytes + place_bytes + self.scan_bytes
     }
 
     /// The filters whose retained messages it has yet to read.
@@ -176,6 +191,7 @@ impl Outbox {
         self.items.try_reserve(1)?;
         self.item_bytes += item.weight();
         self.retained_scans += u32::from(item.is_retained_scan());
+        self.scan_bytes += item.scan_bytes();
         self.items.push_back(item);
         Ok(())
     }
@@ -346,6 +362,7 @@ impl Outbox {
         let item = self.items.pop_front()?;
         self.item_bytes -= item.weight();
         self.retained_scans -= u32::from(item.is_retained_scan());
+        self.scan_bytes -= item.scan_bytes();
         if self.items.is_empty() {
             self.items = VecDeque::new();
         }

@@ -16,6 +16,7 @@ use bulkhead_protocol_mqtt::message::Message;
 use bulkhead_protocol_mqtt::shard::{ConnectionId, Depth, ShardMessage, Slot};
 use bulkhead_protocol_mqtt::store::{Publisher, Refuse, WillEnd};
 
+use crate::accounts::{AccountKey, Quota, RequestKind};
 use crate::auth::PublishGrant;
 use crate::cause::Cause;
 use crate::connections::Connections;
@@ -73,7 +74,10 @@ impl Publishers {
         let is_kept = destinations.store || receipt.is_some();
         let waits =
             is_kept || connection.activity().is_some_and(|it| it.publishing.awaiting_store > 0);
-        if pace == Pace::MayWait && !has_room(message, destinations.cores, waits, peers, turn) {
+        let account = || connections.account_and_quota(slot);
+        if pace == Pace::MayWait
+            && !take_room(message, account, destinations.cores, waits, peers, turn)
+        {
             return Err(Wait::Room.into());
         }
         if let Some(packet_id) = packet_id {
@@ -234,19 +238,22 @@ pub fn on_routed(
     }
 }
 
-fn has_room(
+/// Says whether the publisher's account has room for the message on each of its ways.
+#[inline]
+fn take_room(
     message: &Message<'_>,
+    account: impl Fn() -> (AccountKey, Quota),
     cores: CoreSet,
     waits: bool,
-    peers: &Peers,
+    peers: &mut Peers,
     turn: &Turn,
 ) -> bool {
     let bytes = message.content_bytes() + Message::MAX_HEAD_BYTES;
     let may_be_copied = waits || bytes > LARGE_PACKET_BYTES;
     !turn.is_spent()
-        && peers.shards.has_room(cores)
-        && (!waits || peers.store.has_room())
+        && (!waits || peers.store_admits(account(), RequestKind::Write, turn))
         && (!may_be_copied || turn.memory.can_spare(bytes))
+        && (cores.is_empty() || peers.shards.admit(cores, account().0, bytes, turn))
 }
 
 /// A client of MQTT 3.1.1 sends a refused message again, and any client a doubtful one, so none may
@@ -272,7 +279,7 @@ fn refuse(
     slot: Slot,
     delivery: Delivery,
     connections: &mut Connections,
-    Peers { store, shards }: &mut Peers,
+    Peers { store, shards, .. }: &mut Peers,
     turn: &mut Turn,
 ) {
     if let Delivery::ExactlyOnce { packet_id, .. } = delivery {

@@ -12,12 +12,14 @@ mod tests;
 use alloc::collections::{BTreeMap, BTreeSet, VecDeque};
 use core::ops::{RangeBounds, RangeInclusive};
 
+use bulkhead_fair_share::Pool;
 use bulkhead_ipc::{Channel, Event, Inbox, Instant, Link};
 use bulkhead_mqtt::{QoS, Reason};
 use bulkhead_protocol_mqtt::replay::{Cursor, FromReplay, PAGE_BYTES, PAGE_PIECES, Then, ToReplay};
 use bulkhead_protocol_mqtt::shard::Slot;
 use bulkhead_protocol_mqtt::store::Options;
 
+use crate::accounts::AccountKey;
 use crate::auth::Auth;
 use crate::connections::{Connection, Connections};
 use crate::limits::REVIEW_INTERVAL;
@@ -27,7 +29,9 @@ use crate::turn::Turn;
 use crate::violation::Violation;
 use reader::{Piece, Reader};
 
-const MAX_REPLAYS: usize = 1024;
+const MAX_REPLAYS: u64 = 2048;
+/// What any identity may have while there is room at all.
+const MINIMUM_REPLAYS: u64 = 2;
 const MAX_REPLAYS_OF_CONNECTION: usize = 16;
 /// The pages that may be asked of the log at once.
 const MAX_PAGES: usize = 4;
@@ -55,6 +59,7 @@ enum Awaiting {
 struct Replay {
     reader: Reader,
     awaiting: Awaiting,
+    account: AccountKey,
 }
 
 /// A page that has been asked for, and what has come of it.
@@ -100,9 +105,10 @@ impl Replays {
     /// Gives the QoS that is granted. Subscribing to the same filter again starts over.
     pub fn begin(
         &mut self,
-        connection: &Connection,
+        slot: Slot,
         filter: &str,
         options: Options,
+        connections: &mut Connections,
         auth: &Auth,
         turn: &mut Turn,
     ) -> Result<QoS, Reason> {
@@ -110,14 +116,24 @@ impl Replays {
             turn.counters.refused_replays += 1;
             return Err(Reason::InvalidFilter);
         };
-        let (slot, rights) = (connection.slot(), auth.rights(&connection.principal));
+        let connection = &connections[slot];
+        let rights = auth.rights(&connection.principal);
         if !rights.may_read(topics) || rights.is_denied(filter) {
             turn.counters.denied_subscriptions += 1;
             return Err(Reason::NotAuthorized);
         }
         self.end(slot, filter);
-        if self.all.len() >= MAX_REPLAYS
-            || self.all.range(keys_of(slot)).count() >= MAX_REPLAYS_OF_CONNECTION
+        let (account, quota) = connections.account_and_quota(slot);
+        let pool =
+            Pool { capacity: MAX_REPLAYS, used: self.count(), minimum_share: MINIMUM_REPLAYS };
+        let held = self.all.values().filter(|replay| replay.account == account).count();
+        if !quota.admits(&pool, held, 1) {
+            turn.counters.refused_replays += 1;
+            let words = "its identity has used up its share of replays, which its role's max_share_percent sets";
+            connections.note_rejection(slot, words, filter, turn);
+            return Err(Reason::QuotaExceeded);
+        }
+        if self.all.range(keys_of(slot)).count() >= MAX_REPLAYS_OF_CONNECTION
             || turn.memory.is_tight()
         {
             turn.counters.refused_replays += 1;
@@ -130,7 +146,7 @@ impl Replays {
         self.last_number += 1;
         let (key, reader) =
             ((slot, self.last_number), Reader::new(filter, topics, cursor, qos, options.id()));
-        self.all.insert(key, Replay { reader, awaiting: Awaiting::Turn });
+        self.all.insert(key, Replay { reader, awaiting: Awaiting::Turn, account });
         self.turns.push_back(key);
         Ok(qos)
     }
@@ -163,8 +179,12 @@ impl Replays {
         while self.pages.len() < MAX_PAGES
             && let (Some(channel), Some(&key)) = (&mut self.channel, self.turns.front())
         {
-            let reader = &self.all[&key].reader;
+            let reader = &mut self.all.get_mut(&key).expect("it awaits its turn").reader;
             let awaiting = if !has_room(&connections[key.0]) {
+                // Only in an outbox is a message charged to anybody.
+                if reader.partial_bytes() > MAX_BACKLOG_BYTES {
+                    reader.rewind();
+                }
                 Awaiting::Client
             } else if !reader.is_within_record() && !turn.memory.can_lend(MAX_PAGES * PAGE_BYTES) {
                 Awaiting::Memory

@@ -64,6 +64,11 @@ impl Reader {
         self.partial.is_some()
     }
 
+    /// What is set aside for the record that it is within.
+    pub fn partial_bytes(&self) -> usize {
+        self.partial.as_ref().and_then(|it| it.bytes.as_ref()).map_or(0, Vec::capacity)
+    }
+
     /// Goes back to the start of the first message that the client has not been given.
     pub fn rewind(&mut self) {
         self.cursor.forget_position();

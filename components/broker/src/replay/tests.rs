@@ -31,7 +31,7 @@ fn no_page_is_asked_for_while_memory_is_short() {
     let slot = fixture.connect("lamp");
     let Fixture { connections, auth, turn, .. } = &mut fixture;
     let mut begin =
-        |filter| replays.begin(&connections[slot], filter, Options::default(), auth, turn);
+        |filter| replays.begin(slot, filter, Options::default(), connections, auth, turn);
     assert_eq!(begin("$replay/0/oven"), Err(Reason::NotAuthorized));
     assert_eq!(begin("$replay/0/lamp"), Ok(QoS::AtMostOnce));
 

@@ -79,6 +79,12 @@ impl Routing {
     pub const SLOT_BYTES: usize = Trie::SUBSCRIBER_BYTES;
     pub const SUBSCRIPTION_BYTES: usize = Trie::SUBSCRIPTION_BYTES + 2 * Trie::LEVEL_BYTES;
 
+    /// What a subscription takes if no other filter shares any of its levels but the first.
+    pub fn bytes_of(filter: &str) -> usize {
+        let later_levels = filter.strip_suffix("/#").unwrap_or(filter).matches('/').count();
+        Trie::SUBSCRIPTION_BYTES + later_levels * Trie::LEVEL_BYTES
+    }
+
     /// Clients must know neither `key` nor `seed`.
     pub fn new(key: &[u8; 16], seed: u64) -> Result<Self, OutOfMemory> {
         let (subscriptions, interests) = (Trie::new(seed)?, Interests::default());

@@ -70,8 +70,8 @@ impl Logins {
             return transport.abort(handle);
         };
         let carrier = if listener.is_websocket { Carrier::Http } else { Carrier::Stream };
-        let open = || connections.open(handle, peer, principal, carrier);
-        let Some(Ok(slot)) = turn.memory.can_lend(0).then(open) else {
+        let open = || connections.open(handle, peer, principal, carrier, &turn.memory);
+        let Some(Ok(slot)) = turn.memory.can_spare(0).then(open) else {
             turn.counters.out_of_memory += 1;
             return transport.abort(handle);
         };
@@ -103,9 +103,15 @@ impl Logins {
             self.start_clock(slot, handshake_s, connections, auth, turn);
         }
         let principal = &mut connections[slot].principal;
-        if principal.login().needs_certificate()
-            && let Err(cause) = auth.take_certificate(slot, principal, credential)
-        {
+        if !principal.login().needs_certificate() {
+            return;
+        }
+        let mut outcome = auth.take_certificate(slot, principal, credential);
+        // Or any authority could use up the share of the backend, or the operator's reserve.
+        if outcome.is_ok() && !auth.is_proven(slot, principal) {
+            outcome = connections.change_account(slot, false, &turn.memory);
+        }
+        if let Err(cause) = outcome {
             connections.close_later(slot, cause);
         }
     }
@@ -165,7 +171,11 @@ impl Logins {
                 let is_verifying = |&slot: &Slot| connections[slot].phase() == Phase::Verifying;
                 let Some(slot) = connections.find(id).filter(is_verifying) else { return Some(()) };
                 let principal = &mut connections[slot].principal;
-                match outcome.and_then(|proof| auth.take_password(principal, proof)) {
+                let outcome = outcome.and_then(|proof| auth.take_password(principal, proof));
+                let is_proven = auth.is_proven(slot, principal);
+                match outcome
+                    .and_then(|()| connections.change_account(slot, is_proven, &turn.memory))
+                {
                     Ok(()) => {
                         connections[slot].set_phase(Phase::Verified);
                         connections.wake(slot);

@@ -80,7 +80,7 @@ impl Sessions {
         if has_no_id && connect.version == Version::V3 && !connect.clean_session {
             return Err(Cause::ClientIdRejected);
         }
-        if !turn.memory.can_lend(connect.client_id.len()) {
+        if !turn.memory.can_spare(connect.client_id.len()) {
             return Err(Cause::OutOfMemory);
         }
         if has_no_id && connect.version == Version::V5 {
@@ -93,6 +93,8 @@ impl Sessions {
             let kept = connect::keep_will(slot, will, connections, auth, turn);
             kept.map_err(|OutOfMemory| Cause::OutOfMemory)?;
         }
+        let Connection { principal, terms, .. } = &connections[slot];
+        connections.charge(slot, principal.heap_bytes() + terms.heap_bytes(), &turn.memory)?;
         self.connecting.insert(slot, pending);
 
         let connection = &mut connections[slot];
@@ -367,7 +369,7 @@ impl Sessions {
         restarted: u8,
         connections: &mut Connections,
         auth: &Auth,
-        Peers { store, shards }: &mut Peers,
+        Peers { store, shards, .. }: &mut Peers,
         turn: &mut Turn,
     ) {
         let Some(connection) = connections.get(slot) else { return };

@@ -27,7 +27,9 @@ pub fn review_connections(
         let connection = &mut connections[slot];
         let verdict = auth.review(slot, &mut connection.principal, &mut connection.terms, address);
         discard_dropped_will(connection, &mut peers.store);
-        if let Err(cause) = verdict.and(memberships.review(connection)) {
+        let verdict = verdict.and(memberships.review(connection));
+        connections.review_account(slot);
+        if let Err(cause) = verdict {
             connections.close_later(slot, cause);
         }
     }

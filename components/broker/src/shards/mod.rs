@@ -6,20 +6,27 @@
 #[cfg(test)]
 mod tests;
 
-use alloc::collections::BTreeSet;
+use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::vec::Vec;
 
 use bulkhead_ipc::{Arrival, BufferedChannel, Inbox, Link, OutOfMemory, PagedQueue, Shared, Tail};
 use bulkhead_protocol_mqtt::shard::{ConnectionId, Depth, Name, ShardMessage, Slot};
 use bulkhead_routing::{Announcer, Listing, Trie};
 
+use crate::accounts::AccountKey;
 use crate::ids::{CoreSet, GlobalId};
+use crate::limits::LARGE_PACKET_BYTES;
 use crate::message::{Publication, Source};
 use crate::step::Step;
 use crate::turn::Turn;
 
 /// Publishers wait while this much waits for the ring of a shard that they need.
 const BACKLOG_BYTES: usize = 128 * 1024;
+/// What one account may add to that before it has drained, alone and while others are active.
+const OWN_BACKLOG_BYTES: usize = BACKLOG_BYTES / 2;
+const CONTENDED_BACKLOG_BYTES: usize = BACKLOG_BYTES / 16;
+/// What a message takes there beside its bytes.
+const QUEUED_OVERHEAD_BYTES: usize = 64;
 /// Publishers wait while this many steps wait for other shards.
 const MAX_DEFERRED: usize = 8192;
 
@@ -40,6 +47,8 @@ struct Progress {
 struct Peer {
     core: u8,
     channel: BufferedChannel<ShardMessage, ShardMessage>,
+    /// What each account has added to the channel's backlog since that was last empty.
+    queued_bytes: BTreeMap<AccountKey, usize>,
     /// It has told all its interests and names.
     has_announced: bool,
     /// How far it has been told this shard's interests, and then its names.
@@ -81,6 +90,7 @@ impl Shards {
         let peer = |(link, core)| Peer {
             core,
             channel: BufferedChannel::new(link, turn.memory.heap()),
+            queued_bytes: BTreeMap::new(),
             has_announced: false,
             announcer: Announcer::default(),
             next_slot: Some(Slot::default()),
@@ -135,6 +145,39 @@ impl Shards {
         cores.is_empty()
             || (self.rounds[Depth::Shard as usize].waiting.len() < MAX_DEFERRED
                 && !self.peers.iter().any(|peer| cores.contains(peer.core) && peer.is_backed_up()))
+    }
+
+    /// Filters come in great numbers, and so leave a part of the backlog to messages. One account's
+    /// messages cannot fill their part either.
+    pub fn has_room_for_filters(&self) -> bool {
+        self.rounds[Depth::Shard as usize].waiting.len() < MAX_DEFERRED
+            && self.peers.iter().all(|peer| peer.channel.backlog_bytes() < BACKLOG_BYTES / 4 * 3)
+    }
+
+    /// Whether an account may send those cores a message of `bytes`, for which it is then charged.
+    #[inline]
+    pub fn admit(&mut self, cores: CoreSet, key: AccountKey, bytes: usize, turn: &Turn) -> bool {
+        if cores.is_empty() {
+            return true;
+        }
+        let is_contended = turn.shares.is_contended(turn.now);
+        let most = if is_contended { CONTENDED_BACKLOG_BYTES } else { OWN_BACKLOG_BYTES };
+        let is_used_up = |peer: &Peer| peer.queued_bytes.get(&key).is_some_and(|&it| it >= most);
+        if !self.has_room(cores)
+            || self.peers.iter().any(|peer| cores.contains(peer.core) && is_used_up(peer))
+        {
+            return false;
+        }
+        for peer in self.peers.iter_mut().filter(|peer| cores.contains(peer.core)) {
+            if peer.channel.backlog_bytes() > 0 || bytes > LARGE_PACKET_BYTES {
+                // More accounts than the backlog can hold messages: it has drained meanwhile.
+                if peer.queued_bytes.len() >= BACKLOG_BYTES / QUEUED_OVERHEAD_BYTES {
+                    peer.queued_bytes.clear();
+                }
+                *peer.queued_bytes.entry(key).or_default() += bytes + QUEUED_OVERHEAD_BYTES;
+            }
+        }
+        true
     }
 
     pub fn is_backed_up(&self, core: u8) -> bool {
@@ -205,7 +248,15 @@ impl Shards {
 
     /// Says whether any backlog has shrunk.
     pub fn flush(&mut self) -> bool {
-        self.peers.iter_mut().fold(false, |shrunk, peer| peer.channel.flush() | shrunk)
+        let mut has_shrunk = false;
+        for peer in &mut self.peers {
+            has_shrunk |= peer.channel.flush();
+            if !peer.queued_bytes.is_empty() && peer.channel.backlog_bytes() == 0 {
+                peer.queued_bytes.clear();
+                has_shrunk = true;
+            }
+        }
+        has_shrunk
     }
 
     pub fn receive<'a>(

@@ -11,7 +11,6 @@ mod wills;
 use alloc::collections::BTreeMap;
 use core::hash::Hasher;
 use core::num::NonZeroU32;
-use core::time::Duration;
 
 use bulkhead_ipc::{Arrival, BufferedChannel, Inbox, Instant, Link, PagedQueue, Shared, Tail};
 use bulkhead_mqtt::{Delivery, PacketId};
@@ -25,6 +24,7 @@ use bulkhead_settings::{QueueFull, Role};
 use bulkhead_topic::MAX_TOPIC_BYTES;
 use siphasher::sip::SipHasher24;
 
+use crate::accounts::Load;
 use crate::ids::GlobalId;
 use crate::message::Source;
 use crate::step::Step;
@@ -37,10 +37,6 @@ pub use answers::{
 use answers::{Entry, Items, Purpose};
 use wills::{Wills, will_id};
 
-/// Publishers that need the store wait while it has this much to answer for.
-const BACKLOG_BYTES: usize = 1 << 20;
-/// No new connections are admitted once publishers have had to wait this long.
-const MAX_LAG: Duration = Duration::from_millis(250);
 /// The pages that may be asked of the store at once.
 pub const MAX_READS: usize = 16;
 
@@ -102,7 +98,8 @@ pub struct Store {
     items: Items,
     tail_bytes: usize,
     reads: usize,
-    had_room_at: Instant,
+    /// The entries that have left the queue.
+    completed: u64,
     incarnation: u64,
     /// The number of the first request that is unanswered.
     next_answer: u64,
@@ -126,7 +123,7 @@ impl Store {
             items: Items::default(),
             tail_bytes: 0,
             reads: 0,
-            had_room_at: turn.now,
+            completed: 0,
             incarnation,
             next_answer: 0,
             next_request: 0,
@@ -170,23 +167,16 @@ impl Store {
         self.entries.is_empty()
     }
 
-    pub fn has_room(&self) -> bool {
-        self.entries.len() < MAX_UNANSWERED_PUBLISHES && self.tail_bytes < BACKLOG_BYTES
+    pub fn load(&self) -> Load {
+        Load { requests: self.entries.len(), bytes: self.tail_bytes, completed: self.completed }
+    }
+
+    pub fn has_room_for_wills(&self) -> bool {
+        self.entries.len() < MAX_UNANSWERED_PUBLISHES
     }
 
     pub fn may_read(&self) -> bool {
         self.reads < MAX_READS
-    }
-
-    pub fn note_room(&mut self, now: Instant) {
-        if self.has_room() {
-            self.had_room_at = now;
-        }
-    }
-
-    /// Whether [`Self::note_room`] has found none for too long.
-    pub fn lags(&self, now: Instant) -> bool {
-        now.since(self.had_room_at) >= MAX_LAG
     }
 
     /// None of the publisher's messages that are under way may be stored any more.
@@ -263,7 +253,7 @@ impl Store {
 
     pub fn retry_wills(&mut self, now: Instant) {
         while self.wills.is_retry_due(now)
-            && self.has_room()
+            && self.has_room_for_wills()
             && let Some((will, end)) = self.wills.pop_refused_end()
         {
             self.push(Some(ToStore::EndWill { will, end }), None, Purpose::Nothing);
@@ -503,6 +493,7 @@ impl Store {
     fn complete_first(&mut self, answer: Answer, items: Items) -> Option<Completion> {
         let entry = self.entries.pop()?;
         let record = RecordId { incarnation: self.incarnation, request: self.next_answer };
+        self.completed += 1;
         self.tail_bytes -= entry.tail_bytes();
         self.reads -= usize::from(entry.is_read());
         if let Some(request) = entry.request {

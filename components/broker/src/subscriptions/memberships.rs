@@ -11,6 +11,7 @@ use bulkhead_protocol_mqtt::shard::{ConnectionId, Name, ShardMessage, Share, Slo
 use bulkhead_protocol_mqtt::store::{Options, Position};
 use bulkhead_settings::{Role, group_owner};
 
+use crate::accounts::AccountKey;
 use crate::auth::Auth;
 use crate::cause::Cause;
 use crate::connections::{Closed, Connection, Connections};
@@ -57,10 +58,10 @@ impl Memberships {
     /// Gives the group's name. Its home answers with `Joined`.
     pub(super) fn join(
         &mut self,
-        connection: &Connection,
+        (connection, account): (&Connection, AccountKey),
         filter: &str,
         options: Options,
-        Peers { store, shards }: &mut Peers,
+        Peers { store, shards, .. }: &mut Peers,
         turn: &Turn,
     ) -> Result<Name, OutOfMemory> {
         let (slot, group) = (connection.slot(), self.group_name(connection, filter, store));
@@ -76,6 +77,7 @@ impl Memberships {
             options,
             session: connection.session.into(),
             role: connection.principal.role(),
+            account: account.0,
             affinity: connection.affinity(),
         };
         shards.send(shards.home(group), join, Some(&key));

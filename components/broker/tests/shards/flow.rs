@@ -141,11 +141,13 @@ fn tight_memory_turns_away_newcomers_and_serves_the_established() {
     let newcomer = rig.open(0, "backend");
     assert_eq!(rig.subscribe(client, "more", 1), 0x80);
     rig.publish(client, "t", "served", 1, false);
-    assert!(!rig.cores[0].is_admitting && rig[newcomer].is_closed);
+    assert!(rig.cores[0].is_admitting && rig[newcomer].is_closed);
     assert_eq!(rig[client].texts(), ["served"]);
-    rig.shards[0].set_free_percent(50);
-    rig.run();
-    assert!(rig.cores[0].is_admitting);
+    for (free_percent, is_admitting) in [(5, false), (50, true)] {
+        rig.shards[0].set_free_percent(free_percent);
+        rig.run();
+        assert_eq!(rig.cores[0].is_admitting, is_admitting);
+    }
 }
 
 #[test]
@@ -160,16 +162,16 @@ fn a_message_that_a_shard_has_no_memory_for_is_not_lost_in_silence() {
 }
 
 #[test]
-fn a_store_that_lags_closes_admission_until_it_has_caught_up() {
+fn a_store_that_lags_pauses_its_publishers_and_shuts_nobody_out() {
     let mut rig = Rig::new(1);
     let writer = rig.backend(0);
     rig.store().is_frozen = true;
     (0..5000).for_each(|_| rig[writer].publish("t", "x", 1, true));
     rig.pass_ms(500);
-    assert!(!rig.cores[0].is_admitting);
+    assert!(rig.cores[0].is_admitting && rig[writer].is_paused);
+    rig.connect(0, "operator", clean(""));
     rig.store().is_frozen = false;
     rig.run();
-    assert!(rig.cores[0].is_admitting);
     assert_eq!(rig[writer].acknowledged().len(), 5000);
 }
 

@@ -7,6 +7,8 @@ mod authorities;
 mod conformance;
 mod exactly_once;
 mod expiry;
+mod fair_space;
+mod fair_time;
 mod flow;
 mod group_roles;
 mod groups;

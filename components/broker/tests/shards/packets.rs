@@ -43,7 +43,8 @@ fn a_large_packet_that_stops_half_way_gives_its_memory_back() {
 #[test]
 fn large_packets_that_trickle_keep_their_memory_only_until_another_needs_it() {
     let mut rig = Rig::new(1);
-    let tricklers = [(); 7].map(|()| rig.backend(0));
+    // They are all that their identity may have under way.
+    let tricklers = [(); 5].map(|()| rig.backend(0));
     tricklers.iter().for_each(|&it| rig[it].unsent.extend(b"\x30\xf0\xff\x3f\0\x01t"));
     for _ in 0..10 {
         tricklers.iter().for_each(|&it| rig[it].unsent.push_back(0));
@@ -53,7 +54,7 @@ fn large_packets_that_trickle_keep_their_memory_only_until_another_needs_it() {
     let writer = rig.backend(0);
     rig[writer].publish("t", vec![0; 1_000_000], 1, false);
     rig.pass_ms(200);
-    assert_eq!((rig[writer].acknowledged(), rig.counter("stalled_senders")), (vec![1], 7));
+    assert_eq!((rig[writer].acknowledged(), rig.counter("stalled_senders")), (vec![1], 5));
 }
 
 #[test]

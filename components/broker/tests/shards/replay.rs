@@ -279,17 +279,18 @@ fn a_message_that_finds_no_memory_is_read_again_later() {
 
 #[test]
 fn replays_beyond_the_limits_are_refused_and_all_others_are_served() {
+    const SHARE: usize = 2048 / 16 * 13 * 80 / 100;
     let (mut log, mut rig) = Log::new();
     log.append("logged", 16, 0);
-    let readers: Vec<_> = (0..65).map(|_| rig.backend(0)).collect();
+    let readers: Vec<_> = (0..84).map(|_| rig.backend(0)).collect();
     for (index, &reader) in readers.iter().enumerate() {
         for offset in 0..17 {
             let code = rig.subscribe(reader, &format!("$replay/{offset}/#"), 0);
-            assert_eq!(code == REFUSED, index == 64 || offset == 16);
+            assert_eq!(code == REFUSED, 16 * index + offset >= SHARE || offset == 16);
         }
     }
     log.run(&mut rig);
-    assert!(readers[..64].iter().all(|&reader| rig[reader].messages.len() == (1..=16).sum()));
+    assert!(readers[..83].iter().all(|&reader| rig[reader].messages.len() == (1..=16).sum()));
 }
 
 #[test]

@@ -31,7 +31,7 @@ use rand_chacha::rand_core::{RngCore, SeedableRng};
 
 use crate::client::Client;
 
-const HEAP_BYTES: usize = 32 << 20;
+pub const HEAP_BYTES: usize = 32 << 20;
 const OWN_ORIGIN: &str = "https://ours";
 
 /// The one user, whose password is her name.

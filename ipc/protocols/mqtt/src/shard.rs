@@ -60,6 +60,16 @@ pub struct Share {
     pub number: u64,
 }
 
+/// The most requests that a shard has had with the store since it last said so.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct StoreUse {
+    /// The key of the account that has had the most.
+    pub busiest: u64,
+    pub busiest_requests: u32,
+    pub others_requests: u32,
+}
+
 protocol! {
     /// The same in both directions.
     pub enum ShardMessage {
@@ -105,6 +115,8 @@ protocol! {
             /// The member's own, if it is persistent.
             session: Optional<SessionId>,
             role: u8,
+            /// The key of the member's account.
+            account: u64,
             affinity: u32,
         },
         /// The answer to `Join`. `session` is the group's, if it has one.
@@ -134,5 +146,7 @@ protocol! {
         20 => Expel { member: ConnectionId, has_stalled: bool },
         /// The sender has not routed that record, though the store may turn out to have it.
         21 => Skipped { record: RecordId },
+        /// All shards share the store's commits, so each must know who else uses them.
+        40 => UsesStore { report: StoreUse },
     }
 }

@@ -26,7 +26,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, TryFromBytes};
 
 /// A shard makes its publishers wait while this many records are unanswered. A store remembers as
 /// many refusals, and refuses a repeat that is older than those, which is always safe.
-pub const MAX_UNANSWERED_PUBLISHES: usize = 1024;
+pub const MAX_UNANSWERED_PUBLISHES: usize = 1280;
 
 /// A page ends at this many messages, or with the message that takes it to this many bytes.
 pub const PAGE_MESSAGES: usize = 256;

@@ -38,11 +38,15 @@ struct Subscription {
     of_subscriber: Links,
 }
 
+/// Every connection has one, so it has no padding.
 #[derive(Clone, Copy)]
+#[repr(Rust, packed(2))]
 struct Subscriber {
     first: u32,
-    count: u32,
+    count: u16,
 }
+
+const _: () = assert!(MAX_SUBSCRIPTIONS <= u16::MAX as u32);
 
 impl Default for Subscriber {
     fn default() -> Self {
@@ -124,7 +128,7 @@ impl Trie {
     }
 
     pub fn count_of(&self, subscriber: u32) -> u32 {
-        self.subscribers.get(subscriber).map_or(0, |own| own.count)
+        self.subscribers.get(subscriber).map_or(0, |own| own.count.into())
     }
 
     pub fn has(&self, subscriber: u32, filter: &Path) -> bool {
@@ -142,7 +146,7 @@ impl Trie {
             self.subscriptions[found].options = options;
             return Ok(Subscribed::Again);
         }
-        if self.subscribers.reserve(subscriber)?.count >= MAX_SUBSCRIPTIONS
+        if u32::from(self.subscribers.reserve(subscriber)?.count) >= MAX_SUBSCRIPTIONS
             || filter.levels.len() + usize::from(filter.open) > MAX_FILTER_LEVELS
         {
             return Err(OutOfMemory);
@@ -289,7 +293,10 @@ impl Trie {
         self.by_subscriber.remove(slot);
         let own = &mut self.subscribers[subscriber];
         own.count -= 1;
-        of_subscriber.bridge(&mut own.first, &mut self.subscriptions, |it| &mut it.of_subscriber);
+        let mut first_of_own = own.first;
+        of_subscriber
+            .bridge(&mut first_of_own, &mut self.subscriptions, |it| &mut it.of_subscriber);
+        own.first = first_of_own;
         let first = &mut self.nodes[node].first[usize::from(open)];
         of_filter.bridge(first, &mut self.subscriptions, |it| &mut it.of_filter);
         let ended = (*first == NONE).then(|| self.listing(node, open));

@@ -14,6 +14,11 @@ fn clients(guest: &Guest<'_>, count: usize) -> Vec<Client> {
     (0..count).map(|_| Client::connect(guest.address, tls.clone(), connect).unwrap()).collect()
 }
 
+/// A connection that sits on memory may be closed for its identity's share before it has stalled.
+fn closed_for(guest: &Guest<'_>, counter: &str) -> u64 {
+    guest.counter("broker", counter) + guest.counter("broker", "refused_over_share")
+}
+
 /// Packets of all sizes that lack their ends, and together need more than the broker has.
 pub fn slow_packets(guest: &Guest<'_>, witness: &Witness) {
     let packet = |bytes| {
@@ -32,7 +37,7 @@ pub fn slow_packets(guest: &Guest<'_>, witness: &Witness) {
     // It may have to wait for room, which the slowest must then give up.
     writer.publish("slow", &[0; 250_000]).unwrap();
     witness.is_served();
-    assert!(guest.counter("broker", "stalled_senders") > 0);
+    assert!(closed_for(guest, "stalled_senders") > 0);
 }
 
 pub fn deaf_readers(guest: &Guest<'_>, witness: &Witness) {
@@ -49,7 +54,7 @@ pub fn deaf_readers(guest: &Guest<'_>, witness: &Witness) {
         witness.is_served();
     }
     assert!(guest.counter("broker", "dropped_qos0") > 0);
-    assert!(guest.counter("broker", "stalled_subscribers") > 0);
+    assert!(closed_for(guest, "stalled_subscribers") > 0);
 }
 
 /// Each filter has a hundred levels of its own.

@@ -2,12 +2,13 @@
 //! throughout, no component runs out of memory, and afterwards all is as it was.
 
 mod clients;
+mod shares;
 mod strangers;
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::thread;
 
-use bulkhead_mqtt::QoS;
+use bulkhead_mqtt::{Connect, QoS};
 use bulkhead_tests::{Guest, Hardware, Site, eventually, in_own_network};
 
 const SETTINGS: &str = "network = { mode = 'static', address = '192.0.2.2/24' }";
@@ -50,6 +51,7 @@ impl Witness {
     }
 }
 
+const TOPIC: &str = "devices/witness/x";
 const SIZES: [usize; 3] = [10, 1000, 20_000];
 
 /// Ends the other thread, even by a panic.
@@ -62,15 +64,17 @@ impl Drop for Ending<'_> {
 }
 
 fn witness(guest: &Guest<'_>, flood: impl FnOnce(&Witness)) {
-    let (mut reader, mut writer, witness) = (guest.client(), guest.client(), Witness::default());
-    reader.subscribe("witness", QoS::AtLeastOnce).unwrap();
+    // The floods use up the share of `backend`, so these have an identity of their own.
+    let client = || guest.connect("witness", Connect { clean_session: true, ..Connect::default() });
+    let (mut reader, mut writer, witness) = (client(), client(), Witness::default());
+    reader.subscribe(TOPIC, QoS::AtLeastOnce).unwrap();
     thread::scope(|scope| {
         scope.spawn(|| {
             let _ending = Ending(&witness.has_ended);
             while !witness.has_ended.load(Ordering::Relaxed) {
                 let number = witness.messages.load(Ordering::Relaxed);
                 let payload = vec![number as u8; SIZES[number % SIZES.len()]];
-                writer.publish("witness", &payload).unwrap();
+                writer.publish(TOPIC, &payload).unwrap();
                 assert!(reader.receive().unwrap().payload == payload);
                 witness.messages.fetch_add(1, Ordering::Relaxed);
                 thread::sleep(std::time::Duration::from_millis(20));
@@ -105,4 +109,9 @@ fn floods_from_clients() {
 #[test]
 fn floods_of_state() {
     survives(&[clients::subscriptions, clients::retained_messages]);
+}
+
+#[test]
+fn floods_from_one_device() {
+    survives(&[shares::deep_filters, shares::wills_and_aliases, shares::group_names]);
 }

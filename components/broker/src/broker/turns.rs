@@ -1,0 +1,123 @@
+//! Whose waiting work is done next: each account has a turn, however many connections it has.
+
+use bulkhead_ipc::WORK_PER_PASS;
+use bulkhead_protocol_mqtt::shard::{ConnectionId, Slot};
+
+use super::Parts;
+use crate::accounts::{AccountKey, RequestKind};
+use crate::cause::Cause;
+use crate::connections::Phase;
+use crate::message::Source;
+use crate::stop::Wait;
+use crate::turn::Turn;
+
+/// While several accounts are active, a turn ends when so many connections have got nowhere.
+const FRUITLESS_RETRIES: usize = 8;
+/// What the end of a connection counts for in its account's share of a poll.
+const CLOSE_WORK: usize = 8;
+
+impl Parts {
+    /// Gives the connections that wait for room, and those that were woken, another try.
+    pub(super) fn retry_inputs(&mut self, turn: &mut Turn) {
+        let accounts = self.ingress.begin_retries();
+        let retries = WORK_PER_PASS / accounts.len().max(1);
+        for key in accounts {
+            self.retry_account(key, retries, turn);
+        }
+        for _ in 0..self.connections.woken().len() {
+            if turn.is_spent() {
+                break;
+            }
+            if let Some(id) = self.connections.woken().pop() {
+                self.retry_input(id, turn);
+            }
+        }
+    }
+
+    fn retry_account(&mut self, key: AccountKey, retries: usize, turn: &mut Turn) {
+        let mut fruitless = 0;
+        for _ in 0..retries {
+            if turn.is_spent() || turn.shares.allowance(key, turn.now) == 0 {
+                turn.has_more = true;
+                return;
+            }
+            let Some(id) = self.ingress.pop_waiting(key) else { return };
+            if self.retry_input(id, turn) {
+                self.ingress.note_served(key);
+                continue;
+            }
+            fruitless += 1;
+            if fruitless == FRUITLESS_RETRIES && turn.shares.is_contended(turn.now) {
+                return;
+            }
+        }
+    }
+
+    /// Says whether the connection has got anywhere, or has ended.
+    fn retry_input(&mut self, id: ConnectionId, turn: &mut Turn) -> bool {
+        let Some(slot) = self.connections.find(id) else { return true };
+        let (used, wait) = self.read_input(slot, turn);
+        self.ingress.set_wait(slot, wait, used > 0, &mut self.connections, turn);
+        used > 0
+    }
+
+    /// For a message that has been routed after the store had it.
+    pub(super) fn charge_deliveries(&mut self, source: Source, deliveries: usize, turn: &mut Turn) {
+        if deliveries > 0
+            && turn.shares.is_contended(turn.now)
+            && let Some(slot) = source.connection().and_then(|id| self.connections.find(id))
+        {
+            turn.shares.spend(self.connections.account(slot), deliveries, turn.now);
+        }
+    }
+
+    /// For a connection whose stream has ended. What it had sent, and its will, cannot wait once it
+    /// is closed. So it is closed only in its account's turn, or hanging up would be a way to jump
+    /// the queue.
+    pub(super) fn finish_in_turn(&mut self, slot: Slot, turn: &mut Turn) {
+        if !self.try_to_finish(slot, turn) {
+            self.ending.push(self.connections.account(slot), self.connections[slot].id());
+        }
+    }
+
+    pub(super) fn finish_ending(&mut self, turn: &mut Turn) {
+        for key in self.ending.next_turns(WORK_PER_PASS) {
+            for _ in 0..WORK_PER_PASS {
+                let Some(id) = self.ending.pop(key) else { break };
+                if self.connections.find(id).is_some_and(|slot| !self.try_to_finish(slot, turn)) {
+                    self.ending.push(key, id);
+                    break;
+                }
+                self.ending.note_served(key);
+                turn.has_more = true;
+            }
+        }
+    }
+
+    fn try_to_finish(&mut self, slot: Slot, turn: &mut Turn) -> bool {
+        let account = self.connections.account_and_quota(slot);
+        let connection = &self.connections[slot];
+        if turn.shares.is_contended(turn.now) && connection.is_accepted() {
+            let has_work_left = connection.activity().is_some_and(|it| match it.input.wait() {
+                Wait::Room => true,
+                Wait::Event => {
+                    it.publishing.is_unacknowledged() || connection.phase() == Phase::Subscribing
+                }
+                Wait::Bytes | Wait::Reader => false,
+            });
+            let needs_store = connection.terms.will().is_some() || connection.session.is_some();
+            if has_work_left
+                || (needs_store && !self.peers.store_admits(account, RequestKind::Write, turn))
+            {
+                return false;
+            }
+            if turn.shares.allowance(account.0, turn.now) == 0 {
+                turn.has_more = true;
+                return false;
+            }
+        }
+        turn.shares.spend(account.0, CLOSE_WORK, turn.now);
+        self.finish(slot, Cause::Left, turn);
+        true
+    }
+}

@@ -1,0 +1,199 @@
+//! An identity that takes all the time that it can get, in the shard and in the store, or that
+//! reads slowly on purpose. What the others wait for is counted in its requests and in polls.
+
+use bulkhead_mqtt::{List, Packet, Subscribe, Unsubscribe};
+
+use crate::fair_space::small_shares;
+use crate::rig::{Id, Rig, clean, lasting, up_to, wish};
+
+/// A device that has just used the store.
+fn lamp(rig: &mut Rig, core: usize) -> Id {
+    let lamp = rig.connect(core, "lamp", clean(""));
+    rig.publish(lamp, "devices/lamp/state", "on", 1, true);
+    lamp
+}
+
+fn backends(rig: &mut Rig, count: usize) -> Vec<Id> {
+    (0..count).map(|_| rig.connect(0, "backend", clean(""))).collect()
+}
+
+/// What the shards take from their clients, or do, while the store does not answer.
+fn while_store_stands(rig: &mut Rig, counter: &str, act: impl FnOnce(&mut Rig)) -> u64 {
+    rig.run();
+    let before = rig.counter(counter);
+    rig.store().is_frozen = true;
+    act(rig);
+    rig.run();
+    rig.store().is_frozen = false;
+    rig.counter(counter) - before
+}
+
+#[test]
+fn a_flood_has_the_whole_pipeline_alone_and_little_beside_a_device_on_any_core() {
+    for (lamp_core, depths) in [(None, 1024..1100), (Some(0), 1..20), (Some(1), 1..20)] {
+        let mut rig = Rig::new(2);
+        let hogs = backends(&mut rig, 20);
+        _ = lamp_core.map(|core| lamp(&mut rig, core));
+        let depth = while_store_stands(&mut rig, "messages_received", |rig| {
+            hogs.iter().for_each(|&hog| (0..60).for_each(|_| rig[hog].publish("t", "x", 1, true)));
+        });
+        assert!(depths.contains(&depth), "{depth}");
+        rig.run();
+        assert!(hogs.iter().all(|&hog| rig[hog].acknowledged().len() == 60));
+    }
+}
+
+#[test]
+fn hanging_up_is_no_way_to_jump_the_queue_and_loses_nothing() {
+    let mut rig = Rig::new(1);
+    let (hog, reader) = (rig.backend(0), rig.reader(0, "t", 0));
+    lamp(&mut rig, 0);
+    let depth = while_store_stands(&mut rig, "messages_received", |rig| {
+        (0..500).for_each(|number| rig[hog].publish("t", number.to_string(), 0, true));
+        rig[hog].hang_up();
+    });
+    assert!(depth < 20, "{depth}");
+    rig.run();
+    assert!(rig[hog].is_closed && rig[reader].numbers() == up_to(500));
+}
+
+#[test]
+fn many_filters_go_to_the_store_a_few_at_a_time_and_are_answered_as_one() {
+    let mut rig = Rig::new(2);
+    let hog = rig.connect(0, "backend", lasting("hog"));
+    let texts = Vec::from_iter((0..600).map(|number| format!("t/{number}")));
+    let filters = Vec::from_iter(texts.iter().map(String::as_str));
+    let wishes = Vec::from_iter(filters.iter().map(|filter| wish(filter, 1)));
+    let (packet_id, subscriptions) = (rig[hog].next_packet_id(), List::from(&wishes[..]));
+    let subscribe = Subscribe { packet_id, subscriptions, properties: Default::default() };
+    let send = |rig: &mut Rig| rig[hog].send(Packet::Subscribe(subscribe));
+    assert_eq!(while_store_stands(&mut rig, "subscriptions", send), 16);
+    rig.run();
+    assert!(rig[hog].replies.pop_front().unwrap().ends_with(&[1; 600]));
+
+    rig.disconnect(hog);
+    let hog = rig.open(0, "backend");
+    rig[hog].send(Packet::Connect(lasting("hog")));
+    while rig.counter("subscriptions") == 0 {
+        rig.step();
+    }
+    assert!(rig.counter("subscriptions") < 600 && rig[hog].replies.is_empty());
+    rig.run();
+    assert_eq!((rig.counter("subscriptions"), rig[hog].replies.drain(..).count()), (600, 1));
+
+    rig.store().is_frozen = true;
+    rig[hog]
+        .send(Packet::Unsubscribe(Unsubscribe { packet_id, filters: List::from(&filters[..]) }));
+    rig.run();
+    assert_eq!(rig.counter("subscriptions"), 600 - 16);
+    rig.store().is_frozen = false;
+    rig.run();
+    assert_eq!((rig.counter("subscriptions"), rig[hog].replies.len()), (0, 1));
+}
+
+#[test]
+fn a_flood_of_pings_from_many_connections_gets_a_quantum_of_each_poll() {
+    let mut rig = Rig::new(1);
+    let hogs = backends(&mut rig, 30);
+    lamp(&mut rig, 0);
+    hogs.iter().for_each(|&hog| (0..200).for_each(|_| rig[hog].send(Packet::PingReq)));
+    let mut before = rig.counter("packets_received");
+    while rig.step() {
+        let taken = rig.counter("packets_received") - before;
+        assert!(taken <= 64, "{taken}");
+        before += taken;
+    }
+    assert!(hogs.iter().all(|&hog| rig[hog].replies.len() == 200));
+}
+
+#[test]
+fn a_wide_fan_out_is_sent_behind_the_answers_to_others() {
+    let mut rig = Rig::new(1);
+    let hogs = backends(&mut rig, 300);
+    hogs.iter().for_each(|&hog| _ = rig.subscribe(hog, "t", 0));
+    let lamp = lamp(&mut rig, 0);
+    rig[hogs[0]].publish("t", "x", 0, false);
+    while rig.counter("messages_sent") == 0 {
+        rig.step();
+    }
+    rig.ping(lamp);
+    let served = |rig: &Rig| hogs.iter().filter(|&&hog| !rig[hog].messages.is_empty()).count();
+    assert!(served(&rig) < 200);
+    rig.run();
+    assert_eq!(served(&rig), 300);
+}
+
+#[test]
+fn retained_scans_take_turns_by_identity() {
+    let mut rig = Rig::new(1);
+    let (hogs, lamp) = (backends(&mut rig, 100), lamp(&mut rig, 0));
+    rig.publish(hogs[0], "t", "x", 1, true);
+    rig.store().is_frozen = true;
+    hogs.iter().for_each(|&hog| _ = rig.subscribe(hog, "t", 0));
+    rig.subscribe(lamp, "devices/lamp/state", 0);
+    rig.store().is_frozen = false;
+    while rig[lamp].messages.is_empty() {
+        rig.step();
+    }
+    assert!(hogs.iter().filter(|&&hog| !rig[hog].messages.is_empty()).count() <= 4);
+}
+
+/// Publishes 2 MB beside a device that reads 400 KB in a second, and gives the milliseconds until
+/// a healthy reader has it all.
+fn beside_slow_reader(rig: &mut Rig, topic: &str, qos: u8) -> (Id, u64) {
+    let (slow, healthy, writer) =
+        (rig.connect(0, "hog", clean("")), rig.reader(1, topic, qos), rig.backend(1));
+    rig.subscribe(slow, topic, qos);
+    (0..200).for_each(|number| rig[writer].publish(topic, format!("{number:<10000}"), qos, false));
+    let mut millis = 0;
+    while rig[healthy].messages.len() < 200 {
+        rig[slow].appetite_bytes = 20_000;
+        rig.pass_ms(50);
+        millis += 50;
+    }
+    rig[slow].appetite_bytes = usize::MAX;
+    rig.run();
+    (slow, millis)
+}
+
+#[test]
+fn a_slow_reader_of_a_common_topic_holds_its_publisher_only_for_a_moment() {
+    for qos in [0, 1] {
+        let mut rig = small_shares(2);
+        let (slow, millis) = beside_slow_reader(&mut rig, "news", qos);
+        assert!(millis <= 600, "{millis}");
+        assert_eq!((rig.counter("dropped_qos0") > 0, rig[slow].is_closed), (qos == 0, qos == 1));
+    }
+}
+
+#[test]
+fn a_slow_reader_loses_nothing_that_is_meant_for_it() {
+    let mut rig = small_shares(2);
+    let (slow, millis) = beside_slow_reader(&mut rig, "devices/hog/firmware", 0);
+    assert!(millis > 2000 && rig[slow].numbers() == up_to(200), "{millis}");
+}
+
+#[test]
+fn a_reader_that_is_only_a_moment_behind_loses_nothing() {
+    let mut rig = small_shares(2);
+    let (reader, writer) = (rig.connect(0, "lamp", clean("")), rig.backend(1));
+    rig.subscribe(reader, "news", 0);
+    rig[reader].appetite_bytes = 0;
+    (0..200).for_each(|number| rig[writer].publish("news", format!("{number:<10000}"), 0, false));
+    rig.pass_ms(150);
+    assert!(rig[writer].is_paused);
+    rig[reader].appetite_bytes = usize::MAX;
+    rig.run();
+    assert_eq!(rig[reader].numbers(), up_to(200));
+}
+
+#[test]
+fn a_member_that_does_not_acknowledge_is_closed_and_holds_no_publisher_up() {
+    let mut rig = small_shares(2);
+    let (member, writer) = (rig.connect(0, "hog", clean("")), rig.backend(1));
+    rig.subscribe(member, "$share/g/news", 1);
+    rig[member].acknowledges = false;
+    (0..200).for_each(|_| rig[writer].publish("news", [0; 10_000], 1, false));
+    rig.run();
+    assert!(rig[member].is_closed && rig[writer].acknowledged().len() == 200);
+}
