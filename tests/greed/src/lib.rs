@@ -21,9 +21,10 @@ pub const SLOW_BYTES_PER_SECOND: usize = 100_000;
 
 /// Ever smaller, so that no room is left over.
 const FILLING_BYTES: [usize; 4] = [500_000, 60_000, 3000, 100];
+/// The same for filters: how many a packet has, and how many wildcards each has.
+const FILLING_FILTERS: [(usize, usize); 4] = [(100, 125), (1, 125), (10, 1), (1, 0)];
 const WILL_BYTES: usize = 65_000;
 const GROUPS_PER_CONNECTION: usize = 256;
-const DEEP_LEVELS: usize = 125;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Greed {
@@ -182,14 +183,17 @@ impl Greed {
                 let visits = [hog().asking(messages).pipelined(500), hog().asking(packets)];
                 Box::new(visits.into_iter())
             }
-            Self::DeepFilters => Box::new([100, 1].into_iter().map(move |at_once| {
-                let levels = "/+".repeat(DEEP_LEVELS);
-                let packets = (0..).map(move |number| {
-                    let filter = |it| format!("devices/hog/{at_once}-{number}-{it}{levels}");
-                    subscribe(number, (0..at_once).map(filter))
-                });
-                hog().asking(packets).until_refused().ending(Ending::Stay)
-            })),
+            Self::DeepFilters => {
+                Box::new(FILLING_FILTERS.into_iter().map(move |(at_once, depth)| {
+                    let levels = "/+".repeat(depth);
+                    let packets = (0..).map(move |number| {
+                        let filter =
+                            |it| format!("devices/hog/{at_once}-{depth}-{number}-{it}{levels}");
+                        subscribe(number, (0..at_once).map(filter))
+                    });
+                    hog().asking(packets).until_refused().ending(Ending::Stay)
+                }))
+            }
             Self::LargeWills => Box::new(
                 (0..connections)
                     .map(|_| Visit::new(HOG, "", Some(WILL_BYTES)).ending(Ending::Stay)),

@@ -7,6 +7,7 @@ use std::{env, io, thread};
 
 use bulkhead_simulator::scenario::{Plan, play};
 use clap::Parser;
+use clap::builder::PossibleValuesParser;
 
 /// How a worker begins the line of a seed that has passed.
 const PASSED: &str = "passed";
@@ -20,6 +21,9 @@ struct Options {
     /// With --seed: show every message on every ring too
     #[arg(long, requires = "seed")]
     trace: bool,
+    /// One kind of greedy or absent client in place of faults, or damage to the disk beside them
+    #[arg(long, value_name = "NAME", value_parser = PossibleValuesParser::new(Plan::names()))]
+    plan: Option<String>,
     /// How many seeds to run
     #[arg(long, default_value_t = 200)]
     seeds: u32,
@@ -34,6 +38,16 @@ struct Options {
     stride: Option<usize>,
 }
 
+impl Options {
+    fn plan(&self, seed: u64) -> Plan {
+        self.plan.as_ref().map_or_else(|| Plan::new(seed), |name| Plan::named(name, seed))
+    }
+
+    fn plan_flag(&self) -> Option<String> {
+        self.plan.as_ref().map(|name| format!("--plan={name}"))
+    }
+}
+
 #[derive(Default)]
 struct Tally {
     passed: u64,
@@ -46,13 +60,13 @@ fn main() -> io::Result<ExitCode> {
     let options = Options::parse();
     let (from, end) = (u64::from(options.from), u64::from(options.from) + u64::from(options.seeds));
     if let Some(seed) = options.seed {
-        let mut plan = Plan::new(seed);
+        let mut plan = options.plan(seed);
         (plan.is_told, plan.is_traced) = (true, options.trace);
         let summary = play(plan).summary;
         println!("seed {seed} keeps every promise: {summary:?}");
     } else if let Some(stride) = options.stride {
         for seed in (from..end).step_by(stride) {
-            let it = play(Plan::new(seed)).summary;
+            let it = play(options.plan(seed)).summary;
             println!(
                 "{PASSED} {} {} {} {} {}",
                 it.acknowledged, it.delivered, it.connections, it.faults, it.boots
@@ -69,7 +83,7 @@ fn main() -> io::Result<ExitCode> {
                 .into_iter()
                 .try_for_each(|lane| lane.join().expect("it does not panic"))
         })?;
-        return Ok(conclude(tally.into_inner().expect("no lane has panicked")));
+        return Ok(conclude(&options, tally.into_inner().expect("no lane has panicked")));
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -89,6 +103,7 @@ fn work(
                 format!("--seeds={}", end - seed),
                 format!("--stride={stride}"),
             ])
+            .args(options.plan_flag())
             .env("RUST_BACKTRACE", "0")
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
@@ -119,14 +134,17 @@ fn work(
     Ok(())
 }
 
-fn conclude(Tally { passed, sums, failures }: Tally) -> ExitCode {
+fn conclude(options: &Options, Tally { passed, sums, failures }: Tally) -> ExitCode {
     let [acknowledged, delivered, connections, faults, boots] = sums;
     println!(
         "\r{passed} seeds passed, with {acknowledged} acknowledged messages, {delivered} deliveries, \
          {connections} connections, {faults} faults and {boots} boots"
     );
+    let plan = options.plan_flag().unwrap_or_default();
     for (seed, cause) in &failures {
-        println!("seed {seed} FAILED: {cause}\n  replay: cargo xtask simulate --seed {seed}");
+        println!(
+            "seed {seed} FAILED: {cause}\n  replay: cargo xtask simulate --seed {seed} {plan}"
+        );
     }
     if failures.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }

@@ -46,6 +46,7 @@ impl Rights {
         };
         match identity {
             "backend" => both("#".into()),
+            bulkhead_greed::WALLBOARD => Self { publish: None, ..both("devices/#".into()) },
             "operator" => Self { publish: None, ..both("$SYS/#".into()) },
             odd if odd.is_empty() || odd.starts_with('$') || odd.contains(['+', '#', '/']) => {
                 Self::default()

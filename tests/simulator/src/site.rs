@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use bulkhead_bundle::{Architecture, Bundle, CD_SECTOR_BYTES, names};
 use bulkhead_control::SigningKey;
+use bulkhead_greed::{HOG, WALLBOARD, WALLBOARD_ROLE};
 use bulkhead_ipc::services::settings::{FromConfig, Stamp};
 use bulkhead_platform::Inventory;
 use bulkhead_programs::blueprint::MANIFESTS;
@@ -21,6 +22,8 @@ use crate::chance::{Dice, stand_in_for_the_system};
 /// 2030-01-01, 00:00 UTC.
 pub const UNIX_START: Duration = Duration::from_secs(1_893_456_000);
 pub const DEVICES: [&str; 3] = ["meter", "lamp", "pump"];
+/// A device that connects only when a greedy one has taken all that it can.
+pub const NEWCOMER: &str = "newcomer";
 pub const USER: &str = "panel";
 pub const PASSWORD: &[u8] = b"correct horse";
 /// That password with the salt `saltsaltsalt`, as `mosquitto_passwd -H sha512` writes it.
@@ -47,9 +50,13 @@ impl Site {
         let entry = |file: NewFile| (file.path, file.contents.into_bytes());
         let made = bulkhead_site::init(&[], 3650, now).expect("a site can be made");
         let mut files = BTreeMap::from_iter(made.into_iter().map(entry));
-        files.insert(layout::SETTINGS.into(), include_str!("site.toml").into());
+        files.insert(
+            layout::SETTINGS.into(),
+            [include_str!("site.toml"), WALLBOARD_ROLE].concat().into(),
+        );
         files.insert(layout::PASSWORDS.into(), PASSWORD_FILE.into());
-        let (names, life) = (DEVICES.map(String::from), bulkhead_site::Life { now, days: 3650 });
+        let names = DEVICES.into_iter().chain([NEWCOMER, HOG, WALLBOARD]).map(String::from);
+        let (names, life) = (Vec::from_iter(names), bulkhead_site::Life { now, days: 3650 });
         let issued = bulkhead_site::issue(&files, &names, life, &|_| {}, findings);
         files.extend(issued.into_iter().flatten().map(entry));
         let site = bulkhead_site::check(&files, now, findings);

@@ -320,6 +320,8 @@ impl Drop for Running<'_> {
         // SAFETY: both are this connection's and idle. Finalizing null does nothing.
         unsafe {
             ffi::sqlite3_reset(self.statement);
+            #[cfg(feature = "count-steps")]
+            crate::steps::count(self.statement);
             ffi::sqlite3_clear_bindings(self.statement);
             ffi::sqlite3_finalize(twin.unwrap_or_default());
         }

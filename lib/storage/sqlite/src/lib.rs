@@ -13,8 +13,12 @@ mod connection;
 #[cfg(target_os = "none")]
 mod libc;
 mod runtime;
+#[cfg(feature = "count-steps")]
+mod steps;
 mod vfs;
 
 pub use connection::{Connection, Error, Row, Value};
 pub use runtime::{heap_bytes, limit_heap};
+#[cfg(feature = "count-steps")]
+pub use steps::take_steps;
 pub use vfs::{File, FileError, Files, seed};

@@ -87,6 +87,23 @@ impl Disk {
         self.current = self.flushed.clone();
     }
 
+    /// Puts zeros or rubbish in the place of so many bytes, which begin at any sector and reach into
+    /// a block that holds data. Gives their offset, unless the disk is blank.
+    pub fn damage(&mut self, bytes: usize, dice: &mut Dice) -> Option<u64> {
+        let holds_data = |block: &[u8]| block.iter().any(|&byte| byte != block[0]);
+        let blocks = self.flushed.0.iter().filter(|(_, block)| holds_data(&block[..]));
+        let offsets = Vec::from_iter(blocks.map(|(number, _)| number * BLOCK_BYTES as u64));
+        if offsets.is_empty() {
+            return None;
+        }
+        let lead = (dice.below(bytes / SECTOR_BYTES) * SECTOR_BYTES) as u64;
+        let offset = dice.pick(&offsets).saturating_sub(lead).min(self.bytes - bytes as u64);
+        let content = if dice.one_in(2) { vec![0; bytes] } else { dice.bytes(bytes) };
+        self.current.write(offset, &content);
+        self.flushed.write(offset, &content);
+        Some(offset)
+    }
+
     /// The offset of each block that has been written.
     pub fn written(&self) -> Vec<u64> {
         self.current.0.keys().map(|block| block * BLOCK_BYTES as u64).collect()

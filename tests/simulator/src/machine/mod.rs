@@ -21,6 +21,11 @@ pub use running::{World, run};
 use crate::chance::Dice;
 use crate::devices::Devices;
 
+/// What work costs, on a CPU about as slow as an emulated one. All cores share that one CPU.
+const SQL_STEP_NS: u64 = 250;
+const MESSAGE_NS: u64 = 1000;
+const BYTE_NS: u64 = 2;
+
 /// What has happened, for whoever checks or records it.
 #[derive(Clone, Debug, Hash)]
 pub enum Happening {
@@ -121,6 +126,8 @@ pub struct Machine {
     ends: Vec<Option<End>>,
     puppet_ends: Vec<usize>,
     last_polled: usize,
+    /// For messages that have been sent since the time last moved on.
+    work_ns: u64,
     inbox: Inbox,
 }
 
@@ -172,6 +179,7 @@ impl Machine {
             puppet_ends: (0..ends.len()).filter(has_puppet).collect(),
             ends,
             last_polled: 0,
+            work_ns: 0,
             inbox: Inbox::default(),
         }
     }
@@ -236,6 +244,14 @@ impl Machine {
         self.happenings.push(Happening::Input(bytes));
     }
 
+    /// Lets the time pass that the last polls have taken.
+    fn charge_work(&mut self) {
+        if self.dice.is_some() {
+            let sql_ns = SQL_STEP_NS * bulkhead_sqlite::take_steps();
+            self.now += Duration::from_nanos(sql_ns + std::mem::take(&mut self.work_ns));
+        }
+    }
+
     fn notify(&mut self, task: Option<usize>, notifications: Notifications) {
         task.into_iter().for_each(|task| self.tasks[task].notifications |= notifications);
     }
@@ -243,6 +259,7 @@ impl Machine {
     fn overhear(&mut self, end: usize) {
         let Some(End { socket, .. }) = &mut self.ends[end] else { return };
         while let Some((kind, body)) = socket.overhear() {
+            self.work_ns += MESSAGE_NS + BYTE_NS * body.len() as u64;
             let sent = Happening::Sent { end, kind, body };
             if self.tasks[self.blueprint.ends[end].task].is_asleep {
                 let message = sent.describe(self.blueprint).expect("it is a message");

@@ -48,6 +48,8 @@ pub fn run(mut machine: Machine, world: Rc<RefCell<dyn World>>) -> Machine {
         // SQLite starts once in a process. Whichever `dbworker` came first would pay for that.
         bulkhead_sqlite::seed([0; 32]);
     });
+    // An earlier machine may have left some.
+    bulkhead_sqlite::take_steps();
     for task in 0..machine.tasks.len() {
         if machine.tasks[task].state != State::Absent {
             machine.begin_life(task, 0);
@@ -164,6 +166,7 @@ impl Host {
     /// The task that is to run now, which may be the one that waits.
     fn choose(&mut self, waiter: Option<usize>) -> Option<usize> {
         let machine = &mut self.machine;
+        machine.charge_work();
         machine.carry_out_restarts();
         if waiter.is_some_and(|task| machine.tasks[task].is_doomed) {
             return None;

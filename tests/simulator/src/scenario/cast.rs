@@ -1,12 +1,13 @@
 //! Who connects, and what each does.
 
+use bulkhead_greed::{Greed, WALLBOARD};
 use bulkhead_mqtt::QoS::{self, AtLeastOnce, AtMostOnce, ExactlyOnce};
 use bulkhead_mqtt::Version;
 
 use super::ledger::Source;
 use super::stream::Listener;
 use crate::chance::Dice;
-use crate::site::{DEVICES, USER};
+use crate::site::{DEVICES, NEWCOMER, USER};
 
 /// What `site.toml` logs.
 const LOGGED: &str = "devices/+/data";
@@ -27,8 +28,12 @@ pub struct Part {
     pub folder: &'static str,
     pub messages: usize,
     pub filler_bytes: &'static [usize],
+    /// It publishes to one topic at QoS 1, without a pause.
+    pub sends_bulk: bool,
     /// Once it has subscribed, it stays away while there are faults.
     pub hoards: bool,
+    /// It lags on topics that are not meant for it alone, so the broker may end its session.
+    pub may_be_ended: bool,
     /// How many PUBRECs a persistent session may lose, each with its connection.
     pub max_lost_pubrecs: usize,
 }
@@ -53,7 +58,9 @@ impl Part {
             folder: identity,
             messages: 0,
             filler_bytes: &[0, 0, 20, 20, 20, 100, 100, 300, 1500, 5000],
+            sends_bulk: false,
             hoards: false,
+            may_be_ended: false,
             max_lost_pubrecs: 0,
         }
     }
@@ -112,14 +119,69 @@ pub fn everybody(messages: usize, dice: &mut Dice) -> Vec<Part> {
     parts
 }
 
-/// Two that fill the disk between them.
-pub fn ballast(dice: &mut Dice) -> [Part; 2] {
-    let hoarder = Part::new("backend", "hoarder", &[("devices/gateway/+", AtLeastOnce)], dice);
+/// It joins a group of the same name as the workers', but has another role.
+pub fn rival(dice: &mut Dice) -> Part {
+    Part {
+        source: Source::Group,
+        ..Part::new(WALLBOARD, WALLBOARD, &[(LOGGED, AtLeastOnce)], dice)
+    }
+}
+
+/// Two that fill the disk between them. The publisher is refused in the end, unless the session
+/// that stays away is the wallboard's, which is ended.
+pub fn ballast(identity: &'static str, dice: &mut Dice) -> [Part; 2] {
+    let hoarder = Part::new(identity, identity, &[("devices/gateway/+", AtLeastOnce)], dice);
     let filler = Part::new("gateway", "ballast", &[], dice);
     [
-        Part { is_persistent: true, hoards: true, ..hoarder },
-        Part { listener: Listener::Plain, messages: 130, filler_bytes: &[200_000], ..filler },
+        Part { is_persistent: true, hoards: true, may_be_ended: identity == WALLBOARD, ..hoarder },
+        Part {
+            listener: Listener::Plain,
+            messages: 130,
+            filler_bytes: &[200_000],
+            sends_bulk: true,
+            ..filler
+        },
     ]
+}
+
+/// A device that is away, and so many commands for it.
+pub fn commands(messages: usize, dice: &mut Dice) -> [Part; 2] {
+    let device = Part::new("pump", "pump", &[("devices/pump/bulk", AtLeastOnce)], dice);
+    let sender = Part::new("backend", "orders", &[], dice);
+    [
+        Part { is_persistent: true, hoards: true, ..device },
+        Part { folder: "pump", messages, filler_bytes: &[0], sends_bulk: true, ..sender },
+    ]
+}
+
+/// Those who work beside a greedy identity from the start, and those who come when it has all that
+/// it can get. None has its identity or its address, or hears what it publishes.
+pub fn bystanders(greed: Greed, dice: &mut Dice) -> [Vec<Part>; 2] {
+    let device = |name, is_persistent, messages, dice: &mut Dice| {
+        let part = Part::new(name, name, &[(&format!("devices/{name}/#"), ExactlyOnce)], dice);
+        Part { is_persistent, messages, ..part }
+    };
+    let operator = |client_id, messages, dice: &mut Dice| Part {
+        is_persistent: false,
+        messages,
+        ..Part::new("operator", client_id, &[], dice)
+    };
+    let mut present = vec![
+        device("meter", true, usize::MAX, dice),
+        device("lamp", false, usize::MAX, dice),
+        operator("operator", usize::MAX, dice),
+    ];
+    let mut newcomers = vec![device(NEWCOMER, true, 10, dice), operator("", 1, dice)];
+    if greed == Greed::SlowReader {
+        // The reader lags only if the others publish much more than it takes.
+        present[1].filler_bytes = &[30_000];
+    }
+    if ![Greed::ForgottenSession, Greed::Broadcast].contains(&greed) {
+        let worker = Part::new("backend", "worker", &[(LOGGED, AtLeastOnce)], dice);
+        newcomers.push(Part { source: Source::Group, is_persistent: true, ..worker });
+    }
+    present.iter_mut().chain(&mut newcomers).for_each(|part| part.has_ipv6 = false);
+    [present, newcomers]
 }
 
 /// Those that come at the end, and read what has been kept.

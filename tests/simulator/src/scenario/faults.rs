@@ -19,13 +19,15 @@ pub enum Fault {
     ClockJump,
     SlowDisk,
     FailingDisk,
+    /// Some 64 KiB of the disk become zeros or rubbish.
+    Damage,
     Blackout,
     LostClient,
     DeafClient,
 }
 
 impl Fault {
-    /// Each as often as it should be likely.
+    /// Those that may strike more than once, each as often as it should be likely.
     pub const ALL: [Self; 15] = {
         use Fault::*;
         [
@@ -50,6 +52,7 @@ impl Fault {
 
 /// Those whose state the promises rest on.
 const KEEPERS: [&str; 6] = ["broker", "broker", "dbworker", "dbworker", "telemetry", "blockdriver"];
+const DAMAGE_BYTES: usize = 64 << 10;
 const DAY: Duration = Duration::from_secs(86_400);
 /// How long a subscriber that lagged while memory was short may go on pausing its publishers.
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
@@ -66,12 +69,15 @@ impl Scenario {
         let task = dice.pick(&Vec::from_iter(tasks.map(|(index, _)| index)));
         let (length, client) = (dice.micros(1000..4_000_000), dice.below(self.clients.len()));
         let store = machine.blueprint.task_named("dbworker").expect("it has one");
-        if (fault == Fault::PowerCut || (fault == Fault::Crash && task == store))
+        // Without a restart, caches would hide most damage.
+        let cuts_power = fault == Fault::PowerCut || (fault == Fault::Damage && !dice.one_in(3));
+        if (cuts_power || (fault == Fault::Crash && task == store))
             && may_hold_a_failed_write(machine, store)
         {
             self.ledger.doubtful_refusals = self.ledger.posts.len();
         }
         let storage = machine.devices.storage.as_mut().expect("it has a disk");
+        let mut damaged = None;
         match fault {
             Fault::Crash => machine.fault(task),
             Fault::Stall => machine.stall(task, length),
@@ -87,6 +93,10 @@ impl Scenario {
             }
             Fault::SlowDisk => storage.stalled_until = machine.now + length * 4,
             Fault::FailingDisk => storage.failing_until = machine.now + length,
+            Fault::Damage => {
+                damaged = storage.disk.damage(DAMAGE_BYTES, dice);
+                machine.is_off = cuts_power;
+            }
             Fault::Blackout => self.network.is_down_until = now + length,
             Fault::LostClient => {
                 let farewell = dice.pick(&[Farewell::Orderly, Farewell::Reset, Farewell::Silence]);
@@ -104,6 +114,7 @@ impl Scenario {
             Fault::Crash
             | Fault::PowerCut
             | Fault::ClockJump
+            | Fault::Damage
             | Fault::Blackout
             | Fault::LostClient
             | Fault::DeafClient => Duration::ZERO,
@@ -114,6 +125,10 @@ impl Scenario {
         let (task, client) =
             (&machine.blueprint.tasks[task].instance.name, &self.clients[client].part.client_id);
         self.tell(now, format_args!("{fault:?}, with {task}, {client} and {length:?} at hand"));
+        if let Some(offset) = damaged {
+            self.tell(now, format_args!("the damage begins at byte {offset}"));
+            self.summary.damages += 1;
+        }
         (self.due, self.summary.faults) = (now, self.summary.faults + 1);
     }
 }

@@ -23,7 +23,8 @@ fn resting_kib(program: &str) -> u64 {
     match program {
         "dbworker" => 4096,
         "login" => 445,
-        "broker" => 400,
+        // About 300 of these are tables of a fixed size, for traffic and accounts.
+        "broker" => 700,
         "tls-record" => 340,
         // 16 of these note who was sent a SYN cookie.
         "netstack" => 206,

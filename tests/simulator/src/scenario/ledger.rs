@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use bulkhead_ipc::Instant;
 use bulkhead_mqtt::QoS;
 
 use crate::reference::{Rights, matches};
@@ -19,7 +20,19 @@ pub enum Fate {
     Acknowledged,
     /// The first time that it was sent.
     Refused,
+    /// It may go out, once.
     Will,
+    /// Its connection was accepted and has died, so it must go out. It does so before the CONNACK
+    /// of its client's next connection, and so before that client's posts from this number on.
+    DueWill {
+        before: usize,
+    },
+}
+
+impl Fate {
+    pub fn is_will(self) -> bool {
+        matches!(self, Self::Will | Self::DueWill { .. })
+    }
 }
 
 /// Its number is its place in the ledger, and so in the order of publishing.
@@ -32,6 +45,7 @@ pub struct Post {
     pub filler_bytes: usize,
     pub is_allowed: bool,
     pub fate: Fate,
+    pub sent_at: Instant,
     /// It was sent again under MQTT 5, where its refusal may have been lost while later ones passed.
     pub may_be_late: bool,
 }
@@ -50,6 +64,7 @@ pub enum Source {
 pub struct Reader {
     name: String,
     source: Source,
+    is_persistent: bool,
     rights: Rights,
     filters: Vec<(String, QoS)>,
     /// The first number that it is owed.
@@ -72,7 +87,20 @@ impl Reader {
         qos.filter(|_| post.is_allowed && self.rights.may_read(&post.topic))
     }
 
+    /// A clean session may be gone along with the will's own connection.
+    fn is_owed_will(&self, number: usize, post: &Post) -> bool {
+        matches!(post.fate, Fate::DueWill { .. })
+            && self.is_persistent
+            && !self.has_ended
+            && self.since.is_some_and(|since| since <= number)
+            && !self.had.contains(&number)
+            && self.granted(post) > Some(QoS::AtMostOnce)
+    }
+
     fn is_owed(&self, number: usize, post: &Post) -> bool {
+        if post.fate.is_will() {
+            return self.is_owed_will(number, post);
+        }
         let Some(qos) = self.granted(post).filter(|_| post.fate == Fate::Acknowledged) else {
             return false;
         };
@@ -106,6 +134,8 @@ pub struct Ledger {
     pub posts: Vec<Post>,
     pub deliveries: usize,
     readers: Vec<Reader>,
+    /// The numbers of the wills that are due.
+    due_wills: Vec<usize>,
 }
 
 impl Ledger {
@@ -124,6 +154,7 @@ impl Ledger {
         &mut self,
         name: &str,
         source: Source,
+        is_persistent: bool,
         rights: &Rights,
         filters: &[(String, QoS)],
     ) -> usize {
@@ -131,6 +162,7 @@ impl Ledger {
             self.readers.push(Reader {
                 name: name.into(),
                 source,
+                is_persistent,
                 rights: rights.clone(),
                 filters: filters.into(),
                 since: (source == Source::Replay).then_some(0),
@@ -153,6 +185,15 @@ impl Ledger {
         self.readers[reader].has_ended = true;
     }
 
+    pub fn expect_will(&mut self, number: usize) {
+        self.posts[number].fate = Fate::DueWill { before: self.posts.len() };
+        self.due_wills.push(number);
+    }
+
+    pub fn has_arrived(&self, number: usize) -> bool {
+        self.readers.iter().any(|reader| reader.had.contains(&number))
+    }
+
     pub fn deliver(&mut self, reader: usize, arrival: Arrival<'_>) {
         let Arrival { topic, payload, qos, retain, connection } = arrival;
         let is_genuine = |&it: &usize| {
@@ -167,7 +208,10 @@ impl Ledger {
             |what: &str| -> ! { panic!("{name} has got message {number} {what}: {post:?}") };
         let Some(granted) = reader.granted(post) else { accuse("against the rules") };
         self.deliveries += 1;
-        if post.fate == Fate::Will {
+        if post.fate.is_will() {
+            if !reader.had.insert(number) && qos == QoS::ExactlyOnce {
+                accuse("twice");
+            }
             return;
         }
         if retain {
@@ -196,6 +240,18 @@ impl Ledger {
         {
             accuse("twice on one connection");
         }
+        // What a session gets at QoS 0 does not wait in its queue.
+        if qos > QoS::AtMostOnce {
+            let is_overtaken = |&&will: &&usize| {
+                let it = &self.posts[will];
+                matches!(it.fate, Fate::DueWill { before } if before <= number)
+                    && it.author == post.author
+                    && reader.is_owed_will(will, it)
+            };
+            if let Some(will) = self.due_wills.iter().find(is_overtaken) {
+                accuse(&format!("before the will {will} of an earlier connection"));
+            }
+        }
         // In a group, QoS 2 waits for its member, and QoS 0 for nobody.
         let has_order = reader.source != Source::Group || post.qos == QoS::AtLeastOnce;
         if reader.had.insert(number) && is_covered && has_order && !post.may_be_late {
@@ -206,14 +262,14 @@ impl Ledger {
         }
     }
 
-    /// Names an acknowledged message that somebody is still owed.
-    pub fn debt(&self) -> Option<String> {
+    /// Names an acknowledged message or a will that somebody is still owed, among those that it `counts`.
+    pub fn debt(&self, counts: impl Fn(&Post) -> bool) -> Option<String> {
         self.readers.iter().find_map(|reader| {
-            let (number, post) = self
-                .posts
-                .iter()
-                .enumerate()
-                .find(|(number, post)| reader.is_owed(*number, post))?;
+            let (number, post) = self.posts.iter().enumerate().find(|(number, post)| {
+                // The cheap tests come first.
+                let has_had = reader.source != Source::Retained && reader.had.contains(number);
+                !has_had && counts(post) && reader.is_owed(*number, post)
+            })?;
             Some(format!("{} has not got message {number}: {post:?}", reader.name))
         })
     }

@@ -5,10 +5,12 @@ mod client;
 mod conversations;
 mod crossings;
 mod faults;
+mod hog;
 mod leaks;
 mod ledger;
 mod network;
 mod operator;
+mod phases;
 mod plan;
 mod router;
 mod stream;
@@ -24,8 +26,10 @@ use bulkhead_ipc::{Instant, Wake};
 use client::{Client, Goal, Surroundings};
 use conversations::Conversations;
 use crossings::Crossings;
-use ledger::{Fate, Ledger};
+use hog::Hog;
+use ledger::{Fate, Ledger, Post};
 use network::Network;
+use phases::Phase;
 pub use plan::Plan;
 
 use crate::chance::{Dice, stand_in_for_the_system};
@@ -36,20 +40,10 @@ use crate::site::UNIX_START;
 pub const DISK_BYTES: u64 = 128 << 20;
 /// How often the progress of a phase is looked at.
 const GLANCE: Duration = Duration::from_millis(250);
-const LONGEST_STORM: Duration = Duration::from_secs(60);
-/// For each later phase. It outlasts every time-out of the broker.
-const PATIENCE: Duration = Duration::from_secs(400);
 /// A machine that has nothing else to do, and no fault, answers a packet well within this.
 const LONGEST_ANSWER: Duration = Duration::from_secs(2);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Phase {
-    Storm,
-    Drain,
-    Audit,
-    Leave,
-    Over,
-}
+/// Beside a greedy identity, for a login, an acknowledgement, a delivery or the operator's status.
+const LONGEST_WAIT: Duration = Duration::from_millis(300);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Summary {
@@ -58,6 +52,8 @@ pub struct Summary {
     pub delivered: usize,
     pub connections: usize,
     pub faults: usize,
+    /// Those of the faults that have destroyed data on the disk.
+    pub damages: usize,
     pub boots: usize,
     /// Each has made a client repeat a QoS 2 message that the broker had taken.
     pub lost_pubrecs: usize,
@@ -65,6 +61,14 @@ pub struct Summary {
     pub crossings: usize,
     /// Acknowledgements that were overheard as they left a shard.
     pub overheard: usize,
+    /// Wills that had to go out.
+    pub wills: usize,
+    /// Sessions that the broker has ended because they lagged.
+    pub ended_sessions: usize,
+    /// The answers that a greedy identity has had, and the longest that a bystander has waited for one.
+    pub granted_to_hog: usize,
+    pub refused_to_hog: usize,
+    pub longest_wait: Duration,
     /// Of every poll, every message on every ring, and what the heaps hold between them.
     pub digest: u64,
 }
@@ -85,6 +89,7 @@ struct Scenario {
     disturbed_until: Instant,
     network: Network,
     clients: Vec<Client>,
+    hog: Option<Hog>,
     ledger: Ledger,
     conversations: Conversations,
     crossings: Crossings,
@@ -142,8 +147,13 @@ pub fn play(plan: Plan) -> Outcome {
 
 impl Scenario {
     fn new(plan: Plan, mut dice: Dice) -> Self {
+        let (phase, goal) = if plan.greed.is_some() {
+            (Phase::Gather, Goal::Settle)
+        } else {
+            (Phase::Storm, Goal::Work)
+        };
         Self {
-            phase: Phase::Storm,
+            phase,
             phase_began: Instant::ZERO,
             booted: Instant::ZERO,
             clock_error: Duration::ZERO,
@@ -155,8 +165,9 @@ impl Scenario {
             clients: plan
                 .parts
                 .iter()
-                .map(|part| Client::new(part.clone(), Goal::Work, dice.fork()))
+                .map(|part| Client::new(part.clone(), goal, dice.fork()))
                 .collect(),
+            hog: None,
             ledger: Ledger::default(),
             conversations: Conversations::default(),
             crossings: Crossings::default(),
@@ -180,7 +191,7 @@ impl Scenario {
     /// The first boot takes many polls, and would use up the faults before there is work to harm.
     fn polls_between_faults(&self) -> usize {
         self.plan.polls_between_faults
-            * if self.ledger.posts.iter().all(|it| it.fate == Fate::Will) { 20 } else { 1 }
+            * if self.ledger.posts.iter().all(|it| it.fate.is_will()) { 20 } else { 1 }
     }
 
     fn tell(&self, now: Instant, what: fmt::Arguments<'_>) {
@@ -197,6 +208,15 @@ impl Scenario {
             delivered: self.ledger.deliveries,
             connections: self.clients.iter().map(|client| client.connections).sum(),
             lost_pubrecs: self.clients.iter().map(|client| client.lost_pubrecs).sum(),
+            wills: self
+                .ledger
+                .posts
+                .iter()
+                .filter(|it| matches!(it.fate, Fate::DueWill { .. }))
+                .count(),
+            ended_sessions: self.clients.iter().map(|client| client.ended_sessions).sum(),
+            granted_to_hog: self.hog.as_ref().map_or(0, |hog| hog.granted),
+            refused_to_hog: self.hog.as_ref().map_or(0, |hog| hog.refused),
             digest: self.digest.finish(),
             ..self.summary
         }
@@ -242,7 +262,8 @@ impl Scenario {
     fn check_answers(&self, machine: &Machine) {
         let now = self.now(machine);
         // A store that is filling up pauses publishers until their subscribers have caught up.
-        let may_pause = self.plan.parts.iter().any(|part| part.hoards);
+        // A greedy identity may be paused too.
+        let may_pause = self.hog.is_some() || self.plan.parts.iter().any(|part| part.hoards);
         if may_pause || now < self.disturbed_until + LONGEST_ANSWER || !machine.is_between_polls() {
             return;
         }
@@ -252,9 +273,28 @@ impl Scenario {
         }
     }
 
+    /// It comes before the clients read, so that an answer which has come too late is seen.
+    fn check_waits(&mut self, now: Instant) {
+        for client in &self.clients {
+            let Some((since, what)) = client.oldest_wait() else { continue };
+            let (wait, name) = (now.since(since), &client.part.client_id);
+            assert!(wait <= LONGEST_WAIT, "{name} has waited {wait:?} for {what}");
+            self.summary.longest_wait = self.summary.longest_wait.max(wait);
+        }
+        let is_overdue = |post: &Post| now.since(post.sent_at) > LONGEST_WAIT;
+        if now >= self.glance_at
+            && let Some(debt) = self.ledger.debt(is_overdue)
+        {
+            panic!("after {LONGEST_WAIT:?}, {debt}");
+        }
+    }
+
     fn run_clients(&mut self, machine: &mut Machine) {
         let (now, outer_dice) =
             (self.now(machine), stand_in_for_the_system(self.system_dice.take()));
+        if self.hog.is_some() {
+            self.check_waits(now);
+        }
         let mut frames = self.network.work(now);
         // Those who fill the disk wait for the one who makes it keep all.
         let waits = self
@@ -265,6 +305,7 @@ impl Scenario {
             &mut Surroundings { network: &mut self.network, ledger: &mut self.ledger, now };
         let clients = self.clients.iter_mut().filter(|it| !waits || it.part.hoards);
         let due = clients.filter_map(|client| client.step(around)).min();
+        let hog_due = self.hog.as_mut().and_then(|hog| hog.step(&mut self.network, now));
         frames.extend(self.network.work(now));
         self.system_dice = stand_in_for_the_system(outer_dice);
         if now >= self.glance_at {
@@ -273,64 +314,11 @@ impl Scenario {
             ended.for_each(|(_, task)| machine.squeeze(task, 100));
             self.advance(machine);
         }
-        self.due = [due, self.network.next_event(now)]
+        self.due = [due, hog_due, self.network.next_event(now)]
             .into_iter()
             .flatten()
             .fold(self.glance_at, Instant::min);
         frames.into_iter().for_each(|frame| machine.input(frame));
-    }
-
-    /// What keeps the phase from its end.
-    fn obstacle(&self, machine: &mut Machine) -> Option<String> {
-        let first = |is_late: &dyn Fn(&Client) -> bool, what: &str| {
-            self.clients
-                .iter()
-                .find(|it| is_late(it))
-                .map(|it| format!("{} {what}", it.part.client_id))
-        };
-        match self.phase {
-            Phase::Storm => first(&|it| it.part.messages > 0, "has more to publish"),
-            Phase::Drain | Phase::Audit => {
-                first(&|it| !it.is_at_rest(), "never comes to rest").or_else(|| self.ledger.debt())
-            }
-            Phase::Leave => {
-                first(&|it| it.goal != Goal::Gone, "cannot leave").or_else(|| leaks::find(machine))
-            }
-            Phase::Over => None,
-        }
-    }
-
-    fn advance(&mut self, machine: &mut Machine) {
-        let now = self.now(machine);
-        match (self.obstacle(machine), self.phase, now.since(self.phase_began)) {
-            (None, ..) => {}
-            (Some(_), Phase::Storm, age) if age > LONGEST_STORM => {}
-            (Some(obstacle), _, age) => return assert!(age < PATIENCE, "{obstacle}"),
-        }
-        let set_goals =
-            |clients: &mut [Client], goal| clients.iter_mut().for_each(|it| it.goal = goal);
-        self.phase = match self.phase {
-            Phase::Storm => {
-                self.network.mishap_in = None;
-                set_goals(&mut self.clients, Goal::Settle);
-                Phase::Drain
-            }
-            Phase::Drain => {
-                let auditors =
-                    cast::auditors(&mut self.dice).into_iter().filter(|_| !self.plan.is_tour);
-                self.clients
-                    .extend(auditors.map(|part| Client::new(part, Goal::Settle, self.dice.fork())));
-                Phase::Audit
-            }
-            Phase::Audit => {
-                self.ledger.check_refusals();
-                set_goals(&mut self.clients, Goal::Leave);
-                Phase::Leave
-            }
-            Phase::Leave | Phase::Over => Phase::Over,
-        };
-        (self.phase_began, machine.is_off) = (now, self.phase == Phase::Over);
-        self.tell(now, format_args!("{:?}", self.phase));
     }
 }
 

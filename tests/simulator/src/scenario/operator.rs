@@ -60,12 +60,26 @@ impl Operator {
         }
     }
 
-    /// Gives the request that follows from an answer, if any does.
-    pub fn hear(&mut self, payload: &[u8], dice: &mut Dice) -> Option<Vec<u8>> {
+    pub fn ask_for_status(&mut self) -> Vec<u8> {
+        self.encode(&Request::Status)
+    }
+
+    pub fn hear_status(&self, payload: &[u8]) {
+        let (_, answer) = self.open(payload);
+        assert!(matches!(answer, Answer::Status(_)), "the operator gets no status, but {answer:?}");
+    }
+
+    fn open(&self, payload: &[u8]) -> ([u8; 16], Answer) {
         let (RequestId(id), answer) = SignedAnswer::decode(payload);
         let request = &self.asked[u128::from_le_bytes(id) as usize];
         let answer = answer.and_then(|it| it.open(request, &[SITE.answer_key().public()]));
-        let nonce = match answer.expect("an answer is signed") {
+        (id, answer.expect("an answer is signed"))
+    }
+
+    /// Gives the request that follows from an answer, if any does.
+    pub fn hear(&mut self, payload: &[u8], dice: &mut Dice) -> Option<Vec<u8>> {
+        let (id, answer) = self.open(payload);
+        let nonce = match answer {
             Answer::Nonce(nonce) => nonce,
             _ => return self.sequel.is_some().then(|| self.encode(&Request::Nonce)),
         };

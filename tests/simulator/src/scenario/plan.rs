@@ -1,10 +1,22 @@
 //! What a seed decides before its run. Each run has only some kinds of clients and faults, so that
 //! one kind does not hide another.
 
+use bulkhead_greed::{Greed, Scale, WALLBOARD};
+
 use super::cast::{self, Part};
 use super::faults::Fault;
 use crate::chance::Dice;
 use crate::devices::Equipment;
+
+const DAMAGE: &str = "damage";
+const ABSENT_DEVICE: &str = "absent-device";
+const ABSENT_WALLBOARD: &str = "absent-wallboard";
+
+/// Enough to reach the limits of the simulator's small machines, and little more.
+fn scale_of(greed: Greed) -> Scale {
+    let connections = if greed == Greed::Broadcast { 40 } else { 400 };
+    Scale { connections, topics: 3000, filters: 600, repeats: 100 }
+}
 
 #[derive(Clone, Debug)]
 pub struct Plan {
@@ -17,6 +29,9 @@ pub struct Plan {
     pub is_traced: bool,
     pub(super) is_tour: bool,
     pub(super) parts: Vec<Part>,
+    pub(super) greed: Option<(Greed, Scale)>,
+    /// They connect when the greedy identity is done.
+    pub(super) newcomers: Vec<Part>,
     pub(super) faults: Vec<Fault>,
     pub(super) polls_between_faults: usize,
     pub(super) mishap_in: Option<usize>,
@@ -31,7 +46,10 @@ impl Plan {
         parts.retain(|_| dice.one_in(2));
         parts.push(first);
         if dice.one_in(40) {
-            parts.extend(cast::ballast(dice));
+            parts.extend(cast::ballast(dice.pick(&["backend", WALLBOARD]), dice));
+        } else {
+            let dice = &mut Dice::new(("rival", seed));
+            parts.extend(dice.one_in(2).then(|| cast::rival(dice)));
         }
         // With dice of its own, so that the seeds that tests name keep their clients and faults.
         let lost_pubrecs = Dice::new(("lost PUBRECs", seed)).pick(&[0, 2, 4]);
@@ -50,10 +68,52 @@ impl Plan {
             is_traced: false,
             is_tour: false,
             parts,
+            greed: None,
+            newcomers: Vec::new(),
             faults: (0..dice.pick(&[2, 6, 16])).map(|_| dice.pick(&kinds)).collect(),
             polls_between_faults: dice.pick(&[200, 500, 1500]),
             mishap_in: dice.pick(&[None, None, Some(500), Some(100), Some(30)]),
             disk_latency_us: Some(dice.pick(&[50, 2000, 20_000])),
+        }
+    }
+
+    /// Only once, as more damage could hit the other copy before the first has been mended.
+    fn with_damage(mut self) -> Self {
+        let (dice, count) = (&mut Dice::new(("damage", self.seed)), self.faults.len());
+        // Faults strike from the end of the list, and a short run does not reach its start.
+        self.faults.insert(count - dice.below(count.min(4)), Fault::Damage);
+        self
+    }
+
+    /// The names of the plans that a seed can have in place of its own.
+    pub fn names() -> impl Iterator<Item = &'static str> {
+        Greed::ALL.map(Greed::name).into_iter().chain([ABSENT_DEVICE, ABSENT_WALLBOARD, DAMAGE])
+    }
+
+    /// The seed's own run with damage to the disk, or one without faults that has one kind of greedy
+    /// or absent client.
+    ///
+    /// # Panics
+    /// If it is none of [`Self::names`].
+    pub fn named(name: &str, seed: u64) -> Self {
+        let dice = &mut Dice::new((name, seed));
+        let calm = Self {
+            cores: 1 + seed as usize % 3,
+            faults: Vec::new(),
+            mishap_in: None,
+            disk_latency_us: Some(2000),
+            ..Self::new(seed)
+        };
+        match name {
+            DAMAGE => Self::new(seed).with_damage(),
+            ABSENT_DEVICE => Self { parts: cast::commands(12_000, dice).into(), ..calm },
+            ABSENT_WALLBOARD => Self { parts: cast::ballast(WALLBOARD, dice).into(), ..calm },
+            _ => {
+                let greed =
+                    Greed::ALL.into_iter().find(|it| it.name() == name).expect("it is a plan");
+                let [parts, newcomers] = cast::bystanders(greed, dice);
+                Self { parts, newcomers, greed: Some((greed, scale_of(greed))), ..calm }
+            }
         }
     }
 

@@ -16,7 +16,7 @@ fn the_first_seeds_keep_every_promise_under_load_and_faults() {
     assert!(sum(|it| it.acknowledged) > 300 && sum(|it| it.delivered) > 1000, "{all:?}");
     assert!(sum(|it| it.faults) > 30 && sum(|it| it.boots) > all.len(), "{all:?}");
     assert!(sum(|it| it.overheard) > 300 && sum(|it| it.crossings) > 100, "{all:?}");
-    assert!(sum(|it| it.lost_pubrecs) > 10, "{all:?}");
+    assert!(sum(|it| it.lost_pubrecs) > 10 && sum(|it| it.wills) > 10, "{all:?}");
 }
 
 /// A QoS 2 write is reported as failed but lands, and the store then restarts.

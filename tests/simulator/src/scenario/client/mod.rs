@@ -9,7 +9,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bulkhead_ipc::Instant;
-use bulkhead_mqtt::{ConnAck, Connect, Notice, Packet, PacketId, Property, QoS, Reason, Will};
+use bulkhead_mqtt::{
+    ConnAck, Connect, Notice, Packet, PacketId, Property, QoS, Reason, Version, Will,
+};
 use rustls::ClientConfig;
 use rustls::version::{TLS12, TLS13};
 use writing::Flight;
@@ -55,6 +57,10 @@ struct Connection {
     heard_at: Instant,
     ping_at: Instant,
     aliases: BTreeMap<u16, String>,
+    /// The number of its will, and whether that is sure to go out at once when the connection dies.
+    will: Option<(usize, bool)>,
+    /// For each unanswered ping, whether somebody had got that will before it was sent.
+    pings: VecDeque<bool>,
 }
 
 pub struct Client {
@@ -64,6 +70,9 @@ pub struct Client {
     pub is_deaf_until: Instant,
     pub connections: usize,
     pub lost_pubrecs: usize,
+    pub ended_sessions: usize,
+    /// Since then it has been a bystander, which nothing may refuse, close or keep waiting.
+    protected_since: Option<Instant>,
     rights: Rights,
     tls: Arc<ClientConfig>,
     connection: Option<Connection>,
@@ -77,6 +86,8 @@ pub struct Client {
     /// How many messages it has under way at most, in each direction.
     window: u16,
     operator: Option<Operator>,
+    /// When an operator that is a bystander sent the request that is still unanswered.
+    asked_at: Option<Instant>,
     dice: Dice,
 }
 
@@ -89,6 +100,8 @@ impl Client {
             is_deaf_until: Instant::ZERO,
             connections: 0,
             lost_pubrecs: 0,
+            ended_sessions: 0,
+            protected_since: None,
             rights: Rights::of(part.identity),
             tls: tls.expect("the site's own keys work"),
             connection: None,
@@ -98,8 +111,9 @@ impl Client {
             reader: None,
             flights: VecDeque::new(),
             unreleased: BTreeSet::new(),
-            window: dice.pick(&[1, 3, 20, 100]),
+            window: dice.pick(if part.sends_bulk { &[20, 100] } else { &[1, 3, 20, 100] }),
             operator: (part.identity == "operator").then(Operator::default),
+            asked_at: None,
             part,
             dice,
         }
@@ -109,12 +123,29 @@ impl Client {
         self.is_subscribed
     }
 
+    pub fn protect(&mut self, now: Instant) {
+        self.protected_since = Some(now);
+    }
+
+    /// Since when a bystander has waited, and for what. A newcomer may have to try more than once.
+    pub fn oldest_wait(&self) -> Option<(Instant, &'static str)> {
+        let login = self.protected_since.filter(|_| !self.is_subscribed);
+        let acknowledgement = self.flights.front().map(|flight| flight.sent_at);
+        let waits = [
+            (login, "its login"),
+            (acknowledgement, "an acknowledgement"),
+            (self.asked_at, "a status"),
+        ];
+        waits.into_iter().filter_map(|(since, what)| Some((since?, what))).min()
+    }
+
     /// Connected, with nothing under way.
     pub fn is_at_rest(&self) -> bool {
         let is_ready = |it: &Connection| it.is_accepted && !it.is_subscribing;
         self.connection.as_ref().is_some_and(is_ready)
             && self.flights.is_empty()
             && self.unreleased.is_empty()
+            && self.asked_at.is_none()
     }
 
     /// Says when it next has something to do by itself.
@@ -140,7 +171,7 @@ impl Client {
             {
                 self.disconnect(around);
             }
-            Some(it) if now >= it.ping_at => self.ping(now),
+            Some(it) if now >= it.ping_at => self.ping(now, around.ledger),
             Some(_) => self.publish_more(around),
         }
         let Some(connection) = &mut self.connection else { return Some(self.due) };
@@ -152,6 +183,11 @@ impl Client {
 
     pub fn hang_up(&mut self, farewell: Farewell, around: &mut Surroundings<'_>) {
         let Some(connection) = self.connection.take() else { return };
+        let is_established = self.protected_since.is_some() && self.is_subscribed;
+        assert!(!is_established, "{} has lost its connection", self.part.client_id);
+        if let (Some((will, true)), true) = (connection.will, connection.is_accepted) {
+            around.ledger.expect_will(will);
+        }
         connection.stream.close(farewell, around.network, around.now);
         self.due = around.now + self.dice.micros(1000..300_000);
         if !self.part.is_persistent {
@@ -168,6 +204,8 @@ impl Client {
 
     fn disconnect(&mut self, around: &mut Surroundings<'_>) {
         self.send(Packet::Disconnect(Notice::default()));
+        // The will may still go out, as the DISCONNECT may be lost.
+        self.connection.as_mut().expect("it is connected").will = None;
         if self.goal == Goal::Leave {
             (self.goal, self.part.is_persistent) = (Goal::Tidy, false);
         } else if self.goal == Goal::Tidy {
@@ -181,10 +219,11 @@ impl Client {
         connection.stream.send(&packet.to_vec(self.part.version));
     }
 
-    fn ping(&mut self, now: Instant) {
+    fn ping(&mut self, now: Instant, ledger: &Ledger) {
         self.send(Packet::PingReq);
         let connection = self.connection.as_mut().expect("it is connected");
         connection.ping_at = now + PING_AFTER;
+        connection.pings.push_back(connection.will.is_some_and(|(it, _)| ledger.has_arrived(it)));
         if self.dice.one_in(4) {
             connection.stream.refresh_keys();
         }
@@ -206,17 +245,25 @@ impl Client {
             heard_at: around.now,
             ping_at: around.now + PING_AFTER,
             aliases: BTreeMap::new(),
+            will: None,
+            pings: VecDeque::new(),
         });
         let Part { is_persistent, version, identity, ref client_id, folder, .. } =
             self.part.clone();
         let topic = format!("devices/{folder}/will");
-        let will = (self.goal == Goal::Work && self.dice.one_in(2)).then(|| {
-            let number = self.post(&topic, QoS::AtLeastOnce, 0, around.ledger);
+        // Only at QoS 2 does it show when a will has gone out twice.
+        let qos = [QoS::ExactlyOnce, QoS::AtLeastOnce][self.connections % 2];
+        let has_will = self.goal == Goal::Work && self.dice.one_in(2);
+        let delay_s = self.dice.pick(&[0, 1, 3]);
+        let will = (has_will && self.rights.may_publish(&topic)).then(|| {
+            let number = self.post(&topic, qos, 0, around);
             around.ledger.posts[number].fate = Fate::Will;
+            // A delay ends with the session, and the next connection to the session may cancel the will.
+            let is_prompt = version == Version::V3 || !is_persistent || delay_s == 0;
+            self.connection.as_mut().expect("it is connected").will = Some((number, is_prompt));
             around.ledger.payload(number)
         });
-        let will = will.filter(|_| self.rights.may_publish(&topic));
-        let delay = [Property::WillDelay(self.dice.pick(&[0, 1, 3]))];
+        let delay = [Property::WillDelay(delay_s)];
         let properties = [
             Property::SessionExpiry(if is_persistent {
                 self.dice.pick(&[LIFETIME_S, u32::MAX])
@@ -234,7 +281,7 @@ impl Client {
             will: will.as_ref().map(|payload| Will {
                 topic: &topic,
                 payload,
-                qos: QoS::AtLeastOnce,
+                qos,
                 retain: false,
                 properties: delay[..].into(),
             }),
@@ -255,12 +302,16 @@ impl Client {
             );
             return self.hang_up(Farewell::Orderly, around);
         }
-        assert!(answer.session_present || !self.has_session, "the session of {name} is lost");
         assert!(!answer.session_present || self.part.is_persistent, "{name} has an old session");
+        if self.has_session && !answer.session_present {
+            assert!(self.part.may_be_ended, "the session of {name} is lost");
+            self.ended_sessions += 1;
+            self.forget_session(around.ledger);
+        }
         self.has_session = self.part.is_persistent;
         self.connection.as_mut().expect("it is connected").is_accepted = true;
         if self.goal == Goal::Tidy {
-            return self.clear_retained();
+            return self.clear_retained(around.now);
         }
         if !self.is_subscribed || self.dice.one_in(4) {
             self.subscribe(around.ledger);

@@ -20,8 +20,10 @@ impl Client {
             self.is_subscribed = true;
             return;
         }
+        // Each role has its own groups, and each of these gets every message.
+        let group = format!("the group of {}", part.identity);
         let (name, prefix) = match part.source {
-            Source::Group => ("the group", "$share/workers/"),
+            Source::Group => (&*group, "$share/workers/"),
             Source::Replay => (
                 &*part.client_id,
                 self.dice.pick(&["$replay/0/", "$replay/@2020-01-01T00:00:00Z/"]),
@@ -30,7 +32,8 @@ impl Client {
         };
         let granted =
             Vec::from_iter(part.filters.iter().filter(|(it, _)| self.may_subscribe(it)).cloned());
-        self.reader = Some(ledger.reader(name, part.source, &self.rights, &granted));
+        self.reader =
+            Some(ledger.reader(name, part.source, part.is_persistent, &self.rights, &granted));
         let filters = Vec::from_iter(
             part.filters.iter().map(|(filter, qos)| (format!("{prefix}{filter}"), *qos)),
         );
@@ -89,11 +92,13 @@ impl Client {
                 self.send(Packet::PubComp(ack.packet_id.into()));
             }
             Packet::PubRec(_) if self.loses_pubrec() => self.hang_up(Farewell::Reset, around),
-            Packet::PubAck(ack) | Packet::PubRec(ack) => {
-                self.take_acknowledgement(ack, around.ledger)
-            }
+            Packet::PubAck(ack) | Packet::PubRec(ack) => self.take_acknowledgement(ack, around),
             Packet::PubComp(ack) => self.take_completion(ack),
-            Packet::PingResp => {}
+            Packet::PingResp => {
+                let pings = &mut self.connection.as_mut().expect("it is connected").pings;
+                let follows_will = pings.pop_front().expect("it has sent a ping");
+                assert!(!follows_will, "{} is served after its will", self.part.client_id);
+            }
             Packet::Disconnect(notice) => {
                 let blames = [
                     Reason::MalformedPacket,
@@ -158,6 +163,9 @@ impl Client {
             }
         };
         if let Some(operator) = self.operator.as_mut().filter(|_| topic == ANSWER_TOPIC) {
+            if self.asked_at.take().is_some() {
+                return operator.hear_status(payload);
+            }
             let request = operator.hear(payload, &mut self.dice);
             return request.into_iter().for_each(|request| self.request(&request));
         }

@@ -1,5 +1,8 @@
 //! A client as a publisher.
 
+use std::time::Duration;
+
+use bulkhead_ipc::Instant;
 use bulkhead_mqtt::QoS::{self, AtLeastOnce, AtMostOnce, ExactlyOnce};
 use bulkhead_mqtt::{Ack, Delivery, Packet, PacketId, Property, Publish, Version};
 use bulkhead_protocol_control::operator::REQUEST_TOPIC;
@@ -7,9 +10,12 @@ use bulkhead_protocol_control::operator::REQUEST_TOPIC;
 use super::{Client, Goal, LIFETIME_S, Surroundings};
 use crate::scenario::ledger::{Fate, Ledger, Post};
 
+const STATUS_INTERVAL: Duration = Duration::from_millis(300);
+
 /// A message that is not yet done with.
 #[derive(Clone, Copy)]
 pub struct Flight {
+    pub sent_at: Instant,
     packet_id: PacketId,
     /// `None` clears the retained message.
     number: Option<usize>,
@@ -23,9 +29,9 @@ impl Client {
         topic: &str,
         qos: QoS,
         filler_bytes: usize,
-        ledger: &mut Ledger,
+        around: &mut Surroundings<'_>,
     ) -> usize {
-        ledger.post(Post {
+        around.ledger.post(Post {
             author: self.part.client_id.clone(),
             topic: topic.into(),
             qos,
@@ -33,6 +39,7 @@ impl Client {
             filler_bytes,
             is_allowed: self.rights.may_publish(topic),
             fate: Fate::Open,
+            sent_at: around.now,
             may_be_late: false,
         })
     }
@@ -48,17 +55,23 @@ impl Client {
             && self.part.messages > 0
             && around.now >= self.due
             && self.flights.len() < self.window.into()
+            && self.asked_at.is_none()
         {
             self.part.messages -= 1;
-            if self.dice.one_in(3) {
+            if !self.part.sends_bulk && self.dice.one_in(3) {
                 self.due = around.now + self.dice.micros(100..400_000);
             }
             match &mut self.operator {
+                Some(operator) if self.protected_since.is_some() => {
+                    let request = operator.ask_for_status();
+                    self.request(&request);
+                    (self.asked_at, self.due) = (Some(around.now), around.now + STATUS_INTERVAL);
+                }
                 Some(operator) => {
                     let request = operator.ask(&mut self.dice);
                     self.request(&request);
                 }
-                None => self.publish(around.ledger),
+                None => self.publish(around),
             }
         }
     }
@@ -67,29 +80,30 @@ impl Client {
         self.send(Packet::Publish(Publish { topic: REQUEST_TOPIC, payload, ..Publish::default() }));
     }
 
-    fn publish(&mut self, ledger: &mut Ledger) {
+    fn publish(&mut self, around: &mut Surroundings<'_>) {
         let (folder, filler_bytes) = (self.part.folder, self.dice.pick(self.part.filler_bytes));
         let qos = self.dice.pick(&[AtMostOnce, AtLeastOnce, AtLeastOnce, ExactlyOnce, ExactlyOnce]);
         let (topic, qos) = match (self.dice.below(10), self.state_topic()) {
-            _ if filler_bytes > 100_000 => (format!("devices/{folder}/bulk"), AtLeastOnce),
+            _ if self.part.sends_bulk => (format!("devices/{folder}/bulk"), AtLeastOnce),
             // At one QoS, as a repeat at QoS 1 could replace what QoS 2 has retained since.
             (0 | 1, Some(topic)) => {
                 (topic, if self.window > 3 { ExactlyOnce } else { AtLeastOnce })
             }
             (2, _) => (format!("devices/{folder}/private"), qos),
-            (3, _) => ("devices/pump/data".into(), qos),
+            // All but the pump and `backend` are denied this.
+            (3, _) if self.protected_since.is_none() => ("devices/pump/data".into(), qos),
             _ => (format!("devices/{folder}/data"), qos),
         };
-        let flight = self.flight(Some(self.post(&topic, qos, filler_bytes, ledger)));
+        let flight = self.flight(Some(self.post(&topic, qos, filler_bytes, around)), around.now);
         self.flights.extend((qos > AtMostOnce).then_some(flight));
-        self.send_flight(flight, ledger);
+        self.send_flight(flight, around.ledger);
     }
 
     /// It takes the lowest free id, so that an id that the broker has not let go of shows.
-    fn flight(&self, number: Option<usize>) -> Flight {
+    fn flight(&self, number: Option<usize>, sent_at: Instant) -> Flight {
         let is_free = |id: &PacketId| self.flights.iter().all(|it| it.packet_id != *id);
         let packet_id = (1..).filter_map(PacketId::new).find(is_free).expect("the window is small");
-        Flight { packet_id, number, is_repeated: false, is_received: false }
+        Flight { sent_at, packet_id, number, is_repeated: false, is_received: false }
     }
 
     fn send_flight(&mut self, flight: Flight, ledger: &Ledger) {
@@ -125,13 +139,13 @@ impl Client {
         }
     }
 
-    pub(super) fn clear_retained(&mut self) {
+    pub(super) fn clear_retained(&mut self, now: Instant) {
         let Some(topic) = self.state_topic().filter(|it| self.rights.may_publish(it)) else {
             return;
         };
         // An earlier try may have been refused by a close.
         self.flights.retain(|it| it.number.is_some());
-        let flight = self.flight(None);
+        let flight = self.flight(None, now);
         self.flights.push_back(flight);
         let delivery = Delivery::new(AtLeastOnce, flight.packet_id, false);
         self.send(Packet::Publish(Publish {
@@ -143,13 +157,19 @@ impl Client {
     }
 
     /// A PUBACK or a PUBREC.
-    pub(super) fn take_acknowledgement(&mut self, ack: Ack, ledger: &mut Ledger) {
+    pub(super) fn take_acknowledgement(&mut self, ack: Ack, around: &mut Surroundings<'_>) {
         let index = self.flights.iter().position(|it| !it.is_received);
         let index = index.filter(|&index| self.flights[index].packet_id == ack.packet_id);
         let index =
             index.unwrap_or_else(|| panic!("{} gets {ack:?} out of turn", self.part.client_id));
         let flight = &mut self.flights[index];
-        if let Some(post) = flight.number.map(|number| &mut ledger.posts[number]) {
+        if let Some(post) = flight.number.map(|number| &mut around.ledger.posts[number]) {
+            let may_be_refused = self.protected_since.is_none();
+            assert!(
+                may_be_refused || !ack.reason.is_failure(),
+                "{post:?} is refused: {}",
+                ack.reason
+            );
             assert!(post.is_allowed || ack.reason.is_failure(), "denied {post:?} is acknowledged");
             post.fate = match (ack.reason.is_failure(), flight.is_repeated) {
                 (false, _) => Fate::Acknowledged,
@@ -163,7 +183,7 @@ impl Client {
         } else if self.flights.remove(index).is_some_and(|it| it.number.is_none())
             && ack.reason.is_failure()
         {
-            self.clear_retained();
+            self.clear_retained(around.now);
         }
     }
 
