@@ -69,23 +69,6 @@ impl Endpoint {
         acknowledged
     }
 
-    /// Waits until a will is stored, which a later restart of its broker could otherwise prevent.
-    fn await_will(&self, number: usize, seen: &mut BTreeSet<usize>) {
-        eventually(&format!("the will of bystander {number} is published"), || {
-            if !seen.contains(&number) {
-                let mut watcher = self
-                    .connect_amid_restarts(Connect { client_id: "watcher", ..Connect::default() });
-                while !seen.contains(&number)
-                    && let Ok(will) = watcher.receive()
-                {
-                    seen.insert(number_in(&will));
-                }
-                watcher.disconnect();
-            }
-            seen.contains(&number)
-        });
-    }
-
     /// Gives the first copy of each number, until the last.
     fn read(&self) -> Vec<u64> {
         let (mut numbers, mut seen) = (Vec::new(), BTreeSet::new());
@@ -126,28 +109,21 @@ fn number_in(will: &Message) -> usize {
     str::from_utf8(&will.payload).unwrap().parse().unwrap()
 }
 
-/// The bystanders whose connections a restart has ended.
-#[derive(Default)]
-struct CutOff {
-    all: BTreeSet<usize>,
-    /// Those whose broker surely went on. A broker's own restart loses its clients' wills.
-    with_will: BTreeSet<usize>,
-}
-
 fn heaps(guest: &Guest<'_>) -> BTreeMap<String, u64> {
     let status = guest.status();
     let components = status["components"].as_array().unwrap().iter();
     components.map(|it| (it["name"].to_string(), it["heap_used_bytes"].as_u64().unwrap())).collect()
 }
 
-fn restart_at_random(guest: &Guest<'_>, endpoint: &Endpoint) -> (usize, CutOff) {
+/// Gives the number of restarts, and the bystanders whose connections they have ended.
+fn restart_at_random(guest: &Guest<'_>, endpoint: &Endpoint) -> (usize, BTreeSet<usize>) {
     let (names, mut dice, mut restarts) = (guest.restartable(), 7u64, 0);
     let mut roll = |sides: usize| {
         dice = dice.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
         (dice >> 33) as usize % sides
     };
     let (mut bystanders, mut made, mut spared) = (Vec::new(), 0, 0);
-    let (mut cut_off, mut seen_wills) = (CutOff::default(), BTreeSet::new());
+    let mut cut_off = BTreeSet::new();
     while restarts < wanted_restarts() {
         while bystanders.len() < 4 {
             bystanders.push(bystander(endpoint, made));
@@ -175,12 +151,7 @@ fn restart_at_random(guest: &Guest<'_>, endpoint: &Endpoint) -> (usize, CutOff) 
                 "{chosen:?}, {core:?}, {stays}"
             );
             if !stays {
-                cut_off.all.insert(*number);
-                let cores = core.map_or(hit.clone(), |core| vec![core]);
-                if cores.iter().all(|core| !chosen.contains(&format!("broker.{core}"))) {
-                    endpoint.await_will(*number, &mut seen_wills);
-                    cut_off.with_will.insert(*number);
-                }
+                cut_off.insert(*number);
             }
             *core = core.or((whole.len() == 1).then(|| whole[0]));
             spared += usize::from(stays && !hit.is_empty());
@@ -201,7 +172,6 @@ fn random_restarts_lose_nothing_spare_the_others_and_leak_nothing() {
         (Endpoint { address: guest.address, tls: site.tls("backend") }, AtomicBool::new(false));
     guest.subscribe_and_leave("keeper", "soak/#");
     guest.subscribe_and_leave("executor", "wills");
-    guest.subscribe_and_leave("watcher", "wills");
     // The first clients of a core make its tables.
     (0..16).for_each(|_| guest.assert_serves());
     let before = heaps(&guest);
@@ -226,14 +196,14 @@ fn random_restarts_lose_nothing_spare_the_others_and_leak_nothing() {
     replay.disconnect();
 
     let mut executor = guest.persistent_client("executor");
-    let mut wills = Vec::from_iter(cut_off.with_will.iter().map(|_| executor.receive().unwrap()));
+    let mut wills = Vec::from_iter(cut_off.iter().map(|_| executor.receive().unwrap()));
     wills.extend(executor.drain(QUIET));
     executor.disconnect();
     let published = BTreeSet::from_iter(wills.iter().map(number_in));
-    assert!(cut_off.with_will.len() > wanted_restarts() / 50, "too few wills were due");
+    assert!(cut_off.len() > wanted_restarts() / 50, "too few wills were due");
     assert_eq!(published.len(), wills.len(), "a will was published twice");
-    assert_eq!(cut_off.with_will.difference(&published).next(), None, "a will was lost");
-    assert_eq!(published.difference(&cut_off.all).next(), None, "its client was never cut off");
+    assert_eq!(cut_off.difference(&published).next(), None, "a will was lost");
+    assert_eq!(published.difference(&cut_off).next(), None, "its client was never cut off");
 
     let status = guest.status();
     let counted =

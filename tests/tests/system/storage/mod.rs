@@ -3,6 +3,7 @@
 mod devices;
 mod tool;
 mod trouble;
+mod wills;
 
 use std::os::unix::fs::FileExt;
 use std::path::Path;
