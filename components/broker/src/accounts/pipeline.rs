@@ -5,6 +5,7 @@
 //! full depth. Any other may have a few requests, and twice as many as all others have, in any shard.
 
 use alloc::collections::BTreeMap;
+use core::cell::Cell;
 use core::time::Duration;
 
 use bulkhead_fair_share::Pool;
@@ -97,6 +98,9 @@ pub struct Pipeline {
     next_report: Instant,
     /// From each other shard, and until when it holds.
     reports: BTreeMap<u8, (StoreUse, Instant)>,
+    /// An account has been held to a limit that grows with the others' requests.
+    is_holding_back: Cell<bool>,
+    has_raised_limits: bool,
 }
 
 impl Pipeline {
@@ -118,8 +122,19 @@ impl Pipeline {
             return self.has_reserve(load);
         }
         let held = self.held.get(&key).copied().unwrap_or_default();
-        self.has_room(&held, kind, load, memory)
-            && (!self.users.has_others_than(key, now) || self.is_modest(key, &held, kind, now))
+        if !self.has_room(&held, kind, load, memory) {
+            return false;
+        }
+        if self.users.has_others_than(key, now) && !self.is_modest(key, &held, kind, now) {
+            self.is_holding_back.set(true);
+            return false;
+        }
+        true
+    }
+
+    /// Whether requests have come since the last call that may let an account which waits go on.
+    pub fn take_raised_limits(&mut self) -> bool {
+        core::mem::take(&mut self.has_raised_limits)
     }
 
     /// Charges an account for all that has joined the pipeline between `before` and `after`.
@@ -141,6 +156,7 @@ impl Pipeline {
         let own = held.all();
         self.users.note(key, now);
         self.note_peak(key, own);
+        self.has_raised_limits |= self.is_holding_back.take();
     }
 
     /// Releases what the store has answered, and says whether there was any.

@@ -44,7 +44,9 @@ impl Parts {
         self.peers.store.flush();
         self.peers.report_store_use(turn);
         // Somebody may have been waiting for that room.
-        turn.has_more |= self.peers.shards.flush() | self.peers.release_answered();
+        turn.has_more |= self.peers.shards.flush()
+            | self.peers.release_answered()
+            | self.peers.pipeline.take_raised_limits();
     }
 
     fn receive_from_store(&mut self, inbox: &mut Inbox, turn: &mut Turn) -> Option<()> {
