@@ -18,6 +18,8 @@ bulkhead_ipc::counters! {
         replays: Gauge,
         /// Operators' watches under way.
         watches: Gauge,
+        /// Identities that have 80% of their share of this core's memory or connections, up to 5.
+        shares_filling: Gauge as "core_shares_filling",
         /// The memory that identities share.
         shared_bytes: Gauge,
         /// The most memory that one identity holds, unless that is no more than a device does.

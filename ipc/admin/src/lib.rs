@@ -29,7 +29,7 @@ pub use messages::{
 pub use rejections::{NO_ADDRESS, Rejection, RejectionLog};
 pub use sessions::{MAX_DELETED_SESSIONS, Rank, Selection, SessionQuery, StoredSession, Totals};
 pub use units::{Bytes, Seconds};
-pub use usage::{Holder, MAX_HOLDERS, Resource, Usage};
+pub use usage::{Holder, MAX_HOLDERS, MAX_WARNINGS, Resource, Usage};
 pub use watch::{Event, EventKind, Events, Watch};
 
 /// Of an encoded response.

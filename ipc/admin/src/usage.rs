@@ -7,6 +7,8 @@ use serde::{Deserialize, Serialize};
 
 /// Of one resource in one component.
 pub const MAX_HOLDERS: usize = 10;
+/// Of one kind, from one component.
+pub const MAX_WARNINGS: usize = 5;
 
 /// Of one component.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

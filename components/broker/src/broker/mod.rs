@@ -11,7 +11,7 @@ mod turns;
 
 use alloc::vec::Vec;
 
-use bulkhead_ipc::admin::{AdminRequest, AdminResponse, Pattern, SessionName};
+use bulkhead_ipc::admin::{AdminRequest, AdminResponse, Pattern, SessionName, Usage};
 use bulkhead_ipc::{
     AdminProgress, Component, Context, Delivery, Inbox, Instant, Refusal, Report, WORK_PER_PASS,
     Wake, Wiring,
@@ -21,7 +21,7 @@ use bulkhead_settings::BrokerPart;
 use bulkhead_topic::Names;
 
 use crate::accounts::RoundRobin;
-use crate::admin::{self, Commands};
+use crate::admin::{self, Commands, ShareLog};
 use crate::auth::{Auth, with_session_key};
 use crate::cause::Cause;
 use crate::connections::Connections;
@@ -59,6 +59,7 @@ pub struct Broker {
 
 struct Parts {
     commands: Commands,
+    share_log: ShareLog,
     ingress: Ingress,
     logins: Logins,
     sessions: Sessions,
@@ -112,6 +113,9 @@ impl Component for Broker {
         if turn.now >= *next_review {
             *next_review = turn.now + REVIEW_INTERVAL;
             parts.review(turn);
+        }
+        if parts.share_log.is_due(turn.now) {
+            parts.share_log.review(&parts.usage(turn), turn.now);
         }
         parts.fire_timers(turn);
         parts.announce(turn);
@@ -171,6 +175,7 @@ impl Component for Broker {
             wills_held_back: is_held_back.into(),
             replays: parts.subscriptions.replays.count(),
             watches: self.turn.watches.count(),
+            shares_filling: parts.share_log.count(),
         };
         readings.report(report);
         self.turn.counters.report(report);
@@ -208,6 +213,7 @@ impl Parts {
             groups: Groups::new(random() as u32),
             transport: Transport::new(plaintext, websockets, turn.memory.heap()),
             commands: Commands::new(wiring.link("control")?),
+            share_log: ShareLog::default(),
             logins: Logins::new(wiring.link("logins")?, turn),
             subscriptions: Subscriptions::new(replays),
             ingress: Ingress::default(),
@@ -295,8 +301,13 @@ impl Parts {
             wills,
             review,
             turn.watches.next_end(),
+            self.share_log.next_review(),
         ];
         deadlines.into_iter().flatten().min().into()
+    }
+
+    fn usage(&self, turn: &Turn) -> Usage {
+        admin::usage(self.peers.shards.core(), &self.connections, &self.auth, &turn.memory)
     }
 
     fn handle_admin(&mut self, request: &mut AdminRequest, turn: &mut Turn) -> AdminProgress {
@@ -320,6 +331,11 @@ impl Parts {
                 peers,
                 turn,
             ),
+            AdminRequest::Usage => AdminResponse::Usage(self.usage(turn)),
+            AdminRequest::Warnings => {
+                let named = admin::warnings(&self.usage(turn));
+                AdminResponse::Warnings(named.into_iter().map(|(_, text)| text).collect())
+            }
             AdminRequest::AllRejections { .. } => connections.rejections().all(),
             AdminRequest::Watch(watch) => {
                 turn.watches.take(watch, peers.shards.core(), &turn.memory, turn.now)
@@ -373,8 +389,6 @@ impl Parts {
             }
             AdminRequest::Sessions { .. }
             | AdminRequest::StoreRejections(_)
-            | AdminRequest::Usage
-            | AdminRequest::Warnings
             | AdminRequest::StoredSessions { .. }
             | AdminRequest::NamedSessions(_)
             | AdminRequest::DeleteSessions { .. }

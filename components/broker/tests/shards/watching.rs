@@ -6,6 +6,7 @@ use bulkhead_ipc::admin::{
 use bulkhead_mqtt::{Connect, Packet};
 use bulkhead_protocol_control::operator::REQUEST_TOPIC;
 
+use crate::fair_space::small_shares;
 use crate::rig::{Rig, clean, lasting, up_to};
 
 fn watch(filter: Option<&str>, client: Option<&str>) -> Watch {
@@ -135,4 +136,26 @@ fn a_client_is_listed_with_its_own_traffic_filters_and_unacknowledged_messages()
     assert_eq!((counts.messages_received, counts.messages_sent, shown.in_flight), (3, 3, 3));
     assert_eq!((counts.bytes_received, counts.bytes_sent), (3 * 120, 3 * 124));
     assert_eq!(details(&mut rig, "fan").filters, ["devices/fan/speed"]);
+}
+
+#[test]
+fn an_identity_near_its_share_of_a_shard_is_named_and_counted_until_it_has_gone() {
+    let mut rig = small_shares(1);
+    let hog = rig.connect(0, "hog", clean("hog"));
+    rig.connect(0, "lamp", clean("lamp"));
+    assert_eq!(rig.ask_shard(0, AdminRequest::Warnings), AdminResponse::Warnings(Vec::new()));
+    let deep = |number| format!("devices/hog/{number}{}", "/+".repeat(100));
+    assert!((0..10_000).any(|number| rig.subscribe(hog, &deep(number), 0) != 0));
+
+    let AdminResponse::Usage(usage) = rig.ask_shard(0, AdminRequest::Usage) else { panic!() };
+    let largest = &usage.resources[0].holders[0];
+    assert!(largest.name == "hog" && largest.held * 10 > largest.limit * 8, "{usage:?}");
+    let AdminResponse::Warnings(all) = rig.ask_shard(0, AdminRequest::Warnings) else { panic!() };
+    assert!(matches!(&all[..], [one] if one.starts_with("\"hog\" holds")), "{all:?}");
+    rig.pass_ms(11_000);
+    rig.ask_shard(0, AdminRequest::Usage);
+    assert_eq!(rig.counter("shares_filling"), 1);
+    rig.disconnect(hog);
+    rig.pass_ms(11_000);
+    assert_eq!(rig.counter("shares_filling"), 0);
 }

@@ -1,4 +1,4 @@
-//! `clients`, `why`, `kick`, `logs`, `top`, and the topics under `$SYS`.
+//! `clients`, `sessions`, `retained`, `usage`, `watch`, `why`, `kick`, `logs`, `top`, and the topics under `$SYS`.
 
 use std::collections::BTreeSet;
 use std::io::{BufRead, BufReader};
@@ -105,4 +105,75 @@ fn an_operator_sees_who_is_there_and_why_others_are_not() {
     guest.order(&["revoke", "pump"]);
     assert!(lines.any(|line| line.contains("config: an operator has changed the revocations")));
     follower.kill().and_then(|()| follower.wait()).unwrap();
+}
+
+#[test]
+fn an_operator_finds_what_fills_the_store_and_deletes_it() {
+    let site = Site::new("[role.backend]\nmax_queued_messages = 3");
+    let mut guest = Guest::boot(&site, Hardware::default());
+    guest.subscribe_and_leave("laptop", "devices/+/log");
+    guest.subscribe_and_leave("worker", "$share/ingest/devices/+/reading");
+    let mut pump = device(&guest, "pump");
+    pump.publish_retained("devices/pump/state", b"on").unwrap();
+    pump.publish("devices/pump/reading", b"1").unwrap();
+    (0..3).for_each(|_| pump.publish("devices/pump/log", b"\xff\x1b").unwrap());
+    assert!(pump.publish("devices/pump/log", b"refused").is_err());
+
+    assert!(guest.status()["warnings"].to_string().contains("sessions delete laptop"));
+    guest.wait_for("sessions delete laptop");
+    assert_eq!(guest.order(&["why", "laptop"])["refusals"][0]["address"], Value::Null);
+    let listed = guest.order(&["sessions"])["sessions"].clone();
+    assert_eq!(
+        (&listed[0]["client_id"], &listed[0]["queued_messages"]),
+        (&json!("laptop"), &json!(3))
+    );
+    assert_eq!((&listed[1]["kind"], &listed[1]["queued_messages"]), (&json!("group"), &json!(1)));
+    assert_eq!(
+        guest.order(&["sessions", "peek", "laptop"])["messages"][0]["payload_base64"],
+        "/xs="
+    );
+    assert_eq!(guest.order(&["retained", "list", "#"])["retained"][0]["owner"], "pump");
+    let disk = &guest.order(&["usage"])["resources"][0];
+    assert_eq!(
+        (&disk["resource"], &disk["holders"][0]["identity"]),
+        (&json!("disk"), &json!("backend"))
+    );
+
+    assert_eq!(
+        guest.order(&["sessions", "delete", "laptop", "--identity", "backend"])["deleted"],
+        1
+    );
+    device(&guest, "pump").publish("devices/pump/log", b"taken").unwrap();
+    let connected = guest.persistent_client("here");
+    assert_eq!(guest.order(&["sessions", "delete", "--away-for", "90d"])["deleted"], 0);
+    assert_eq!(guest.order(&["sessions", "delete", "here"])["deleted"], 1);
+    assert_closed(connected);
+    assert_eq!(guest.order(&["retained", "delete", "devices/+/state"])["deleted"], 1);
+    assert_eq!(guest.order(&["retained", "list", "#"])["retained"], json!([]));
+}
+
+#[test]
+fn an_operator_watches_messages_and_packets_and_sees_a_clients_traffic() {
+    let site = Site::new("");
+    let guest = Guest::boot(&site, Hardware::default());
+    let mut pump = device(&guest, "pump");
+    pump.subscribe("devices/pump/command", QoS::AtLeastOnce).unwrap();
+    let watches = [&["devices/+/alarm", "--count", "1"][..], &["--client", "pump", "--count", "2"]];
+    let watches = watches.map(|arguments| {
+        let mut command = operate(&site, &guest, &[&["watch"], arguments].concat());
+        let mut watch = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        let mut notes = BufReader::new(watch.stderr.as_mut().unwrap()).lines().map(Result::unwrap);
+        assert!(notes.any(|line| line.contains("Watching")));
+        watch
+    });
+    pump.publish("devices/pump/alarm", b"too hot").unwrap();
+    let [messages, packets] =
+        watches.map(|it| String::from_utf8(it.wait_with_output().unwrap().stdout).unwrap());
+    assert!(messages.contains("pump  devices/pump/alarm  (QoS 1, 7 B)  too hot"), "{messages}");
+    assert!(packets.contains("-> PUBLISH") && packets.contains("<- PUBACK"), "{packets}");
+    eventually("both watches have ended", || guest.counter("broker", "watches") == 0);
+
+    let shown = &guest.order(&["clients", "pump"])["clients"][0];
+    assert_eq!(shown["filters"], json!(["devices/pump/command"]));
+    assert_eq!(shown["messages_received"], 1);
 }
