@@ -73,8 +73,8 @@ fn snapshot(
     if let Some(due) = maintenance.requested_backup_due() {
         return Ok(AdminProgress::Later(Wake::At(due)));
     }
-    let (pages, state) = match database.root().newest_backup() {
-        Some((_, backup)) => (backup.pages, backup.state),
+    let (pages, state) = match database.root().backup {
+        Some(backup) => (backup.pages, backup.state),
         // It has never held anything, and is read as it stands.
         None => database.checkpoint().map(|()| (database.root().pages, database.state()))?,
     };

@@ -2,8 +2,8 @@
 
 bulkhead_ipc::counters! {
     pub struct WorkerReadings {
-        /// 1 while the store is on a disk, and not in memory.
-        on_disk: Gauge,
+        /// 1 while the store is on a disk, and not in memory. Absent while it waits for an upgrade to be confirmed.
+        on_disk: OptionalGauge,
         /// 1 while the disk fails.
         disk_failing: Gauge,
         /// 1 while the database is damaged.
@@ -36,9 +36,9 @@ bulkhead_ipc::counters! {
         full: Gauge,
         /// When the last backup was taken.
         backup_unix_ms: Gauge,
-        /// How often the store has gone back to an earlier state, over the disk's life.
+        /// How often an operator has taken the store back to an earlier state, over the disk's life.
         fall_backs: Gauge,
-        /// Messages lost the last time that it did.
+        /// Messages lost the last time.
         lost_messages: Gauge,
         /// The time up to which everything was kept then.
         lost_after_unix_ms: Gauge,
@@ -54,11 +54,13 @@ bulkhead_ipc::counters! {
         recovered_wills: Counter,
         /// Subscriptions whose retained messages could not be read.
         unreadable_scans: Counter,
-        /// Damaged pages that were mended.
+        /// Damaged blocks of the database, its journal and its root that were mended.
         mended_pages: Counter,
     }
 
     pub struct MaintenanceReadings {
+        /// 1 while a database on a disk has no mirror yet.
+        lacks_redundancy: Gauge,
         /// Completed checks of the whole database.
         scrubs: Counter,
         /// Backups taken.

@@ -11,15 +11,16 @@
 //! |---|---|
 //! | `worker` | the component: opens the database, gives each part its turn, retries a failed disk |
 //! | `admin` | what an operator asks |
-//! | `commit` | one commit for all the requests that have come |
+//! | `commit`, `closed` | one commit for all the requests that have come; their refusal, without a database |
 //! | `shards`, `feed` | the channels to the broker's shards and to the telemetry log |
-//! | `store`, `maintenance` | what each request does; when to back up, scrub and erase |
+//! | `store`, `maintenance` | what each request does; when to mirror, back up, scrub and erase |
 
 #![cfg_attr(not(test), no_std)]
 
 extern crate alloc;
 
 mod admin;
+mod closed;
 mod commit;
 mod counters;
 mod feed;

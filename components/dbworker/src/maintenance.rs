@@ -1,9 +1,9 @@
-//! When the database is backed up and scrubbed, and when the traces of a purge are erased.
+//! When the database is mirrored, backed up and scrubbed, and when the traces of a purge are erased.
 
 use core::time::Duration;
 
 use bulkhead_database::{
-    Database, Erasure, Error, PAGE_BYTES, Scrub, back_up, has_room_for_backups,
+    Database, Erasure, Error, PAGE_BYTES, Scrub, back_up, build_mirror, has_room_for_backups,
 };
 use bulkhead_ipc::{Context, Instant, Report, Wake};
 
@@ -17,10 +17,14 @@ const SLOW_STEP: Duration = Duration::from_millis(100);
 const BETWEEN_SCRUBS: Duration = Duration::from_secs(24 * 60 * 60);
 /// Backups are this far apart, or a second for each MiB if that is longer.
 const BETWEEN_BACKUPS: Duration = Duration::from_secs(10 * 60);
+/// The store serves between the tries.
+const AFTER_FAILED_MIRROR: Duration = Duration::from_secs(10);
 
 pub struct Maintenance {
     scrub: Scrub,
     erasure: Erasure,
+    /// While a database on a disk lacks its mirror.
+    next_mirror_step: Option<Instant>,
     next_scrub_step: Instant,
     next_backup_step: Instant,
     next_wipe_step: Instant,
@@ -34,13 +38,15 @@ pub struct Maintenance {
 
 impl Maintenance {
     pub fn new(database: &Database, context: &Context) -> Self {
-        let age = database.root().newest_backup().map_or(Duration::MAX, |(_, backup)| {
+        let age = database.root().backup.map_or(Duration::MAX, |backup| {
             context.unix_time().saturating_sub(Duration::from_millis(backup.state.unix_ms))
         });
         let first = context.now + FIRST_AFTER;
+        let lacks_mirror = has_room_for_backups(database) && !database.root().is_mirrored();
         Self {
             scrub: Scrub::default(),
             erasure: Erasure::default(),
+            next_mirror_step: lacks_mirror.then_some(context.now),
             next_scrub_step: first,
             next_backup_step: first + pause_after_backup(database).saturating_sub(age),
             next_wipe_step: first,
@@ -56,6 +62,13 @@ impl Maintenance {
     pub fn step(&mut self, database: &mut Database, now: Instant) -> Result<Wake, Error> {
         if !has_room_for_backups(database) {
             return Ok(Wake::OnEvent);
+        }
+        // Nothing else matters as much as having two copies.
+        if let Some(due) = self.next_mirror_step {
+            if now >= due {
+                self.mirror_some(database, now)?;
+            }
+            return Ok(self.next_mirror_step.map_or(Wake::Now, Wake::At));
         }
         if now >= self.next_backup_step && self.wants_backup(database) {
             // After an error it waits its full time, so a bad spot in a backup stops nothing else.
@@ -78,7 +91,17 @@ impl Maintenance {
         Ok(Wake::At(self.next_scrub_step).min(backup.into()).min(wipe.into()))
     }
 
-    /// A fall-back to an older backup would bring back what was purged.
+    fn mirror_some(&mut self, database: &mut Database, now: Instant) -> Result<(), Error> {
+        self.next_mirror_step = Some(now + AFTER_FAILED_MIRROR);
+        let is_whole = build_mirror(database)?;
+        self.next_mirror_step = (!is_whole).then(|| now + QUICK_STEP);
+        if is_whole {
+            log::info!("the database has its mirror");
+        }
+        Ok(())
+    }
+
+    /// Going back to an older backup would bring back what was purged.
     pub fn begin_erasure(&mut self, database: &mut Database, now: Instant) -> Result<(), Error> {
         self.erasure.begin(database)?;
         (self.next_backup_step, self.next_wipe_step) = (now, now);
@@ -94,22 +117,22 @@ impl Maintenance {
     }
 
     pub fn requested_backup_due(&self) -> Option<Instant> {
-        self.is_requested.then_some(self.next_backup_step)
+        self.is_requested.then(|| self.next_mirror_step.unwrap_or(self.next_backup_step))
     }
 
-    /// One is being read, and no other is begun that might take its place, unless a purge asks for it.
+    /// One is being read, and none is begun that would take its place, unless a purge asks for it.
     pub fn postpone_backups(&mut self, database: &Database, now: Instant) {
-        if !self.is_backing_up && !self.is_requested && !database.root().has_stale_backup() {
+        if !self.is_backing_up && !self.is_requested && !database.root().is_backup_stale {
             self.next_backup_step = self.next_backup_step.max(now + BETWEEN_BACKUPS);
         }
     }
 
-    /// A database that has never held anything gets none: falling back to it would lose all.
+    /// A database that has never held anything gets none: going back to it would lose all.
     fn wants_backup(&self, database: &Database) -> bool {
-        let (state, newest) = (database.state(), database.root().newest_backup());
-        let has_changed = newest.is_none_or(|(_, it)| it.state.commits < state.commits);
+        let (state, backup) = (database.state(), database.root().backup);
+        let has_changed = backup.is_none_or(|it| it.state.commits < state.commits);
         self.is_backing_up
-            || (state.position > 0 && (has_changed || database.root().has_stale_backup()))
+            || (state.position > 0 && (has_changed || database.root().is_backup_stale))
     }
 
     /// The first pass is the check after a boot, and is quick.
@@ -130,6 +153,7 @@ impl Maintenance {
 
     pub fn report(&self, report: &mut Report) {
         let readings = MaintenanceReadings {
+            lacks_redundancy: self.next_mirror_step.is_some().into(),
             scrubs: self.scrubs,
             backups: self.backups,
             damaged_backups: self.damaged_backups,
@@ -139,7 +163,7 @@ impl Maintenance {
 }
 
 fn pause_after_backup(database: &Database) -> Duration {
-    if database.root().has_stale_backup() { QUICK_STEP } else { backup_interval(database) }
+    if database.root().is_backup_stale { QUICK_STEP } else { backup_interval(database) }
 }
 
 fn backup_interval(database: &Database) -> Duration {

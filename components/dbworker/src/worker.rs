@@ -4,7 +4,7 @@ use alloc::rc::Rc;
 use core::cell::RefCell;
 use core::time::Duration;
 
-use bulkhead_database::{Damage, Database, Disk, Error, fall_back};
+use bulkhead_database::{Damage, Database, Disk, Error};
 use bulkhead_disk_client::{Blocks, ChannelDisk};
 use bulkhead_ipc::admin::AdminRequest;
 use bulkhead_ipc::{
@@ -14,6 +14,7 @@ use bulkhead_ipc::{
 use bulkhead_settings::StoreSettings;
 
 use crate::admin;
+use crate::closed::ClosedStore;
 use crate::commit::GroupCommit;
 use crate::counters::WorkerReadings;
 use crate::feed::Feed;
@@ -34,6 +35,8 @@ pub struct DbWorker {
     feed: Feed,
     group_commit: GroupCommit,
     open: Option<(Store, Maintenance)>,
+    /// Stands in for a store that cannot be opened, for the rest of this life.
+    closed: Option<ClosedStore>,
     fault: Option<Fault>,
     last_commit: Instant,
     was_full: bool,
@@ -44,7 +47,7 @@ pub struct DbWorker {
 #[derive(Clone, Copy)]
 struct Fault {
     error: Error,
-    /// `None` for damage, which does not pass.
+    /// `None` for what does not pass by itself.
     retry_at: Option<Instant>,
 }
 
@@ -70,6 +73,7 @@ impl Component for DbWorker {
             feed: Feed::new(wiring.link("journal")?, &context.heap),
             group_commit: GroupCommit::default(),
             open: None,
+            closed: None,
             fault: None,
             last_commit: context.now,
             was_full: false,
@@ -102,7 +106,12 @@ impl Component for DbWorker {
 
     fn handle_admin(&mut self, request: &mut AdminRequest, context: &mut Context) -> AdminProgress {
         let Some((store, maintenance)) = &mut self.open else {
-            return AdminProgress::failed("the store is not open");
+            return match self.fault {
+                Some(Fault { error, .. }) => {
+                    AdminProgress::failed(format_args!("the store is not open: {error}"))
+                }
+                None => AdminProgress::failed("the store is not open"),
+            };
         };
         admin::handle(request, store, maintenance, &mut self.shards, context.now).unwrap_or_else(
             |error| {
@@ -115,37 +124,27 @@ impl Component for DbWorker {
     }
 
     fn is_ready(&self) -> bool {
-        self.open.is_some()
+        self.open.is_some() || self.closed.is_some()
     }
 
     fn refusal(&self) -> Option<Refusal> {
-        if self.open.is_some() {
+        if self.is_ready() {
             return None;
         }
         let error = self.fault?.error;
-        let remedy = match error {
-            Error::Disk(_) => return None,
-            Error::NoRoom => "give the machine more memory",
-            Error::Damaged(Damage::Root) => {
-                "`bulkhead disk restore DISK --backup --force` finds the newest sound copy"
-            }
-            Error::Damaged(_) => "there is no backup, so see `bulkhead disk verify` and `restore`",
-            Error::Sql(_) => "the disk is left as it is, so see `bulkhead disk verify`",
-            Error::Newer => "boot that release",
-            Error::PartlyRestored => "run that `bulkhead disk restore` again, with --force",
-        };
-        Some(Refusal::new(format_args!("{error}; {remedy}")))
+        Some(Refusal::new(format_args!("{error}; {}", remedy(error)?)))
     }
 
     fn report(&self, report: &mut Report) {
         let is_damaged = matches!(self.fault, Some(Fault { error: Error::Damaged(_), .. }));
+        let is_waiting = self.awaits_confirmation();
         if let Some((store, maintenance)) = &self.open {
             store.report(report);
             maintenance.report(report);
         }
         let readings = WorkerReadings {
-            on_disk: self.disk.borrow().is_durable().into(),
-            disk_failing: (self.fault.is_some() && !is_damaged).into(),
+            on_disk: (!is_waiting).then(|| self.disk.borrow().is_durable().into()),
+            disk_failing: (self.fault.is_some() && !is_damaged && !is_waiting).into(),
             damaged: is_damaged.into(),
             disk_errors: self.disk_errors,
             refused_full: self.group_commit.refused(),
@@ -159,6 +158,9 @@ impl DbWorker {
     fn work(&mut self, context: &mut Context) -> Result<Wake, Error> {
         let (now, unix_ms) = (context.now, context.unix_time().as_millis() as u64);
         let may_retry = self.fault.is_none_or(|fault| fault.retry_at.is_some_and(|at| now >= at));
+        if self.awaits_confirmation() && !self.disk.borrow().is_on_trial() {
+            start_over!("the upgrade is confirmed, so the database can be migrated");
+        }
         if self.open.is_none() && may_retry {
             self.try_to_open(context)?;
         }
@@ -208,41 +210,53 @@ impl DbWorker {
             return Ok(());
         }
         let disk: Disk = self.disk.clone();
-        let mut database = Database::open_or_fall_back(&disk, memory::budget(&context.heap))?;
+        let mut database = Database::open_to_serve(&disk, memory::budget(&context.heap))?;
         // A long query over cached pages would otherwise look like a hang.
         let waiter = self.waiter.clone();
         database.on_progress(move || _ = waiter.wait(Instant::ZERO));
         let maintenance = Maintenance::new(&database, context);
         let (cores, settings) = (self.shards.count(), self.settings.clone());
         let store = Store::load(database, &key, cores, settings, context.heap.clone())?;
+        if self.closed.is_some() {
+            // The shards must forget what they have been told, which a restart makes them.
+            start_over!("the database can be read again");
+        }
         self.open = Some((store, maintenance));
         self.fault = None;
         Ok(())
     }
 
+    fn awaits_confirmation(&self) -> bool {
+        matches!(self.fault, Some(Fault { error: Error::OnTrial, .. }))
+    }
+
     fn fail(&mut self, error: Error, now: Instant) -> Wake {
         if self.fault.is_none_or(|earlier| earlier.error != error) {
-            log::error!("durable messages are refused: {error}");
+            match remedy(error).filter(|_| error != Error::NoRoom) {
+                Some(remedy) => log::error!("durable messages are refused: {error}; {remedy}"),
+                None => log::error!("durable messages are refused: {error}"),
+            }
         }
-        self.disk_errors += 1;
-        let is_damaged = matches!(error, Error::Damaged(_));
-        self.fault = Some(Fault { error, retry_at: (!is_damaged).then(|| now + RETRY_INTERVAL) });
+        self.disk_errors += u64::from(error != Error::OnTrial);
+        let may_pass = !matches!(error, Error::Damaged(_) | Error::OnTrial);
+        self.fault = Some(Fault { error, retry_at: may_pass.then(|| now + RETRY_INTERVAL) });
         if let Some((store, _)) = &mut self.open {
             store.suspend_writes();
-        }
-        if is_damaged {
-            match fall_back(&mut *self.disk.borrow_mut()) {
-                Ok(None) | Err(Error::Damaged(_)) => {}
-                // The shards too must forget what they know of the store, which a restart makes them.
-                Ok(Some(_)) | Err(_) => {
-                    start_over!("the database is damaged, and goes back to a backup")
-                }
+            if let Error::Damaged(damage) = error {
+                store.database().note_damage(damage);
             }
+        } else if self.closed.is_none()
+            && matches!(error, Error::Damaged(_) | Error::Unreadable(_) | Error::OnTrial)
+        {
+            self.closed = self.shards.settle_key().and_then(|key| ClosedStore::new(&key).ok());
         }
         Wake::Now
     }
 
     fn notify_shards(&mut self) -> Wake {
+        if self.closed.as_ref().is_some_and(|closed| closed.serve(&mut self.shards)) {
+            return Wake::Now;
+        }
         let Some((store, _)) = &mut self.open else { return Wake::OnEvent };
         let mut has_more = false;
         while let Some((core, incarnation)) = self.shards.welcome_next() {
@@ -252,4 +266,23 @@ impl DbWorker {
         has_more |= self.shards.flush(store.interests());
         if has_more { Wake::Now } else { Wake::OnEvent }
     }
+}
+
+/// What an operator can do about it.
+fn remedy(error: Error) -> Option<&'static str> {
+    Some(match error {
+        Error::Disk(_) => return None,
+        Error::NoRoom => "give the machine more memory",
+        Error::Damaged(Damage::Root) => {
+            "`bulkhead disk restore DISK --backup --force` finds the newest sound copy"
+        }
+        Error::Damaged(_) | Error::Unreadable(_) => {
+            "`bulkhead disk verify DISK` says what is lost, and `bulkhead disk restore DISK \
+             --backup --force` goes on without it"
+        }
+        Error::Sql(_) => "the disk is left as it is, so see `bulkhead disk verify`",
+        Error::Newer => "boot that release",
+        Error::OnTrial => "`bulkhead upgrade` confirms it",
+        Error::PartlyRestored => "run that `bulkhead disk restore` again, with --force",
+    })
 }

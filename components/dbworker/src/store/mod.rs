@@ -462,7 +462,7 @@ impl Store {
     pub fn report(&self, report: &mut Report) {
         let (counters, database) = (self.txn.committed_counters(), self.txn.database());
         let root = database.root();
-        let backup_ms = root.newest_backup().map_or(0, |(_, backup)| backup.state.unix_ms);
+        let backup_ms = root.backup.map_or(0, |backup| backup.state.unix_ms);
         let readings = StoreReadings {
             sessions: self.sessions.count().into(),
             queued_messages: counters.queued_messages,

@@ -25,9 +25,9 @@ fn check(disk: ModelDisk, workload: &Workload, case: &str) {
     assert_eq!(alarms.map(|name| bench.counter(name)), [0; 5], "{case}");
 }
 
-/// Cuts the power at each write and flush of one workload, and gives the number of reboots.
-fn cut_everywhere(seed: u64) -> u64 {
-    for operations in 0.. {
+/// Cuts the power at one in `stride` of a workload's writes and flushes, and gives the number of reboots.
+fn cut_everywhere(seed: u64, stride: u64) -> u64 {
+    for operations in (seed % stride..).step_by(stride as usize) {
         let (mut disk, mut workload) = (blank(), Workload::new(seed));
         disk.cut_power_at(operations);
         let mut bench = Bench::with_heap(disk, HEAP_BYTES);
@@ -35,7 +35,7 @@ fn cut_everywhere(seed: u64) -> u64 {
             && (0..STEPS).all(|_| workload.step(&mut bench) && !bench.disk.lock().is_cut());
         let disk = bench.disk.lock().clone();
         if !disk.is_cut() {
-            return operations * SEEDS_FOR_EACH_CUT;
+            return operations / stride * SEEDS_FOR_EACH_CUT;
         }
         for tear in (0..SEEDS_FOR_EACH_CUT).map(|n| operations * SEEDS_FOR_EACH_CUT + n) {
             let (mut found, case) = (disk.rebooted(tear), format!("workload {seed}, tear {tear}"));
@@ -52,9 +52,12 @@ fn cut_everywhere(seed: u64) -> u64 {
 
 #[test]
 fn ten_thousand_cuts_lose_nothing_acknowledged_and_invent_nothing() {
+    let is_long = std::env::var_os("BULKHEAD_LONG_TESTS").is_some();
+    // The short run still cuts all through each workload, but not at each operation.
+    let (wanted, stride) = if is_long { (10_000, 1) } else { (800, 11) };
     let (mut seeds, mut cuts) = (0.., 0);
-    while cuts < 10_000 {
-        cuts += cut_everywhere(seeds.next().unwrap());
+    while cuts < wanted {
+        cuts += cut_everywhere(seeds.next().unwrap(), stride);
     }
 }
 

@@ -24,7 +24,7 @@ fn volumes_with_the_secret(bench: &Bench) -> Vec<Volume> {
 }
 
 #[test]
-fn a_purge_reaches_free_pages_the_log_and_both_backups_even_across_a_restart() {
+fn a_purge_reaches_free_pages_the_log_the_mirror_and_the_backup_even_across_a_restart() {
     let mut bench = Bench::new();
     bench.subscriber(b"\x01\x06tenantclient", 9, false);
     let owner = NonZeroU64::new(owner_of(1, "tenant"));
@@ -50,7 +50,7 @@ fn a_purge_reaches_free_pages_the_log_and_both_backups_even_across_a_restart() {
     assert_eq!(volumes_with_the_secret(&bench), []);
     let backups = bench.counter("backups");
     bench.pass_seconds(2000);
-    assert_eq!((backups, bench.counter("backups")), (2, 2));
+    assert_eq!((backups, bench.counter("backups")), (1, 1));
 }
 
 #[test]

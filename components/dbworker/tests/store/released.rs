@@ -85,3 +85,35 @@ fn a_released_disk_gives_its_session_its_queue_and_its_retained_messages() {
     let alarms = ["fall_backs", "lost_messages", "mended_pages", "disk_errors"];
     assert_eq!(alarms.map(|name| bench.counter(name)), [0; 4]);
 }
+
+#[test]
+fn a_released_disk_serves_while_it_gets_its_mirror_and_then_outlives_a_loss() {
+    let mut bench = Bench::on(released_disk());
+    bench.ask_all([record("queue", b"new", false)]);
+    assert_eq!(bench.counter("lacks_redundancy"), 1);
+    bench.pass_seconds(1);
+    assert_eq!(bench.counter("lacks_redundancy"), 0);
+    for volume in [Volume::Database, Volume::Journal] {
+        let mut disk = bench.disk.lock().rebooted(0);
+        disk.lose(volume, 0..16);
+        assert_eq!(Bench::on(disk).fetch(SessionId::new(2).unwrap()).len(), 4);
+    }
+}
+
+#[test]
+fn a_system_on_trial_leaves_a_released_disk_alone_until_it_is_confirmed() {
+    let mut disk = released_disk();
+    disk.set_on_trial(true);
+    let written = disk.counts().writes;
+    let mut bench = Bench::on(disk);
+    assert!(bench.is_ready() && !bench.publish("queue", false));
+    bench.pass_seconds(100);
+    assert_eq!((bench.disk.lock().counts().writes, bench.counter("disk_failing")), (written, 0));
+
+    bench.disk.lock().set_on_trial(false);
+    let starts_over = std::panic::AssertUnwindSafe(|| bench.pass_seconds(1));
+    assert!(std::panic::catch_unwind(starts_over).is_err());
+    bench.restart();
+    bench.greet(2, 0);
+    assert_eq!(bench.fetch(SessionId::new(2).unwrap()).len(), 3);
+}

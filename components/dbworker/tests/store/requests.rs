@@ -96,7 +96,7 @@ fn a_payload_is_stored_once_and_goes_with_its_last_holder() {
 
 #[test]
 fn a_message_too_large_for_the_journal_is_refused_alone() {
-    let mut bench = Bench::on(disk_of(2048, 128));
+    let mut bench = Bench::on(disk_of(2048, 160));
     let session = bench.subscriber(b"a", 9, false);
     let payloads = [&[1][..], &[2; 600_000], &[3; 300_000], &[4]];
     let answers = bench.ask_all(payloads.map(|payload| record("t", payload, false)));

@@ -10,6 +10,7 @@ const ORDER: &[&str] = &[
     "worker",
     "admin",
     "commit",
+    "closed",
     "shards",
     "shards::shard",
     "feed",

@@ -94,9 +94,13 @@ impl VolumeManager {
                 self.runs.push(Run { volume, owner, offset, bytes });
                 return (self.runs.len() <= MAX_RUNS).then_some(());
             }
-            ToDrives::Serve { drive, salt } => {
-                let map =
-                    Map { drive: drives.find(drive)?, salt, runs: core::mem::take(&mut self.runs) };
+            ToDrives::Serve { drive, on_trial, salt } => {
+                let map = Map {
+                    drive: drives.find(drive)?,
+                    salt,
+                    on_trial,
+                    runs: core::mem::take(&mut self.runs),
+                };
                 let is_sound = map.is_sound(drives.all[map.drive].bytes, self.map.as_ref());
                 return is_sound.then(|| self.map = Some(map));
             }

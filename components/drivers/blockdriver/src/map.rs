@@ -17,6 +17,7 @@ pub struct Map {
     /// An index into the drives.
     pub drive: usize,
     pub salt: [u8; 16],
+    pub on_trial: bool,
     pub runs: Vec<Run>,
 }
 

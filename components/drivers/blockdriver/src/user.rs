@@ -18,13 +18,15 @@ pub struct User {
     owner: Owner,
     /// How many of the map's runs it has been told of, in its present life.
     known_runs: Option<usize>,
+    /// What it has been told of a trial.
+    known_trial: bool,
     pub refused: u64,
 }
 
 impl User {
     pub fn new(index: usize, program: &str, channel: Channel<FromDisk, ToDisk>) -> Self {
         let (asker, owner) = (Asker::User(index), Owner::named(program));
-        Self { channel, asker, owner, known_runs: None, refused: 0 }
+        Self { channel, asker, owner, known_runs: None, known_trial: false, refused: 0 }
     }
 
     /// Takes requests while there is room, and says whether any came.
@@ -83,16 +85,21 @@ impl User {
         if self.known_runs.is_none() && !jobs.withdraw(self.asker) {
             return;
         }
-        if self.known_runs != Some(map.runs.len()) && self.channel.has_room(VOLUMES.len() + 1, 0) {
+        let must_attach = self.known_runs.is_none() || self.known_trial != map.on_trial;
+        if (must_attach || self.known_runs != Some(map.runs.len()))
+            && self.channel.has_room(VOLUMES.len() + 1, 0)
+        {
             let sizes = VOLUMES.map(|volume| (volume, map.bytes(volume, self.owner) / BLOCK));
             let sizes = sizes.into_iter().filter(|&(_, blocks)| blocks > 0);
             let mut news: Vec<_> =
                 sizes.map(|(volume, blocks)| FromDisk::Size { volume, blocks }).collect();
-            news.extend(
-                self.known_runs.is_none().then_some(FromDisk::Attached { durable, salt: map.salt }),
-            );
+            news.extend(must_attach.then_some(FromDisk::Attached {
+                durable,
+                on_trial: map.on_trial,
+                salt: map.salt,
+            }));
             news.into_iter().for_each(|message| _ = self.channel.send(message, &[]));
-            self.known_runs = Some(map.runs.len());
+            (self.known_runs, self.known_trial) = (Some(map.runs.len()), map.on_trial);
         }
         jobs.answer(self.asker, scratch, |id, status, data| {
             self.channel.send(FromDisk::Answer { id, status }, data).is_ok()

@@ -99,7 +99,9 @@ impl Rig {
             };
             self.manager.send(run, &[]).unwrap();
         }
-        self.manager.send(ToDrives::Serve { drive: DRIVE, salt: [0; 16] }, &[]).unwrap();
+        self.manager
+            .send(ToDrives::Serve { drive: DRIVE, on_trial: false, salt: [0; 16] }, &[])
+            .unwrap();
         self.run();
     }
 
@@ -176,7 +178,10 @@ impl Rig {
 fn a_user_reaches_only_its_own_volumes() {
     let mut rig = Rig::new();
     let size = FromDisk::Size { volume: Volume::Telemetry, blocks: 10 };
-    assert_eq!(rig.heard(1), [size, FromDisk::Attached { durable: true, salt: [0; 16] }]);
+    assert_eq!(
+        rig.heard(1),
+        [size, FromDisk::Attached { durable: true, on_trial: false, salt: [0; 16] }]
+    );
     rig.write(1, 0, Volume::Database, 0, 1);
     rig.write(1, 1, Volume::Telemetry, 9, 2);
     rig.write(1, 2, Volume::Telemetry, u64::MAX / BLOCK + 1, 1);

@@ -1,7 +1,7 @@
 //! The seed that one boot leaves on the data disk for the next. Any bytes are one: they are only
 //! hashed together with fresh samples, so a copied or known disk takes nothing away.
 
-use bulkhead_disk_client::{BLOCK_BYTES, Blocks, DiskError, Volume};
+use bulkhead_disk_client::{BLOCK_BYTES, Blocks, DiskError, Volume, read_around_errors};
 use bulkhead_ipc::Random;
 use sha2::{Digest, Sha256};
 
@@ -10,7 +10,7 @@ const VERSION: u8 = 1;
 /// Mixes the old seed into the generator, and leaves a new one in its place.
 pub fn renew(disk: &mut impl Blocks, generator: &mut Random) -> Result<(), DiskError> {
     let mut block = [0; BLOCK_BYTES];
-    disk.read(Volume::EntropySeed, 0, &mut block)?;
+    read_around_errors(disk, Volume::EntropySeed, 0, core::slice::from_mut(&mut block))?;
     generator.reseed(Sha256::digest(block).into());
     block.fill(0);
     block[0] = VERSION;

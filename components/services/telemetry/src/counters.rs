@@ -21,8 +21,12 @@ bulkhead_ipc::counters! {
         lost: Gauge,
         /// 1 while the disk fails.
         disk_failing: Gauge,
-        /// Damaged places that the scrub has found.
+        /// Damaged places that the scrub has found, and could not mend.
         damaged_places: Gauge,
+        /// Records that those places have cost.
+        damaged_records: Gauge,
+        /// 1 while a log on a disk has records without parity.
+        lacks_redundancy: Gauge,
     }
 
     pub struct Counters {
@@ -40,6 +44,8 @@ bulkhead_ipc::counters! {
         readers_overtaken: Counter,
         /// Damaged places that readers have met.
         damage_met: Counter,
+        /// Damaged blocks and copies of checkpoints that were mended.
+        mended_blocks: Counter,
         /// Completed checks of the whole log.
         scrubs: Counter,
         /// Messages from other components that broke the protocol.

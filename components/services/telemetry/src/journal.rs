@@ -94,11 +94,18 @@ impl Journal {
         match stamp {
             None => self.arriving = Some(Arriving { missing_bytes, fits }),
             // Without its last piece, a message that the log has already is no record.
-            Some(stamp) if stamp.offset < log.summary().next_offset => return Some(()),
+            Some(stamp) if stamp.offset < log.next_offset() => return Some(()),
             Some(stamp) if !fits => {
                 log.skip_to(stamp.offset.checked_add(1)?);
                 counters.oversized += 1;
                 log::warn!("the message at offset {} is larger than the log", stamp.offset);
+            }
+            Some(Stamp { offset, .. }) if offset > log.next_offset() && log.next_offset() > 0 => {
+                log::error!(
+                    "the telemetry log lacks the offsets {} to {}",
+                    log.next_offset(),
+                    offset - 1
+                );
             }
             Some(_) => {}
         }

@@ -4,7 +4,7 @@
 //! shard's request and nothing that it reads from the disk. Its memory depends on neither the
 //! log's length, a message's length nor the number of readers.
 //!
-//! Records come in through `journal`, pages go out through `readers`, and `scrub` looks for damage.
+//! Records come in through `journal`, pages go out through `readers`, and `scrub` mends damage.
 
 #![cfg_attr(not(test), no_std)]
 
@@ -18,7 +18,7 @@ mod scrub;
 
 use core::time::Duration;
 
-use bulkhead_disk_client::ChannelDisk;
+use bulkhead_disk_client::{Blocks, ChannelDisk};
 use bulkhead_ipc::admin::AdminRequest;
 use bulkhead_ipc::{
     AdminProgress, Component, Context, Delivery, Instant, Refusal, Report, Wake, Wiring,
@@ -37,6 +37,8 @@ const COMMIT_INTERVAL: Duration = Duration::from_millis(25);
 /// How soon what the disk has failed is tried again.
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 const EXPIRY_INTERVAL: Duration = Duration::from_secs(60);
+/// A step takes a segment, so a log that was written without parity gets it at up to 25 MiB/s.
+const PARITY_INTERVAL: Duration = Duration::from_millis(40);
 
 pub struct Telemetry {
     disk: ChannelDisk,
@@ -51,6 +53,7 @@ pub struct Telemetry {
     trouble: Option<(Error, Instant)>,
     next_commit: Instant,
     next_expiry: Instant,
+    next_parity_step: Instant,
     counters: Counters,
 }
 
@@ -73,6 +76,7 @@ impl Component for Telemetry {
             trouble: None,
             next_commit: context.now,
             next_expiry: context.now,
+            next_parity_step: context.now,
             counters: Counters::default(),
         })
     }
@@ -84,9 +88,9 @@ impl Component for Telemetry {
         }
         if let Some(log) = &mut self.log {
             log.notice_growth(&self.disk);
-            let next_offset = log.summary().next_offset;
+            let next_offset = log.next_offset();
             wake = wake.min(self.journal.take(log, &mut context.inbox, &mut self.counters));
-            if log.summary().next_offset != next_offset {
+            if log.next_offset() != next_offset {
                 self.readers.note_change();
             }
         }
@@ -146,6 +150,10 @@ impl Component for Telemetry {
             lost: summary.lost,
             disk_failing: self.trouble.is_some().into(),
             damaged_places: self.scrub.damaged_places(),
+            damaged_records: self.scrub.damaged_records(),
+            lacks_redundancy: (self.disk.is_durable()
+                && self.log.as_ref().is_some_and(|log| !log.is_redundant()))
+            .into(),
         };
         readings.report(report);
         self.counters.report(report);
@@ -183,6 +191,7 @@ impl Telemetry {
         let Some(log) = &mut self.log else {
             let log = self.log.insert(Log::open(disk)?);
             log.limit_bytes(self.limits.max_bytes.unwrap_or(u64::MAX));
+            scrub::note_mended(log.damaged_at_opening(), &mut self.counters);
             return Ok(Wake::Now);
         };
         let mut wake = Wake::OnEvent;
@@ -197,8 +206,15 @@ impl Telemetry {
                 return Ok(Wake::At(self.next_commit));
             }
         }
-        self.journal.note_durable(log.summary().next_offset);
+        self.journal.note_durable(log.next_offset());
 
+        if log.can_add_parity(disk) {
+            if now >= self.next_parity_step {
+                self.next_parity_step = now + PARITY_INTERVAL;
+                log.add_parity(disk)?;
+            }
+            wake = wake.min(Wake::At(self.next_parity_step));
+        }
         if let Some(max_age_s) = self.limits.max_age_s {
             if now >= self.next_expiry {
                 self.next_expiry = now + EXPIRY_INTERVAL;

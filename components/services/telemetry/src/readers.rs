@@ -72,10 +72,7 @@ impl Readers {
             };
             counters.pages += 1;
             counters.readers_overtaken += u64::from(log.has_overtaken(&cursor));
-            // A block that cannot be read must not keep a reader from those before it.
-            let mut read =
-                |blocks| shard.send_pieces(log, disk, &mut cursor, blocks, filter, counters);
-            let progress = read(PAGE_BLOCKS).or_else(|_| read(1));
+            let progress = shard.send_pieces(log, disk, &mut cursor, filter, counters);
             if progress.is_err() {
                 counters.disk_errors += 1;
                 self.retry_at.get_or_insert(context.now + RETRY_INTERVAL);
@@ -95,16 +92,15 @@ impl Shard {
         log: &Log,
         disk: &mut impl Blocks,
         cursor: &mut Cursor,
-        blocks: u64,
         filter: &str,
         counters: &mut Counters,
     ) -> Result<Progress, Error> {
-        let mut pieces = 0;
-        log.read(disk, cursor, blocks, |found| {
+        let (mut pieces, offset) = (0, cursor.next_offset);
+        log.read(disk, cursor, PAGE_BLOCKS, |found| {
             let Found::Piece(piece) = found else {
                 counters.damage_met += 1;
                 if counters.damage_met.is_power_of_two() {
-                    log::error!("a replay has passed over damage in the telemetry log");
+                    log::error!("a replay has passed over damage in the telemetry log, after offset {offset}");
                 }
                 return Next::Continue;
             };

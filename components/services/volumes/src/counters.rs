@@ -7,5 +7,7 @@ bulkhead_ipc::counters! {
         disk_bytes: Gauge,
         /// 1 while the running system came by an upgrade that is not yet confirmed.
         on_trial: OptionalGauge,
+        /// How often a superblock or a partition table was mended from its other copy.
+        mended_tables: Counter,
     }
 }

@@ -71,6 +71,7 @@ pub struct Volumes {
     trouble: Option<(Refusal, Option<Instant>)>,
     /// The last try has met a disk that it could not read.
     is_in_doubt: bool,
+    mended_tables: u64,
 }
 
 impl Component for Volumes {
@@ -91,6 +92,7 @@ impl Component for Volumes {
             upgrading: Upgrading::new(wiring),
             trouble: None,
             is_in_doubt: false,
+            mended_tables: 0,
         })
     }
 
@@ -138,8 +140,11 @@ impl Component for Volumes {
 
     fn handle_admin(&mut self, request: &mut AdminRequest, context: &mut Context) -> AdminProgress {
         let Some((drive, table)) = &self.disk else { return AdminProgress::failed(NOT_INSTALLED) };
+        let was_on_trial = self.upgrading.is_on_trial;
         let outcome =
             self.upgrading.handle_admin(request, &mut self.driver.medium(*drive), table, context);
+        // The disk's users wait for this before they change a format.
+        self.driver.has_news |= was_on_trial != self.upgrading.is_on_trial;
         outcome.map_or_else(AdminProgress::failed, AdminProgress::Done)
     }
 
@@ -155,6 +160,7 @@ impl Component for Volumes {
         let readings = Readings {
             disk_bytes: self.served_bytes.unwrap_or(0),
             on_trial: self.is_ready().then(|| self.upgrading.is_on_trial.into()),
+            mended_tables: self.mended_tables,
         };
         readings.report(report);
     }
@@ -228,6 +234,7 @@ impl Volumes {
             };
             if !disk.is_whole() {
                 log::warn!("a copy of the table of {id} is damaged or out of date, and is mended");
+                self.mended_tables += 1;
             }
             disk.tend(medium, has_telemetry)?.salted(medium, context.random.bytes())?.table
         };
@@ -235,8 +242,8 @@ impl Volumes {
             log::info!(target: Headline::Storage.target(), "messages are kept on {id}, of {} MiB", drive.geometry.bytes / MIB);
         }
         self.decide(Decision { is_memory: false, salt: table.salt });
-        self.driver.serve(id, table.salt, &table.extents)?;
         self.upgrading.look(&mut self.driver.medium(drive), &table)?;
+        self.driver.serve(id, table.salt, &table.extents, self.upgrading.is_on_trial)?;
         (self.served_bytes, self.disk) = (Some(drive.geometry.bytes), Some((drive, table)));
         Ok(())
     }
@@ -246,7 +253,7 @@ impl Volumes {
         let extents =
             extents.ok_or_else(|| Refusal(format!("a RAM disk of {bytes} bytes is too small")))?;
         self.decide(Decision { is_memory: true, salt });
-        self.driver.serve(DriveId::MEMORY, salt, &extents)?;
+        self.driver.serve(DriveId::MEMORY, salt, &extents, false)?;
         self.served_bytes = Some(bytes);
         Ok(())
     }

@@ -22,7 +22,7 @@ pub const MAX_REQUEST_BLOCKS: usize = 4;
 )]
 #[repr(u8)]
 pub enum Volume {
-    /// dbworker's: its write-ahead log, and three of one size for the database and its backups.
+    /// dbworker's: its write-ahead log, and three of one size for the database, its mirror and its backup.
     Database = 1,
     Journal,
     BackupA,
@@ -81,8 +81,8 @@ protocol! {
         /// Requests may begin. It comes again after either side has restarted. `salt` was drawn when
         /// the disk was formatted: it goes into every checksum, so that nothing older is taken for
         /// data. On a new disk, the first two blocks of each volume are zeros. `durable` is false
-        /// for the RAM disk.
-        2 => Attached { durable: bool, salt: [u8; 16] },
+        /// for the RAM disk. `on_trial` is true until an upgrade is confirmed, and then this comes again.
+        2 => Attached { durable: bool, on_trial: bool, salt: [u8; 16] },
         /// For a read that is `Done`, the tail is the blocks.
         3 => Answer { id: u32, status: Status },
     }

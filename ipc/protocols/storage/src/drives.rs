@@ -81,8 +81,8 @@ protocol! {
         /// The next run of a volume, in whole blocks. It may be empty.
         5 => Run { volume: Volume, owner: Owner, offset: u64, bytes: u64 },
         /// Puts the runs that were sent since the last `Serve` into force. Once a drive is served,
-        /// only runs may be added.
-        6 => Serve { drive: DriveId, salt: [u8; 16] },
+        /// only runs may be added. `on_trial` is passed on to the users.
+        6 => Serve { drive: DriveId, on_trial: bool, salt: [u8; 16] },
     }
 }
 

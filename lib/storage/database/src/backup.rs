@@ -1,24 +1,54 @@
-//! Making a backup, a few pages at a time between transactions, and reading one.
+//! Making the mirror or a backup, a few pages at a time between transactions, and reading a backup.
 
 use alloc::vec::Vec;
 
+use crate::copies::{self, Stretch};
 use crate::database::Database;
 use crate::erasure::Erasure;
-use crate::error::{Damage, Error};
-use crate::files::Mirror;
+use crate::error::Error;
+use crate::files::Copying;
 use crate::pages::{self, COPIES, Page};
 use crate::root::Backup;
 use crate::scrub::read_or_mend;
 
-/// False on the RAM disk.
+/// False on the RAM disk, which has no mirror either.
 pub fn has_room_for_backups(database: &Database) -> bool {
     let files = database.files.borrow();
     COPIES.iter().all(|&copy| files.disk.borrow().blocks(copy) > 0)
 }
 
+/// Begins the mirror or goes on with it, and says whether it is whole. A database lacks one after
+/// it has been migrated or restored.
+pub fn build_mirror(database: &mut Database) -> Result<bool, Error> {
+    let root = database.root();
+    if root.is_mirrored() {
+        return Ok(true);
+    }
+    let Some(since) = copy_some(database, root.mirror)? else { return Ok(false) };
+    let files = &mut *database.files.borrow_mut();
+    files.root.mirrored_since = Some(since);
+    files.commit_root().map(|()| true)
+}
+
 /// Begins a backup or goes on with it, and says whether it is complete.
 pub fn back_up(database: &mut Database, erasure: &mut Erasure) -> Result<bool, Error> {
-    copy_some(database, erasure).inspect_err(|_| database.files.borrow_mut().mirror = None)
+    let root = database.root();
+    if !root.is_mirrored() {
+        return build_mirror(database).map(|_| false);
+    }
+    if root.must_wipe_pages {
+        // The backup would get what they hold.
+        return erasure.wipe_pages(database).map(|()| false);
+    }
+    if root.backup.is_some() && !check_some(database)? {
+        return Ok(false);
+    }
+    database.files.borrow_mut().root.backup = None;
+    let Some(since) = copy_some(database, root.backup_copy())? else { return Ok(false) };
+    let files = &mut *database.files.borrow_mut();
+    files.root.backup = Some(Backup { pages: files.root.pages, state: database.state(), since });
+    files.root.is_backup_stale = false;
+    files.commit_root().map(|()| true)
 }
 
 /// Some pages from `first` of the backup that has so many commits, or `None` if there is none.
@@ -27,55 +57,70 @@ pub fn read_backup(
     commits: u64,
     first: u32,
 ) -> Result<Option<Vec<Page>>, Error> {
-    let mut backups = (0..).zip(database.root().backups).filter_map(|(copy, it)| Some((copy, it?)));
-    let Some((copy, backup)) = backups.find(|(_, it)| it.state.commits == commits) else {
-        return Ok(None);
-    };
+    let root = database.root();
+    let backup = root.backup.filter(|backup| backup.state.commits == commits);
+    let Some((backup, source)) = backup.zip(root.backup_source()) else { return Ok(None) };
     if !(1..=backup.pages).contains(&first) {
         return Ok(Some(Vec::new()));
     }
-    let (files, numbers) = (database.files.borrow(), pages::stretch(first, backup.pages));
-    let (pages, damaged) = pages::read(&mut *files.disk.borrow_mut(), copy, numbers)?;
-    damaged.first().map_or(Ok(Some(pages)), |&number| Err(Error::Damaged(Damage::Page(number))))
+    let (disk, numbers) = (database.disk(), pages::stretch(first, backup.pages));
+    Stretch::read(&mut *disk.borrow_mut(), &[source], root.generation, numbers)?.whole().map(Some)
 }
 
-fn copy_some(database: &mut Database, erasure: &mut Erasure) -> Result<bool, Error> {
-    let (root, mirror) = (database.root(), database.files.borrow().mirror);
-    if root.must_wipe_pages {
-        // The backup would get what they hold.
-        return erasure.wipe_pages(database).map(|()| false);
-    }
-    let Some(Mirror { copy, next_page }) = mirror else {
-        let (files, copy) = (&mut *database.files.borrow_mut(), root.spare_copy());
-        files.root.backups[copy] = None;
-        files.commit_root()?;
-        pages::invalidate(&mut *files.disk.borrow_mut(), copy)?;
-        files.mirror = Some(Mirror { copy, next_page: 2 });
-        return Ok(false);
-    };
-    let numbers = pages::stretch(next_page, root.pages);
+/// The only backup is not given up for a database that cannot replace it. Says whether all of the
+/// database has been found sound.
+fn check_some(database: &mut Database) -> Result<bool, Error> {
+    let checked = core::mem::take(&mut database.files.borrow_mut().checked_pages);
+    let numbers = pages::stretch(checked + 1, database.root().pages);
     if numbers.is_empty() {
-        return finish_backup(database, copy).map(|()| true);
+        return Ok(true);
     }
-    if let Some(pages) = read_or_mend(database, numbers.clone())? {
-        let files = &mut *database.files.borrow_mut();
-        let first = u64::from(next_page - 1);
-        files.disk.borrow_mut().write(COPIES[copy], first, pages.as_flattened())?;
-        files.mirror = Some(Mirror { copy, next_page: numbers.end });
-    }
+    read_or_mend(database, numbers.clone())?;
+    database.files.borrow_mut().checked_pages = numbers.end - 1;
     Ok(false)
 }
 
-fn finish_backup(database: &mut Database, copy: usize) -> Result<(), Error> {
-    database.files.borrow_mut().mirror = Some(Mirror { copy, next_page: u32::MAX });
+/// Once the copy is whole and flushed, gives the generation in which it was begun. After an error
+/// it starts again.
+fn copy_some(database: &mut Database, copy: usize) -> Result<Option<u64>, Error> {
+    let copying = database.files.borrow().copying;
+    let outcome = match copying {
+        None => begin_copy(database, copy).map(|()| None),
+        Some(copying) if copying.next_page <= database.root().pages => {
+            copy_stretch(database, copying).map(|()| None)
+        }
+        Some(copying) => finish_copy(database, copying).map(|()| Some(copying.since)),
+    };
+    if outcome != Ok(None) {
+        database.files.borrow_mut().copying = None;
+    }
+    outcome
+}
+
+fn begin_copy(database: &mut Database, copy: usize) -> Result<(), Error> {
+    let files = &mut *database.files.borrow_mut();
+    files.root.generation += 1;
+    files.commit_root()?;
+    copies::invalidate(&mut *files.disk.borrow_mut(), copy)?;
+    files.copying = Some(Copying { copy, since: files.root.generation, next_page: 2 });
+    Ok(())
+}
+
+fn copy_stretch(database: &mut Database, copying: Copying) -> Result<(), Error> {
+    let numbers = pages::stretch(copying.next_page, database.root().pages);
+    let pages = read_or_mend(database, numbers.clone())?;
+    let files = &mut *database.files.borrow_mut();
+    copies::write(&mut *files.disk.borrow_mut(), copying.copy, numbers.start, &pages)?;
+    files.copying = Some(Copying { next_page: numbers.end, ..copying });
+    Ok(())
+}
+
+fn finish_copy(database: &mut Database, copying: Copying) -> Result<(), Error> {
+    database.files.borrow_mut().copying = Some(Copying { next_page: u32::MAX, ..copying });
     database.checkpoint()?;
     let first_page = database.read_page(1)?;
     let files = &mut *database.files.borrow_mut();
     files.flush()?;
-    pages::write(&mut *files.disk.borrow_mut(), [copy], 1, first_page)?;
-    files.flush()?;
-    files.mirror = None;
-    files.root.is_stale[copy] = false;
-    files.root.backups[copy] = Some(Backup { pages: files.root.pages, state: database.state() });
-    files.commit_root()
+    copies::write(&mut *files.disk.borrow_mut(), copying.copy, 1, &[first_page])?;
+    files.flush()
 }

@@ -10,10 +10,12 @@ use bulkhead_sqlite::{self as sqlite, Connection, values};
 
 use crate::error::{Damage, Error};
 use crate::files::{Disk, VolumeFiles};
+use crate::journal::Journal;
 use crate::log_file::LogFile;
 use crate::pages::{COPIES, PAGE_BYTES, Page};
-use crate::replace::{fall_back, prepare};
-use crate::root::{Loss, Root, State, spare_root_block};
+use crate::replace::prepare;
+use crate::root::Root;
+use crate::state::{Loss, State};
 
 pub const SCHEMA_VERSION: u64 = 3;
 /// The oldest that can be migrated.
@@ -39,42 +41,46 @@ pub struct Database {
     committed: State,
     max_pages: u64,
     found_schema: u64,
+    mended_journal_blocks: u64,
 }
 
 impl Database {
-    /// Opens the newest sound state that the disk holds, which is a backup if need be.
-    pub fn open_or_fall_back(disk: &Disk, budget: Budget) -> Result<Self, Error> {
-        if Root::read(&mut *disk.borrow_mut())?.0.is_some_and(|root| root.is_restoring) {
+    /// Like [`Self::open`], but not for a disk that a machine must leave as it is.
+    pub fn open_to_serve(disk: &Disk, budget: Budget) -> Result<Self, Error> {
+        let root = Root::read(&mut *disk.borrow_mut())?.0.unwrap_or_default();
+        if root.is_restoring {
             return Err(Error::PartlyRestored);
         }
-        loop {
-            let error = match Self::open(disk, budget) {
-                Err(error @ Error::Damaged(_)) => error,
-                outcome => return outcome,
-            };
-            log::error!("{error}");
-            fall_back(&mut *disk.borrow_mut())?.ok_or(error)?;
+        if root.is_released && disk.borrow().is_on_trial() {
+            return Err(Error::OnTrial);
         }
+        let database = Self::open(disk, budget)?;
+        if let Some(number) = root.lost_page.filter(|&number| number <= database.root().pages) {
+            database.read_page(number)?;
+        }
+        database.files.borrow_mut().root.lost_page = None;
+        Ok(database)
     }
 
-    /// Recovers the live copy, or makes an empty database on a new disk.
+    /// Recovers the database, or makes an empty one on a new disk. It mends what it can, and never
+    /// goes back to an earlier state unless an operator has said so.
     pub fn open(disk: &Disk, budget: Budget) -> Result<Self, Error> {
-        let root = prepare(&mut *disk.borrow_mut())?;
-        let log_bytes = (budget.log_bytes as u64).min(LogFile::capacity(&*disk.borrow()) / 2);
-        let spare_root = root.has_spare.then(|| spare_root_block(&*disk.borrow())).transpose()?;
-        let mut log = LogFile::open(&*disk.borrow(), log_bytes as usize, spare_root);
-        if let Some(last_sync) = root.last_sync {
-            log.end_with(&mut *disk.borrow_mut(), last_sync)?;
-        }
-        let files = Rc::new(RefCell::new(VolumeFiles {
-            disk: disk.clone(),
-            root,
-            log,
-            mirror: None,
-            free_leaves: None,
-            mended_pages: 0,
-            cause: None,
-        }));
+        let (root, was_root_damaged) = prepare(&mut *disk.borrow_mut())?;
+        let capacity = Journal::capacity(&*disk.borrow()) * PAGE_BYTES as u64;
+        let log_bytes = (budget.log_bytes as u64).min(capacity / 2);
+        let (log, damaged_blocks) = if root.has_released_log {
+            let disk = &*disk.borrow();
+            (LogFile::new(Journal::empty(disk, &root), log_bytes).released(disk), 0)
+        } else {
+            let (journal, damaged_blocks) = Journal::recover(&mut *disk.borrow_mut(), &root)?;
+            (LogFile::new(journal, log_bytes), damaged_blocks)
+        };
+        let mut files = VolumeFiles::new(disk.clone(), root, log);
+        // The checkpoint relies on the log, so what was mended must be on the disk before it.
+        files.flush()?;
+        files.note_mended(was_root_damaged.into(), "the database's root");
+        files.note_mended(damaged_blocks, "the journal");
+        let files = Rc::new(RefCell::new(files));
         let connection = Connection::open(files.clone()).map_err(|_| Error::NoRoom)?;
         let mut database = Self {
             connection,
@@ -83,6 +89,7 @@ impl Database {
             committed: State::default(),
             max_pages: 0,
             found_schema: 0,
+            mended_journal_blocks: damaged_blocks,
         };
         database.recover(budget)?;
         Ok(database)
@@ -109,21 +116,20 @@ impl Database {
         if found.commits < root.checkpoint_commits {
             return Err(Error::Damaged(Damage::Log));
         }
-        if found.commits > root.sealed.commits {
-            // The power went before the seal landed. Without one, a later loss would go unnoticed.
-            let files = &mut *self.files.borrow_mut();
-            files.root.sealed = found;
-            files.commit_root()?;
+        let loss = (found.commits < root.sealed.commits)
+            .then_some(Loss { kept: found, reached: root.sealed });
+        if let Some(loss) = loss {
+            self.note_loss(loss)?;
+        } else {
+            // The power may have gone before the last seal landed.
+            self.files.borrow_mut().seal_commit(found);
         }
+        self.files.borrow_mut().root.accepts_loss = false;
         self.checkpoint()?;
-        if !root.has_spare {
-            self.add_spare_root()?;
-        }
 
         let mut state =
             State { next_offset: found.next_offset.max(root.sealed.next_offset), ..found };
-        if found.commits < root.sealed.commits {
-            self.note_loss(Loss { kept: found, reached: root.sealed })?;
+        if loss.is_some() {
             state.position = root.sealed.position.max(found.position) + POSITION_GAP;
             state.published = root.sealed.published;
         }
@@ -142,22 +148,32 @@ impl Database {
         Ok(())
     }
 
-    /// The log must be empty, since it may have reached through the spare block.
-    fn add_spare_root(&mut self) -> Result<(), Error> {
+    /// Fails unless an operator has agreed to it.
+    fn note_loss(&mut self, loss: Loss) -> Result<(), Error> {
         let files = &mut *self.files.borrow_mut();
-        files.flush()?;
-        files.log.spare_root = Some(spare_root_block(&*files.disk.borrow())?);
-        files.root.has_spare = true;
-        // Only the first release had no spare, and it zeroed nothing that it deleted.
-        files.root.order_erasure();
-        files.commit_root()
+        if files.root.last_loss != Some(loss) {
+            if !files.root.accepts_loss {
+                let (first, last) = (loss.kept.commits + 1, loss.reached.commits);
+                return Err(Error::Damaged(Damage::Commits {
+                    first,
+                    last,
+                    messages: loss.messages(),
+                }));
+            }
+            (files.root.last_loss, files.root.losses) = (Some(loss), files.root.losses + 1);
+        }
+        log::error!("the database has gone back to an earlier state, and has lost {loss}");
+        files.root.sealed_blocks = files.log.journal.blocks();
+        Ok(())
     }
 
-    fn note_loss(&mut self, loss: Loss) -> Result<(), Error> {
-        log::error!("the database has gone back to an earlier state, and has lost {loss}");
-        let files = &mut *self.files.borrow_mut();
-        files.root.losses += u32::from(files.root.last_loss.replace(loss) != Some(loss));
-        files.commit_root()
+    /// Keeps the next boot from serving as if nothing were wrong, until the scrub finds it again.
+    pub fn note_damage(&mut self, damage: Damage) {
+        if let Damage::Page(number) = damage {
+            let files = &mut *self.files.borrow_mut();
+            files.root.lost_page = Some(number);
+            files.commit_root().ok();
+        }
     }
 
     fn read_state(&self) -> Result<State, Error> {
@@ -217,13 +233,26 @@ impl Database {
         self.files.borrow().log.cached_bytes()
     }
 
+    /// With the blocks of the journal and of the root.
     pub fn mended_pages(&self) -> u64 {
-        self.files.borrow().mended_pages
+        self.files.borrow().mended_blocks
+    }
+
+    /// Those of [`Self::mended_pages`] that its recovery found in the journal.
+    pub fn mended_journal_blocks(&self) -> u64 {
+        self.mended_journal_blocks
+    }
+
+    pub(crate) fn disk(&self) -> Disk {
+        self.files.borrow().disk.clone()
     }
 
     pub fn capacity_pages(&self) -> u64 {
         let files = self.files.borrow();
-        files.disk.borrow().blocks(COPIES[files.root.live]).min(u64::from(u32::MAX) - 1)
+        let disk = files.disk.borrow();
+        // The volumes grow one after another, and the RAM disk has only one.
+        let sizes = COPIES.into_iter().map(|copy| disk.blocks(copy)).filter(|&blocks| blocks > 0);
+        sizes.min().unwrap_or(0).min(u64::from(u32::MAX) - 1)
     }
 
     pub fn used_pages(&self) -> Result<u64, sqlite::Error> {
@@ -233,7 +262,7 @@ impl Database {
 
     /// The most pages that one transaction can change.
     pub fn max_changed_pages(&self) -> u64 {
-        LogFile::capacity(&*self.files.borrow().disk.borrow()) / PAGE_BYTES as u64
+        Journal::capacity(&*self.disk().borrow())
     }
 
     /// Begins a transaction, unless one has begun.
@@ -241,6 +270,10 @@ impl Database {
         if self.connection.is_in_transaction() {
             return Ok(());
         }
+        self.make_log_usable().map_err(|error| {
+            self.files.borrow_mut().cause = Some(error);
+            sqlite::Error::File
+        })?;
         let capacity = self.capacity_pages();
         if self.max_pages != capacity {
             let limit = CString::new(format!("PRAGMA max_page_count = {capacity}"));
@@ -248,6 +281,11 @@ impl Database {
             self.max_pages = capacity;
         }
         self.connection.execute("BEGIN", &[])
+    }
+
+    /// Empties a log that a failure has left in doubt.
+    pub(crate) fn make_log_usable(&mut self) -> Result<(), Error> {
+        if self.files.borrow().must_empty_log { self.checkpoint() } else { Ok(()) }
     }
 
     /// Returns once the transaction is durable. After an error, call [`Self::roll_back`]: it may
@@ -260,12 +298,15 @@ impl Database {
         let values = values![commits, unix_ms, position, next_offset, published, queued, retained];
         (self.connection.execute(update, values))
             .and_then(|()| self.connection.execute("COMMIT", &[]))
-            .map_err(|error| self.explain(error))?;
+            .map_err(|error| {
+                self.files.borrow_mut().must_empty_log = true;
+                self.explain(error)
+            })?;
         self.committed = state;
         let files = &mut *self.files.borrow_mut();
-        files.root.sealed = state;
+        files.seal_commit(state);
         // The commit stands without this, and a disk that refuses it fails the next one.
-        files.write_root().ok();
+        files.root.write_seal(&mut *files.disk.borrow_mut()).ok();
         Ok(())
     }
 
@@ -285,22 +326,26 @@ impl Database {
     }
 
     pub fn needs_checkpoint(&self) -> bool {
-        self.files.borrow().log.length() >= self.log_bytes / 4 * 3
+        let log = &self.files.borrow().log;
+        log.length() >= self.log_bytes / 4 * 3 || log.journal.is_half_full()
     }
 
-    /// Moves the log into the live copy. Not within a transaction.
+    /// Moves the log into the live copy and its mirror. Not within a transaction.
     pub fn checkpoint(&mut self) -> Result<(), Error> {
         {
             let files = &mut *self.files.borrow_mut();
-            if files.log.length() == 0 {
+            if files.log.length() == 0 && !files.must_empty_log {
                 return Ok(());
             }
-            // SQLite flushes the log, and so this, before it writes a page.
             files.root.checkpoint_commits = self.committed.commits;
-            files.write_root()?;
+            files.root.is_checkpointing = true;
+            files.root.generation += 1;
+            files.commit_root()?;
         }
-        self.connection.checkpoint().map_err(|error| {
-            self.files.borrow_mut().mirror = None;
+        let outcome = self.connection.checkpoint();
+        self.files.borrow_mut().forget_gathered();
+        outcome.map_err(|error| {
+            self.files.borrow_mut().copying = None;
             self.explain(error)
         })
     }

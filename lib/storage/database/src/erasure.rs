@@ -1,18 +1,20 @@
 //! Leaving no trace of what an operator has purged.
 //!
 //! SQLite zeroes most of what it deletes. That leaves an earlier database's pages beyond the end of
-//! this one, free pages that were not zeroed, old frames in the log, and the two backups.
+//! this one, free pages that were not zeroed, old frames in the log, and the backup.
 
 use alloc::vec;
 use alloc::vec::Vec;
 use core::ops::Range;
 
-use bulkhead_disk_client::{BLOCK_BYTES, Volume};
+use bulkhead_disk_client::read_around_errors;
 
+use crate::copies;
 use crate::database::Database;
-use crate::error::{Damage, Error};
-use crate::freelist::{Leaves, finish_wiping, for_each_trunk, leaves_of, wiped};
+use crate::error::Error;
+use crate::freelist::{Leaves, for_each_trunk, leaves_of, wiped};
 use crate::pages::{self, COPIES, PAGE_BYTES, PAGES_PER_READ};
+use crate::replace::wipe_journal;
 use crate::root::SECTOR_BYTES;
 
 /// Nothing records how long earlier databases were. One has ended once so many pages in a row have
@@ -54,6 +56,7 @@ impl Stage {
 #[derive(Default)]
 pub struct Erasure {
     stage: Option<Stage>,
+    /// The block of the journal before which all is wiped.
     wiped_log_blocks: Option<u64>,
 }
 
@@ -92,9 +95,10 @@ impl Erasure {
         Ok(())
     }
 
-    /// Zeroes some pages, or at last some blocks beyond the log's end. It is due while the root has
+    /// Zeroes some pages, or at last some of the journal's unused blocks. It is due while the root has
     /// `must_wipe_log`. Not within a transaction.
     pub fn step(&mut self, database: &mut Database) -> Result<(), Error> {
+        database.make_log_usable()?;
         if database.root().must_wipe_pages {
             // Until then, a commit may copy a trunk's leftovers into the log.
             return self.wipe_pages(database);
@@ -105,25 +109,15 @@ impl Erasure {
             return Ok(());
         };
         let files = &mut *database.files.borrow_mut();
-        let mut numbers = files.log.unused_blocks(&*files.disk.borrow());
-        numbers.start = numbers.start.max(wiped);
-        if numbers.is_empty() {
+        let unused = files.log.journal.unused().map(|it| it.start.max(wiped)..it.end);
+        let Some(blocks) = unused.into_iter().find(|blocks| !blocks.is_empty()) else {
             files.flush()?;
             files.root.must_wipe_log = false;
             return files.commit_root();
-        }
-        let (first, count) = files.log.place(numbers.start, numbers.end - numbers.start);
-        let count = count.min(PAGES_PER_READ.into());
-        let mut bytes = vec![0; count as usize * BLOCK_BYTES];
-        files.disk.borrow_mut().read(Volume::Journal, first, &mut bytes)?;
-        // Writing zeros over zeros would only make a sparse disk take more room.
-        if bytes.iter().any(|&byte| byte != 0) {
-            // An old log whose header outlived its later frames would be recovered in part.
-            files.flush()?;
-            bytes.fill(0);
-            files.disk.borrow_mut().write(Volume::Journal, first, &bytes)?;
-        }
-        self.wiped_log_blocks = Some(numbers.start + count);
+        };
+        let count = (blocks.end - blocks.start).min(PAGES_PER_READ.into());
+        wipe_journal(&mut *files.disk.borrow_mut(), blocks.start, count)?;
+        self.wiped_log_blocks = Some(blocks.start + count);
         Ok(())
     }
 }
@@ -140,18 +134,26 @@ fn wipe_tail(
     if numbers.is_empty() {
         return Ok(Stage::start_of(copy + 1));
     }
-    let (mut found, unsealed) = pages::read(&mut *files.disk.borrow_mut(), copy, numbers.clone())?;
-    let is_wiped = found.iter().all(pages::is_wiped);
+    let (salt, mut found) = (files.disk.borrow().salt(), vec![[0; PAGE_BYTES]; numbers.len()]);
+    let unreadable = read_around_errors(
+        &mut *files.disk.borrow_mut(),
+        COPIES[copy],
+        (first - 1).into(),
+        &mut found,
+    )?;
+    let is_wiped = unreadable.is_empty() && found.iter().all(pages::is_wiped);
     for (number, page) in numbers.clone().zip(&mut found) {
+        let was_sealed = pages::generation_of(&salt, number, page) <= pages::MAX_GENERATION;
         page.fill(0);
-        if !unsealed.contains(&number) {
-            // It keeps a checksum, so that an erasure after a reboot goes on beyond it.
-            pages::seal(&files.disk.borrow().salt(), number, page);
+        if was_sealed {
+            // It keeps a checksum, so that an erasure after a reboot goes on beyond it. Its
+            // generation is the lowest, so that it never wins over a page that is written later.
+            pages::seal(&salt, 0, number, page);
             last_seen = number;
         }
     }
     if !is_wiped {
-        files.disk.borrow_mut().write(COPIES[copy], (first - 1).into(), found.as_flattened())?;
+        copies::write(&mut *files.disk.borrow_mut(), copy, first, &found)?;
         files.flush()?;
     }
     Ok(Stage::Tail { copy, next: numbers.end, last_seen })
@@ -165,9 +167,9 @@ fn wipe_leaves(database: &mut Database) -> Result<bool, Error> {
             files.free_leaves = None;
             break;
         };
-        let (found, damaged) =
-            pages::read(&mut *files.disk.borrow_mut(), files.root.live, number..number + 1)?;
-        if !pages::is_wiped(&found[0]) || !damaged.is_empty() {
+        let found = files.examine(number..number + 1)?;
+        if !pages::is_wiped(&found.pages[0]) || !found.damaged.is_empty() || !found.lost.is_empty()
+        {
             files.write_page(number, [0; PAGE_BYTES])?;
             has_written = true;
         }
@@ -196,23 +198,21 @@ fn wipe_trunks(database: &mut Database, numbers: Range<u32>) -> Result<Leaves, E
     // SQLite would write a trunk back as it remembers it.
     database.sql().run_script(c"PRAGMA shrink_memory").map_err(|error| database.explain(error))?;
 
-    // A torn trunk would cost a fall-back. So the sector with the checksum changes first and
-    // alone, and from then on `finish_wiping` can make the trunk whole.
+    // A trunk that is torn in one copy would not outlive a loss in the other. So the sector with
+    // the checksum changes first and alone, and from then on a reader can make the trunk whole.
     let (files, last_sector) = (&mut *database.files.borrow_mut(), PAGE_BYTES - SECTOR_BYTES..);
-    let (disk, live, mut page) = (files.disk.clone(), COPIES[files.root.live], [0; PAGE_BYTES]);
-    let salt = disk.borrow().salt();
+    let mut page = [0; PAGE_BYTES];
     for &number in &trunks {
         files.read_page(number, &mut page)?;
         let mut new = wiped(page);
-        pages::seal(&salt, number, &mut new);
+        files.seal(number, &mut new);
         page[last_sector.clone()].copy_from_slice(&new[last_sector.clone()]);
-        disk.borrow_mut().write(live, (number - 1).into(), &page)?;
+        files.write_pages(number, &[page])?;
     }
     files.flush()?;
     for &number in &trunks {
-        disk.borrow_mut().read(live, (number - 1).into(), &mut page)?;
-        let new = finish_wiping(&salt, number, &page);
-        files.write_page(number, new.ok_or(Error::Damaged(Damage::Page(number)))?)?;
+        let new = files.examine(number..number + 1)?.whole()?;
+        files.write_pages(number, &new)?;
     }
     files.flush().map(|()| leaves)
 }

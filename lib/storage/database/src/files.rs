@@ -1,23 +1,33 @@
 //! The two files that SQLite sees.
 
 use alloc::rc::Rc;
+use alloc::vec::Vec;
 use core::cell::RefCell;
+use core::ops::Range;
 
 use bulkhead_disk_client::Blocks;
 use bulkhead_sqlite::{File, FileError, Files};
 
+use crate::copies::{self, Stretch};
 use crate::error::{Damage, Error};
-use crate::freelist::{self, Leaves};
+use crate::freelist::Leaves;
+use crate::journal::Journal;
 use crate::log_file::LogFile;
-use crate::pages::{self, COPIES, PAGE_BYTES, Page, RESERVED_BYTES};
-use crate::root::{Root, Synced};
+use crate::pages::{self, PAGE_BYTES, Page};
+use crate::root::Root;
+use crate::state::State;
 
 pub type Disk = Rc<RefCell<dyn Blocks>>;
 
-/// A backup that is being made.
+/// A checkpoint's pages are written so many at a time, if they lie in a row.
+const PAGES_PER_WRITE: usize = 16;
+
+/// A mirror or a backup that is being made.
 #[derive(Clone, Copy)]
-pub(crate) struct Mirror {
+pub(crate) struct Copying {
     pub copy: usize,
+    /// The generation in which it was begun.
+    pub since: u64,
     /// The pages before this have been copied, but for the first, so a checkpoint writes them there too.
     pub next_page: u32,
 }
@@ -26,70 +36,156 @@ pub(crate) struct VolumeFiles {
     pub disk: Disk,
     pub root: Root,
     pub log: LogFile,
-    pub mirror: Option<Mirror>,
+    /// The journal may hold blocks of this epoch beyond its end, or the root on the disk may be of
+    /// the epoch before. So no transaction begins before the next checkpoint.
+    pub must_empty_log: bool,
+    pub copying: Option<Copying>,
+    /// How many pages have been found sound, ahead of the next backup.
+    pub checked_pages: u32,
     /// Those that an erasure has yet to zero.
     pub free_leaves: Option<Leaves>,
-    pub mended_pages: u64,
+    pub mended_blocks: u64,
     /// The first failure since this was last taken.
     pub cause: Option<Error>,
+    /// The sealed pages of a checkpoint that are still to be written, and the number of the first.
+    gathered: (u32, Vec<Page>),
 }
 
 impl VolumeFiles {
-    pub fn write_root(&mut self) -> Result<(), Error> {
-        self.root.write(&mut *self.disk.borrow_mut())
+    pub fn new(disk: Disk, root: Root, log: LogFile) -> Self {
+        Self {
+            disk,
+            root,
+            log,
+            must_empty_log: true,
+            copying: None,
+            checked_pages: 0,
+            free_leaves: None,
+            mended_blocks: 0,
+            cause: None,
+            gathered: (0, Vec::new()),
+        }
     }
 
-    /// A failure may be that of any earlier write, so it ends the backup too.
+    /// A failure may be that of any earlier write, so it ends the copy that is being made too.
     pub fn flush(&mut self) -> Result<(), Error> {
-        Ok(self.disk.borrow_mut().flush().inspect_err(|_| self.mirror = None)?)
+        Ok(self.disk.borrow_mut().flush().inspect_err(|_| self.copying = None)?)
     }
 
     pub fn commit_root(&mut self) -> Result<(), Error> {
-        self.write_root()?;
-        self.flush()
+        self.root.commit(&mut *self.disk.borrow_mut()).inspect_err(|_| self.copying = None)
+    }
+
+    /// Notes in the root that the log reaches this commit.
+    pub fn seal_commit(&mut self, state: State) {
+        (self.root.sealed, self.root.sealed_blocks) = (state, self.log.journal.blocks());
+    }
+
+    pub fn note_mended(&mut self, blocks: u64, what: &str) {
+        if blocks > 0 {
+            let before = self.mended_blocks;
+            self.mended_blocks += blocks;
+            // A loss is a few blocks, and a disk that loses many must not flood the console.
+            if before < 64 || before.checked_ilog2() < self.mended_blocks.checked_ilog2() {
+                log::warn!("{blocks} damaged block(s) of {what} are mended, and nothing is lost");
+            }
+        }
+    }
+
+    /// From the live copy and its mirror, without mending either.
+    pub fn examine(&self, numbers: Range<u32>) -> Result<Stretch, Error> {
+        let disk = &mut *self.disk.borrow_mut();
+        Stretch::read(disk, &self.root.sources(), self.root.generation, numbers)
+    }
+
+    /// Each copy that lacks a page gets it from the other.
+    pub fn read_pages(&mut self, numbers: Range<u32>) -> Result<Stretch, Error> {
+        let stretch = self.examine(numbers.clone())?;
+        for &(number, copy) in &stretch.damaged {
+            let page = stretch.pages[(number - numbers.start) as usize];
+            copies::write(&mut *self.disk.borrow_mut(), copy, number, &[page])?;
+        }
+        self.note_mended(stretch.damaged.len() as u64, "the database");
+        Ok(stretch)
     }
 
     pub fn read_page(&mut self, number: u32, into: &mut [u8]) -> Result<(), Error> {
-        let mut disk = self.disk.borrow_mut();
-        disk.read(COPIES[self.root.live], u64::from(number - 1), into)?;
-        if pages::is_sealed(&disk.salt(), number, into) {
-            return Ok(());
-        }
-        let twin = freelist::finish_wiping(&disk.salt(), number, into)
-            .or_else(|| find_twin(&mut *disk, &self.root, number, into));
-        let twin = twin.ok_or(Error::Damaged(Damage::Page(number)))?;
-        drop(disk);
-        into.copy_from_slice(&twin);
-        self.mend(number, twin)
-    }
-
-    pub fn mend(&mut self, number: u32, page: Page) -> Result<(), Error> {
-        self.mended_pages += 1;
-        log::warn!("page {number} of the database was damaged, and is mended without loss");
-        self.write_page(number, page)
-    }
-
-    pub fn write_page(&mut self, number: u32, page: Page) -> Result<(), Error> {
-        self.free_leaves.iter_mut().for_each(|leaves| leaves.remove(number));
-        let mirror = self.mirror.filter(|mirror| (2..mirror.next_page).contains(&number));
-        let copies = mirror.map(|mirror| mirror.copy).into_iter().chain([self.root.live]);
-        pages::write(&mut *self.disk.borrow_mut(), copies, number, page)
-    }
-
-    fn sync_log(&mut self) -> Result<(), Error> {
-        self.root.last_sync = Some(self.log.unsynced(&mut *self.disk.borrow_mut())?);
-        self.log.write_out(&mut *self.disk.borrow_mut())?;
-        self.commit_root()?;
-        self.log.note_synced();
+        into.copy_from_slice(&self.read_pages(number..number + 1)?.whole()?[0]);
         Ok(())
     }
 
-    /// The root must not vouch for the old log's length while a new one is written.
+    pub fn seal(&self, number: u32, page: &mut Page) {
+        pages::seal(&self.disk.borrow().salt(), self.root.generation, number, page);
+    }
+
+    pub fn write_page(&mut self, number: u32, mut page: Page) -> Result<(), Error> {
+        self.seal(number, &mut page);
+        self.write_pages(number, &[page])
+    }
+
+    /// Writes sealed pages to every copy that must have them.
+    pub fn write_pages(&mut self, first: u32, pages: &[Page]) -> Result<(), Error> {
+        let (disk, numbers) = (&mut *self.disk.borrow_mut(), first..first + pages.len() as u32);
+        if let Some(leaves) = &mut self.free_leaves {
+            numbers.clone().for_each(|number| leaves.remove(number));
+        }
+        for source in self.root.sources() {
+            copies::write(disk, source.copy, first, pages)?;
+        }
+        if let Some(Copying { copy, next_page, .. }) = self.copying
+            && let (from, to) = (numbers.start.max(2), numbers.end.min(next_page))
+            && from < to
+        {
+            copies::write(
+                disk,
+                copy,
+                from,
+                &pages[(from - first) as usize..(to - first) as usize],
+            )?;
+        }
+        Ok(())
+    }
+
+    fn gather(&mut self, number: u32, mut page: Page) -> Result<(), Error> {
+        let (first, count) = (self.gathered.0, self.gathered.1.len());
+        if number != first + count as u32 || count == PAGES_PER_WRITE {
+            self.write_gathered()?;
+            self.gathered.0 = number;
+        }
+        self.seal(number, &mut page);
+        self.gathered.1.try_reserve(1).map_err(|_| Error::NoRoom)?;
+        self.gathered.1.push(page);
+        Ok(())
+    }
+
+    fn write_gathered(&mut self) -> Result<(), Error> {
+        let (first, mut pages) = core::mem::take(&mut self.gathered);
+        if !pages.is_empty() {
+            self.write_pages(first, &pages)?;
+            pages.clear();
+        }
+        self.gathered.1 = pages;
+        Ok(())
+    }
+
+    /// After a checkpoint, whether it has failed or not.
+    pub fn forget_gathered(&mut self) {
+        self.gathered = (0, Vec::new());
+    }
+
     fn empty_log(&mut self) -> Result<(), Error> {
-        self.log.clear();
-        self.root.last_sync = Some(Synced::default());
-        LogFile::erase(&mut *self.disk.borrow_mut())?;
-        self.commit_root()
+        let had_released_log = self.root.has_released_log;
+        self.must_empty_log = true;
+        self.root.begin_epoch(&*self.disk.borrow());
+        self.log.clear(Journal::empty(&*self.disk.borrow(), &self.root));
+        if had_released_log {
+            // That log lies over the spare block, so it must be given up before that is written.
+            self.root.write_first_place(&mut *self.disk.borrow_mut())?;
+            self.flush()?;
+        }
+        self.commit_root()?;
+        self.must_empty_log = false;
+        Ok(())
     }
 
     fn note(&mut self, outcome: Result<(), Error>) -> Result<(), FileError> {
@@ -98,19 +194,6 @@ impl VolumeFiles {
             FileError
         })
     }
-}
-
-/// A backup's page is the one that was meant if it agrees with either part of the damaged one: the
-/// content or the checksum. Content of zeros proves nothing, as lost blocks and free pages have it.
-fn find_twin(disk: &mut dyn Blocks, root: &Root, number: u32, damaged: &[u8]) -> Option<Page> {
-    let (content, checksum) = damaged.split_at(PAGE_BYTES - RESERVED_BYTES);
-    let has_content = content.iter().any(|&byte| byte != 0);
-    root.backups.iter().enumerate().find_map(|(copy, backup)| {
-        backup.filter(|backup| number <= backup.pages)?;
-        let (pages, damaged) = pages::read(disk, copy, number..number + 1).ok()?;
-        let agrees = (has_content && pages[0].starts_with(content)) || pages[0].ends_with(checksum);
-        (agrees && damaged.is_empty()).then_some(pages[0])
-    })
 }
 
 fn page_at(offset: u64) -> u32 {
@@ -139,7 +222,7 @@ impl Files for VolumeFiles {
     fn write(&mut self, file: File, offset: u64, bytes: &[u8]) -> Result<(), FileError> {
         let outcome = match (file, Page::try_from(bytes)) {
             (File::Log, _) => self.log.write(&mut *self.disk.borrow_mut(), offset, bytes),
-            (File::Database, Ok(page)) => self.write_page(page_at(offset), page),
+            (File::Database, Ok(page)) => self.gather(page_at(offset), page),
             (File::Database, Err(_)) => Err(Error::Damaged(Damage::Structure)),
         };
         self.note(outcome)
@@ -158,7 +241,13 @@ impl Files for VolumeFiles {
     }
 
     fn sync(&mut self, file: File) -> Result<(), FileError> {
-        let outcome = if file == File::Log { self.sync_log() } else { self.commit_root() };
+        let outcome = match file {
+            File::Log => {
+                self.log.sync(&mut *self.disk.borrow_mut()).inspect_err(|_| self.copying = None)
+            }
+            // The root that goes with the empty log has the new number of pages.
+            File::Database => self.write_gathered().and_then(|()| self.flush()),
+        };
         self.note(outcome)
     }
 }

@@ -1,16 +1,15 @@
 //! The list of free pages (SQLite's file format, 1.5): a chain of trunks, which each name leaves.
 //!
 //! SQLite never reads a leaf, or the part of a trunk beyond its names. So both can be zeroed in the
-//! live copy, without the log.
+//! live copy and its mirror, without the log.
 
 use alloc::vec::Vec;
 use core::ops::Range;
 
 use crate::error::{Damage, Error};
-use crate::pages::{self, PAGE_BYTES, Page, RESERVED_BYTES, word};
+use crate::pages::{CONTENT_BYTES, Page, word};
 
 const FIRST_TRUNK_WORD: usize = 8;
-const CONTENT_BYTES: usize = PAGE_BYTES - RESERVED_BYTES;
 
 /// Some of the leaves, as a bit for each page of a range. A page that is written leaves the set. So
 /// each is free in the live copy, and if a later commit uses it, the log has all of it.
@@ -52,11 +51,6 @@ pub(crate) fn wiped(mut trunk: Page) -> Page {
     let used_bytes = 8 + 4 * leaves_of(&trunk).count();
     trunk[used_bytes..CONTENT_BYTES].fill(0);
     trunk
-}
-
-/// The trunk that was meant, if this is one that has its new checksum and not yet all its zeros.
-pub(crate) fn finish_wiping(salt: &[u8; 16], number: u32, damaged: &[u8]) -> Option<Page> {
-    Some(wiped(damaged.try_into().ok()?)).filter(|page| pages::is_sealed(salt, number, page))
 }
 
 /// In a database of so many pages, whose log must be empty.

@@ -1,105 +1,66 @@
-//! SQLite's write-ahead log, byte for byte, in the journal volume after the root and around its spare.
+//! SQLite's write-ahead log, as the file that it sees. What is committed is in the [`Journal`].
 //!
-//! SQLite checks its frames only when it recovers. So the log's start stays in memory, and a later
-//! block leaves its checksum there.
+//! The log's start stays in memory, with a window of the rest. A transaction that outgrows those
+//! spills its blocks to the journal's free room, until it is committed.
 
 use alloc::boxed::Box;
 use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
-use core::hash::Hasher;
-use core::ops::Range;
 
-use bulkhead_disk_client::{BLOCK_BYTES, Blocks, Volume};
-use siphasher::sip::SipHasher13;
+use bulkhead_disk_client::{BLOCK_BYTES, Block, Blocks, DiskError, Volume};
 
-use crate::error::{Damage, Error};
-use crate::pages::{RESERVED_BYTES, checksum};
-use crate::root::{ROOT_BLOCKS, Synced};
+use crate::error::Error;
+use crate::journal::Journal;
+use crate::pages::{PAGE_BYTES, checksum};
+use crate::released;
 
 const BLOCK: u64 = BLOCK_BYTES as u64;
 /// Beyond the resident blocks, so many are kept at a time.
 const WINDOW_BLOCKS: usize = 32;
-const BLOCKS_PER_TRANSFER: u64 = 16;
+const BLOCKS_PER_WRITE: usize = 16;
+/// SQLite writes the header of a frame by itself. Its second word is zero but in the frame that
+/// ends a commit (its file format, 4.1).
+const FRAME_HEADER_BYTES: usize = 24;
 
-struct Block {
+struct Cached {
     bytes: Box<[u8]>,
+    /// Neither the journal nor the spill has all of it.
     is_dirty: bool,
 }
 
 pub(crate) struct LogFile {
-    blocks: BTreeMap<u64, Block>,
+    pub journal: Journal,
+    /// The log is the first release's, which is read where it lies until the first checkpoint.
+    is_released: bool,
+    blocks: BTreeMap<u64, Cached>,
     resident_blocks: u64,
-    /// Of the blocks that have left memory, in order from the first that is not resident.
-    checksums: Vec<Option<[u8; RESERVED_BYTES]>>,
+    /// The checksums of the open transaction's spilled blocks, from the one in which it starts.
+    spilled: Vec<Option<u64>>,
     length: u64,
-    /// The block in which this ends stays in memory, so that a failed write cannot harm it.
-    synced_length: u64,
-    /// The block of the volume that it passes over. It changes only while the log is empty.
-    pub spare_root: Option<u64>,
+    /// Where the commit ends that the next sync is for.
+    commit_end: Option<u64>,
 }
 
 impl LogFile {
-    /// Only SQLite can tell where the log ends, so at first it fills its volume.
-    pub fn open(disk: &dyn Blocks, resident_bytes: usize, spare_root: Option<u64>) -> Self {
-        let blocks = disk.blocks(Volume::Journal);
-        let length = blocks.saturating_sub(ROOT_BLOCKS + u64::from(spare_root.is_some())) * BLOCK;
+    pub fn new(journal: Journal, resident_bytes: u64) -> Self {
         Self {
+            length: journal.length(),
+            journal,
+            is_released: false,
             blocks: BTreeMap::new(),
-            resident_blocks: (resident_bytes / BLOCK_BYTES) as u64,
-            checksums: Vec::new(),
-            length,
-            synced_length: length,
-            spare_root,
+            resident_blocks: resident_bytes / BLOCK,
+            spilled: Vec::new(),
+            commit_end: None,
         }
     }
 
-    /// Ends a log that has just been opened after its last sync, or before it if that is not whole.
-    /// Nothing beyond can have been acknowledged.
-    pub fn end_with(&mut self, disk: &mut dyn Blocks, last: Synced) -> Result<(), Error> {
-        let [start, end] = [last.start, last.end].map(|at| self.length.min(at.into()));
-        let is_whole = self.describe(disk, start..end)? == last;
-        self.clear();
-        self.length = if is_whole { end } else { start };
-        self.note_synced();
-        Ok(())
+    pub fn released(self, disk: &dyn Blocks) -> Self {
+        Self { is_released: true, length: released::log_length(disk), ..self }
     }
 
-    /// What the next sync adds.
-    pub fn unsynced(&mut self, disk: &mut dyn Blocks) -> Result<Synced, Error> {
-        self.describe(disk, self.synced_length..self.length)
-    }
-
-    fn describe(&mut self, disk: &mut dyn Blocks, bytes: Range<u64>) -> Result<Synced, Error> {
-        let (mut hasher, mut at) = (SipHasher13::new_with_key(&disk.salt()), bytes.start);
-        while at < bytes.end {
-            let length = (BLOCK - at % BLOCK).min(bytes.end - at);
-            hasher.write(&self.block(disk, at)?.bytes[within(at, 0)..][..length as usize]);
-            at += length;
-        }
-        let [start, end] = [bytes.start, bytes.end].map(|at| at.try_into().unwrap_or(u32::MAX));
-        Ok(Synced { start, end, checksum: (hasher.finish() as u32).to_le_bytes() })
-    }
-
-    pub fn capacity(disk: &dyn Blocks) -> u64 {
-        disk.blocks(Volume::Journal).saturating_sub(ROOT_BLOCKS + 1) * BLOCK
-    }
-
-    /// Where in the volume the block `first` lies, and how many of `count` follow it there.
-    pub fn place(&self, first: u64, count: u64) -> (u64, u64) {
-        let place = place_of(first, self.spare_root);
-        match self.spare_root {
-            Some(spare) if place < spare => (place, count.min(spare - place)),
-            _ => (place, count),
-        }
-    }
-
-    pub fn unused_blocks(&self, disk: &dyn Blocks) -> Range<u64> {
-        self.length.div_ceil(BLOCK)..Self::capacity(disk) / BLOCK
-    }
-
-    /// Without its header, a log is empty.
-    pub fn erase(disk: &mut dyn Blocks) -> Result<(), Error> {
-        Ok(disk.write(Volume::Journal, ROOT_BLOCKS, &[0; BLOCK_BYTES])?)
+    /// Starts again with an empty journal.
+    pub fn clear(&mut self, journal: Journal) {
+        *self = Self::new(journal, self.resident_blocks * BLOCK);
     }
 
     pub fn cached_bytes(&self) -> usize {
@@ -111,6 +72,9 @@ impl LogFile {
     }
 
     pub fn read(&mut self, disk: &mut dyn Blocks, at: u64, into: &mut [u8]) -> Result<(), Error> {
+        if self.is_released {
+            return released::read_log(disk, at, into);
+        }
         let mut done = 0;
         while done < into.len() {
             let rest = &self.block(disk, at + done as u64)?.bytes[within(at, done)..];
@@ -122,7 +86,9 @@ impl LogFile {
     }
 
     pub fn write(&mut self, disk: &mut dyn Blocks, at: u64, from: &[u8]) -> Result<(), Error> {
-        if at + from.len() as u64 > Self::capacity(disk) {
+        assert!(!self.is_released && at >= self.journal.length(), "a commit is written over");
+        let end = at + from.len() as u64;
+        if end > u32::MAX.into() || self.spill_place(end / BLOCK).is_none() {
             return Err(Error::NoRoom);
         }
         let mut done = 0;
@@ -133,86 +99,83 @@ impl LogFile {
             rest[..length].copy_from_slice(&from[done..][..length]);
             block.is_dirty = true;
             done += length;
-            self.length = self.length.max(at + done as u64);
+        }
+        self.length = self.length.max(end);
+        if from.len() == FRAME_HEADER_BYTES && from[4..8] != [0; 4] {
+            self.commit_end = Some(end + PAGE_BYTES as u64);
         }
         Ok(())
     }
 
-    /// Writes what has changed. The caller flushes, and then calls [`Self::note_synced`].
-    pub fn write_out(&mut self, disk: &mut dyn Blocks) -> Result<(), Error> {
-        let (mut first, mut run) = (0, Vec::new());
-        let spare_root = self.spare_root;
-        for (&number, block) in self.blocks.iter_mut().filter(|(_, it)| it.is_dirty) {
-            let (place, blocks) = (place_of(number, spare_root), (run.len() / BLOCK_BYTES) as u64);
-            if place != first + blocks || blocks == BLOCKS_PER_TRANSFER {
-                disk.write(Volume::Journal, first, &run)?;
-                run.clear();
-                first = place;
-            }
-            run.extend_from_slice(&block.bytes);
-            block.is_dirty = false;
+    /// Makes a commit durable, with one flush. Without one there is nothing to keep.
+    pub fn sync(&mut self, disk: &mut dyn Blocks) -> Result<(), Error> {
+        let Some(end) = self.commit_end.take() else { return Ok(()) };
+        let start = self.journal.length();
+        let (mut writer, mut spilled) = (self.journal.writer(end - start)?, [0; BLOCK_BYTES]);
+        for number in start / BLOCK..end.div_ceil(BLOCK) {
+            // Making room for it in memory could spill another block over the record.
+            let bytes = match self.blocks.get(&number) {
+                Some(block) => &block.bytes[..],
+                None => {
+                    self.load(disk, number, &mut spilled)?;
+                    &spilled[..]
+                }
+            };
+            let [from, to] = [start, end].map(|at| at.saturating_sub(number * BLOCK).min(BLOCK));
+            writer.push(disk, &bytes[from as usize..to as usize])?;
         }
-        Ok(disk.write(Volume::Journal, first, &run)?)
+        let ends = writer.finish(disk)?;
+        disk.flush()?;
+        self.journal.add(&ends);
+        self.blocks.range_mut(start / BLOCK..).for_each(|(_, block)| block.is_dirty = false);
+        self.rewind();
+        Ok(())
     }
 
-    pub fn note_synced(&mut self) {
-        self.synced_length = self.length;
-    }
-
-    /// Forgets all since the last sync.
+    /// Forgets all since the last commit.
     pub fn rewind(&mut self) {
-        self.length = self.synced_length;
-        self.blocks.split_off(&self.length.div_ceil(BLOCK));
-        if let Some(last) = self.blocks.get_mut(&(self.length / BLOCK)) {
-            last.is_dirty = true;
+        if !self.is_released {
+            (self.length, self.commit_end, self.spilled) =
+                (self.journal.length(), None, Vec::new());
+            self.blocks.split_off(&self.length.div_ceil(BLOCK));
         }
     }
 
-    pub fn clear(&mut self) {
-        (self.length, self.synced_length, self.checksums) = (0, 0, Vec::new());
-        self.blocks.clear();
+    fn spill_index(&self, number: u64) -> Option<u64> {
+        number.checked_sub(self.journal.length() / BLOCK)
     }
 
-    fn block(&mut self, disk: &mut dyn Blocks, at: u64) -> Result<&mut Block, Error> {
+    fn spill_place(&self, number: u64) -> Option<u64> {
+        self.journal.spill_place(self.spill_index(number)?)
+    }
+
+    fn block(&mut self, disk: &mut dyn Blocks, at: u64) -> Result<&mut Cached, Error> {
         let number = at / BLOCK;
         if !self.blocks.contains_key(&number) {
             self.make_room(disk)?;
+            let mut bytes = Vec::new();
+            bytes.try_reserve_exact(BLOCK_BYTES).map_err(|_| Error::NoRoom)?;
+            bytes.resize(BLOCK_BYTES, 0);
             if number * BLOCK < self.length {
-                self.load(disk, number)?;
-            } else {
-                self.keep(number, &[0; BLOCK_BYTES])?;
+                self.load(disk, number, bytes.first_chunk_mut().expect("it is a block"))?;
             }
+            self.blocks.insert(number, Cached { bytes: bytes.into(), is_dirty: false });
         }
         Ok(self.blocks.get_mut(&number).expect("it was just added"))
     }
 
-    /// Recovery reads in order, so it gets several blocks at once.
-    fn load(&mut self, disk: &mut dyn Blocks, first: u64) -> Result<(), Error> {
-        let expected = self.checksum_of(first);
-        let is_new = |&number: &u64| {
-            number * BLOCK < self.length
-                && !self.blocks.contains_key(&number)
-                && self.checksum_of(number).is_none()
+    fn load(&mut self, disk: &mut dyn Blocks, number: u64, into: &mut Block) -> Result<(), Error> {
+        let expected =
+            self.spill_index(number).and_then(|index| *self.spilled.get(index as usize)?);
+        let Some((expected, place)) = expected.zip(self.spill_place(number)) else {
+            into.fill(0);
+            return self.journal.read(disk, number * BLOCK, into);
         };
-        let count = (first..first + BLOCKS_PER_TRANSFER).take_while(is_new).count().max(1);
-        let (place, count) = self.place(first, count as u64);
-        let mut bytes = alloc::vec![0; count as usize * BLOCK_BYTES];
-        disk.read(Volume::Journal, place, &mut bytes)?;
-        if expected.is_some_and(|expected| expected != checksum(&disk.salt(), 0, &bytes)) {
-            return Err(Error::Damaged(Damage::Log));
+        disk.read(Volume::Journal, place, into)?;
+        if checksum(&disk.salt(), 0, into) != expected {
+            // Nothing in it has been acknowledged, so the transaction only has to be tried again.
+            return Err(DiskError::Failed.into());
         }
-        (first..).zip(bytes.chunks(BLOCK_BYTES)).try_for_each(|(at, bytes)| self.keep(at, bytes))
-    }
-
-    fn checksum_of(&self, number: u64) -> Option<[u8; RESERVED_BYTES]> {
-        *self.checksums.get(number.checked_sub(self.resident_blocks)? as usize)?
-    }
-
-    fn keep(&mut self, number: u64, content: &[u8]) -> Result<(), Error> {
-        let mut bytes = Vec::new();
-        bytes.try_reserve_exact(BLOCK_BYTES).map_err(|_| Error::NoRoom)?;
-        bytes.extend_from_slice(content);
-        self.blocks.insert(number, Block { bytes: bytes.into(), is_dirty: false });
         Ok(())
     }
 
@@ -220,25 +183,26 @@ impl LogFile {
         if self.blocks.range(self.resident_blocks..).nth(WINDOW_BLOCKS).is_none() {
             return Ok(());
         }
-        let slots = self.length.div_ceil(BLOCK).saturating_sub(self.resident_blocks) as usize;
-        let growth = slots.saturating_sub(self.checksums.len());
-        self.checksums.try_reserve(growth).map_err(|_| Error::NoRoom)?;
-        self.checksums.resize(self.checksums.len() + growth, None);
-        self.write_out(disk)?;
-        let pinned = self.synced_length / BLOCK;
-        let leaving = self.blocks.extract_if(self.resident_blocks.., |&at, _| at != pinned);
-        for (number, block) in leaving {
-            if let Some(slot) = self.checksums.get_mut((number - self.resident_blocks) as usize) {
-                *slot = Some(checksum(&disk.salt(), 0, &block.bytes));
+        let (mut first, mut run) = (0, Vec::new());
+        for (&number, block) in self.blocks.range(self.resident_blocks..) {
+            let spill = self.spill_index(number).zip(self.spill_place(number));
+            let Some((index, place)) = spill.filter(|_| block.is_dirty) else { continue };
+            let blocks = run.len() / BLOCK_BYTES;
+            if place != first + blocks as u64 || blocks == BLOCKS_PER_WRITE {
+                disk.write(Volume::Journal, first, &run)?;
+                run.clear();
+                first = place;
             }
+            run.extend_from_slice(&block.bytes);
+            let growth = (index as usize + 1).saturating_sub(self.spilled.len());
+            self.spilled.try_reserve(growth).map_err(|_| Error::NoRoom)?;
+            self.spilled.resize(self.spilled.len() + growth, None);
+            self.spilled[index as usize] = Some(checksum(&disk.salt(), 0, &block.bytes));
         }
+        disk.write(Volume::Journal, first, &run)?;
+        self.blocks.split_off(&self.resident_blocks);
         Ok(())
     }
-}
-
-fn place_of(number: u64, spare_root: Option<u64>) -> u64 {
-    let place = ROOT_BLOCKS + number;
-    place + u64::from(spare_root.is_some_and(|spare| place >= spare))
 }
 
 fn within(at: u64, done: usize) -> usize {

@@ -1,23 +1,26 @@
-//! Pages and their checksums, in the three volumes that can each hold the whole database.
+//! Pages and their checksums.
+//!
+//! A page ends in its checksum XOR the *generation* in which it was written. That tells which of
+//! two sound copies is the newer, and takes no room: the first release's pages are of generation 0.
 
-use alloc::vec;
-use alloc::vec::Vec;
 use core::hash::Hasher;
 use core::ops::Range;
 
-use bulkhead_disk_client::{BLOCK_BYTES, Blocks, Volume};
+use bulkhead_disk_client::{BLOCK_BYTES, Volume};
 use siphasher::sip::SipHasher13;
-
-use crate::error::Error;
 
 pub const PAGE_BYTES: usize = BLOCK_BYTES;
 /// SQLite leaves this much at the end of each page, which holds the checksum.
 pub const RESERVED_BYTES: usize = 8;
+pub(crate) const CONTENT_BYTES: usize = PAGE_BYTES - RESERVED_BYTES;
+/// The root says which is the live copy, which its mirror, and which the backup.
 pub const COPIES: [Volume; 3] = [Volume::Database, Volume::BackupA, Volume::BackupB];
 
 /// SQLite never writes the page at 1 GiB (its file format, 1.4).
-const LOCK_BYTE_PAGE: u32 = (1 << 30) / PAGE_BYTES as u32 + 1;
+pub(crate) const LOCK_BYTE_PAGE: u32 = (1 << 30) / PAGE_BYTES as u32 + 1;
 pub(crate) const PAGES_PER_READ: u32 = 32;
+/// No database comes this far. It stands in for a generation that is not known.
+pub(crate) const MAX_GENERATION: u64 = 1 << 40;
 
 pub type Page = [u8; PAGE_BYTES];
 
@@ -28,57 +31,36 @@ pub(crate) fn word(page: &Page, index: usize) -> u32 {
 
 /// Whether all but the checksum is zeros.
 pub(crate) fn is_wiped(page: &Page) -> bool {
-    page.starts_with(&[0; PAGE_BYTES - RESERVED_BYTES])
+    page.starts_with(&[0; CONTENT_BYTES])
 }
 
-/// A copy that is being written over mixes two databases, and every page has a right checksum. So
-/// its first page goes first and comes last, which tells it from a whole one even without a root.
-pub(crate) fn invalidate(disk: &mut dyn Blocks, copy: usize) -> Result<(), Error> {
-    disk.write(COPIES[copy], 0, &[0; PAGE_BYTES])?;
-    Ok(disk.flush()?)
-}
-
-pub(crate) fn checksum(salt: &[u8; 16], number: u32, bytes: &[u8]) -> [u8; RESERVED_BYTES] {
+pub(crate) fn checksum(salt: &[u8; 16], number: u32, bytes: &[u8]) -> u64 {
     let mut hasher = SipHasher13::new_with_key(salt);
     hasher.write(b"page");
     hasher.write(&number.to_le_bytes());
     hasher.write(bytes);
-    hasher.finish().to_le_bytes()
+    hasher.finish()
 }
 
-/// Ends `bytes` with the checksum of the rest.
-pub(crate) fn seal(salt: &[u8; 16], number: u32, bytes: &mut [u8]) {
-    let (content, end) = bytes.split_at_mut(bytes.len() - RESERVED_BYTES);
-    end.copy_from_slice(&checksum(salt, number, content));
+/// The last bytes of a page, or of a sector of the root.
+pub(crate) fn ending(bytes: &[u8]) -> u64 {
+    u64::from_le_bytes(*bytes.last_chunk().expect("it is longer than a checksum"))
 }
 
-pub(crate) fn is_sealed(salt: &[u8; 16], number: u32, bytes: &[u8]) -> bool {
-    let (content, end) = bytes.split_at(bytes.len() - RESERVED_BYTES);
-    number == LOCK_BYTE_PAGE || end == checksum(salt, number, content)
+pub(crate) fn seal(salt: &[u8; 16], generation: u64, number: u32, page: &mut Page) {
+    let (content, end) = page.split_at_mut(CONTENT_BYTES);
+    end.copy_from_slice(&(checksum(salt, number, content) ^ generation).to_le_bytes());
 }
 
-pub(crate) fn write(
-    disk: &mut dyn Blocks,
-    copies: impl IntoIterator<Item = usize>,
-    number: u32,
-    mut page: Page,
-) -> Result<(), Error> {
-    seal(&disk.salt(), number, &mut page);
-    let block = u64::from(number - 1);
-    Ok(copies.into_iter().try_for_each(|copy| disk.write(COPIES[copy], block, &page))?)
+/// For a damaged page this is a random number, and so far beyond any generation.
+pub(crate) fn generation_of(salt: &[u8; 16], number: u32, page: &Page) -> u64 {
+    ending(page) ^ checksum(salt, number, &page[..CONTENT_BYTES])
 }
 
-/// Gives the pages, and the numbers of those that are damaged.
-pub(crate) fn read(
-    disk: &mut dyn Blocks,
-    copy: usize,
-    numbers: Range<u32>,
-) -> Result<(Vec<Page>, Vec<u32>), Error> {
-    let mut pages = vec![[0; PAGE_BYTES]; numbers.len()];
-    disk.read(COPIES[copy], u64::from(numbers.start - 1), pages.as_flattened_mut())?;
-    let damaged = numbers.zip(&pages).filter(|(n, page)| !is_sealed(&disk.salt(), *n, *page));
-    let damaged = damaged.map(|(number, _)| number).collect();
-    Ok((pages, damaged))
+/// Moves a page from one generation to another, which needs no new checksum.
+pub(crate) fn change_generation(page: &mut Page, from: u64, to: u64) {
+    let end = ending(page) ^ from ^ to;
+    page[CONTENT_BYTES..].copy_from_slice(&end.to_le_bytes());
 }
 
 /// The pages from `first` that one read takes, of a copy that has `pages`.
@@ -86,13 +68,9 @@ pub(crate) fn stretch(first: u32, pages: u32) -> Range<u32> {
     first..first.saturating_add(PAGES_PER_READ).min(pages.saturating_add(1))
 }
 
-/// Checks every page of a copy that has so many.
-pub fn damaged_pages(disk: &mut dyn Blocks, copy: usize, pages: u32) -> Result<Vec<u32>, Error> {
-    let mut damaged = Vec::new();
-    for first in (1..=pages).step_by(PAGES_PER_READ as usize) {
-        damaged.extend(read(disk, copy, stretch(first, pages))?.1);
-    }
-    Ok(damaged)
+/// All of a copy that has so many pages.
+pub(crate) fn stretches(pages: u32) -> impl Iterator<Item = Range<u32>> {
+    (1..=pages).step_by(PAGES_PER_READ as usize).map(move |first| stretch(first, pages))
 }
 
 /// The only page of an empty database that uses a write-ahead log (the file format, 1.3 and 1.6).

@@ -1,112 +1,151 @@
-//! Making a copy the live one: the first on a new disk, or another in its place. One write of the
-//! root does it, so a power cut leaves either.
+//! Making a copy the live one: the first on a new disk, or another that an operator has chosen. One
+//! write of the root does it, so a power cut leaves either. The database must not be open.
 
-use bulkhead_disk_client::Blocks;
+use alloc::vec;
 
+use bulkhead_disk_client::{BLOCK_BYTES, Blocks, Volume, read_around_errors};
+
+use crate::copies::{self, Source, Stretch};
 use crate::error::{Damage, Error};
-use crate::log_file::LogFile;
-use crate::pages::{self, COPIES, Page, damaged_pages};
-use crate::root::{Backup, Copies, Root};
+use crate::pages::{self, COPIES, MAX_GENERATION, PAGES_PER_READ, Page};
+use crate::root::{Backup, ROOT_BLOCKS, Root, Survey};
 
-/// Makes the newest backup live, if there is one. The database must not be open, or be used again.
+/// Makes the backup live, if there is one.
 pub fn fall_back(disk: &mut dyn Blocks) -> Result<Option<Backup>, Error> {
     let mut root = Root::read(disk)?.0.unwrap_or_default();
-    let Some((copy, backup)) = root.newest_backup() else { return Ok(None) };
-    root.backups[copy] = None;
+    let Some(backup) = root.backup else { return Ok(None) };
     root.fall_backs += 1;
-    switch(disk, root, copy, backup.pages)?;
-    log::error!("falling back to the backup of Unix time {}", backup.state.unix_ms / 1000);
+    switch(disk, root, root.backup_copy(), backup.pages)?;
     Ok(Some(backup))
 }
 
-/// Makes a database of so many pages live, and gives up the backups, which are not of it. It must
+/// Lets a database that has [`Damage::Commits`] go on from the commit before them.
+pub fn give_up_commits(disk: &mut dyn Blocks) -> Result<(), Error> {
+    let (root, _) = prepare(disk)?;
+    Root { accepts_loss: true, sealed_blocks: 0, fall_backs: root.fall_backs + 1, ..root }
+        .commit(disk)
+}
+
+/// Makes a database of so many pages live, and gives up the backup, which is not of it. It must
 /// be in the mode of the write-ahead log, and have [`RESERVED_BYTES`](crate::RESERVED_BYTES).
 pub fn replace<E: From<Error>>(
     disk: &mut dyn Blocks,
     pages: u32,
     mut page: impl FnMut(u32) -> Result<Page, E>,
 ) -> Result<(), E> {
-    let old = match Root::read(disk) {
-        Err(Error::Damaged(Damage::Root)) => Some(in_place_of_a_lost_root()),
-        outcome => outcome?.0,
+    let mut root = match Root::read(disk) {
+        Err(Error::Damaged(Damage::Root)) => in_place_of_a_lost_root(disk)?,
+        outcome => outcome?.0.unwrap_or_default(),
     };
-    let mut root = old.unwrap_or(Root { has_spare: true, ..Root::default() });
-    let copy = root.spare_copy();
+    let copy = root.backup_copy();
     if disk.blocks(COPIES[copy]) < pages.into() {
         return Err(Error::NoRoom.into());
     }
-    if root.backups[copy].take().is_some() {
+    if root.backup.take().is_some() {
         root.commit(disk)?;
     }
-    pages::invalidate(disk, copy)?;
-    for number in 2..=pages {
-        pages::write(disk, [copy], number, page(number)?)?;
+    copies::invalidate(disk, copy)?;
+    for number in (2..=pages).chain([1]) {
+        if number == 1 {
+            disk.flush().map_err(Error::Disk)?;
+        }
+        let mut page = page(number)?;
+        pages::seal(&disk.salt(), root.generation, number, &mut page);
+        copies::write(disk, copy, number, &[page])?;
     }
     disk.flush().map_err(Error::Disk)?;
-    pages::write(disk, [copy], 1, page(1)?)?;
-    disk.flush().map_err(Error::Disk)?;
-    Ok(switch(disk, Root { backups: [None; _], ..root }, copy, pages)?)
+    Ok(switch(disk, root, copy, pages)?)
 }
 
 /// Makes a copy live on a disk that has lost its root, if all its checksums are right. The log is
 /// given up, as nothing says which copy it belongs to.
 pub fn adopt(disk: &mut dyn Blocks, copy: usize) -> Result<(), Error> {
     const PAGE_COUNT_WORD: usize = 7;
-    let (first, damaged) = pages::read(disk, copy, 1..2)?;
+    let sources = [Source { copy, since: 0 }];
+    let first = Stretch::read(disk, &sources, MAX_GENERATION, 1..2)?.whole()?;
     let pages = pages::word(&first[0], PAGE_COUNT_WORD);
-    if !damaged.is_empty() || !(1..=disk.blocks(COPIES[copy])).contains(&pages.into()) {
+    if !(1..=disk.blocks(COPIES[copy])).contains(&pages.into()) {
         return Err(Error::Damaged(Damage::Page(1)));
     }
-    match damaged_pages(disk, copy, pages)?.first() {
-        Some(&number) => Err(Error::Damaged(Damage::Page(number))),
-        None => switch(disk, Root { fall_backs: 1, ..in_place_of_a_lost_root() }, copy, pages),
+    let mut generation = 0;
+    for numbers in pages::stretches(pages) {
+        let stretch = Stretch::read(disk, &sources, MAX_GENERATION, numbers)?;
+        generation = generation.max(stretch.newest);
+        stretch.whole()?;
     }
+    let mirror = (copy + COPIES.len() - 1) % COPIES.len();
+    let root = Root { mirror, generation, fall_backs: 1, ..in_place_of_a_lost_root(disk)? };
+    switch(disk, root, copy, pages)
 }
 
 /// While this is set, no machine serves from the disk. Neither does one without a root.
 pub fn set_restoring(disk: &mut dyn Blocks, is_restoring: bool) -> Result<(), Error> {
     match prepare(disk) {
         Err(Error::Damaged(Damage::Root)) => Ok(()),
-        root => Root { is_restoring, ..root? }.commit(disk),
+        prepared => Root { is_restoring, ..prepared?.0 }.commit(disk),
     }
 }
 
-/// Gives the root, once there is a database and the log is its own.
-pub(crate) fn prepare(disk: &mut dyn Blocks) -> Result<Root, Error> {
+/// Gives the root, once there is a database, and whether a copy of the root had to be mended.
+pub(crate) fn prepare(disk: &mut dyn Blocks) -> Result<(Root, bool), Error> {
     // Whoever wrote last may not have lived to flush.
     disk.flush()?;
-    let Copies { newest, damaged, has_older } = Copies::read(disk)?;
-    if damaged > 0 {
-        log::warn!("the database's root was damaged, and is mended without loss");
-    }
-    let mut root = match newest {
-        Some(root) => root,
-        None => {
-            pages::write(disk, [0], 1, pages::empty_database())?;
-            Root { pages: 1, is_log_void: true, has_spare: true, ..Root::default() }
-        }
-    };
-    if core::mem::take(&mut root.is_log_void) {
-        root.last_sync = None;
-        LogFile::erase(disk)?;
-        disk.flush()?;
-        root.commit(disk)?;
-    } else if damaged > 0 || has_older {
+    let Survey { newest, damaged_sectors, has_older } = Survey::read(disk)?;
+    let Some(mut root) = newest else { return Ok((create(disk)?, false)) };
+    if (damaged_sectors > 0 || has_older) && !root.is_released {
         root.commit(disk)?;
     }
+    // The first root of all may have been cut short, and then lies beside zeros.
+    Ok((root, damaged_sectors > 0 && root.sealed.commits > 0))
+}
+
+fn create(disk: &mut dyn Blocks) -> Result<Root, Error> {
+    let (mut root, mut page) = (Root { pages: 1, ..Root::default() }, pages::empty_database());
+    root.mirrored_since = (disk.blocks(COPIES[root.mirror]) > 0).then_some(0);
+    pages::seal(&disk.salt(), root.generation, 1, &mut page);
+    root.sources().iter().try_for_each(|source| copies::write(disk, source.copy, 1, &[page]))?;
+    disk.flush()?;
+    root.begin_epoch(disk);
+    root.commit(disk).map(|()| root)
+}
+
+/// Its epochs count from the start again, so nothing may be left of the lost one's logs. And that
+/// one may have had an erasure under way.
+fn in_place_of_a_lost_root(disk: &mut dyn Blocks) -> Result<Root, Error> {
+    let end = disk.blocks(Volume::Journal);
+    for first in (ROOT_BLOCKS..end).step_by(PAGES_PER_READ as usize) {
+        wipe_journal(disk, first, (end - first).min(PAGES_PER_READ.into()))?;
+    }
+    disk.flush()?;
+    let mut root = Root::default();
+    root.order_erasure();
     Ok(root)
 }
 
-/// The lost one may have had an erasure under way.
-fn in_place_of_a_lost_root() -> Root {
-    let mut root = Root { has_spare: true, ..Root::default() };
-    root.order_erasure();
-    root
+pub(crate) fn wipe_journal(disk: &mut dyn Blocks, first: u64, count: u64) -> Result<(), Error> {
+    let mut blocks = vec![[0; BLOCK_BYTES]; count as usize];
+    let unreadable = read_around_errors(disk, Volume::Journal, first, &mut blocks)?;
+    // Writing zeros over zeros would only make a sparse disk take more room.
+    if !unreadable.is_empty() || blocks.iter().any(|block| *block != [0; BLOCK_BYTES]) {
+        blocks.fill([0; BLOCK_BYTES]);
+        disk.write(Volume::Journal, first, blocks.as_flattened())?;
+    }
+    Ok(())
 }
 
+/// The copy that was live stays as it is, until a backup is made in it.
 fn switch(disk: &mut dyn Blocks, mut root: Root, live: usize, pages: u32) -> Result<(), Error> {
-    root.is_stale[root.live] = root.must_wipe_pages;
-    root.is_stale[live] = false;
-    let previous = Some(root.live);
-    Root { live, pages, previous, checkpoint_commits: 0, is_log_void: true, ..root }.commit(disk)
+    root.begin_epoch(disk);
+    let mut root = Root {
+        live,
+        pages,
+        mirrored_since: None,
+        backup: None,
+        is_backup_stale: root.must_wipe_pages,
+        checkpoint_commits: 0,
+        accepts_loss: true,
+        lost_page: None,
+        ..root
+    };
+    root.commit(disk)
 }

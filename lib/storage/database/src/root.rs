@@ -1,120 +1,152 @@
-//! The root: which copy of the database is live, which are backups, and how far commits have come.
+//! The root: what each copy of the database is for, which log belongs to it, and how far commits
+//! have come.
 //!
-//! It fits in a sector, which a power cut cannot tear, and fills each of the journal's first 16.
-//! The journal's spare block, far from those, holds 8 more.
+//! It fits in a sector, which a power cut cannot tear. It fills the journal's first two blocks, and
+//! the journal's spare block, which no one loss reaches together with those.
 
+use alloc::vec;
 use alloc::vec::Vec;
-use core::fmt;
 
-use bulkhead_disk_client::{BLANK_MARKER, BLOCK_BYTES, Blocks, DiskError, Volume, spare_block};
+use bulkhead_disk_client::{
+    BLANK_MARKER, BLOCK_BYTES, Block, Blocks, DiskError, JOURNAL_SPARE_BLOCK, Volume,
+    read_around_errors,
+};
 use serde::{Deserialize, Serialize};
 
+use crate::copies::Source;
 use crate::error::{Damage, Error};
-use crate::pages::{COPIES, RESERVED_BYTES, is_sealed, seal};
+use crate::pages::{self, COPIES, RESERVED_BYTES};
+use crate::released;
+use crate::state::{Loss, State};
 
-pub const ROOT_VERSION: u8 = 1;
+pub const ROOT_VERSION: u8 = 2;
 pub(crate) const ROOT_BLOCKS: u64 = 2;
 pub(crate) const SECTOR_BYTES: usize = 512;
+const SEALED_BYTES: usize = SECTOR_BYTES - RESERVED_BYTES;
 /// In the place of a page's number, which is never zero.
 const CHECKSUM_NUMBER: u32 = 0;
-
-/// The one row of the table `state`, as of some commit.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct State {
-    pub commits: u64,
-    pub unix_ms: u64,
-    /// The last number that a session, a message or a place in a queue was given.
-    pub position: u64,
-    /// In the telemetry log.
-    pub next_offset: u64,
-    /// The messages that have ever been stored.
-    pub published: u64,
-    pub queued: u64,
-    pub retained: u64,
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Backup {
     pub pages: u32,
     pub state: State,
+    /// The generation in which it was begun.
+    pub(crate) since: u64,
 }
 
-/// The bytes that one sync adds to the log. SQLite's own checksum is linear, and misses a tear
-/// through a payload that repeats itself.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Synced {
-    pub start: u32,
-    pub end: u32,
-    pub checksum: [u8; 4],
-}
-
-/// The database went back from `reached` to `kept`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Loss {
-    pub kept: State,
-    pub reached: State,
-}
-
-impl Loss {
-    pub fn messages(&self) -> u64 {
-        self.reached.published.saturating_sub(self.kept.published)
-    }
-}
-
-impl fmt::Display for Loss {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let commits = self.reached.commits.saturating_sub(self.kept.commits);
-        let (from, to) = (self.kept.unix_ms / 1000, self.reached.unix_ms / 1000);
-        write!(f, "{commits} commits with {} messages, ", self.messages())?;
-        write!(f, "made between the Unix times {from} and {to}")
-    }
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Root {
+    /// Rises with each change but a new seal.
     pub(crate) sequence: u64,
-    /// An index into [`COPIES`].
+    /// Indexes into [`COPIES`]. The third is for the backup.
     pub live: usize,
+    pub mirror: usize,
+    /// The generation in which the mirror was begun, once it is whole.
+    pub(crate) mirrored_since: Option<u64>,
     /// Of the live copy, without those that are still in the log.
     pub pages: u32,
-    /// It was flushed before this was written, so a log that ends sooner is damaged, not torn.
+    /// No page has a later one. It rises with each checkpoint, and when a copy is begun.
+    pub(crate) generation: u64,
+    /// Is in the checksums of the log's blocks, so a new one empties the log.
+    pub(crate) epoch: u64,
+    /// The journal's size when the epoch began.
+    pub(crate) journal_blocks: u64,
+    /// The log is the first release's, and lies over the spare block.
+    pub(crate) has_released_log: bool,
+    /// The *seal*. That commit was flushed before this was written, so a log that ends sooner is
+    /// damaged, not torn.
     pub sealed: State,
+    /// The length of the log at that commit.
+    pub(crate) sealed_blocks: u32,
     /// The live copy may hold pages of this commit, so no shorter log is of any use.
     pub(crate) checkpoint_commits: u64,
-    /// The log belongs to a copy that is no longer live.
-    pub(crate) is_log_void: bool,
-    pub backups: [Option<Backup>; COPIES.len()],
-    /// The copy that was live before, which is the last to be overwritten.
-    pub(crate) previous: Option<usize>,
+    /// It may hold only some of the log's pages.
+    pub is_checkpointing: bool,
+    pub backup: Option<Backup>,
     pub fall_backs: u32,
     pub losses: u32,
     pub last_loss: Option<Loss>,
-    // The first release wrote zeros where the rest is, and ignores it.
-    /// The spare block holds the root, and the log passes over it.
-    pub has_spare: bool,
+    /// An operator has agreed to go on from an earlier state than the seal.
+    pub(crate) accepts_loss: bool,
+    /// It was sound in no copy, so the next boot looks at it before it serves.
+    pub(crate) lost_page: Option<u32>,
     /// The free pages, and those beyond the database's end, may hold what an operator has purged.
     pub(crate) must_wipe_pages: bool,
-    /// So may the blocks beyond the log's end.
+    /// So may the journal's unused blocks.
     pub must_wipe_log: bool,
-    /// So may these copies, until a backup is made in them.
-    pub(crate) is_stale: [bool; COPIES.len()],
+    /// So may the backup's volume, until a backup is made in it.
+    pub is_backup_stale: bool,
     /// A restore has begun to write, and has not ended.
     pub is_restoring: bool,
-    /// It is flushed together with that part of the log.
-    pub(crate) last_sync: Option<Synced>,
+    /// The disk has it in version 1, so the first release can still use the database.
+    #[serde(skip)]
+    pub is_released: bool,
+}
+
+impl Default for Root {
+    fn default() -> Self {
+        Self {
+            sequence: 0,
+            live: 0,
+            mirror: 2,
+            mirrored_since: None,
+            pages: 0,
+            generation: 0,
+            epoch: 0,
+            journal_blocks: 0,
+            has_released_log: false,
+            sealed: State::default(),
+            sealed_blocks: 0,
+            checkpoint_commits: 0,
+            is_checkpointing: false,
+            backup: None,
+            fall_backs: 0,
+            losses: 0,
+            last_loss: None,
+            accepts_loss: false,
+            lost_page: None,
+            must_wipe_pages: false,
+            must_wipe_log: false,
+            is_backup_stale: false,
+            is_restoring: false,
+            is_released: false,
+        }
+    }
+}
+
+impl From<released::Root> for Root {
+    /// The older backup makes way for the mirror.
+    fn from(old: released::Root) -> Self {
+        let mut root = Self {
+            sequence: old.sequence,
+            live: old.live,
+            mirror: old.spare_copy(),
+            pages: old.pages,
+            has_released_log: !old.is_log_void,
+            sealed: old.sealed,
+            checkpoint_commits: old.checkpoint_commits,
+            fall_backs: old.fall_backs,
+            losses: old.losses,
+            last_loss: old.last_loss,
+            accepts_loss: old.is_log_void,
+            is_released: true,
+            ..Self::default()
+        };
+        let backup = old.backups[root.backup_copy()];
+        root.backup = backup.map(|it| Backup { pages: it.pages, state: it.state, since: 0 });
+        // The first release zeroed nothing that it deleted.
+        root.order_erasure();
+        root
+    }
 }
 
 /// What the root's blocks hold.
-pub(crate) struct Copies {
+pub(crate) struct Survey {
     /// `None` on a new disk.
     pub newest: Option<Root>,
-    pub damaged: usize,
-    /// A power cut has left some sectors behind.
+    pub damaged_sectors: usize,
+    /// A power cut or a lost write has left some sectors behind.
     pub has_older: bool,
-}
-
-pub(crate) fn spare_root_block(disk: &dyn Blocks) -> Result<u64, DiskError> {
-    spare_block(Volume::Journal, disk.blocks(Volume::Journal)).ok_or(DiskError::OutOfRange)
 }
 
 /// Whether any copy has a second page, which is written only after the first root.
@@ -131,31 +163,34 @@ fn has_tables(disk: &mut dyn Blocks) -> Result<bool, DiskError> {
     Ok(false)
 }
 
-impl Copies {
+impl Survey {
     pub fn read(disk: &mut dyn Blocks) -> Result<Self, Error> {
-        let mut blocks = [[0; BLOCK_BYTES]; ROOT_BLOCKS as usize + 1];
-        let [near @ .., spare] = &mut blocks;
-        disk.read(Volume::Journal, 0, near.as_flattened_mut())?;
-        disk.read(Volume::Journal, spare_root_block(disk)?, spare)?;
+        let mut blocks = vec![[0; BLOCK_BYTES]; ROOT_BLOCKS as usize + 1];
+        let (near, spare) = blocks.split_at_mut(ROOT_BLOCKS as usize);
+        let unreadable = read_around_errors(disk, Volume::Journal, 0, near)?.len()
+            + read_around_errors(disk, Volume::Journal, JOURNAL_SPARE_BLOCK, spare)?.len();
         let is_blank = near.as_flattened().iter().all(|&byte| byte == 0)
-            && (*spare == BLANK_MARKER || !disk.is_durable());
-        let mut roots = Vec::with_capacity(blocks.as_flattened().len() / SECTOR_BYTES);
-        for sector in blocks.as_flattened().chunks(SECTOR_BYTES) {
-            roots.push(Root::parse(&disk.salt(), sector)?);
-        }
-        let Some(newest) = roots.iter().flatten().max_by_key(|root| root.sequence).copied() else {
-            // The first release had no marker, so its lost root passes for a blank one.
-            if !is_blank || has_tables(disk)? {
-                return Err(Error::Damaged(Damage::Root));
+            && (spare[0] == BLANK_MARKER || !disk.is_durable());
+        let sectors = blocks.as_flattened().chunks(SECTOR_BYTES);
+        let mut roots: Vec<_> =
+            sectors.map(|sector| Root::parse(&disk.salt(), sector)).collect::<Result<_, _>>()?;
+        let age = |root: &&Root| (root.sequence, root.sealed.commits);
+        let Some(newest) = roots.iter().flatten().max_by_key(age).copied() else {
+            if unreadable == blocks.len() {
+                return Err(DiskError::Failed.into());
             }
-            return Ok(Self { newest: None, damaged: 0, has_older: false });
+            // The first release had no marker, so its lost root passes for a blank one.
+            if unreadable > 0 || !is_blank || has_tables(disk)? {
+                return Err(Damage::Root.into_error(unreadable > 0));
+            }
+            return Ok(Self { newest: None, damaged_sectors: 0, has_older: false });
         };
-        if !newest.has_spare {
+        if newest.is_released || newest.has_released_log {
             roots.truncate(ROOT_BLOCKS as usize * BLOCK_BYTES / SECTOR_BYTES);
         }
         Ok(Self {
             newest: Some(newest),
-            damaged: roots.iter().filter(|root| root.is_none()).count(),
+            damaged_sectors: roots.iter().filter(|root| root.is_none()).count(),
             has_older: roots.iter().flatten().any(|root| root.sequence < newest.sequence),
         })
     }
@@ -164,65 +199,90 @@ impl Copies {
 impl Root {
     /// The newest root, or `None` on a new disk, and the number of damaged sectors.
     pub fn read(disk: &mut dyn Blocks) -> Result<(Option<Self>, usize), Error> {
-        Copies::read(disk).map(|copies| (copies.newest, copies.damaged))
+        Survey::read(disk).map(|survey| (survey.newest, survey.damaged_sectors))
     }
 
     /// Gives `None` for a sector that is damaged.
     fn parse(salt: &[u8; 16], sector: &[u8]) -> Result<Option<Self>, Error> {
-        if !is_sealed(salt, CHECKSUM_NUMBER, sector) {
+        let (sealed, content) = (&sector[..SEALED_BYTES], &sector[1..SEALED_BYTES]);
+        if pages::ending(sector) != pages::checksum(salt, CHECKSUM_NUMBER, sealed) {
             return Ok(None);
         }
-        match postcard::from_bytes::<(u8, Self)>(sector) {
-            _ if sector[0] > ROOT_VERSION => Err(Error::Newer),
-            Ok((ROOT_VERSION, root)) if root.live < COPIES.len() => Ok(Some(root)),
-            _ => Ok(None),
-        }
+        let is_copy = |index| index < COPIES.len();
+        Ok(match sector[0] {
+            0 => None,
+            released::VERSION => postcard::from_bytes::<released::Root>(content)
+                .ok()
+                .filter(|root| is_copy(root.live))
+                .map(Self::from),
+            ROOT_VERSION => postcard::from_bytes::<Self>(content).ok().filter(|root| {
+                is_copy(root.live) && is_copy(root.mirror) && root.live != root.mirror
+            }),
+            _ => return Err(Error::Newer),
+        })
     }
 
-    /// It is durable after the next flush.
-    pub(crate) fn write(&mut self, disk: &mut dyn Blocks) -> Result<(), Error> {
-        self.sequence = self.sequence.wrapping_add(1);
-        let mut sector = [0; SECTOR_BYTES];
-        postcard::to_slice(&(ROOT_VERSION, *self), &mut sector[..SECTOR_BYTES - RESERVED_BYTES])
-            .expect("a root fits in a sector");
-        seal(&disk.salt(), CHECKSUM_NUMBER, &mut sector);
-        let sectors = [sector; ROOT_BLOCKS as usize * BLOCK_BYTES / SECTOR_BYTES];
-        disk.write(Volume::Journal, 0, sectors.as_flattened())?;
-        if self.has_spare {
-            let spare = spare_root_block(disk)?;
-            disk.write(Volume::Journal, spare, &sectors.as_flattened()[..BLOCK_BYTES])?;
-        }
-        Ok(())
-    }
-
+    /// Changes every copy, and flushes.
     pub(crate) fn commit(&mut self, disk: &mut dyn Blocks) -> Result<(), Error> {
-        self.write(disk)?;
+        self.write_first_place(disk)?;
+        if !self.has_released_log {
+            self.write_seal(disk)?;
+        }
         Ok(disk.flush()?)
     }
 
-    pub fn newest_backup(&self) -> Option<(usize, Backup)> {
-        let backups = (0..).zip(self.backups).filter_map(|(copy, backup)| Some((copy, backup?)));
-        backups.max_by_key(|(_, backup)| backup.state.commits)
+    pub(crate) fn write_first_place(&mut self, disk: &mut dyn Blocks) -> Result<(), Error> {
+        (self.sequence, self.is_released) = (self.sequence.wrapping_add(1), false);
+        let blocks = [encode(&disk.salt(), ROOT_VERSION, self); ROOT_BLOCKS as usize];
+        Ok(disk.write(Volume::Journal, 0, blocks.as_flattened())?)
     }
 
-    /// Whether a copy beside the live one may still hold what was purged.
-    pub fn has_stale_backup(&self) -> bool {
-        self.is_stale.contains(&true)
+    /// One copy of a seal is enough: it is needed only once two other places are lost.
+    pub(crate) fn write_seal(&self, disk: &mut dyn Blocks) -> Result<(), Error> {
+        let block = encode(&disk.salt(), ROOT_VERSION, self);
+        Ok(disk.write(Volume::Journal, JOURNAL_SPARE_BLOCK, &block)?)
+    }
+
+    pub fn is_mirrored(&self) -> bool {
+        self.mirrored_since.is_some()
+    }
+
+    /// An index into [`COPIES`].
+    pub fn backup_copy(&self) -> usize {
+        let is_other = |&copy: &usize| copy != self.live && copy != self.mirror;
+        (0..COPIES.len()).find(is_other).expect("there are 3")
+    }
+
+    /// The live copy, and the mirror if it is whole.
+    pub(crate) fn sources(&self) -> Vec<Source> {
+        let mirror = self.mirrored_since.map(|since| Source { copy: self.mirror, since });
+        [Source { copy: self.live, since: 0 }].into_iter().chain(mirror).collect()
+    }
+
+    pub(crate) fn backup_source(&self) -> Option<Source> {
+        self.backup.map(|backup| Source { copy: self.backup_copy(), since: backup.since })
     }
 
     pub(crate) fn order_erasure(&mut self) {
-        (self.must_wipe_pages, self.must_wipe_log) = (true, true);
-        self.is_stale = core::array::from_fn(|copy| copy != self.live);
+        (self.must_wipe_pages, self.must_wipe_log, self.is_backup_stale) = (true, true, true);
     }
 
-    /// The copy that is least worth keeping.
-    pub(crate) fn spare_copy(&self) -> usize {
-        let worth = |&copy: &usize| {
-            let commits = self.backups[copy].map(|backup| backup.state.commits);
-            (commits, !self.is_stale[copy], self.previous == Some(copy))
-        };
-        (0..COPIES.len()).filter(|&copy| copy != self.live).min_by_key(worth).expect("there are 3")
+    /// Gives the log up. It is gone once this root is on the disk.
+    pub(crate) fn begin_epoch(&mut self, disk: &dyn Blocks) {
+        (self.epoch, self.journal_blocks) = (self.epoch + 1, disk.blocks(Volume::Journal));
+        (self.sealed_blocks, self.has_released_log, self.is_checkpointing) = (0, false, false);
     }
+}
+
+/// A block whose every sector holds the root.
+pub(crate) fn encode(salt: &[u8; 16], version: u8, root: &impl Serialize) -> Block {
+    let mut sector = [0; SECTOR_BYTES];
+    let (sealed, end) = sector.split_at_mut(SEALED_BYTES);
+    postcard::to_slice(&(version, root), sealed).expect("a root fits in a sector");
+    end.copy_from_slice(&pages::checksum(salt, CHECKSUM_NUMBER, sealed).to_le_bytes());
+    let mut block = [0; BLOCK_BYTES];
+    block.as_chunks_mut().0.fill(sector);
+    block
 }
 
 #[cfg(test)]
@@ -245,25 +305,23 @@ mod tests {
         };
         let mut root = Root {
             sequence: most - 1,
-            live: 2,
+            mirrored_since: Some(most),
             pages: u32::MAX,
+            generation: most,
+            epoch: most,
+            journal_blocks: most,
             sealed: state,
+            sealed_blocks: u32::MAX,
             checkpoint_commits: most,
-            is_log_void: true,
-            backups: [Some(Backup { pages: u32::MAX, state }); 3],
-            previous: Some(1),
+            backup: Some(Backup { pages: u32::MAX, state, since: most }),
             fall_backs: u32::MAX,
             losses: u32::MAX,
             last_loss: Some(Loss { kept: state, reached: state }),
-            has_spare: true,
-            must_wipe_pages: true,
-            must_wipe_log: true,
-            is_stale: [true; 3],
-            is_restoring: true,
-            last_sync: Some(Synced { start: u32::MAX, end: u32::MAX, checksum: [1; 4] }),
+            lost_page: Some(u32::MAX),
+            ..Root::default()
         };
-        let mut disk = ModelDisk::new(&[(Volume::Journal, ROOT_BLOCKS + 1)]);
-        root.write(&mut disk).unwrap();
+        let mut disk = ModelDisk::new(&[(Volume::Journal, JOURNAL_SPARE_BLOCK + 1)]);
+        root.commit(&mut disk).unwrap();
         assert_eq!(Root::read(&mut disk), Ok((Some(root), 0)));
     }
 }

@@ -1,8 +1,15 @@
 //! What every disk offers.
 
 use alloc::boxed::Box;
+use alloc::vec::Vec;
 
-use bulkhead_protocol_storage::block::Volume;
+use bulkhead_disk_format::LOSS_BYTES;
+use bulkhead_protocol_storage::block::{BLOCK_BYTES, Volume};
+
+/// The most blocks that one loss touches, as it need not be aligned.
+pub const LOSS_BLOCKS: u64 = LOSS_BYTES / BLOCK_BYTES as u64 + 1;
+
+pub type Block = [u8; BLOCK_BYTES];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum DiskError {
@@ -31,6 +38,19 @@ pub trait Blocks {
     /// Sees every earlier write, flushed or not.
     fn read(&mut self, volume: Volume, block: u64, into: &mut [u8]) -> Result<(), DiskError>;
 
+    /// Reads the same blocks of several volumes, each into its equal share of `into`. It waits for
+    /// the disk only once.
+    fn read_each(
+        &mut self,
+        volumes: &[Volume],
+        block: u64,
+        into: &mut [u8],
+    ) -> Result<(), DiskError> {
+        let share = into.len() / volumes.len();
+        let mut shares = volumes.iter().zip(into.chunks_mut(share));
+        shares.try_for_each(|(&volume, into)| self.read(volume, block, into))
+    }
+
     /// May return before the disk has answered: a write that fails later fails the next flush.
     /// Until a flush, a power cut may drop it, or tear it at any 512 bytes.
     fn write(&mut self, volume: Volume, block: u64, from: &[u8]) -> Result<(), DiskError>;
@@ -50,6 +70,43 @@ pub trait Blocks {
 
     /// False for the RAM disk.
     fn is_durable(&self) -> bool;
+
+    /// True until the upgrade that brought the running system is confirmed. The earlier system may
+    /// boot again, so no format may change that it has to read.
+    fn is_on_trial(&self) -> bool {
+        false
+    }
+}
+
+/// Reads what the disk can give, and zeros for the rest. Gives the blocks that it cannot read.
+pub fn read_around_errors(
+    disk: &mut (impl Blocks + ?Sized),
+    volume: Volume,
+    first: u64,
+    into: &mut [Block],
+) -> Result<Vec<u64>, DiskError> {
+    let mut unreadable = Vec::new();
+    match disk.read(volume, first, into.as_flattened_mut()) {
+        Err(DiskError::Failed) => {}
+        outcome => return outcome.map(|()| unreadable),
+    }
+    for (number, block) in (first..).zip(into) {
+        match disk.read(volume, number, block) {
+            Err(DiskError::Failed) => {
+                block.fill(0);
+                unreadable.push(number);
+            }
+            outcome => outcome?,
+        }
+    }
+    Ok(unreadable)
+}
+
+/// Adds a block to a parity block, or takes it out again.
+pub fn xor(parity: &mut Block, block: &Block) {
+    for (sum, word) in parity.as_chunks_mut().0.iter_mut().zip(block.as_chunks().0) {
+        *sum = (u64::from_ne_bytes(*sum) ^ u64::from_ne_bytes(*word)).to_ne_bytes();
+    }
 }
 
 macro_rules! forward {
@@ -57,6 +114,15 @@ macro_rules! forward {
         impl<T: Blocks + ?Sized> Blocks for $pointer {
             fn read(&mut self, volume: Volume, at: u64, into: &mut [u8]) -> Result<(), DiskError> {
                 (**self).read(volume, at, into)
+            }
+
+            fn read_each(
+                &mut self,
+                volumes: &[Volume],
+                at: u64,
+                into: &mut [u8],
+            ) -> Result<(), DiskError> {
+                (**self).read_each(volumes, at, into)
             }
 
             fn write(&mut self, volume: Volume, at: u64, from: &[u8]) -> Result<(), DiskError> {
@@ -81,6 +147,10 @@ macro_rules! forward {
 
             fn is_durable(&self) -> bool {
                 (**self).is_durable()
+            }
+
+            fn is_on_trial(&self) -> bool {
+                (**self).is_on_trial()
             }
         }
     };

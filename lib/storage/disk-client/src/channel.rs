@@ -101,6 +101,7 @@ pub struct ChannelDisk {
     /// A wait has timed out and the driver has been silent since, so calls fail without waiting.
     is_stalled: bool,
     identity: Option<Identity>,
+    is_on_trial: bool,
     sizes: [u64; VOLUMES.len()],
     blocks_per_write: usize,
     next_id: u32,
@@ -132,6 +133,7 @@ impl ChannelDisk {
             driver: Driver::Starting,
             is_stalled: false,
             identity: None,
+            is_on_trial: false,
             sizes: [0; VOLUMES.len()],
             blocks_per_write,
             next_id: 0,
@@ -210,7 +212,8 @@ impl ChannelDisk {
                     _ => return None,
                 }
             }
-            FromDisk::Attached { durable, salt } => {
+            FromDisk::Attached { durable, on_trial, salt } => {
+                self.is_on_trial = on_trial;
                 let identity = Identity { is_durable: durable, salt };
                 let is_same = *self.identity.get_or_insert(identity) == identity;
                 self.driver = if is_same { Driver::Attached } else { Driver::Replaced };
@@ -311,10 +314,18 @@ impl ChannelDisk {
         waited.and(core::mem::replace(&mut self.outcome, Ok(())))
     }
 
-    fn read_span(&mut self, span: Span, into: &mut [u8]) -> Result<(), DiskError> {
-        for piece in span.pieces(MAX_REQUEST_BLOCKS) {
-            let at = (piece.start - span.start) as usize * BLOCK_BYTES;
+    /// The spans fill `into` one after another.
+    fn read_spans(&mut self, spans: &[Span], into: &mut [u8]) -> Result<(), DiskError> {
+        let waited = self.ask_for(spans, into);
+        self.conclude(waited)?;
+        spans.iter().try_for_each(|&span| self.failed_writes.check_read(span))
+    }
+
+    fn ask_for(&mut self, spans: &[Span], into: &mut [u8]) -> Result<(), DiskError> {
+        let mut at = 0;
+        for piece in spans.iter().flat_map(|span| span.pieces(MAX_REQUEST_BLOCKS)) {
             self.submit(Work::Read(piece, at), into)?;
+            at += piece.blocks() as usize * BLOCK_BYTES;
         }
         self.wait_until(into, |disk| !disk.pending.iter().any(|request| request.is_awaited))
     }
@@ -322,9 +333,18 @@ impl ChannelDisk {
 
 impl Blocks for ChannelDisk {
     fn read(&mut self, volume: Volume, block: u64, into: &mut [u8]) -> Result<(), DiskError> {
-        let span = Span::of_buffer(self, volume, block, into)?;
-        let waited = self.read_span(span, into);
-        self.conclude(waited).and(self.failed_writes.check_read(span))
+        self.read_spans(&[Span::of_buffer(self, volume, block, into)?], into)
+    }
+
+    fn read_each(
+        &mut self,
+        volumes: &[Volume],
+        block: u64,
+        into: &mut [u8],
+    ) -> Result<(), DiskError> {
+        let share = &into[..into.len() / volumes.len()];
+        let spans = volumes.iter().map(|&volume| Span::of_buffer(self, volume, block, share));
+        self.read_spans(&spans.collect::<Result<Vec<_>, _>>()?, into)
     }
 
     fn write(&mut self, volume: Volume, block: u64, from: &[u8]) -> Result<(), DiskError> {
@@ -360,5 +380,9 @@ impl Blocks for ChannelDisk {
 
     fn is_durable(&self) -> bool {
         self.identity.unwrap_or_default().is_durable
+    }
+
+    fn is_on_trial(&self) -> bool {
+        self.is_on_trial
     }
 }

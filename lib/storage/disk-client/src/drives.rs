@@ -79,13 +79,14 @@ impl Driver {
         drive: DriveId,
         salt: [u8; 16],
         extents: &[Extent],
+        on_trial: bool,
     ) -> Result<(), Error> {
         for &Extent { kind, owner, offset, bytes, .. } in extents {
             if let Some(volume) = kind.volume() {
                 self.send(ToDrives::Run { volume, owner, offset, bytes }, &[])?;
             }
         }
-        self.send(ToDrives::Serve { drive, salt }, &[])
+        self.send(ToDrives::Serve { drive, on_trial, salt }, &[])
     }
 
     /// Gives `None` for a drive that cannot be read.
@@ -176,6 +177,10 @@ impl Medium for Attached<'_> {
 
     fn geometry(&self) -> Geometry {
         self.drive.geometry
+    }
+
+    fn may_be_bad_spot(error: &Error) -> bool {
+        matches!(error, Error::Failed(_))
     }
 
     fn read(&mut self, offset: u64, into: &mut [u8]) -> Result<(), Error> {

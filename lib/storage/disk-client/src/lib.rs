@@ -18,8 +18,10 @@ pub mod mirrored;
 pub mod model;
 mod span;
 
-pub use blocks::{Blocks, DiskError};
-pub use bulkhead_disk_format::{BLANK_MARKER, TELEMETRY_SPARE_BLOCK, spare_block};
+pub use blocks::{Block, Blocks, DiskError, LOSS_BLOCKS, read_around_errors, xor};
+pub use bulkhead_disk_format::{
+    BLANK_MARKER, JOURNAL_SPARE_BLOCK, TELEMETRY_SPARE_BLOCK, spare_block,
+};
 pub use bulkhead_protocol_storage::block::{BLOCK_BYTES, VOLUMES, Volume};
 pub use channel::{ChannelDisk, MAX_PENDING_BLOCKS};
 pub use span::Span;

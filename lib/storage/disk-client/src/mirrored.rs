@@ -1,22 +1,25 @@
-//! One record in a volume of its own, kept twice, so that neither a power cut nor lost blocks undo it.
+//! One record in a volume of its own, kept in several copies, so that neither a power cut nor lost
+//! blocks undo it.
 //!
-//! Blocks 0 and 1 are the copies' headers, and the two halves of the rest hold their content. The
-//! last block repeats the second header, so the second copy needs nothing near the first. A change
-//! is flushed to the first copy and then to the second, so the first that is sound counts.
+//! Blocks 0 and 1 are the headers of two copies, and the two halves of the rest hold their content.
+//! The last block repeats the second header, so the second copy needs nothing near the first. A
+//! record that leaves room has a third copy between them. A change is flushed to one copy after
+//! another, so two are whole at any time. Of the sound ones, that with the highest sequence counts.
 
+use alloc::vec::Vec;
+use core::cmp::Reverse;
 use core::hash::Hasher;
 
 use bulkhead_disk_format::{BLANK_MARKER, record_block, spare_block};
 use bulkhead_protocol_storage::block::{BLOCK_BYTES, Volume};
 use siphasher::sip::SipHasher13;
 
-use crate::blocks::{Blocks, DiskError};
+use crate::blocks::{Block, Blocks, DiskError, LOSS_BLOCKS};
 
-const FORMAT_VERSION: u8 = 1;
-/// The version, the record's length, and its checksum.
-const HEADER_BYTES: usize = 1 + 4 + 8;
-
-type Block = [u8; BLOCK_BYTES];
+const FORMAT_VERSION: u8 = 2;
+/// It has no sequence and no third copy.
+const RELEASED_VERSION: u8 = 1;
+const MIN_BLOCKS_FOR_THREE: u64 = 128;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
@@ -32,41 +35,170 @@ pub enum Error {
 pub enum Condition {
     NeverWritten,
     Whole,
-    /// Only the spare header is missing, as on a disk of the first release.
-    LacksSpare,
-    /// It is damaged, or a power cut has left it behind.
-    LacksSecondCopy,
-    LacksFirstCopy,
+    /// It is whole, in the first release's format.
+    Released,
+    /// One is damaged, or a power cut has left it behind.
+    LacksCopy,
 }
 
-fn header(disk: &impl Blocks, volume: Volume, version: u8, record: &[u8]) -> Block {
-    let mut hasher = SipHasher13::new_with_key(&disk.salt());
-    hasher.write(&[version, volume as u8]);
-    hasher.write(record);
-    let mut block = [0; BLOCK_BYTES];
-    block[0] = version;
-    block[1..5].copy_from_slice(&(record.len() as u32).to_le_bytes());
-    block[5..HEADER_BYTES].copy_from_slice(&hasher.finish().to_le_bytes());
-    block
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Header {
+    // These three lie in the same place in every version.
+    version: u8,
+    length: u32,
+    checksum: [u8; 8],
+    sequence: u64,
 }
 
-fn spare(disk: &impl Blocks, volume: Volume) -> Result<u64, DiskError> {
-    spare_block(volume, disk.blocks(volume)).ok_or(DiskError::OutOfRange)
+impl Header {
+    fn of(record: &[u8], version: u8, sequence: u64, layout: &Layout) -> Self {
+        let checksum = layout.checksum(version, record);
+        Self { version, length: record.len() as u32, checksum, sequence }
+    }
+
+    fn parse(block: &Block, layout: &Layout) -> Option<Self> {
+        let header = Self {
+            version: block[0],
+            length: u32::from_le_bytes(*block[1..].first_chunk()?),
+            checksum: *block[5..].first_chunk()?,
+            sequence: u64::from_le_bytes(*block[13..].first_chunk()?),
+        };
+        match header.version {
+            0 => None,
+            RELEASED_VERSION | FORMAT_VERSION => {
+                (header.to_block(layout) == *block).then_some(header)
+            }
+            _ => Some(Self { sequence: u64::MAX, ..header }),
+        }
+    }
+
+    fn to_block(self, layout: &Layout) -> Block {
+        let mut block = [0; BLOCK_BYTES];
+        block[0] = self.version;
+        block[1..5].copy_from_slice(&self.length.to_le_bytes());
+        block[5..13].copy_from_slice(&self.checksum);
+        if self.version != RELEASED_VERSION {
+            block[13..21].copy_from_slice(&self.sequence.to_le_bytes());
+            let checksum = layout.checksum(0, &block[..21]);
+            block[21..29].copy_from_slice(&checksum);
+        }
+        block
+    }
+}
+
+/// Where one copy lies.
+struct Place {
+    headers: Vec<u64>,
+    content: u64,
+}
+
+struct Layout {
+    volume: Volume,
+    salt: [u8; 16],
+    blocks: u64,
+    spare: u64,
+}
+
+impl Layout {
+    fn of(disk: &impl Blocks, volume: Volume) -> Result<Self, DiskError> {
+        let blocks = disk.blocks(volume);
+        let spare = spare_block(volume, blocks).ok_or(DiskError::OutOfRange)?;
+        Ok(Self { volume, salt: disk.salt(), blocks, spare })
+    }
+
+    fn checksum(&self, version: u8, bytes: &[u8]) -> [u8; 8] {
+        let mut hasher = SipHasher13::new_with_key(&self.salt);
+        hasher.write(&[version, self.volume as u8]);
+        hasher.write(bytes);
+        hasher.finish().to_le_bytes()
+    }
+
+    fn content(&self, copy: u64) -> u64 {
+        record_block(self.blocks, copy)
+    }
+
+    fn third_header(&self) -> Option<u64> {
+        (self.blocks >= MIN_BLOCKS_FOR_THREE).then_some(self.blocks / 4)
+    }
+
+    fn has_third_copy(&self, header: Header) -> bool {
+        let first_end = self.content(0) + blocks_of(header);
+        header.version != RELEASED_VERSION
+            && self.third_header().is_some_and(|third| first_end + LOSS_BLOCKS <= third)
+    }
+
+    /// In the order in which they are written. The third goes first, as it may be a new one.
+    fn places(&self, header: Header) -> Vec<Place> {
+        let third = self.third_header().filter(|_| self.has_third_copy(header));
+        let third = third.map(|block| Place { headers: [block].into(), content: block + 1 });
+        let first = Place { headers: [0].into(), content: self.content(0) };
+        let second = Place { headers: [1, self.spare].into(), content: self.content(1) };
+        third.into_iter().chain([first, second]).collect()
+    }
+}
+
+fn blocks_of(header: Header) -> u64 {
+    u64::from(header.length).div_ceil(BLOCK_BYTES as u64)
+}
+
+/// The headers that a volume holds, each with its block.
+struct Headers {
+    sound: Vec<(u64, Header)>,
+    is_blank: bool,
+    failure: Option<DiskError>,
+}
+
+impl Headers {
+    fn read(disk: &mut impl Blocks, layout: &Layout) -> Self {
+        let mut headers = Self { sound: Vec::new(), is_blank: true, failure: None };
+        for block in [0, 1, layout.spare].into_iter().chain(layout.third_header()) {
+            let mut found = [0; BLOCK_BYTES];
+            if let Err(error) = disk.read(layout.volume, block, &mut found) {
+                headers.failure = Some(error);
+                continue;
+            }
+            headers.sound.extend(Header::parse(&found, layout).map(|header| (block, header)));
+            // The other two may hold anything, if the very first write was cut short.
+            if block == 1 {
+                headers.is_blank &= found == [0; BLOCK_BYTES];
+            } else if block == layout.spare {
+                headers.is_blank &= found == BLANK_MARKER;
+            }
+        }
+        headers.sound.sort_by_key(|(_, header)| Reverse(header.sequence));
+        headers
+    }
+
+    /// The system that an upgrade may go back to must be able to read what is written.
+    fn next(&self, record: &[u8], is_on_trial: bool, layout: &Layout) -> Header {
+        let mut headers = self.sound.iter().map(|(_, header)| header);
+        match headers.find(|header| header.version == FORMAT_VERSION) {
+            Some(last) => Header::of(record, FORMAT_VERSION, last.sequence + 1, layout),
+            None if is_on_trial => Header::of(record, RELEASED_VERSION, 0, layout),
+            None => Header::of(record, FORMAT_VERSION, 1, layout),
+        }
+    }
 }
 
 /// Reads the record to the start of `into`, and gives its length: zero if there has never been one.
 /// A copy that is behind or damaged is mended.
 pub fn read(disk: &mut impl Blocks, volume: Volume, into: &mut [u8]) -> Result<usize, Error> {
-    let (length, condition) = examine(disk, volume, into)?;
-    let record = &into[..length];
-    // If this fails, the copy that is sound is enough for now.
-    let _ = match condition {
-        Condition::Whole => Ok(()),
-        Condition::LacksSpare | Condition::LacksSecondCopy => write_copy(disk, volume, 1, record),
-        // An empty record is kept twice, where the marker of a blank volume is kept once.
-        Condition::LacksFirstCopy | Condition::NeverWritten => write(disk, volume, record),
+    let layout = Layout::of(disk, volume)?;
+    let Some((header, behind)) = find(disk, &layout, into)? else {
+        // An empty record is kept several times, where the marker of a blank volume is kept once.
+        write(disk, volume, &[]).ok();
+        return Ok(0);
     };
-    Ok(length)
+    let record = &into[..header.length as usize];
+    // If either of these fails, the copies that are sound are enough for now.
+    let is_mended = behind.iter().all(|it| write_copy(disk, &layout, it, header, record).is_ok());
+    if is_mended && header.version == RELEASED_VERSION && !disk.is_on_trial() {
+        write(disk, volume, record).ok();
+    }
+    if is_mended && !behind.is_empty() {
+        log::warn!("a copy in the volume {volume:?} was damaged or out of date, and is mended");
+    }
+    Ok(record.len())
 }
 
 /// Like [`read`], but it writes nothing.
@@ -75,85 +207,118 @@ pub fn examine(
     volume: Volume,
     into: &mut [u8],
 ) -> Result<(usize, Condition), Error> {
-    let [first, second, spare] = [0, 1, spare(disk, volume)?].map(|block| {
-        let mut found = [0; BLOCK_BYTES];
-        disk.read(volume, block, &mut found).map(|()| found)
-    });
-    // A power cut can leave the second copy with its new header and not all of its content.
-    let is_second_sound =
-        second.is_ok_and(|found| matches!(read_copy(disk, volume, 1, &found, into), Ok(Some(_))));
-    let mut failure = Error::Damaged;
-    for (copy, found) in [(0, &first), (1, &second), (1, &spare)] {
-        match found.and_then(|found| read_copy(disk, volume, copy, &found, into)) {
-            Ok(Some(_)) if found.is_ok_and(|found| found[0] > FORMAT_VERSION) => {
-                return Err(Error::Newer);
-            }
-            Ok(Some(length)) if copy == 1 => return Ok((length, Condition::LacksFirstCopy)),
-            Ok(Some(length)) if !is_second_sound || first != second => {
-                return Ok((length, Condition::LacksSecondCopy));
-            }
-            Ok(Some(length)) if first != spare => return Ok((length, Condition::LacksSpare)),
-            Ok(Some(length)) => return Ok((length, Condition::Whole)),
-            Ok(None) => {}
-            Err(error) => failure = error.into(),
-        }
-    }
-    // The first header may hold anything, if the very first write was cut short.
-    if failure == Error::Damaged && second == Ok([0; BLOCK_BYTES]) && spare == Ok(BLANK_MARKER) {
+    let layout = Layout::of(disk, volume)?;
+    let Some((header, behind)) = find(disk, &layout, into)? else {
         return Ok((0, Condition::NeverWritten));
-    }
-    Err(failure)
+    };
+    let condition = match header.version {
+        _ if !behind.is_empty() => Condition::LacksCopy,
+        RELEASED_VERSION => Condition::Released,
+        _ => Condition::Whole,
+    };
+    Ok((header.length as usize, condition))
 }
 
-fn read_copy(
+/// Reads the newest sound record, and gives its header with the copies that do not hold it.
+fn find(
     disk: &mut impl Blocks,
-    volume: Volume,
-    copy: u64,
-    found: &Block,
+    layout: &Layout,
     into: &mut [u8],
-) -> Result<Option<usize>, DiskError> {
-    let length = u32::from_le_bytes([found[1], found[2], found[3], found[4]]) as usize;
-    let Some(record) = into.get_mut(..length).filter(|_| found[0] != 0) else { return Ok(None) };
-    let (first, whole) = (record_block(disk.blocks(volume), copy), length / BLOCK_BYTES);
-    if first + length.div_ceil(BLOCK_BYTES) as u64 > disk.blocks(volume) {
-        return Ok(None);
+) -> Result<Option<(Header, Vec<Place>)>, Error> {
+    let Headers { sound, is_blank, mut failure } = Headers::read(disk, layout);
+    let mut holds = |header, halves| {
+        read_content(disk, layout, header, halves, into)
+            .inspect_err(|&error| failure = Some(error))
+            .unwrap_or(false)
+    };
+    for &(_, header) in &sound {
+        let (mut sources, mut behind) = (Vec::new(), Vec::new());
+        for place in layout.places(header) {
+            let has_content = holds(header, [place.content; 2]);
+            // The first release wrote no spare.
+            let is_wanted = |&&at: &&u64| at != layout.spare || header.version != RELEASED_VERSION;
+            let has_headers =
+                place.headers.iter().filter(is_wanted).all(|&at| sound.contains(&(at, header)));
+            sources.extend(has_content.then_some([place.content; 2]));
+            behind.extend((!has_content || !has_headers).then_some(place));
+        }
+        // A record that fills its half may lose the end of one copy with the start of the other.
+        sources.push([layout.content(0), layout.content(1)]);
+        if sources.into_iter().any(|halves| holds(header, halves)) {
+            if header.version > FORMAT_VERSION {
+                return Err(Error::Newer);
+            }
+            return Ok(Some((header, behind)));
+        }
     }
-    let (blocks, rest) = record.split_at_mut(whole * BLOCK_BYTES);
-    disk.read(volume, first, blocks)?;
+    match failure {
+        Some(error) => Err(error.into()),
+        None if is_blank => Ok(None),
+        None => Err(Error::Damaged),
+    }
+}
+
+/// Says whether it is the header's record. `halves` has the copy that each half is taken from.
+fn read_content(
+    disk: &mut impl Blocks,
+    layout: &Layout,
+    header: Header,
+    halves: [u64; 2],
+    into: &mut [u8],
+) -> Result<bool, DiskError> {
+    let fits = halves[1] + blocks_of(header) <= layout.blocks;
+    let Some(record) = into.get_mut(..header.length as usize).filter(|_| fits) else {
+        return Ok(false);
+    };
+    let (blocks, rest) = record.as_chunks_mut::<BLOCK_BYTES>();
+    let (whole, half) = (blocks.len(), blocks.len() / 2);
+    disk.read(layout.volume, halves[0], blocks[..half].as_flattened_mut())?;
+    disk.read(layout.volume, halves[1] + half as u64, blocks[half..].as_flattened_mut())?;
     if !rest.is_empty() {
         let mut last = [0; BLOCK_BYTES];
-        disk.read(volume, first + whole as u64, &mut last)?;
+        disk.read(layout.volume, halves[1] + whole as u64, &mut last)?;
         rest.copy_from_slice(&last[..rest.len()]);
     }
-    Ok((header(disk, volume, found[0], record) == *found).then_some(length))
+    Ok(layout.checksum(header.version, record) == header.checksum)
 }
 
 /// After an error the disk holds the record before, or this one.
 pub fn write(disk: &mut impl Blocks, volume: Volume, record: &[u8]) -> Result<(), DiskError> {
-    (0..2).try_for_each(|copy| write_copy(disk, volume, copy, record))
+    let layout = Layout::of(disk, volume)?;
+    if layout.content(1) + record.len().div_ceil(BLOCK_BYTES) as u64 > layout.spare {
+        return Err(DiskError::OutOfRange);
+    }
+    let headers = Headers::read(disk, &layout);
+    if let (Some(error), []) = (headers.failure, &headers.sound[..]) {
+        return Err(error);
+    }
+    let header = headers.next(record, disk.is_on_trial(), &layout);
+    if let Some(third) = layout.third_header()
+        && !layout.has_third_copy(header)
+        && headers.sound.iter().any(|&(block, _)| block == third)
+    {
+        // It would bring an earlier record back if the other two were lost.
+        disk.write(volume, third, &[0; BLOCK_BYTES])?;
+    }
+    layout.places(header).iter().try_for_each(|it| write_copy(disk, &layout, it, header, record))
 }
 
 fn write_copy(
     disk: &mut impl Blocks,
-    volume: Volume,
-    copy: u64,
+    layout: &Layout,
+    place: &Place,
+    header: Header,
     record: &[u8],
 ) -> Result<(), DiskError> {
-    let (size, spare) = (disk.blocks(volume), spare(disk, volume)?);
-    if record_block(size, 1) + record.len().div_ceil(BLOCK_BYTES) as u64 > spare {
-        return Err(DiskError::OutOfRange);
-    }
-    let (first, (blocks, rest)) = (record_block(size, copy), record.as_chunks::<BLOCK_BYTES>());
-    disk.write(volume, first, blocks.as_flattened())?;
+    let (blocks, rest) = record.as_chunks::<BLOCK_BYTES>();
+    disk.write(layout.volume, place.content, blocks.as_flattened())?;
     if !rest.is_empty() {
         let mut last = [0; BLOCK_BYTES];
         last[..rest.len()].copy_from_slice(rest);
-        disk.write(volume, first + blocks.len() as u64, &last)?;
+        disk.write(layout.volume, place.content + blocks.len() as u64, &last)?;
     }
-    let header = header(disk, volume, FORMAT_VERSION, record);
-    disk.write(volume, copy, &header)?;
-    if copy == 1 {
-        disk.write(volume, spare, &header)?;
+    for &block in &place.headers {
+        disk.write(layout.volume, block, &header.to_block(layout))?;
     }
     disk.flush()
 }

@@ -19,8 +19,8 @@ pub const BLANK_MARKER: [u8; BLOCK_BYTES] = {
     block
 };
 
-/// What every disk's journal has, however it grows later.
-const MIN_JOURNAL_BLOCKS: u64 = 2048;
+/// No one loss reaches both this and the journal's first two blocks.
+pub const JOURNAL_SPARE_BLOCK: u64 = 20;
 const MIN_TELEMETRY_BLOCKS: u64 = 1024;
 /// The last four blocks of the smallest first slot that a log on a disk can have start here.
 pub const TELEMETRY_SPARE_BLOCK: u64 = 28;
@@ -28,7 +28,7 @@ pub const TELEMETRY_SPARE_BLOCK: u64 = 28;
 /// Where a volume of so many blocks repeats what its first blocks say, far from them.
 pub fn spare_block(volume: Volume, blocks: u64) -> Option<u64> {
     match volume {
-        Volume::Journal => blocks.min(MIN_JOURNAL_BLOCKS).checked_sub(1),
+        Volume::Journal => (blocks > JOURNAL_SPARE_BLOCK).then_some(JOURNAL_SPARE_BLOCK),
         Volume::Telemetry => (blocks >= MIN_TELEMETRY_BLOCKS).then_some(TELEMETRY_SPARE_BLOCK),
         Volume::Settings | Volume::Revocations | Volume::TimeFloor => blocks.checked_sub(1),
         // The root says what the first three hold, and any bytes are a seed.

@@ -8,7 +8,7 @@ use crate::blank::BLANK_MARKER;
 use crate::gpt::{self, Gpt, SECTOR_SIZES};
 use crate::medium::{Geometry, MIB, Medium, Patch};
 use crate::split::{MIN_DISK_BYTES, Unfit};
-use crate::superblock::{EXTENTS_OFFSET, SUPERBLOCK_OFFSETS};
+use crate::superblock::{EXTENTS_OFFSET, INTERIM_OFFSET, SUPERBLOCK_BYTES, SUPERBLOCK_OFFSETS};
 use crate::table::Table;
 
 /// What a disk is formatted from. It is written first, as a superblock without extents, so that
@@ -145,11 +145,13 @@ impl Disk {
     fn with<M: Medium>(mut self, medium: &mut M, mut table: Table) -> Result<Self, M::Error> {
         if table != self.table {
             table.generation += 1;
+            Patch { offset: INTERIM_OFFSET, bytes: table.to_bytes() }.commit(medium)?;
             // The copy that is relied on is replaced last.
             for copy in if self.whole_superblocks[1] { [0, 1] } else { [1, 0] } {
                 superblock(&table, copy).commit(medium)?;
             }
             self.whole_superblocks = [true; 2];
+            Patch { offset: INTERIM_OFFSET, bytes: vec![0; SUPERBLOCK_BYTES] }.commit(medium)?;
         }
         Ok(Self { table, ..self })
     }

@@ -7,8 +7,10 @@ use bulkhead_protocol_storage::block::BLOCK_BYTES;
 
 use crate::change::{Disk, Recipe};
 use crate::gpt::{self, Gpt, HEAD_BYTES, SECTOR_SIZES, TAIL_BYTES};
-use crate::medium::{MIB, Medium, Patch, read_vec};
-use crate::superblock::{EXTENTS_OFFSET, SUPERBLOCK_BYTES, SUPERBLOCK_OFFSETS, Superblock};
+use crate::medium::{LOSS_BYTES, MIB, Medium, Patch, Tolerant, read_vec};
+use crate::superblock::{
+    EXTENTS_OFFSET, INTERIM_OFFSET, SUPERBLOCK_BYTES, SUPERBLOCK_OFFSETS, Superblock,
+};
 use crate::table::Table;
 
 /// Partitions and extents start on a MiB. So many of the first are sampled, and as many beyond.
@@ -43,7 +45,16 @@ pub enum Damage {
     Shrunk { from_bytes: u64 },
 }
 
+/// A disk that cannot be read in one place may still be found to be ours, but never anything else.
 pub fn examine<M: Medium>(medium: &mut M) -> Result<Content, M::Error> {
+    let mut medium = Tolerant::new(medium);
+    match classify(&mut medium)? {
+        content @ Content::Ours(_) => Ok(content),
+        content => medium.finish().map(|()| content),
+    }
+}
+
+fn classify<M: Medium>(medium: &mut M) -> Result<Content, M::Error> {
     let bytes = medium.geometry().bytes;
     if bytes < HEAD_BYTES as u64 {
         return Ok(if is_blank(medium, &[])? { Content::Blank } else { Content::Foreign });
@@ -63,7 +74,13 @@ pub fn examine<M: Medium>(medium: &mut M) -> Result<Content, M::Error> {
     }
 
     let tables = superblocks.each_ref().map(Superblock::table);
-    match tables.into_iter().flatten().max_by_key(|table| table.generation) {
+    let interim = match tables {
+        [None, None] if bytes >= EXTENTS_OFFSET => {
+            Superblock::parse(&read_vec(medium, INTERIM_OFFSET, SUPERBLOCK_BYTES)?)
+        }
+        _ => Superblock::Absent,
+    };
+    match tables.into_iter().flatten().max_by_key(|table| table.generation).or(interim.table()) {
         Some(table) if table.geometry.bytes > bytes => {
             Ok(Content::Damaged(Damage::Shrunk { from_bytes: table.geometry.bytes }))
         }
@@ -129,7 +146,7 @@ fn ours<M: Medium>(
     ];
     let gpt = match primary.or(backup) {
         Some(gpt) if has_mbr => Some(gpt),
-        Some(gpt) if has_lost_its_start(medium, &gpt)? => Some(gpt.without_boot_code()),
+        Some(gpt) if has_lost_its_start(medium, head)? => Some(gpt.without_boot_code()),
         // Without the MBR, somebody may be using the disk whole, and mending it would harm them.
         _ => None,
     };
@@ -149,12 +166,17 @@ fn ours<M: Medium>(
     })
 }
 
-/// Whether the first sector is zeros, and the first MiB holds nothing but what is left of `gpt`.
-fn has_lost_its_start<M: Medium>(medium: &mut M, gpt: &Gpt) -> Result<bool, M::Error> {
-    let [mut primary, _] = gpt.patches();
-    primary.bytes[..TEAR_BYTES].fill(0);
+/// Whether all that the first MiB holds lies within one loss of the first sector, and is nobody's.
+fn has_lost_its_start<M: Medium>(medium: &mut M, head: &[u8]) -> Result<bool, M::Error> {
+    if gpt::has_foreign_start(head) {
+        return Ok(false);
+    }
+    let mut start = read_vec(medium, 0, SCAN_BYTES)?;
+    // A loss that has left some of the first sector began within it.
+    let begins_within = head[..TEAR_BYTES] != [0; TEAR_BYTES];
+    start.truncate(LOSS_BYTES as usize + if begins_within { TEAR_BYTES } else { 0 });
     let scans = (0..MIB).step_by(SCAN_BYTES).map(|at| (at, SCAN_BYTES));
-    holds_only(medium, scans, &[primary])
+    holds_only(medium, scans, &[Patch { offset: 0, bytes: start }])
 }
 
 /// Whether both ends of the disk, and samples from all over it, hold only zeros and `allowed`.

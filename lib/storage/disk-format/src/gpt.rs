@@ -96,6 +96,23 @@ pub fn has_protective_mbr(head: &[u8]) -> bool {
     head[MBR_SIGNATURE..][..2] == [0x55, 0xaa] && records.any(|record| record[4] == PROTECTIVE_TYPE)
 }
 
+/// Whether the first sector starts a file system, a volume or a partition table of the old kind.
+pub fn has_foreign_start(head: &[u8]) -> bool {
+    head[MBR_SIGNATURE..].starts_with(&[0x55, 0xaa]) || foreign_signature(head).is_some()
+}
+
+/// What a disk holds that is used whole, without partitions.
+pub fn foreign_signature(head: &[u8]) -> Option<&'static str> {
+    const SIGNATURES: [(usize, &[u8], &str); 5] = [
+        (0x438, &[0x53, 0xef], "an ext file system"),
+        (0, b"XFSB", "an XFS file system"),
+        (3, b"NTFS    ", "an NTFS file system"),
+        (0, b"LUKS\xba\xbe", "an encrypted volume"),
+        (512, b"LABELONE", "an LVM volume"),
+    ];
+    SIGNATURES.iter().find(|(at, it, _)| head[*at..].starts_with(it)).map(|(.., name)| *name)
+}
+
 /// Whether what is left of some entries names a data partition, whatever their checksum says.
 pub fn mentions_data_partition(area: &[u8]) -> bool {
     area.chunks(size_of::<Partition>()).any(|entry| entry.starts_with(&BULKHEAD_DATA))

@@ -18,11 +18,13 @@ mod summary;
 mod superblock;
 mod table;
 
-pub use blank::{BLANK_MARKER, TELEMETRY_SPARE_BLOCK, record_block, spare_block};
+pub use blank::{
+    BLANK_MARKER, JOURNAL_SPARE_BLOCK, TELEMETRY_SPARE_BLOCK, record_block, spare_block,
+};
 pub use change::{Disk, Recipe, format, wipe};
 pub use examine::{Content, Damage, examine};
 pub use gpt::SYSTEM_PARTITION;
-pub use medium::{Geometry, MIB, Medium, read_vec};
+pub use medium::{Geometry, LOSS_BYTES, MIB, Medium, Tolerant, read_vec};
 pub use split::{Unfit, memory_extents};
 pub use summary::summarise;
 pub use superblock::{FORMAT_VERSION, SUPERBLOCK_BYTES, SUPERBLOCK_OFFSETS};

@@ -5,17 +5,10 @@ use alloc::string::String;
 use alloc::vec::Vec;
 
 use crate::examine::Content;
-use crate::gpt::{Gpt, HEAD_BYTES, MBR_RECORDS, MBR_SIGNATURE};
+use crate::gpt::{Gpt, HEAD_BYTES, MBR_RECORDS, MBR_SIGNATURE, foreign_signature};
 use crate::medium::{MIB, Medium, read_vec};
 
 const MAX_LISTED: usize = 6;
-const SIGNATURES: [(usize, &[u8], &str); 5] = [
-    (0x438, &[0x53, 0xef], "an ext file system"),
-    (0, b"XFSB", "an XFS file system"),
-    (3, b"NTFS    ", "an NTFS file system"),
-    (0, b"LUKS\xba\xbe", "an encrypted volume"),
-    (512, b"LABELONE", "an LVM volume"),
-];
 
 /// Partitions' names are escaped.
 pub fn summarise<M: Medium>(medium: &mut M, content: &Content) -> Result<String, M::Error> {
@@ -37,10 +30,8 @@ fn foreign(head: &[u8]) -> String {
         gpt.listing()
             .map(|(name, bytes)| (format!("\"{}\"", name.escape_default()), bytes))
             .collect()
-    } else if let Some((.., name)) =
-        SIGNATURES.iter().find(|(at, it, _)| head[*at..].starts_with(it))
-    {
-        return (*name).into();
+    } else if let Some(name) = foreign_signature(head) {
+        return name.into();
     } else if head[MBR_SIGNATURE..].starts_with(&[0x55, 0xaa]) {
         let records = head[MBR_RECORDS..MBR_SIGNATURE].as_chunks::<16>().0.iter();
         let describe = |&[_, _, _, _, kind, .., a, b, c, d]: &[u8; 16]| {

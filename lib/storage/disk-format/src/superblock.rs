@@ -13,6 +13,8 @@ pub const FORMAT_VERSION: u32 = 1;
 pub const SUPERBLOCK_BYTES: usize = 16 << 10;
 /// Far apart, so that one bad spot is unlikely to take both.
 pub const SUPERBLOCK_OFFSETS: [u64; 2] = [DATA_OFFSET, DATA_OFFSET + MIB / 2];
+/// While the two are being replaced, and so only one may be whole, a third lies here.
+pub(crate) const INTERIM_OFFSET: u64 = DATA_OFFSET + MIB / 4;
 pub const MAX_EXTENTS: usize = (SUPERBLOCK_BYTES - size_of::<Header>()) / size_of::<Entry>();
 
 /// Extents start after the superblocks.

@@ -1,7 +1,7 @@
 //! Putting a system on trial in the slot that is not in use, while the other one serves.
 
 use bulkhead_bundle::{SlotHeader, Trial};
-use bulkhead_disk_format::{Extent, Kind, Medium, Table, read_vec};
+use bulkhead_disk_format::{Extent, Kind, Medium, Table, Tolerant, read_vec};
 use zerocopy::IntoBytes;
 
 use crate::{BLOCK_BYTES, Error, boot_record, checksum, generation, put};
@@ -12,6 +12,8 @@ fn slots(table: &Table) -> Option<[Extent; 2]> {
 
 /// The slot that is on trial, or has failed one.
 fn tried<M: Medium>(medium: &mut M, table: &Table) -> Result<Option<(Extent, Trial)>, M::Error> {
+    // The running system was read from one of them, so a bad spot is in the other.
+    let medium = &mut Tolerant::new(medium);
     for slot in slots(table).into_iter().flatten() {
         if let Some(trial) = Trial::in_slot(&read_vec(medium, slot.offset, BLOCK_BYTES)?) {
             return Ok(Some((slot, trial)));

@@ -5,7 +5,7 @@
 
 use core::hash::Hasher;
 
-use bulkhead_protocol_storage::block::BLOCK_BYTES;
+use bulkhead_protocol_storage::block::{BLOCK_BYTES, Volume};
 use siphasher::sip::SipHasher13;
 use zerocopy::little_endian::{U16, U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
@@ -13,6 +13,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 /// The longest MQTT packet (MQTT 3.1.1, 2.2.3), rounded up.
 pub const MAX_MESSAGE_BYTES: usize = 1 << 28;
 
+pub const VOLUME: Volume = Volume::Telemetry;
 pub const BLOCK: u64 = BLOCK_BYTES as u64;
 pub const CHECKSUM_BYTES: usize = size_of::<u64>();
 pub const BLOCK_HEADER_BYTES: usize = CHECKSUM_BYTES + size_of::<BlockHeader>();
@@ -98,6 +99,12 @@ pub enum Part<'a> {
     Damage,
 }
 
+impl Part<'_> {
+    pub fn is_sound(&self) -> bool {
+        matches!(self, Self::Piece(_) | Self::Frame { is_sound: true })
+    }
+}
+
 pub struct Block<'a> {
     pub salt: &'a Salt,
     pub position: u64,
@@ -109,6 +116,10 @@ impl<'a> Block<'a> {
     pub fn header(&self) -> Option<BlockHeader> {
         let sealed = self.bytes.get(..BLOCK_HEADER_BYTES)?;
         BlockHeader::read_from_bytes(self.salt.unseal(Domain::Block, self.position, sealed)?).ok()
+    }
+
+    pub fn is_sound(&self) -> bool {
+        self.parts(0).all(|(part, _)| part.is_sound())
     }
 
     /// The parts from byte `at` on, each with the position at which it ends.

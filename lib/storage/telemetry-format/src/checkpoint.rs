@@ -2,6 +2,7 @@
 //! the copy of the last block, and whatever it covers was flushed before it was written.
 
 use alloc::vec::Vec;
+use core::ops::Range;
 
 use bulkhead_disk_client::TELEMETRY_SPARE_BLOCK;
 use bulkhead_protocol_storage::block::BLOCK_BYTES;
@@ -10,9 +11,12 @@ use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 use crate::block::{BLOCK, BLOCK_HEADER_BYTES, CHECKSUM_BYTES, Domain, Salt, room_for_piece};
 use crate::error::Error;
+use crate::parity_area::{Coverage, MAX_PARITY_RUNS, ParityArea};
 use crate::ring::{MAX_RUNS, Ring, Run};
 
-pub const VERSION: u16 = 1;
+const VERSION: u16 = 2;
+/// That of a log without parity, which the first release can open.
+const RELEASED_VERSION: u16 = 1;
 const MAGIC: [u8; 6] = *b"BH-LOG";
 
 /// Checkpoints take turns in the volume's first two blocks, and the copies in the next two.
@@ -54,6 +58,25 @@ struct Stored {
     runs: [[U32; 2]; MAX_RUNS],
     /// One once every checkpoint has been written, with its spare. The first release left it zero.
     has_spares: u8,
+    parity_run_count: u8,
+    parity_runs: [[U32; 2]; MAX_PARITY_RUNS],
+    covered_end: U64,
+    sides: U32,
+}
+
+const _: () = assert!(size_of::<Stored>() <= SEALED_BYTES);
+
+fn store_runs<const N: usize>(runs: &[Run]) -> [[U32; 2]; N] {
+    let mut stored = <[[U32; 2]; N]>::new_zeroed();
+    for (stored, run) in stored.iter_mut().zip(runs) {
+        *stored = [run.slot.into(), run.segments.into()];
+    }
+    stored
+}
+
+fn load_runs(stored: &[[U32; 2]], count: usize) -> Option<Vec<Run>> {
+    let run = |[slot, count]: &[U32; 2]| Run { slot: slot.get(), segments: count.get() };
+    Some(stored.get(..count)?.iter().map(run).collect())
 }
 
 /// Where the log ends, and what it has been given until there.
@@ -78,6 +101,7 @@ pub struct Checkpoint {
     pub dropped_by_age: u64,
     /// From the segment that holds `start`.
     pub ring: Ring,
+    pub parity: ParityArea,
 }
 
 /// What the blocks for checkpoints hold.
@@ -144,7 +168,7 @@ impl Place {
         let first_sector = first_block * (BLOCK_BYTES / SECTOR_BYTES) as u64;
         for (sector, index) in blocks.chunks_exact(SECTOR_BYTES).zip(first_sector..) {
             match unseal(sector, index, salt) {
-                Some(stored) if stored.version != VERSION => {
+                Some(stored) if !(RELEASED_VERSION..=VERSION).contains(&stored.version.get()) => {
                     return Err(Error::Version { found: stored.version.get(), known: VERSION });
                 }
                 Some(stored)
@@ -166,13 +190,9 @@ impl Place {
 impl Checkpoint {
     /// The block of the volume that this generation belongs in at one place, and its content.
     pub fn encode(&self, salt: &Salt, place: u64) -> (u64, Vec<u8>) {
-        let mut runs = <[[U32; 2]; MAX_RUNS]>::new_zeroed();
-        for (stored, run) in runs.iter_mut().zip(self.ring.runs()) {
-            *stored = [run.slot.into(), run.segments.into()];
-        }
         let stored = Stored {
             magic: MAGIC,
-            version: VERSION.into(),
+            version: self.version().into(),
             generation: self.generation.into(),
             segment_blocks: (self.segment_blocks as u32).into(),
             copy: self.copy.into(),
@@ -185,8 +205,12 @@ impl Checkpoint {
             lost: self.head.lost.into(),
             dropped_by_size: self.dropped_by_size.into(),
             dropped_by_age: self.dropped_by_age.into(),
-            runs,
+            runs: store_runs(self.ring.runs()),
             has_spares: (self.places().len() > 1).into(),
+            parity_run_count: self.parity.runs.len() as u8,
+            parity_runs: store_runs(&self.parity.runs),
+            covered_end: self.parity.coverage.end.into(),
+            sides: self.parity.coverage.sides.into(),
         };
         let block = place + self.generation % CHECKPOINT_BLOCKS as u64;
         let mut bytes = alloc::vec![0; BLOCK_BYTES];
@@ -197,6 +221,10 @@ impl Checkpoint {
             checksum.copy_from_slice(&salt.checksum(Domain::Checkpoint, index, sealed));
         }
         (block, bytes)
+    }
+
+    pub fn version(&self) -> u16 {
+        if self.parity.runs.is_empty() { RELEASED_VERSION } else { VERSION }
     }
 
     /// The first block of each place that holds checkpoints and copies of the last block.
@@ -224,10 +252,57 @@ impl Checkpoint {
         (self.segment_of(self.start) + self.ring.segments()) * self.segment_blocks >= block
     }
 
+    /// Adds a segment to the ring, unless an old one must be released first.
+    pub fn grow_ring(&mut self, slots: u32) -> bool {
+        let is_usable = |slot| slot < slots && self.parity.allows(slot, self.segment_blocks);
+        self.ring.grow(&self.parity.runs, is_usable)
+    }
+
+    /// The blocks before this are full, and lie in their places.
+    pub fn first_recent_block(&self) -> u64 {
+        self.head.end / BLOCK
+    }
+
+    /// How many of the blocks from `first` to `end` lie in the segment of the first.
+    pub fn stretch(&self, first: u64, end: u64) -> u64 {
+        (self.segment_blocks - first % self.segment_blocks).min(end - first)
+    }
+
+    /// The blocks before this have parity, or their segments have been dropped.
+    pub fn covered_end(&self) -> u64 {
+        self.parity.coverage.end.max(self.segment_of(self.start) * self.segment_blocks)
+    }
+
+    /// There are none in a segment that has been dropped.
+    pub fn covered_blocks_of(&self, segment: u64) -> Range<u64> {
+        let first = segment * self.segment_blocks;
+        if segment < self.segment_of(self.start) {
+            return first..first;
+        }
+        first..self.covered_end().clamp(first, first + self.segment_blocks)
+    }
+
+    /// The set that has a segment's parity once that is full.
+    pub fn set_of(&self, segment: u64) -> Option<u64> {
+        let slot = self.ring.slot(segment.checked_sub(self.segment_of(self.start))?)?;
+        Some(self.parity.set_of(slot))
+    }
+
+    /// Where in the volume the parity of a segment's column lies.
+    pub fn locate_parity(&self, segment: u64, column: u64) -> Option<u64> {
+        let set = match self.covered_end() / self.segment_blocks == segment {
+            true => (self.parity.coverage.sides >> column & 1).into(),
+            false => self.set_of(segment)?,
+        };
+        self.parity.locate(set, column, self.segment_blocks)
+    }
+
+    pub fn segment_blocks_for(volume_blocks: u64) -> u64 {
+        1 << (volume_blocks / WANTED_SEGMENTS).clamp(MIN_SEGMENT_BLOCKS, MAX_SEGMENT_BLOCKS).ilog2()
+    }
+
     fn blank(volume_blocks: u64) -> Self {
-        let wanted =
-            (volume_blocks / WANTED_SEGMENTS).clamp(MIN_SEGMENT_BLOCKS, MAX_SEGMENT_BLOCKS);
-        Self { segment_blocks: 1 << wanted.ilog2(), ..Self::default() }
+        Self { segment_blocks: Self::segment_blocks_for(volume_blocks), ..Self::default() }
     }
 
     fn decode(stored: &Stored, volume_blocks: u64) -> Option<Self> {
@@ -245,7 +320,7 @@ impl Checkpoint {
             },
             dropped_by_size: stored.dropped_by_size.get(),
             dropped_by_age: stored.dropped_by_age.get(),
-            ring: Ring::default(),
+            ..Self::default()
         };
         let Self { generation, segment_blocks, copy, start, head: Head { end, .. }, .. } =
             checkpoint;
@@ -256,10 +331,22 @@ impl Checkpoint {
             && copy <= 1
             && start <= end
             && (in_block == 0 || (in_block > BLOCK_HEADER_BYTES && room_for_piece(in_block) > 0));
-        let runs = stored.runs.get(..stored.run_count.get().into()).filter(|_| is_plausible)?;
-        let runs = runs.iter().map(|[slot, count]| Run { slot: slot.get(), segments: count.get() });
-        checkpoint.ring = Ring::new(runs.collect(), checkpoint.slots(volume_blocks))?;
-        checkpoint.reaches(end / BLOCK).then_some(checkpoint)
+        if !is_plausible {
+            return None;
+        }
+        let runs = load_runs(&stored.runs, stored.run_count.get().into())?;
+        let parity = ParityArea {
+            runs: load_runs(&stored.parity_runs, stored.parity_run_count.into())?,
+            coverage: Coverage { end: stored.covered_end.get(), sides: stored.sides.get() },
+        };
+        // Together they must lie apart too.
+        let slots = checkpoint.slots(volume_blocks);
+        Ring::new([&runs[..], &parity.runs].concat(), slots)?;
+        let most_covered = if parity.runs.is_empty() { 0 } else { end / BLOCK };
+        let fits = parity.coverage.end <= most_covered
+            && runs.iter().all(|run| parity.allows(run.end() - 1, segment_blocks));
+        (checkpoint.ring, checkpoint.parity) = (Ring::new(runs, slots)?, parity);
+        (fits && checkpoint.reaches(end / BLOCK)).then_some(checkpoint)
     }
 }
 

@@ -10,27 +10,40 @@
 //! | iterate | [`Log::entries`], or [`Log::read`] to hold no message in memory |
 //! | append | [`Log::append`], and at last [`Log::commit`] |
 //!
-//! Opening, reading and verifying never write.
+//! Opening, reading and verifying never write. They rebuild a damaged block from its parity, and
+//! [`Log::mend`] puts it back.
+//!
+//! | Part | State |
+//! |---|---|
+//! | `tail` | what has been appended to the last blocks, in memory |
+//! | `bookkeeping` | the `checkpoint`, with its `ring` and `parity_area`, and whether it is durable |
+//! | `parity` | the parity of the segment that is being filled |
+//! | `view` | none: it lends the first two to `reader`, `seek`, `entries` and `retention` |
 
 #![cfg_attr(not(test), no_std)]
 
 extern crate alloc;
 
 mod block;
+mod bookkeeping;
 mod checkpoint;
 mod entries;
 mod error;
 mod log;
+mod parity;
+mod parity_area;
 mod reader;
 mod retention;
 mod ring;
 mod seek;
-mod writer;
+mod tail;
+mod verification;
+mod view;
 
 pub use block::{Piece, Stamp};
 pub use bulkhead_protocol_mqtt::replay::Cursor;
-pub use checkpoint::VERSION;
-pub use entries::{Entries, Entry, Record, Verification};
+pub use entries::{Entries, Entry, Record};
 pub use error::Error;
 pub use log::{Log, MIN_VOLUME_BLOCKS, Summary};
 pub use reader::{Found, Next, Progress};
+pub use verification::Verification;

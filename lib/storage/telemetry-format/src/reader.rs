@@ -5,16 +5,16 @@ use alloc::vec::Vec;
 use bulkhead_disk_client::Blocks;
 use bulkhead_protocol_mqtt::replay::Cursor;
 
-use crate::block::{BLOCK, Part, Piece};
+use crate::block::{BLOCK, Block, Part, Piece};
 use crate::error::Error;
-use crate::log::Log;
-use crate::seek::wants;
+use crate::seek::{seek, wants};
+use crate::view::View;
 
 pub enum Found<'a> {
     /// It starts a message, or continues the one before it. Only a last piece makes a record: a
     /// message may also break off, and then the next piece starts another.
     Piece(Piece<'a>),
-    /// The bytes that end at this position are not what was written.
+    /// The bytes that end at this position are not what was written, and cannot be rebuilt.
     Damage { position: u64 },
 }
 
@@ -33,56 +33,85 @@ pub enum Progress {
     AtEnd,
 }
 
-impl Log {
-    /// Shows `visit` what lies in at most `max_blocks` blocks from the cursor, committed or not.
-    /// After an error it has been shown nothing.
-    pub fn read(
-        &self,
-        disk: &mut impl Blocks,
-        cursor: &mut Cursor,
-        max_blocks: u64,
-        mut visit: impl FnMut(Found<'_>) -> Next,
-    ) -> Result<Progress, Error> {
-        if cursor.position == 0 || self.has_overtaken(cursor) || cursor.position > self.head.end {
-            cursor.forget_position();
-            if cursor.next_offset >= self.head.next_offset
-                || cursor.not_before_ms > self.head.latest_ms
-            {
-                return Ok(Progress::AtEnd);
-            }
-            let wants_all =
-                cursor.next_offset <= self.checkpoint.first_offset && cursor.not_before_ms == 0;
-            // A record that was begun twice at the log's edge may be whole, but counts as dropped.
-            cursor.next_offset = cursor.next_offset.max(self.checkpoint.first_offset);
-            cursor.position =
-                if wants_all { self.checkpoint.start } else { self.seek(disk, cursor)?.position };
-        }
-        if cursor.position == self.head.end {
+/// After an error `visit` has been shown nothing.
+pub fn read(
+    disk: &mut impl Blocks,
+    view: View<'_>,
+    cursor: &mut Cursor,
+    max_blocks: u64,
+    mut visit: impl FnMut(Found<'_>) -> Next,
+) -> Result<Progress, Error> {
+    let (checkpoint, head) = (view.checkpoint, view.head());
+    if cursor.position == 0 || has_overtaken(view, cursor) || cursor.position > head.end {
+        cursor.forget_position();
+        if cursor.next_offset >= head.next_offset || cursor.not_before_ms > head.latest_ms {
             return Ok(Progress::AtEnd);
         }
-        let mut buffer = Vec::new();
-        for block in self.load(disk, cursor.position / BLOCK, max_blocks, &mut buffer)? {
-            for (part, end) in block.parts((cursor.position - block.position) as usize) {
-                if step(cursor, part, end, &mut visit) == Next::Stop {
-                    return Ok(Progress::More);
-                }
-                cursor.position = end;
-            }
+        let wants_all = cursor.next_offset <= checkpoint.first_offset && cursor.not_before_ms == 0;
+        // A record that was begun twice at the log's edge may be whole, but counts as dropped.
+        cursor.next_offset = cursor.next_offset.max(checkpoint.first_offset);
+        cursor.position =
+            if wants_all { checkpoint.start } else { seek(disk, view, cursor)?.position };
+    }
+    if cursor.position == head.end {
+        return Ok(Progress::AtEnd);
+    }
+    let (mut buffer, start) = (Vec::new(), cursor.position);
+    for block in view.load(disk, start / BLOCK, max_blocks, &mut buffer)? {
+        let mut halt = read_parts(&block, cursor, false, &mut visit);
+        if halt == Some(Halt::AtDamage) {
+            // A cursor that points into the middle of a piece meets damage in a sound block.
+            let rebuilt = match block.is_sound() {
+                true => None,
+                false => match view.rebuild(disk, block.position / BLOCK) {
+                    Err(_) if cursor.position != start => return Ok(Progress::More),
+                    outcome => outcome?,
+                },
+            };
+            let bytes = rebuilt.as_deref().map_or(block.bytes, |bytes| &bytes[..]);
+            halt = read_parts(&Block { bytes, ..block }, cursor, true, &mut visit);
         }
-        Ok(if cursor.position == self.head.end { Progress::AtEnd } else { Progress::More })
+        if halt.is_some() {
+            return Ok(Progress::More);
+        }
     }
+    Ok(if cursor.position == head.end { Progress::AtEnd } else { Progress::More })
+}
 
-    /// Whether retention has dropped the place that the cursor had come to.
-    pub fn has_overtaken(&self, cursor: &Cursor) -> bool {
-        (1..self.checkpoint.start).contains(&cursor.position)
-    }
+pub fn has_overtaken(view: View<'_>, cursor: &Cursor) -> bool {
+    (1..view.checkpoint.start).contains(&cursor.position)
+}
 
-    /// Moves a cursor past a block that the disk cannot read.
-    pub fn skip_block(&self, cursor: &mut Cursor) {
-        let position = cursor.position.clamp(self.checkpoint.start, self.head.end);
-        cursor.position = (position + 1).next_multiple_of(BLOCK).min(self.head.end);
-        cursor.message_at = 0;
+/// Moves a cursor past a block that the disk cannot read.
+pub fn skip_block(view: View<'_>, cursor: &mut Cursor) {
+    let position = cursor.position.clamp(view.checkpoint.start, view.head().end);
+    cursor.position = (position + 1).next_multiple_of(BLOCK).min(view.head().end);
+    cursor.message_at = 0;
+}
+
+/// Why a block was not read to its end.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Halt {
+    ByReader,
+    AtDamage,
+}
+
+fn read_parts(
+    block: &Block<'_>,
+    cursor: &mut Cursor,
+    passes_damage: bool,
+    visit: &mut impl FnMut(Found<'_>) -> Next,
+) -> Option<Halt> {
+    for (part, end) in block.parts((cursor.position - block.position) as usize) {
+        if !passes_damage && !part.is_sound() {
+            return Some(Halt::AtDamage);
+        }
+        if step(cursor, part, end, visit) == Next::Stop {
+            return Some(Halt::ByReader);
+        }
+        cursor.position = end;
     }
+    None
 }
 
 fn step(

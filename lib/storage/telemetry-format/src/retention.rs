@@ -5,118 +5,87 @@
 use alloc::vec::Vec;
 
 use bulkhead_disk_client::Blocks;
-use bulkhead_protocol_mqtt::replay::Cursor;
 
-use crate::block::BLOCK;
+use crate::block::{BLOCK, VOLUME};
+use crate::bookkeeping::Bookkeeping;
+use crate::checkpoint::Checkpoint;
 use crate::error::Error;
-use crate::log::{Log, MIN_VOLUME_BLOCKS, VOLUME};
 use crate::ring::Run;
+use crate::seek;
+use crate::view::View;
 
 /// A log at its limit drops this fraction of it at once, or a segment if that is less.
 const SLACK_DIVISOR: u64 = 16;
 
 #[derive(Clone, Copy)]
-enum Reason {
+pub enum Reason {
     Size,
     Age,
 }
 
-impl Log {
-    /// It takes effect with the next commit. The last block is kept whatever the limit.
-    pub fn limit_bytes(&mut self, max_bytes: u64) {
-        self.max_bytes = max_bytes;
-    }
+/// Where the log is to start.
+pub struct Cut {
+    pub start: u64,
+    pub first_offset: u64,
+    pub reason: Reason,
+}
 
-    /// Of a committed log. Gives the time of the first record that stays, if it was found.
-    pub(crate) fn drop_older_than(
-        &mut self,
-        disk: &mut impl Blocks,
-        unix_ms: u64,
-    ) -> Result<Option<u64>, Error> {
-        let landing = self.seek(disk, &Cursor::at_time(unix_ms))?;
-        if landing.position > self.checkpoint.start {
-            let freed = self.drop_before(disk, landing.position, landing.offset, Reason::Age)?;
-            self.discard(disk, &freed);
-        }
-        Ok(landing.unix_ms)
-    }
-
-    /// Gives a slot to each block that has filled up.
-    pub(crate) fn make_room(&mut self, disk: &mut impl Blocks) -> Result<(), Error> {
-        let slots = self.checkpoint.slots(self.volume_blocks);
-        while !self.checkpoint.reaches(self.head.end / BLOCK) {
-            if self.checkpoint.ring.grow(slots) {
-                continue;
-            }
-            let oldest = self.checkpoint.segment_of(self.checkpoint.start);
-            let block = (oldest + 1) * self.checkpoint.segment_blocks;
-            if block > self.first_recent_block() {
-                return Err(Error::VolumeTooSmall { min_blocks: MIN_VOLUME_BLOCKS });
-            }
-            // Its slot is about to be written, so a discard would only cost time.
-            self.drop_blocks_before(disk, block)?;
-        }
-        Ok(())
-    }
-
-    pub(crate) fn is_oversized(&self) -> bool {
-        let (start, end) = (self.checkpoint.start, self.checkpoint.head.end);
-        end - start > self.max_bytes && start < self.first_recent_block() * BLOCK
-    }
-
-    pub(crate) fn keep_to_size(&mut self, disk: &mut impl Blocks) -> Result<(), Error> {
-        if self.is_oversized() {
-            let slack = (self.max_bytes / SLACK_DIVISOR).min(self.summary().segment_bytes);
-            let block = (self.checkpoint.head.end - self.max_bytes + slack).div_ceil(BLOCK);
-            let freed = self.drop_blocks_before(disk, block.min(self.first_recent_block()))?;
-            self.discard(disk, &freed);
-        }
-        Ok(())
-    }
-
-    fn drop_blocks_before(
-        &mut self,
-        disk: &mut impl Blocks,
-        block: u64,
-    ) -> Result<Vec<Run>, Error> {
+impl Cut {
+    /// For room or for the limit on size.
+    pub fn before_block(disk: &mut impl Blocks, view: View<'_>, block: u64) -> Self {
+        let head = view.head();
         // A block that cannot be read must not stop the ring. The next drop catches up the count.
-        let first_offset = if block * BLOCK < self.head.end {
-            self.header(disk, block).ok().flatten().map_or(0, |header| {
+        let first_offset = if block * BLOCK < head.end {
+            seek::header(disk, view, block).ok().flatten().map_or(0, |header| {
                 header.next_offset.get().saturating_add((header.unfinished_at != 0).into())
             })
         } else {
-            self.head.next_offset
+            head.next_offset
         };
-        self.drop_before(disk, block * BLOCK, first_offset.min(self.head.next_offset), Reason::Size)
+        let first_offset = first_offset.min(head.next_offset);
+        Self { start: block * BLOCK, first_offset, reason: Reason::Size }
     }
 
-    fn drop_before(
-        &mut self,
-        disk: &mut impl Blocks,
-        start: u64,
-        first_offset: u64,
-        reason: Reason,
-    ) -> Result<Vec<Run>, Error> {
-        let checkpoint = &mut self.checkpoint;
-        let segments = checkpoint.segment_of(start) - checkpoint.segment_of(checkpoint.start);
+    /// Gives the slots that it has freed.
+    pub fn apply(self, disk: &mut impl Blocks, books: &mut Bookkeeping) -> Result<Vec<Run>, Error> {
+        let checkpoint = &mut books.checkpoint;
+        let segments = checkpoint.segment_of(self.start) - checkpoint.segment_of(checkpoint.start);
         let freed = checkpoint.ring.release(segments);
-        let dropped = first_offset.saturating_sub(checkpoint.first_offset);
-        let count = match reason {
+        let dropped = self.first_offset.saturating_sub(checkpoint.first_offset);
+        let count = match self.reason {
             Reason::Size => &mut checkpoint.dropped_by_size,
             Reason::Age => &mut checkpoint.dropped_by_age,
         };
         *count = count.saturating_add(dropped);
         checkpoint.first_offset += dropped;
-        checkpoint.start = start;
-        self.publish(disk)?;
+        checkpoint.start = self.start;
+        books.publish(disk)?;
         Ok(freed)
     }
 
-    fn discard(&self, disk: &mut impl Blocks, freed: &[Run]) {
-        let blocks = |slots: u32| u64::from(slots) * self.checkpoint.segment_blocks;
-        for run in freed {
+    pub fn apply_and_discard(
+        self,
+        disk: &mut impl Blocks,
+        books: &mut Bookkeeping,
+    ) -> Result<(), Error> {
+        let segment_blocks = books.checkpoint.segment_blocks;
+        for run in self.apply(disk, books)? {
+            let [first, count] = [run.slot, run.segments].map(|it| u64::from(it) * segment_blocks);
             // It is only a hint.
-            let _ = disk.discard(VOLUME, blocks(run.slot), blocks(run.segments));
+            let _ = disk.discard(VOLUME, first, count);
         }
+        Ok(())
     }
+}
+
+/// The block at which a log should start that is longer than `max_bytes`. The last block is kept
+/// whatever the limit.
+pub fn first_block_within(checkpoint: &Checkpoint, max_bytes: u64) -> Option<u64> {
+    let (start, end, last) =
+        (checkpoint.start, checkpoint.head.end, checkpoint.first_recent_block());
+    if end - start <= max_bytes || start >= last * BLOCK {
+        return None;
+    }
+    let slack = (max_bytes / SLACK_DIVISOR).min(checkpoint.segment_blocks * BLOCK);
+    Some((end - max_bytes + slack).div_ceil(BLOCK).min(last))
 }

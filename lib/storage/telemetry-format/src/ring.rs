@@ -17,8 +17,12 @@ pub struct Run {
 }
 
 impl Run {
-    fn end(&self) -> u32 {
+    pub fn end(&self) -> u32 {
         self.slot + self.segments
+    }
+
+    pub fn contains(&self, slot: u32) -> bool {
+        (self.slot..self.end()).contains(&slot)
     }
 }
 
@@ -57,13 +61,13 @@ impl Ring {
         None
     }
 
-    /// Adds a segment, unless an old one must be released first.
-    pub fn grow(&mut self, slots: u32) -> bool {
-        let is_free = |&slot: &u32| {
-            slot < slots && !self.0.iter().any(|run| (run.slot..run.end()).contains(&slot))
-        };
+    /// Adds a segment, unless an old one must be released first. `others` are the runs that are
+    /// not the ring's.
+    pub fn grow(&mut self, others: &[Run], is_usable: impl Fn(u32) -> bool) -> bool {
+        let is_free = |&slot: &u32| is_usable(slot) && !self.0.iter().any(|it| it.contains(slot));
         let follows = self.0.last().map(Run::end).filter(is_free).is_some();
-        let gap = self.0.iter().map(Run::end).chain([FIRST_SLOT]).filter(is_free).min();
+        let gap =
+            self.0.iter().chain(others).map(Run::end).chain([FIRST_SLOT]).filter(is_free).min();
         let has_room = self.0.len() < MAX_RUNS;
         match (self.0.last_mut(), gap) {
             (Some(last), _) if follows => last.segments += 1,

@@ -12,6 +12,7 @@ use siphasher::sip::SipHasher13;
 use crate::script::{Script, Step, Verb};
 
 const VOLUME: Volume = Volume::Telemetry;
+const MIN_BLOCKS_FOR_PARITY: u64 = 1024;
 
 pub fn seeds() -> Vec<Script> {
     use Verb::*;
@@ -24,11 +25,13 @@ pub fn seeds() -> Vec<Script> {
             Repeat, Input,
         ]),
         seed(&[Repeat, Wait, Poke, Input, Lie, Restart, Input, Send]),
+        Script { variant: 192, ..seed(&[Repeat, Repeat, Wait, Restart, Repeat, Wait, Poke, Input]) },
     ]
 }
 
 pub fn run(script: &Script) {
-    let mut disk = ModelDisk::new(&[(VOLUME, MIN_VOLUME_BLOCKS + u64::from(script.variant))]);
+    let least = if script.variant < 192 { MIN_VOLUME_BLOCKS } else { MIN_BLOCKS_FOR_PARITY };
+    let mut disk = ModelDisk::new(&[(VOLUME, least + u64::from(script.variant))]);
     let mut log = Log::open(&mut disk).expect("a blank volume is a log");
     let (mut model, mut committed, mut is_damaged, mut is_forged) =
         (BTreeMap::new(), 0, false, false);

@@ -66,8 +66,12 @@ fn extent_offset(disk: &Path, kind: &str) -> u64 {
 
 /// Zeroes the start of the first extent of that kind.
 fn zero(disk: &Path, kind: &str, bytes: usize) {
+    zero_at(disk, kind, 0, bytes);
+}
+
+fn zero_at(disk: &Path, kind: &str, within: u64, bytes: usize) {
     let file = std::fs::File::options().write(true).open(disk).unwrap();
-    file.write_all_at(&vec![0; bytes], extent_offset(disk, kind)).unwrap();
+    file.write_all_at(&vec![0; bytes], extent_offset(disk, kind) + within).unwrap();
 }
 
 /// Flips a bit so far into the first extent of that kind.

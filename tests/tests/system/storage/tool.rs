@@ -8,6 +8,7 @@ use bulkhead_tests::{Guest, Hardware, Site, eventually, fails_with, root, succee
 
 use super::{
     assert_samples, disk_command, extent_offset, flip_bit, inspect, site, store_samples, zero,
+    zero_at,
 };
 
 /// A disk on which a release made a backup, stored the samples, and was killed. The test of
@@ -43,17 +44,21 @@ fn a_released_disk_opens_whole() {
 }
 
 #[test]
-fn migrate_gives_a_released_disk_its_spares_once() {
+fn migrate_makes_a_released_disk_redundant_once() {
     let site = site();
     let disk = fixture(&site);
     let migrate = || succeed(&mut disk_command("migrate", &disk));
-    assert!(migrate().contains("The disk was given spare copies of its headers"));
+    let redundant = || ["database", "telemetry"].map(|it| inspect(&disk)[it]["redundant"] == true);
+    assert_eq!(redundant(), [false; 2]);
+    assert!(migrate().contains("The disk was migrated"));
+    assert_eq!(redundant(), [true; 2]);
     assert!(migrate().contains("nothing was changed"));
     succeed(&mut disk_command("verify", &disk));
-    for kind in ["settings", "revocations", "time-floor", "journal", "telemetry"] {
+    for kind in ["settings", "revocations", "time-floor", "journal", "telemetry", "database"] {
         zero(&disk, kind, 65_536);
     }
-    fails_with(&mut disk_command("verify", &disk), "5 fault(s)");
+    fails_with(&mut disk_command("verify", &disk), "6 fault(s)");
+    succeed(disk_command("export", &disk).arg("--database").arg(site.scratch().join("store.db")));
     assert_samples(&boot(&site, &disk));
 }
 
@@ -218,11 +223,13 @@ fn a_database_that_has_lost_its_root_goes_on_from_its_newest_sound_copy() {
     succeed(&mut go_back(&disk));
     assert_eq!(holds(&disk), [0, 1]);
 
-    for (damaged, left) in [(None, [1, 2]), (Some("database"), [0, 1])] {
+    for (damaged, left) in
+        [(&[][..], [1, 2]), (&["database"], [1, 2]), (&["database", "backup-b"], [0, 1])]
+    {
         let disk = fixture(&site);
         // That moves the write-ahead log into the live copy.
         succeed(&mut disk_command("migrate", &disk));
-        damaged.into_iter().for_each(|kind| flip_bit(&disk, kind, 9000));
+        damaged.iter().for_each(|kind| flip_bit(&disk, kind, 9000));
         zero(&disk, "journal", 8 << 20);
         succeed(&mut go_back(&disk));
         assert_eq!(holds(&disk), left);
@@ -276,6 +283,10 @@ fn a_backup_of_a_damaged_log_is_kept_and_exits_with_an_error() {
     guest.kill();
     // The first segment follows a slot of 1 MiB.
     flip_bit(&disk, "telemetry", (1 << 20) + 6000);
+    // Its parity lies in the last few MiB.
+    let report = inspect(&disk);
+    let extent = report["extents"].as_array().unwrap().iter().find(|it| it["kind"] == "telemetry");
+    zero_at(&disk, "telemetry", extent.unwrap()["bytes"].as_u64().unwrap() - (4 << 20), 4 << 20);
     let guest = boot(&site, &disk);
     let mut backup = guest.operate(&["backup", "--output", folder.to_str().unwrap()]);
     fails_with(&mut backup, "only the records that are sound");

@@ -3,10 +3,11 @@
 use std::fs;
 use std::process::Command;
 
-use bulkhead_tests::{Guest, Hardware, Site, eventually, succeed};
+use bulkhead_mqtt::QoS;
+use bulkhead_tests::{Guest, Hardware, Site, eventually, fails_with, succeed};
 use serde_json::json;
 
-use super::{disk_command, flip_bit, inspect, site, zero};
+use super::{disk_command, site, zero, zero_at};
 
 fn boot(site: &Site) -> Guest<'_> {
     let guest = Guest::boot(site, Hardware::default().with_disk(&site.blank_disk("data.img", 128)));
@@ -88,20 +89,49 @@ fn a_disk_that_is_full() {
 }
 
 #[test]
-fn a_damaged_database_falls_back_to_its_backup_and_says_what_was_lost() {
+fn a_loss_in_any_volume_costs_nothing_and_is_mended() {
+    let site = site();
+    let (mut guest, disk) = (boot(&site), site.scratch().join("data.img"));
+    assert_eq!(guest.status()["redundant"], true);
+    guest.client().publish_all("readings/a", [[b'x'; 1000]; 100]).unwrap();
+    eventually("the log has flushed", || guest.counter("telemetry", "flushed_offset") == 100);
+    guest.kill();
+    // The journal's first record, and the log's first segment.
+    for (kind, within) in [("database", 0), ("journal", 38 * 4096), ("telemetry", 1 << 20)] {
+        zero_at(&disk, kind, within, 65_536);
+    }
+    fails_with(&mut disk_command("verify", &disk), "the next boot mends them");
+
+    guest.cut_power();
+    assert_eq!(guest.persistent_client("keeper").texts(1), ["before"]);
+    let mut reader = guest.client();
+    reader.subscribe("$replay/0/readings/#", QoS::AtLeastOnce).unwrap();
+    assert_eq!(reader.texts(100).len(), 100);
+    eventually("all is checked", || guest.counter("dbworker", "scrubs") == 1);
+    eventually("the log is mended", || guest.counter("telemetry", "mended_blocks") == 16);
+    assert!(guest.counter("dbworker", "mended_pages") > 0);
+    guest.kill();
+    succeed(&mut disk_command("verify", &disk));
+}
+
+#[test]
+fn a_database_that_is_damaged_twice_waits_for_the_operator_to_go_back_to_its_backup() {
     let site = site();
     let (mut guest, disk) = (boot(&site), site.scratch().join("data.img"));
     eventually("there is a backup", || guest.counter("dbworker", "backups") == 1);
     guest.client().publish("queue", &[b'x'; 100_000]).unwrap();
     guest.cut_power();
     guest.kill();
-    let last_byte = inspect(&disk)["database"]["used_bytes"].as_u64().unwrap() - 1;
-    flip_bit(&disk, "database", last_byte - 5000);
-    assert_eq!(disk_command("verify", &disk).output().unwrap().status.code(), Some(1));
+    ["database", "backup-b"].into_iter().for_each(|kind| zero(&disk, kind, 65_536));
+    fails_with(&mut disk_command("verify", &disk), "no copy of the database has the pages");
 
     guest.cut_power();
-    guest.wait_for("has lost 1 commits with 1 messages");
-    eventually("it serves again", || guest.status()["durable"] == true);
+    assert_eq!(guest.status()["storage"], "damaged");
+    assert!(guest.client().publish("queue", b"refused").is_err());
+    guest.kill();
+
+    succeed(disk_command("restore", &disk).args(["--backup", "--force"]));
+    guest.cut_power();
     assert_eq!(guest.counter("dbworker", "lost_messages"), 1);
     guest.client().publish("queue", b"after").unwrap();
     assert_eq!(guest.persistent_client("keeper").texts(2), ["before", "after"]);

@@ -16,6 +16,9 @@ use super::file::DataDisk;
 use super::{log_lines, sqlite_file};
 use crate::terminal;
 
+const MADE_UP_FOR: &str =
+    " in places that other copies have made up for; see `bulkhead disk verify`";
+
 #[derive(Args)]
 #[command(group = ArgGroup::new("outputs").required(true).multiple(true))]
 pub struct Options {
@@ -38,6 +41,9 @@ pub fn run(options: &Options) -> Result<()> {
     if let Some(path) = &options.database {
         let database = database.as_ref().map_err(|error| *error)?;
         create(path, |file| sqlite_file::write(database, file.get_ref().as_file()))?;
+        if database.mended_pages() > 0 {
+            terminal::warning(format_args!("the database is damaged{MADE_UP_FOR}"));
+        }
     }
     let Some(path) = &options.log else { return Ok(()) };
     let mut is_whole = true;
@@ -88,6 +94,9 @@ fn write_log(disk: &DataDisk, into: &mut impl Write, is_whole: &mut bool) -> Res
         };
         terminal::warning(format_args!("the log is damaged at offset {offset}"));
         *is_whole = false;
+    }
+    if log.take_suspect().is_some() || log.damaged_at_opening() > 0 {
+        terminal::warning(format_args!("the log is damaged{MADE_UP_FOR}"));
     }
     Ok(log.summary().next_offset)
 }

@@ -8,7 +8,7 @@ use std::path::Path;
 use std::rc::Rc;
 
 use anyhow::{Result, bail, ensure};
-use bulkhead_database::{Budget, Database};
+use bulkhead_database::{Budget, Database, Root};
 use bulkhead_disk_client::{BLOCK_BYTES, Blocks, DiskError, Span, Volume};
 use bulkhead_disk_format::{Content, Disk, Geometry, MIB, Medium, Table, examine};
 
@@ -170,6 +170,11 @@ impl DataDisk {
         self.found.table.unguarded().next().is_none()
     }
 
+    /// The database's root as it is now, or `None` on a disk that has never had a database.
+    pub fn root(&self) -> Result<Option<Root>, bulkhead_database::Error> {
+        Ok(Root::read(&mut *self.volumes.borrow_mut())?.0)
+    }
+
     /// The cause of a disk error, if there was one. The appliance's code does not carry it.
     pub fn explain(&self, error: anyhow::Error) -> anyhow::Error {
         match self.volumes.borrow_mut().failure.take() {
@@ -186,7 +191,7 @@ impl DataDisk {
 pub struct Volumes {
     raw: RawDisk,
     table: Table,
-    /// The first.
+    /// The first of a write or a flush.
     failure: Option<io::Error>,
 }
 
@@ -209,7 +214,8 @@ impl Blocks for Volumes {
         for (place, into) in
             self.places(volume, block, into)?.iter().zip(into.chunks_mut(BLOCK_BYTES))
         {
-            self.raw.read(*place, into).map_err(|failure| self.note(failure))?;
+            // It may be a bad spot that another copy makes up for, and so explains no later error.
+            self.raw.read(*place, into).map_err(|_| DiskError::Failed)?;
         }
         Ok(())
     }

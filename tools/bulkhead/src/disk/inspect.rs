@@ -1,10 +1,12 @@
 //! `bulkhead disk inspect` and `migrate`.
 
 use anyhow::Result;
-use bulkhead_database::{COPIES, Database, PAGE_BYTES, ROOT_VERSION};
+use bulkhead_database::{
+    COPIES, Database, PAGE_BYTES, ROOT_VERSION, Root, SCHEMA_VERSION, build_mirror,
+};
 use bulkhead_disk_client::mirrored::Condition;
 use bulkhead_disk_format::{Extent, FORMAT_VERSION, Kind};
-use bulkhead_telemetry_format::{Log, Summary};
+use bulkhead_telemetry_format::Log;
 use serde_json::{Value, json};
 
 use super::file::{Access, DataDisk};
@@ -25,16 +27,15 @@ pub fn show(options: &ReadOptions) -> Result<()> {
         let Extent { owner, offset, bytes, .. } = extent;
         json!({ "kind": kind, "owner": owner.to_string(), "offset": offset, "bytes": bytes })
     };
-    let database = disk.database().and_then(|database| describe_database(&database));
-    let log = Log::open(&mut *disk.volumes.borrow_mut()).map(|log| describe_log(log.summary()));
+    // Opening the database changes the root, in memory.
+    let root = disk.root().ok().flatten();
+    let database = disk.database().and_then(|database| describe_database(&database, root));
+    let log = Log::open(&mut *disk.volumes.borrow_mut()).map(|log| describe_log(&log));
     let record = |volume| {
         let condition = match records::condition(&mut *disk.volumes.borrow_mut(), volume) {
             Ok(Condition::NeverWritten) => "never written".into(),
-            Ok(Condition::Whole) => "sound".into(),
-            Ok(Condition::LacksSpare) if !disk.was_guarded() => "sound".into(),
-            Ok(Condition::LacksSpare | Condition::LacksFirstCopy | Condition::LacksSecondCopy) => {
-                "one copy is damaged".into()
-            }
+            Ok(Condition::Whole | Condition::Released) => "sound".into(),
+            Ok(Condition::LacksCopy) => "one copy is damaged".into(),
             Err(error) => error.to_string(),
         };
         (records::name(volume).replace('-', "_"), condition)
@@ -54,15 +55,22 @@ pub fn show(options: &ReadOptions) -> Result<()> {
     }
 }
 
-fn describe_database(database: &Database) -> Result<Value, bulkhead_database::Error> {
+/// `found` is the root that the disk has.
+fn describe_database(
+    database: &Database,
+    found: Option<Root>,
+) -> Result<Value, bulkhead_database::Error> {
     let (root, state, explain) = (database.root(), database.state(), |e| database.explain(e));
     let sessions = database.sql().integers("SELECT count(*) FROM session", &[]).map_err(explain)?;
-    let backups = root.backups.iter().enumerate().filter_map(|(copy, backup)| {
-        let state = (*backup)?.state;
-        Some(json!({ "copy": copy_name(copy), "commits": state.commits, "unix_ms": state.unix_ms }))
+    let backups = root.backup.map(|backup| {
+        let (copy, state) = (copy_name(root.backup_copy()), backup.state);
+        json!({ "copy": copy, "commits": state.commits, "unix_ms": state.unix_ms })
     });
     Ok(json!({
         "live_copy": copy_name(root.live),
+        "mirror_copy": root.is_mirrored().then(|| copy_name(root.mirror)),
+        "redundant": found.is_none_or(|root| root.is_mirrored()),
+        "damaged_blocks": database.mended_pages(),
         "used_bytes": database.used_pages().map_err(explain)? * PAGE_BYTES as u64,
         "capacity_bytes": database.capacity_pages() * PAGE_BYTES as u64,
         "commits": state.commits,
@@ -80,8 +88,10 @@ fn describe_database(database: &Database) -> Result<Value, bulkhead_database::Er
     }))
 }
 
-fn describe_log(log: Summary) -> Value {
+fn describe_log(open: &Log) -> Value {
+    let log = open.summary();
     json!({
+        "redundant": open.is_redundant() || log.used_bytes == 0,
         "first_offset": log.first_offset,
         "next_offset": log.next_offset,
         "unix_ms": log.latest_unix_ms,
@@ -122,28 +132,54 @@ fn outline(object: &Value, indent: &str) -> Vec<String> {
     lines
 }
 
-/// Opening each part migrates it.
+/// Does what a boot would, and all that it would leave to the background.
 pub fn migrate(options: &Migrate) -> Result<()> {
     let disk = DataDisk::read_only(&options.disk)?;
+    let root = disk.root()?;
     let schema = disk.database()?.found_schema();
-    Log::open(&mut *disk.volumes.borrow_mut())?;
-    let lacks_spares = !disk.was_guarded();
+    let (log_version, lacks_parity, has_old_record) = {
+        let volumes = &mut *disk.volumes.borrow_mut();
+        let log = Log::open(volumes)?;
+        let is_old = |volume| records::condition(volumes, volume) == Ok(Condition::Released);
+        let has_old_record = records::VOLUMES.into_iter().any(is_old);
+        (log.version(), log.can_add_parity(volumes), has_old_record)
+    };
+    let is_current = disk.was_guarded()
+        && root.is_none_or(|root| root.is_mirrored() && schema == SCHEMA_VERSION)
+        && !lacks_parity
+        && !has_old_record;
     drop(disk);
+    let root_version = if root.is_some_and(|root| root.is_released) { 1 } else { ROOT_VERSION };
     terminal::say(format_args!(
-        "The table has version {FORMAT_VERSION}, the database's root {ROOT_VERSION}, its schema \
-         {schema}, and the telemetry log {}.",
-        bulkhead_telemetry_format::VERSION
+        "The table has version {FORMAT_VERSION}, the database's root {root_version}, its schema \
+         {schema}, and the telemetry log {log_version}."
     ))?;
     let verb = if options.dry_run { "would be" } else { "was" };
-    if !lacks_spares {
-        return terminal::say(format_args!("None is an older one, so nothing {verb} changed."));
+    if is_current {
+        return terminal::say(format_args!("None can be migrated, so nothing {verb} changed."));
     }
     if !options.dry_run {
         let disk = DataDisk::open(&options.disk, Access::Write)?;
-        disk.database()?;
-        let volumes = &mut *disk.volumes.borrow_mut();
-        records::mend(volumes)?;
-        Log::open(volumes)?.commit(volumes)?;
+        add_redundancy(&disk).map_err(|error| disk.explain(error))?;
     }
-    terminal::say(format_args!("The disk {verb} given spare copies of its headers."))
+    terminal::say(format_args!("The disk {verb} migrated, and given its mirror and its parity."))
+}
+
+fn add_redundancy(disk: &DataDisk) -> Result<()> {
+    let mut database = disk.database()?;
+    while !build_mirror(&mut database)? {}
+    let volumes = &mut *disk.volumes.borrow_mut();
+    records::mend(volumes)?;
+    let mut log = Log::open(volumes)?;
+    log.commit(volumes)?;
+    while log.can_add_parity(volumes) {
+        log.add_parity(volumes)?;
+    }
+    if !log.is_redundant() {
+        terminal::warning(
+            "the telemetry log is too full for its parity, and gets it when it next drops old \
+             records, or when the disk is enlarged",
+        );
+    }
+    Ok(())
 }

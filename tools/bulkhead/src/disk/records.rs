@@ -34,15 +34,12 @@ pub fn mend(disk: &mut impl Blocks) -> Result<(), mirrored::Error> {
     })
 }
 
-/// What is wrong, and what to do about it. The first release wrote no spare headers.
-pub fn fault(disk: &mut impl Blocks, volume: Volume, is_guarded: bool) -> Option<String> {
-    use mirrored::Condition::{LacksFirstCopy, LacksSecondCopy, LacksSpare, NeverWritten, Whole};
+/// What is wrong, and what to do about it.
+pub fn fault(disk: &mut impl Blocks, volume: Volume) -> Option<String> {
+    use mirrored::Condition::{LacksCopy, NeverWritten, Released, Whole};
     let what = match condition(disk, volume) {
-        Ok(NeverWritten | Whole) => return None,
-        Ok(LacksSpare) if !is_guarded => return None,
-        Ok(LacksSpare | LacksFirstCopy | LacksSecondCopy) => {
-            "one copy is damaged or out of date; the next boot mends it".into()
-        }
+        Ok(NeverWritten | Released | Whole) => return None,
+        Ok(LacksCopy) => "one copy is damaged or out of date; the next boot mends it".into(),
         Err(mirrored::Error::Damaged) if volume == Volume::TimeFloor => {
             "both copies are damaged; the appliance writes the time again".into()
         }

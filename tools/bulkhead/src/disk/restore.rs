@@ -4,7 +4,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use bulkhead_database::{
-    COPIES, Error, PAGE_BYTES, Root, State, adopt, damaged_pages, fall_back, replace, set_restoring,
+    COPIES, Damage, Error, Findings, PAGE_BYTES, Root, State, adopt, build_mirror, fall_back,
+    give_up_commits, replace, set_restoring,
 };
 use bulkhead_disk_client::{Blocks, Volume};
 use bulkhead_disk_format::{Content, MIB, Medium, Recipe, examine, format};
@@ -39,7 +40,7 @@ pub struct Options {
     /// JSON lines from `export`. Those beyond the end of the disk's log are appended to it
     #[arg(long, value_name = "FILE", group = "sources")]
     log: Option<PathBuf>,
-    /// Go back to the newest backup on the disk itself, or without a root to its newest sound copy
+    /// Go back to an earlier state that the disk itself holds: the last commit before a damaged journal, or else its backup
     #[arg(long, group = "sources", conflicts_with = "database")]
     backup: bool,
     /// Replace a database that holds data, another site's settings, or a log that cannot be opened
@@ -64,9 +65,10 @@ pub fn run(options: &Options) -> Result<()> {
         log_lines::read(path, |_| Ok(()))?;
     }
     let salvaged = if options.backup { salvage::best_copy(&options.disk)? } else { None };
+    let keeps_journal = options.backup && salvaged.is_none() && lacks_only_commits(&options.disk)?;
     let mut pass = |raw| {
         let disk = take_or_format(raw, options)?;
-        restore(options, &disk, site.as_ref(), source.as_mut(), salvaged)
+        restore(options, &disk, site.as_ref(), source.as_mut(), salvaged, keeps_journal)
             .map_err(|error| disk.explain(error))
     };
     ensure!(options.disk.exists(), "it does not exist; `truncate -s 4G FILE` makes a blank disk");
@@ -84,6 +86,7 @@ fn restore(
     site: Option<&Site>,
     source: Option<&mut Source>,
     salvaged: Option<usize>,
+    keeps_journal: bool,
 ) -> Result<Report> {
     let mut report = Report::default();
     let root = match Root::read(&mut *disk.volumes.borrow_mut()) {
@@ -141,14 +144,7 @@ fn restore(
             copy_name(copy)
         ));
     } else if options.backup {
-        let volumes = &mut *disk.volumes.borrow_mut();
-        let (copy, backup) =
-            root.and_then(|root| root.newest_backup()).context("it has no backup")?;
-        ensure!(
-            damaged_pages(volumes, copy, backup.pages)?.is_empty(),
-            "its newest backup is damaged"
-        );
-        fall_back(volumes)?;
+        go_back(disk, keeps_journal)?;
     }
     if root.is_none() {
         // Only now is there a root to hold the mark.
@@ -162,12 +158,17 @@ fn restore(
     };
 
     // The store must give out no offset that the log has.
-    let mut database = disk.database()?;
+    let mut database = match disk.database() {
+        // The settings can be written beside a database that is still to be restored.
+        Err(Error::Damaged(_)) if !has_messages => return Ok(report),
+        database => database?,
+    };
     let state =
         State { next_offset: database.state().next_offset.max(log_end), ..database.state() };
     database.begin().map_err(|error| database.explain(error))?;
     database.commit(state)?;
     database.checkpoint()?;
+    while !build_mirror(&mut database)? {}
     let now = database.root();
     drop(database);
     mark(false)?;
@@ -179,6 +180,30 @@ fn restore(
         state.queued, state.retained
     ));
     Ok(report)
+}
+
+/// Whether the database is sound up to some commit, after which its journal is damaged. That is
+/// nearer than any backup. It writes nothing.
+fn lacks_only_commits(path: &Path) -> Result<bool> {
+    let disk = DataDisk::read_only(path)?;
+    if !matches!(disk.database(), Err(Error::Damaged(Damage::Commits { .. }))) {
+        return Ok(false);
+    }
+    give_up_commits(&mut *disk.volumes.borrow_mut())?;
+    let Ok(database) = disk.database() else { return Ok(false) };
+    let findings = Findings::of_database(&mut *disk.volumes.borrow_mut(), &database.root())?;
+    Ok(findings.lost.is_empty())
+}
+
+fn go_back(disk: &DataDisk, keeps_journal: bool) -> Result<()> {
+    let root = disk.root()?.unwrap_or_default();
+    let volumes = &mut *disk.volumes.borrow_mut();
+    if keeps_journal {
+        return Ok(give_up_commits(volumes)?);
+    }
+    ensure!(Findings::of_backup(volumes, &root)?.lost.is_empty(), "its backup is damaged");
+    fall_back(volumes)?.context("it has no backup; restore one of your own with --from")?;
+    Ok(())
 }
 
 fn take_or_format(mut raw: RawDisk, options: &Options) -> Result<DataDisk> {
@@ -208,6 +233,9 @@ fn append_log(disk: &DataDisk, path: &Path, force: bool, report: &mut Report) ->
         Ok(())
     })?;
     log.commit(volumes)?;
+    while log.can_add_parity(volumes) {
+        log.add_parity(volumes)?;
+    }
     let dropped = log.summary().dropped_by_size - before.dropped_by_size;
     if dropped > 0 {
         report.warnings.push(format!("the log had no room for its oldest {dropped} records"));

@@ -20,7 +20,7 @@ pub fn best_copy(path: &Path) -> Result<Option<usize>> {
         match state_if_sound(&disk, copy) {
             // One that has never held anything is what a restore has replaced.
             Ok(Some(State { commits, position: 1.., .. })) => sound.push((commits, copy)),
-            Ok(_) | Err(Error::Damaged(_) | Error::Sql(_)) => {}
+            Ok(_) | Err(Error::Damaged(_) | Error::Unreadable(_) | Error::Sql(_)) => {}
             Err(error) => return Err(disk.explain(error.into())),
         }
     }

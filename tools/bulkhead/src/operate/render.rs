@@ -5,6 +5,7 @@ use bulkhead_control::{ComponentStatus, Fault, Status};
 use bulkhead_settings::Fingerprint;
 use serde_json::{Map, Value, json};
 
+use super::warnings::is_redundant;
 use crate::terminal::{align, as_text};
 
 const HEADINGS: [&str; 7] =
@@ -37,6 +38,7 @@ pub fn json(status: &Status, warnings: &[String]) -> Value {
         "connections": status.connections,
         "memory_used_bytes": memory_used_bytes(status),
         "durable": status.is_durable(),
+        "redundant": is_redundant(status),
         "storage": status.storage,
         "settings_fingerprint": Fingerprint(status.settings_fingerprint).to_string(),
         "warnings": warnings,

@@ -8,6 +8,14 @@ use bulkhead_site::OffsetDateTime;
 
 use super::Client;
 
+const LACKS_REDUNDANCY: &str = "lacks_redundancy";
+
+/// Whether any 64 KiB of its disk may be lost.
+pub fn is_redundant(status: &Status) -> bool {
+    [Status::ON_DISK, "full"].contains(&&*status.storage)
+        && ["dbworker", "telemetry"].iter().all(|it| sum(status, it, LACKS_REDUNDANCY) == 0)
+}
+
 /// Of a counter, over a program's instances.
 pub fn sum(status: &Status, program: &str, counter: &str) -> u64 {
     let counters =
@@ -57,6 +65,17 @@ pub fn warnings(status: &Status) -> Vec<String> {
             "outside_certificate",
             "its clock lies outside the life of its certificate; see `bulkhead logs`",
         ),
+        (
+            "dbworker",
+            LACKS_REDUNDANCY,
+            "the database has no mirror yet, so damage to the disk would lose messages",
+        ),
+        (
+            "telemetry",
+            LACKS_REDUNDANCY,
+            "the telemetry log has no parity yet, so damage to the disk would lose records",
+        ),
+        ("telemetry", "damaged_records", "the telemetry log has lost records; see `bulkhead logs`"),
         ("tls-handshake", "stale_crl", "a list in tls.crl has expired"),
         (
             "volumes",

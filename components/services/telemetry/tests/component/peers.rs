@@ -10,9 +10,10 @@ use crate::rig::{Rig, blank, tail};
 #[test]
 fn records_share_a_flush_and_what_is_called_durable_outlives_a_cut() {
     let mut rig = Rig::new();
+    let at_boot = rig.disk.lock().counts().flushes;
     rig.append(0..1000, 20);
     assert_eq!(rig.durable, [0, 1000]);
-    assert!(rig.disk.lock().counts().flushes <= 3);
+    assert!(rig.disk.lock().counts().flushes - at_boot <= 2);
     let disk = rig.disk.lock().rebooted(5);
     let mut rig = Rig::with(disk, TelemetrySettings::default());
     assert_eq!(rig.durable, [1000]);

@@ -1,6 +1,6 @@
 //! Failing disks, damage, retention and growth.
 
-use bulkhead_disk_client::model::Operation;
+use bulkhead_disk_client::model::{Harm, Operation};
 use bulkhead_protocol_mqtt::replay::{Cursor, FromReplay};
 use bulkhead_settings::TelemetrySettings;
 
@@ -80,16 +80,44 @@ fn a_lost_log_that_no_topic_goes_into_keeps_nobody_from_being_served() {
 }
 
 #[test]
-fn the_scrub_finds_flipped_bits_that_no_reader_has_met_and_none_is_served() {
+fn the_scrub_mends_damage_that_no_reader_has_met_and_counts_what_it_cannot() {
     let mut rig = Rig::new();
     rig.append(0..1000, 1000);
-    rig.disk.lock().flip_bit(VOLUME, 100, 9000);
-    rig.disk.lock().flip_bit(VOLUME, 0, 9000);
+    // One in the checkpoint, one by itself, and two in the same column.
+    [0, 70, 100, 117].into_iter().for_each(|block| rig.disk.lock().flip_bit(VOLUME, block, 9000));
     rig.pass_ms(20_000);
-    assert_eq!((rig.counter("scrubs"), rig.counter("damaged_places")), (1, 2));
-    assert_eq!((rig.offsets().len(), rig.counter("damage_met")), (999, 1));
+    let counters = |rig: &Rig| {
+        ["scrubs", "mended_blocks", "damaged_places", "damaged_records"].map(|it| rig.counter(it))
+    };
+    assert_eq!(counters(&rig), [1, 2, 2, 2]);
+    assert_eq!((rig.offsets().len(), rig.counter("damage_met")), (998, 2));
     rig.pass_ms(25 * 60 * 60 * 1000);
-    assert_eq!((rig.counter("scrubs"), rig.counter("damaged_places")), (2, 1));
+    assert_eq!(counters(&rig), [2, 2, 2, 2]);
+}
+
+#[test]
+fn a_reader_gets_every_record_through_a_loss_which_is_then_mended() {
+    for harm in Harm::ALL {
+        let mut rig = Rig::new();
+        rig.append(0..300, 1000);
+        rig.disk.lock().harm(VOLUME, 40..57, harm);
+        assert_eq!(rig.offsets(), Vec::from_iter(0..300));
+        assert_eq!(["mended_blocks", "damage_met"].map(|it| rig.counter(it)), [17, 0]);
+    }
+}
+
+#[test]
+fn a_log_gets_its_parity_once_the_upgrade_is_confirmed() {
+    let mut disk = blank(1024);
+    disk.set_on_trial(true);
+    let mut rig = Rig::with(disk, TelemetrySettings::default());
+    rig.append(0..1000, 1000);
+    rig.pass_ms(2000);
+    assert_eq!(rig.counter("lacks_redundancy"), 1);
+    rig.disk.lock().set_on_trial(false);
+    rig.pass_ms(2000);
+    rig.disk.lock().lose(VOLUME, 100..117);
+    assert_eq!((rig.counter("lacks_redundancy"), rig.offsets().len()), (0, 1000));
 }
 
 #[test]

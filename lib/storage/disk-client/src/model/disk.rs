@@ -1,6 +1,6 @@
 //! The model disk.
 
-use alloc::collections::BTreeMap;
+use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::ops::Range;
@@ -25,6 +25,19 @@ pub enum Operation {
     Read,
     Write,
     Flush,
+}
+
+/// What can become of blocks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Harm {
+    Zeroed,
+    Garbled,
+    /// Until they are written again.
+    Unreadable,
+}
+
+impl Harm {
+    pub const ALL: [Self; 3] = [Self::Zeroed, Self::Garbled, Self::Unreadable];
 }
 
 /// Calls, failed ones too, and the blocks of those that succeeded.
@@ -62,6 +75,8 @@ pub struct ModelDisk {
     flushed: Arc<BTreeMap<Place, Content>>,
     /// Each block's versions since the last flush, oldest first. `None` is a discard.
     unflushed: BTreeMap<Place, Vec<Option<Content>>>,
+    unreadable: BTreeSet<Place>,
+    is_on_trial: bool,
     failed_writes: FailedWrites,
     counts: Counts,
     /// The value of [`Counts::writes_and_flushes`] before the operation that the cut interrupts.
@@ -78,6 +93,8 @@ impl ModelDisk {
             salt: *b"model disk salt.",
             flushed: Arc::default(),
             unflushed: BTreeMap::new(),
+            unreadable: BTreeSet::new(),
+            is_on_trial: false,
             failed_writes: FailedWrites::default(),
             counts: Counts::default(),
             cut_at: None,
@@ -89,6 +106,10 @@ impl ModelDisk {
 
     pub fn set_salt(&mut self, salt: [u8; 16]) {
         self.salt = salt;
+    }
+
+    pub fn set_on_trial(&mut self, is_on_trial: bool) {
+        self.is_on_trial = is_on_trial;
     }
 
     /// Makes the volume `blocks` long.
@@ -107,10 +128,33 @@ impl ModelDisk {
 
     /// Zeroes blocks for good, as a host does that loses a cluster of its image.
     pub fn lose(&mut self, volume: Volume, blocks: Range<u64>) {
+        self.harm(volume, blocks, Harm::Zeroed);
+    }
+
+    /// Of the blocks, those that the volume has.
+    pub fn harm(&mut self, volume: Volume, blocks: Range<u64>, harm: Harm) {
         for block in blocks.start..blocks.end.min(self.blocks(volume)) {
-            self.unflushed.remove(&(volume, block));
-            Arc::make_mut(&mut self.flushed).insert((volume, block), Arc::new([0; BLOCK_BYTES]));
+            let content = match harm {
+                Harm::Zeroed => Arc::new([0; BLOCK_BYTES]),
+                Harm::Garbled | Harm::Unreadable => junk((volume, !block)),
+            };
+            self.set((volume, block), content);
+            if harm == Harm::Unreadable {
+                self.unreadable.insert((volume, block));
+            }
         }
+    }
+
+    /// Gives blocks the content that they had in a snapshot, as if the writes since were lost.
+    pub fn revert(&mut self, volume: Volume, blocks: Range<u64>, earlier: &Self) {
+        for block in blocks.start..blocks.end.min(self.blocks(volume)) {
+            self.set((volume, block), earlier.content((volume, block)));
+        }
+    }
+
+    fn set(&mut self, place: Place, content: Content) {
+        self.unflushed.remove(&place);
+        Arc::make_mut(&mut self.flushed).insert(place, content);
     }
 
     pub fn counts(&self) -> Counts {
@@ -126,8 +170,7 @@ impl ModelDisk {
     pub fn flip_bit(&mut self, volume: Volume, block: u64, bit: usize) {
         let mut content = self.content((volume, block));
         Arc::make_mut(&mut content)[bit / 8] ^= 1 << (bit % 8);
-        self.unflushed.remove(&(volume, block));
-        Arc::make_mut(&mut self.flushed).insert((volume, block), content);
+        self.set((volume, block), content);
     }
 
     /// Lets `skip` calls of that kind pass, and fails the next `count` (`u64::MAX` for all). As on
@@ -158,6 +201,7 @@ impl ModelDisk {
     pub fn rebooted(&self, seed: u64) -> Self {
         let mut disk = Self { flushed: self.flushed.clone(), ..Self::new(&[]) };
         (disk.sizes, disk.salt) = (self.sizes, self.salt);
+        (disk.unreadable, disk.is_on_trial) = (self.unreadable.clone(), self.is_on_trial);
         disk.land_some(&self.unflushed, seed);
         disk
     }
@@ -214,6 +258,7 @@ impl ModelDisk {
         }
         for (block, content) in (span.start..).zip(from.as_chunks().0) {
             self.unflushed.entry((span.volume, block)).or_default().push(Some(Arc::new(*content)));
+            self.unreadable.remove(&(span.volume, block));
         }
         self.counts.blocks_written += span.blocks();
         self.check_power()
@@ -224,7 +269,9 @@ impl Blocks for ModelDisk {
     fn read(&mut self, volume: Volume, block: u64, into: &mut [u8]) -> Result<(), DiskError> {
         let span = Span::of_buffer(self, volume, block, into)?;
         self.check_power()?;
-        if self.begin(Operation::Read) {
+        let is_unreadable =
+            self.unreadable.range((volume, span.start)..(volume, span.end)).next().is_some();
+        if self.begin(Operation::Read) || is_unreadable {
             return Err(DiskError::Failed);
         }
         self.failed_writes.check_read(span)?;
@@ -284,6 +331,10 @@ impl Blocks for ModelDisk {
 
     fn is_durable(&self) -> bool {
         true
+    }
+
+    fn is_on_trial(&self) -> bool {
+        self.is_on_trial
     }
 }
 

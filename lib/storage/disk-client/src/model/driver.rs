@@ -24,6 +24,7 @@ struct Driver {
     disk: SharedDisk,
     /// The sizes that the user knows, once it is attached.
     announced: Option<[u64; VOLUMES.len()]>,
+    announced_trial: bool,
     outgoing: VecDeque<(FromDisk, Vec<u8>)>,
     is_paused: bool,
 }
@@ -35,6 +36,7 @@ impl ModelDriver {
             channel: Some(Channel::new(link)),
             disk,
             announced: None,
+            announced_trial: false,
             outgoing: VecDeque::new(),
             is_paused: false,
         })))
@@ -117,9 +119,11 @@ impl Driver {
                 self.outgoing.push_back((FromDisk::Size { volume, blocks }, Vec::new()));
             }
         }
-        if known.is_none() {
+        let on_trial = self.disk.is_on_trial();
+        if known.is_none() || on_trial != self.announced_trial {
+            self.announced_trial = on_trial;
             let (durable, salt) = (self.disk.is_durable(), self.disk.salt());
-            self.outgoing.push_back((FromDisk::Attached { durable, salt }, Vec::new()));
+            self.outgoing.push_back((FromDisk::Attached { durable, on_trial, salt }, Vec::new()));
         }
     }
 

@@ -19,6 +19,6 @@ mod disk;
 mod driver;
 mod shared;
 
-pub use disk::{Counts, ModelDisk, Operation, SECTOR_BYTES};
+pub use disk::{Counts, Harm, ModelDisk, Operation, SECTOR_BYTES};
 pub use driver::ModelDriver;
 pub use shared::SharedDisk;

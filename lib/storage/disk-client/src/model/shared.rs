@@ -49,4 +49,8 @@ impl Blocks for SharedDisk {
     fn is_durable(&self) -> bool {
         self.lock().is_durable()
     }
+
+    fn is_on_trial(&self) -> bool {
+        self.lock().is_on_trial()
+    }
 }

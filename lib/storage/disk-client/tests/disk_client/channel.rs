@@ -155,7 +155,8 @@ fn an_answer_that_does_not_fit_its_request_is_never_served() {
         let (own, users) = Link::pair(128 << 10);
         let mut liar = Channel::<FromDisk, ToDisk>::new(own);
         liar.send(FromDisk::Size { volume: VOLUME, blocks: BLOCKS }, &[]).unwrap();
-        liar.send(FromDisk::Attached { durable: true, salt: [0; 16] }, &[]).unwrap();
+        liar.send(FromDisk::Attached { durable: true, on_trial: false, salt: [0; 16] }, &[])
+            .unwrap();
         let liar = Arc::new(Mutex::new(liar));
         let waiter = Waiter::new(move |deadline| {
             let mut liar = liar.lock().unwrap();

@@ -2,11 +2,11 @@
 
 mod upgrades;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use bulkhead_disk_format::{
-    BLANK_MARKER, Content, Disk, Geometry, Kind, MIB, Medium, Recipe, SUPERBLOCK_OFFSETS, Table,
-    examine, format, read_vec, record_block, spare_block,
+    BLANK_MARKER, Content, Disk, Geometry, Kind, LOSS_BYTES, MIB, Medium, Recipe,
+    SUPERBLOCK_OFFSETS, Table, examine, format, read_vec, record_block, spare_block,
 };
 use bulkhead_protocol_storage::block::Volume;
 
@@ -17,6 +17,8 @@ struct Sparse {
     geometry: Geometry,
     sectors: BTreeMap<u64, [u8; SECTOR]>,
     unflushed: Vec<(u64, [u8; SECTOR])>,
+    /// Sectors that give errors until they are written.
+    unreadable: BTreeSet<u64>,
     /// Writes and flushes until the power fails.
     life: usize,
 }
@@ -24,7 +26,8 @@ struct Sparse {
 impl Sparse {
     fn blank(sector_bytes: u32) -> Self {
         let geometry = Geometry { bytes: 128 * MIB, sector_bytes };
-        Self { geometry, sectors: BTreeMap::new(), unflushed: Vec::new(), life: usize::MAX }
+        let (sectors, unflushed, unreadable) = Default::default();
+        Self { geometry, sectors, unflushed, unreadable, life: usize::MAX }
     }
 
     fn spend(&mut self) -> Result<(), ()> {
@@ -65,6 +68,9 @@ impl Medium for Sparse {
         assert!((offset | into.len() as u64).is_multiple_of(self.geometry.sector_bytes.into()));
         into.fill(0);
         let range = offset..offset + into.len() as u64;
+        if self.unreadable.range(range.clone()).next().is_some() {
+            return Err(());
+        }
         let unflushed = self.unflushed.iter().filter(|(at, _)| range.contains(at));
         for (at, sector) in self.sectors.range(range.clone()).chain(unflushed.map(|(a, b)| (a, b)))
         {
@@ -76,6 +82,7 @@ impl Medium for Sparse {
     fn write(&mut self, offset: u64, bytes: &[u8]) -> Result<(), ()> {
         assert!((offset | bytes.len() as u64).is_multiple_of(self.geometry.sector_bytes.into()));
         self.unflushed.extend((offset..).step_by(SECTOR).zip(bytes.as_chunks().0.iter().copied()));
+        self.unreadable.retain(|at| !(offset..offset + bytes.len() as u64).contains(at));
         self.spend()
     }
 
@@ -171,6 +178,72 @@ fn lost_blocks_at_a_partition_table_or_a_superblock_are_mended() {
     whole.zero(0, 65_536);
     whole.sectors.insert(65_536, [7; SECTOR]);
     assert!(matches!(examine(&mut whole), Ok(Content::Damaged(_))));
+}
+
+impl Sparse {
+    /// Zeroes, garbles or makes unreadable as much as may be lost.
+    fn harm(&mut self, offset: u64, kind: u64) {
+        let sectors = (offset..(offset + LOSS_BYTES).min(self.geometry.bytes)).step_by(SECTOR);
+        match kind % 3 {
+            0 => self.zero(offset, LOSS_BYTES),
+            1 => self.sectors.extend(sectors.map(|at| (at, [0xa7; SECTOR]))),
+            _ => self.unreadable.extend(sectors),
+        }
+    }
+}
+
+#[test]
+fn any_64_kib_of_the_tables_may_be_zeroed_garbled_or_unreadable() {
+    let mut whole = Sparse::blank(512);
+    let table = whole.take_into_use().unwrap().table;
+    let [first, second] = SUPERBLOCK_OFFSETS.map(|at| at - LOSS_BYTES);
+    for start in [0, first, second, 128 * MIB - 2 * LOSS_BYTES] {
+        for (at, kind) in (start..start + 2 * LOSS_BYTES)
+            .step_by(17 * SECTOR)
+            .flat_map(|at| [0, 1, 2].map(|kind| (at, kind)))
+        {
+            let mut disk = whole.clone();
+            disk.harm(at, kind);
+            assert_eq!(disk.take_into_use().unwrap().table, table, "{at}, {kind}");
+            assert!(matches!(examine(&mut disk), Ok(Content::Ours(disk)) if disk.is_whole()));
+        }
+    }
+}
+
+#[test]
+fn a_cut_while_the_disk_grows_together_with_a_lost_superblock_is_survived() {
+    let mut small = Sparse::blank(512);
+    small.take_into_use().unwrap();
+    small.geometry.bytes *= 5;
+    let wanted = small.clone().take_into_use().unwrap().table;
+    for life in 0.. {
+        let mut cut_short = Sparse { life, ..small.clone() };
+        if cut_short.take_into_use().is_ok() {
+            break;
+        }
+        for (at, landing) in SUPERBLOCK_OFFSETS.into_iter().flat_map(|at| [(at, 0x01), (at, 0x7e)])
+        {
+            let mut disk = cut_short.rebooted(landing);
+            disk.harm(at, life as u64);
+            assert_eq!(disk.take_into_use().unwrap().table, wanted, "{life}");
+        }
+    }
+}
+
+#[test]
+fn a_disk_that_cannot_be_read_in_one_place_is_never_taken_for_a_blank_one() {
+    let mut disk = Sparse::blank(512);
+    disk.harm(MIB, 2);
+    assert_eq!(examine(&mut disk), Err(()));
+}
+
+#[test]
+fn a_disk_that_a_file_system_has_taken_is_not_mended() {
+    let mut disk = Sparse::blank(512);
+    disk.take_into_use().unwrap();
+    disk.zero(0, LOSS_BYTES);
+    disk.write(0, &b"XFSB".repeat(SECTOR / 4)).unwrap();
+    assert!(matches!(examine(&mut disk), Ok(Content::Damaged(_))));
 }
 
 /// As the first release formatted it.

@@ -84,7 +84,7 @@ fn act(log: &mut Log, disk: &mut Recorder) -> Result<bool, Error> {
 
 /// Gives the number of cuts.
 fn run(seed: u64) -> usize {
-    // Only the larger volume has room for spare checkpoints, and only the smaller one wraps.
+    // Only the larger volume has room for spare checkpoints and parity, and only the smaller one wraps.
     let (mut log, disk) = new_log(if seed % 4 == 3 { 1024 } else { 64 });
     let mut disk = Recorder { disk, chance: ChaCha8Rng::seed_from_u64(seed), cuts: Vec::new() };
     let (mut count, mut acknowledged) = (0, 0);

@@ -2,6 +2,7 @@
 
 mod cuts;
 mod damage;
+mod parity;
 mod ring;
 
 use bulkhead_disk_client::model::ModelDisk;

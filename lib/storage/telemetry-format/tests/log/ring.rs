@@ -28,9 +28,10 @@ fn a_limit_on_size_is_kept_and_the_rest_is_discarded() {
         assert!((270_000..=300_000).contains(&log.summary().used_bytes));
     }
     let summary = reopen(&mut disk).summary();
-    assert!(
-        disk.written_blocks().len() * BLOCK_BYTES < 300_000 + 2 * summary.segment_bytes as usize
-    );
+    // The parity lies above the ring.
+    let ring_end = (summary.capacity_bytes + summary.segment_bytes) / BLOCK_BYTES as u64;
+    let written = disk.written_blocks().into_iter().filter(|&(_, block)| block < ring_end);
+    assert!(written.count() * BLOCK_BYTES < 300_000 + 2 * summary.segment_bytes as usize);
 }
 
 #[test]
