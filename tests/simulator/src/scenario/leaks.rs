@@ -28,7 +28,9 @@ fn resting_kib(program: &str) -> u64 {
         "tls-record" => 340,
         // 16 of these note who was sent a SYN cookie.
         "netstack" => 206,
-        "config" | "supervisor" | "telemetry" => 160,
+        // 68 of these are the parity of the segment that is being filled.
+        "telemetry" => 228,
+        "config" | "supervisor" => 160,
         "console" => 96,
         "tls-handshake" => 56,
         "blockdriver" | "clock" | "entropy" | "monitor" | "signer" | "volumes" => 24,
