@@ -1,6 +1,7 @@
 //! What each identity has of the shard, over all of its connections: `space` for connections and
 //! memory, `pipeline` for its requests to the store, and `poll` for its work.
 
+mod holds;
 mod pipeline;
 mod poll;
 mod round_robin;
@@ -17,6 +18,7 @@ use bulkhead_fair_share::Pool;
 use bulkhead_routing::owner_of;
 use bulkhead_settings::Login;
 
+pub use holds::Holds;
 pub use pipeline::{Load, Pipeline, RequestKind};
 pub use poll::PollShares;
 pub use round_robin::RoundRobin;

@@ -9,7 +9,6 @@ use alloc::collections::BTreeMap;
 use alloc::string::String;
 use alloc::vec::Vec;
 use core::cmp::Reverse;
-use core::time::Duration;
 
 use bulkhead_fair_share::Pool;
 use bulkhead_ipc::{Instant, OutOfMemory};
@@ -31,9 +30,6 @@ const MINIMUM_CONNECTIONS: u64 = 4;
 const BUFFER_STEP_BYTES: usize = 256;
 const HEAP_BYTES_PER_BUCKET: usize = 2048;
 const MAX_BUCKETS: usize = 1 << 20;
-/// An account whose subscribers lag beyond its share may hold publishers up for so long, so often.
-const HOLD_TIME: Duration = Duration::from_millis(250);
-const HOLD_INTERVAL: Duration = Duration::from_secs(30);
 
 /// What one connection holds, and two flags.
 #[derive(Clone, Copy, Default)]
@@ -60,8 +56,6 @@ struct Account {
     /// The connections that are charged for buffers, and their bytes.
     buffered_connections: u32,
     buffer_bytes: usize,
-    /// When its subscribers last began to hold publishers up.
-    held_at: Option<Instant>,
 }
 
 /// What a connection's buffers are charged.
@@ -264,15 +258,6 @@ impl Accounts {
             && (now.since(charge.since) >= BUFFER_GRACE || memory.is_critical())
     }
 
-    /// Until when the account's subscribers may hold publishers up, if they may now.
-    pub fn may_hold_until(&mut self, owner: &Owner<'_>, now: Instant) -> Option<Instant> {
-        // Without an account, a subscriber has yet to be charged for any backlog.
-        let Some(account) = self.all.get_mut(&owner.key) else { return Some(now + HOLD_TIME) };
-        account.held_at.take_if(|at| now.since(*at) >= HOLD_INTERVAL);
-        let until = *account.held_at.get_or_insert(now) + HOLD_TIME;
-        (now < until).then_some(until)
-    }
-
     /// Those that hold the most memory, largest first.
     pub fn largest(&self, count: usize, memory: &Memory) -> Vec<Usage> {
         let mut largest = BTreeMap::new();
@@ -369,7 +354,6 @@ impl Accounts {
                 bytes: 0,
                 buffered_connections: 0,
                 buffer_bytes: 0,
-                held_at: None,
             }
         })
     }

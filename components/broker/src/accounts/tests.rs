@@ -96,6 +96,19 @@ fn a_name_that_is_not_proven_is_charged_to_its_address_and_gets_no_reserve() {
 }
 
 #[test]
+fn a_slow_reader_that_connects_again_gets_no_more_time_to_hold_publishers_up() {
+    let mut fixture = Fixture::new();
+    let mut may_hold = |identity, seconds| {
+        let (slot, now) = (fixture.connect(identity), Instant::ZERO + Duration::from_secs(seconds));
+        let until = fixture.connections.may_hold_until(slot, now);
+        fixture.connections.remove(slot, Cause::Stalled, &mut fixture.turn);
+        until.is_some()
+    };
+    let tries = [("hog", 0), ("hog", 1), ("lamp", 1), ("hog", 29), ("hog", 30)];
+    assert_eq!(tries.map(|(who, when)| may_hold(who, when)), [true, false, true, false, true]);
+}
+
+#[test]
 fn each_account_has_one_turn_however_many_of_its_connections_wait() {
     let mut queue = RoundRobin::default();
     (0..1000).for_each(|number| queue.push(HOG, number));

@@ -130,8 +130,7 @@ impl Connections {
 
     /// Until when the connection may hold publishers up that owe it nothing, if it may now.
     pub fn may_hold_until(&mut self, slot: Slot, now: Instant) -> Option<Instant> {
-        let owner = self.owners.owner(&self.slots[slot.0], &self.accounts, &self.addresses);
-        self.accounts.may_hold_until(&owner, now)
+        self.holds.until(self.account(slot), now)
     }
 
     /// After a flush: frees the connection's activity if that is idle, and else charges for it.

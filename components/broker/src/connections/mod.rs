@@ -23,7 +23,7 @@ use bulkhead_protocol_mqtt::store::Options;
 use bulkhead_protocol_net::stream::{Endpoint, Handle, INITIAL_CREDIT_BYTES};
 use bulkhead_tables::{Slab, TimerWheel};
 
-use crate::accounts::Accounts;
+use crate::accounts::{Accounts, Holds};
 use crate::auth::Principal;
 use crate::cause::Cause;
 use crate::memory::Memory;
@@ -56,6 +56,7 @@ pub struct Connections {
     addresses: Addresses,
     timers: TimerWheel,
     accounts: Accounts,
+    holds: Holds,
     owners: Owners,
     /// Where the review of buffers in a tight heap goes on.
     next_to_review: Slot,
@@ -86,6 +87,7 @@ impl Connections {
             slots: Slab::default(),
             addresses: Addresses::default(),
             timers: TimerWheel::new(turn.now),
+            holds: Holds::default(),
             accounts: Accounts::new(seed, &turn.memory),
             owners: Owners::default(),
             next_to_review: Slot::default(),
