@@ -203,10 +203,11 @@ impl Greed {
                 let packet = subscribe(0, (0..GROUPS_PER_CONNECTION).map(group));
                 Visit::new(HOG, "", None).asking([packet]).ending(Ending::Stay)
             })),
-            Self::SlowReader => {
-                let visit = Visit::new(WALLBOARD, "", None).ending(Ending::ReadSlowly);
-                Box::new(iter::once(visit.asking([subscribe(0, ["devices/#".into()])])))
-            }
+            // It comes back whenever it has been disconnected.
+            Self::SlowReader => Box::new((0..repeats).map(|_| {
+                let packet = subscribe(0, ["devices/#".into()]);
+                Visit::new(WALLBOARD, "", None).asking([packet]).ending(Ending::ReadSlowly)
+            })),
             Self::Churn => Box::new((0..repeats).map(|number| {
                 let packet = subscribe(0, [format!("devices/hog/{number}")]);
                 Visit::new(HOG, "", Some(100)).asking([packet]).ending(Ending::Vanish)

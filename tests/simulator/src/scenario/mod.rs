@@ -42,8 +42,6 @@ pub const DISK_BYTES: u64 = 128 << 20;
 const GLANCE: Duration = Duration::from_millis(250);
 /// A machine that has nothing else to do, and no fault, answers a packet well within this.
 const LONGEST_ANSWER: Duration = Duration::from_secs(2);
-/// Beside a greedy identity, for a login, an acknowledgement, a delivery or the operator's status.
-const LONGEST_WAIT: Duration = Duration::from_millis(300);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Summary {
@@ -275,17 +273,18 @@ impl Scenario {
 
     /// It comes before the clients read, so that an answer which has come too late is seen.
     fn check_waits(&mut self, now: Instant) {
+        let longest = self.plan.longest_wait();
         for client in &self.clients {
             let Some((since, what)) = client.oldest_wait() else { continue };
             let (wait, name) = (now.since(since), &client.part.client_id);
-            assert!(wait <= LONGEST_WAIT, "{name} has waited {wait:?} for {what}");
+            assert!(wait <= longest, "{name} has waited {wait:?} for {what}");
             self.summary.longest_wait = self.summary.longest_wait.max(wait);
         }
-        let is_overdue = |post: &Post| now.since(post.sent_at) > LONGEST_WAIT;
+        let is_overdue = |post: &Post| now.since(post.sent_at) > longest;
         if now >= self.glance_at
             && let Some(debt) = self.ledger.debt(is_overdue)
         {
-            panic!("after {LONGEST_WAIT:?}, {debt}");
+            panic!("after {longest:?}, {debt}");
         }
     }
 

@@ -4,7 +4,7 @@ use bulkhead_control::{
     Action, Answer, Body, Command, CommandId, Request, RequestDigest, RequestId, SignedAnswer,
     SignedCommand, Upload, digest,
 };
-use bulkhead_ipc::admin::{AdminRequest, Pattern, Purged};
+use bulkhead_ipc::admin::{AdminRequest, Pattern, Purged, Selection, TopicCursor, Totals, Watch};
 use bulkhead_settings::{Login, Mark};
 
 use crate::chance::Dice;
@@ -20,7 +20,7 @@ pub struct Operator {
 impl Operator {
     pub fn ask(&mut self, dice: &mut Dice) -> Vec<u8> {
         let pattern = Pattern::default();
-        let request = match dice.below(12) {
+        let request = match dice.below(16) {
             0 => Request::Status,
             1 => Request::Survey { subject: 1 },
             2 => Request::Logs { after_ns: 0 },
@@ -31,6 +31,7 @@ impl Operator {
             }),
             4 => Request::Inquiry(AdminRequest::Sessions { pattern, after: 0 }),
             5 => Request::Inquiry(AdminRequest::Why(pattern)),
+            6..10 => Request::Inquiry(inquiry(dice)),
             _ => Request::Nonce,
         };
         self.encode(&request)
@@ -44,7 +45,7 @@ impl Operator {
             Action::Upload { at: 0, bytes: bytes.into() }
         };
         let Mark(mark) = Mark::name(Login::Certificate, stranger);
-        match dice.below(10) {
+        match dice.below(12) {
             0 => Action::Restart { component },
             1 => Action::Drill { component, fault: "panic".into() },
             2 => upload(&mark, |marks| Action::Revoke { marks, drops_wills: true }),
@@ -56,17 +57,32 @@ impl Operator {
                 identity: stranger.into(),
                 done: Purged::default(),
             }),
+            7 => Action::AdminRequest(AdminRequest::DeleteSessions {
+                ids: vec![u64::from(u32::MAX)],
+                away_for_s: None,
+                done: Totals::default(),
+            }),
+            8 => Action::AdminRequest(AdminRequest::DeleteRetained {
+                filter: "devices/+/stranger".into(),
+                from: TopicCursor::default(),
+                latest: u64::from(u32::MAX),
+            }),
             _ => upload(&SITE.editions[dice.below(SITE.editions.len())], Action::Apply),
         }
     }
 
+    /// `bulkhead status` asks for these two in turn.
     pub fn ask_for_status(&mut self) -> Vec<u8> {
-        self.encode(&Request::Status)
+        let requests = [Request::Status, Request::Inquiry(AdminRequest::Warnings)];
+        self.encode(&requests[self.asked.len() % 2])
     }
 
     pub fn hear_status(&self, payload: &[u8]) {
         let (_, answer) = self.open(payload);
-        assert!(matches!(answer, Answer::Status(_)), "the operator gets no status, but {answer:?}");
+        assert!(
+            matches!(answer, Answer::Status(_) | Answer::Findings(_)),
+            "the operator gets no status, but {answer:?}"
+        );
     }
 
     fn open(&self, payload: &[u8]) -> ([u8; 16], Answer) {
@@ -92,5 +108,29 @@ impl Operator {
         let payload = request.encode(RequestId((self.asked.len() as u128).to_le_bytes()));
         self.asked.push(RequestDigest::of(&payload));
         payload
+    }
+}
+
+/// One of the requests behind `clients`, `usage`, `sessions`, `retained` and `watch`.
+fn inquiry(dice: &mut Dice) -> AdminRequest {
+    let (core, pattern) = (dice.below(2) as u8, Pattern::default());
+    match dice.below(8) {
+        0 => AdminRequest::DetailedClients { core, pattern, from: 0 },
+        1 => AdminRequest::StoreRejections(pattern),
+        2 => AdminRequest::Usage,
+        3 => AdminRequest::Warnings,
+        4 => AdminRequest::StoredSessions {
+            query: Selection::Matching(vec![pattern]).into(),
+            after: 0,
+        },
+        5 => AdminRequest::Peek { session: dice.below(8) as u64, messages: 5, payload_bytes: 100 },
+        6 => AdminRequest::Retained { filter: "#".into(), from: TopicCursor::default() },
+        _ => AdminRequest::Watch(Watch {
+            id: [core; 16],
+            filter: None,
+            clients: Vec::from_iter(dice.one_in(2).then_some(pattern)),
+            payload_bytes: 100,
+            buffer_bytes: 8192,
+        }),
     }
 }

@@ -1,6 +1,8 @@
 //! What a seed decides before its run. Each run has only some kinds of clients and faults, so that
 //! one kind does not hide another.
 
+use std::time::Duration;
+
 use bulkhead_greed::{Greed, Scale, WALLBOARD};
 
 use super::cast::{self, Part};
@@ -115,6 +117,13 @@ impl Plan {
                 Self { parts, newcomers, greed: Some((greed, scale_of(greed))), ..calm }
             }
         }
+    }
+
+    /// Of a bystander, for a login, an acknowledgement, a delivery or the operator's status.
+    pub(super) fn longest_wait(&self) -> Duration {
+        // The broker lets a slow reader pause its publishers once, for 250 ms.
+        let may_pause = matches!(self.greed, Some((Greed::SlowReader, _)));
+        Duration::from_millis(if may_pause { 450 } else { 300 })
     }
 
     /// A short run of some clients on two cores, without faults, from which the fuzzers' seeds are cut.

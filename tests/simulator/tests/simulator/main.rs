@@ -1,4 +1,5 @@
 //! Runs of the simulator.
 
+mod fairness;
 mod replay;
 mod seeds;
