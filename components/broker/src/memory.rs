@@ -10,13 +10,16 @@ pub const TIGHT_LAG_BYTES: usize = 32 * 1024;
 /// The most that waits for one subscriber.
 pub const MAX_ALLOWANCE_BYTES: usize = 64 << 20;
 
-/// Each connection also takes a slot in `netstack`, `tls-record` and `websocket`, which cannot tell
+/// Each connection also takes a slot in `netstack` and `tls-record`, which cannot tell
 /// identities apart. Their heaps grow in step with the shard's, so the shard keeps them from filling
 /// up: it has room for as many connections as the smallest heap does, and for one more for so many
 /// bytes of its own beyond the smallest.
 const SMALLEST_HEAP_BYTES: usize = 4 << 20;
 const SMALLEST_CONNECTIONS: usize = 7680;
 const HEAP_BYTES_PER_CONNECTION: usize = 272;
+/// The same for the connections that also take a slot in `websocket`, whose heap grows far less.
+const SMALLEST_WEBSOCKETS: usize = 16_384;
+const HEAP_BYTES_PER_WEBSOCKET: usize = 2304;
 
 pub struct Memory {
     heap: HeapGauge,
@@ -51,6 +54,11 @@ impl Memory {
     pub fn max_connections(&self) -> usize {
         let beyond_bytes = self.capacity_bytes().saturating_sub(SMALLEST_HEAP_BYTES);
         (beyond_bytes / HEAP_BYTES_PER_CONNECTION).clamp(SMALLEST_CONNECTIONS, MAX_SLOTS as usize)
+    }
+
+    pub fn max_websockets(&self) -> usize {
+        let beyond_bytes = self.capacity_bytes().saturating_sub(SMALLEST_HEAP_BYTES);
+        SMALLEST_WEBSOCKETS + beyond_bytes / HEAP_BYTES_PER_WEBSOCKET
     }
 
     /// Queues are kept short, and buffers beyond an identity's share give way after a while.

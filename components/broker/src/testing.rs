@@ -116,11 +116,15 @@ impl Fixture {
 
     /// A connection that has shown a certificate, and has yet to send its CONNECT.
     pub fn open(&mut self, identity: &str) -> Slot {
+        self.open_on(Carrier::Stream, identity)
+    }
+
+    pub fn open_on(&mut self, carrier: Carrier, identity: &str) -> Slot {
         let (address, identity) = ([192, 0, 2, 1].into(), identity.as_bytes());
         let (principal, _) = self.auth.identify(0, address, identity).unwrap();
         let handle = Handle { slot: self.connections.end().0, ..Handle::default() };
         let peer = Endpoint::from(std::net::SocketAddr::new(address, 50_000));
-        self.connections.open(handle, peer, principal, Carrier::Stream, &self.turn.memory).unwrap()
+        self.connections.open(handle, peer, principal, carrier, &self.turn.memory).unwrap()
     }
 
     pub fn connect(&mut self, identity: &str) -> Slot {

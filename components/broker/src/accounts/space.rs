@@ -31,15 +31,16 @@ const BUFFER_STEP_BYTES: usize = 256;
 const HEAP_BYTES_PER_BUCKET: usize = 2048;
 const MAX_BUCKETS: usize = 1 << 20;
 
-/// What one connection holds, and two flags.
+/// What one connection holds, and three flags.
 #[derive(Clone, Copy, Default)]
 struct Holding(u16);
 
 impl Holding {
     const HAS_ACCOUNT: u16 = 1 << 15;
     const IS_UNPROVEN: u16 = 1 << 14;
+    const IS_WEBSOCKET: u16 = 1 << 13;
     /// The bytes beyond this are noted beside the table.
-    const MAX_BYTES: u16 = Self::IS_UNPROVEN - 1;
+    const MAX_BYTES: u16 = Self::IS_WEBSOCKET - 1;
 
     fn has(self, flag: u16) -> bool {
         self.0 & flag != 0
@@ -52,6 +53,8 @@ struct Account {
     role: u8,
     quota: Quota,
     connections: u32,
+    /// Those of them that also take a slot in `websocket`.
+    websockets: u32,
     bytes: usize,
     /// The connections that are charged for buffers, and their bytes.
     buffered_connections: u32,
@@ -89,6 +92,7 @@ pub struct Accounts {
     /// Odd, and unknown to clients, so that they cannot choose a bucket.
     multiplier: u64,
     connections: usize,
+    websockets: usize,
     connections_without_account: usize,
     /// Of all connections, with an account or without.
     bytes: usize,
@@ -107,6 +111,7 @@ impl Accounts {
             buckets: alloc::vec![0; buckets],
             multiplier: seed | 1,
             connections: 0,
+            websockets: 0,
             connections_without_account: 0,
             bytes: 0,
             buffer_bytes: 0,
@@ -123,8 +128,10 @@ impl Accounts {
     }
 
     /// For a slot that is reserved and not open, before its owner is worked out.
-    pub fn set_unproven(&mut self, slot: Slot, is_unproven: bool) {
-        self.holdings[slot.0] = Holding(if is_unproven { Holding::IS_UNPROVEN } else { 0 });
+    pub fn describe(&mut self, slot: Slot, is_unproven: bool, is_websocket: bool) {
+        let unproven = if is_unproven { Holding::IS_UNPROVEN } else { 0 };
+        let websocket = if is_websocket { Holding::IS_WEBSOCKET } else { 0 };
+        self.holdings[slot.0] = Holding(unproven | websocket);
     }
 
     /// Counts a connection that holds `bytes`. An error is the reason to close it.
@@ -135,11 +142,17 @@ impl Accounts {
         bytes: usize,
         memory: &Memory,
     ) -> Result<(), Cause> {
-        let held = self.all.get(&owner.key).map_or(0, |account| account.connections as usize);
-        let is_admitted = owner.quota.admits(&self.connection_pool(memory), held, 1);
+        let account = self.all.get(&owner.key);
+        let held = account.map_or(0, |account| account.connections as usize);
+        let held_websockets = account.map_or(0, |account| account.websockets as usize);
+        let is_websocket = self.holdings[slot.0].has(Holding::IS_WEBSOCKET);
+        let is_admitted = owner.quota.admits(&self.connection_pool(memory), held, 1)
+            && (!is_websocket
+                || owner.quota.admits(&self.websocket_pool(memory), held_websockets, 1));
         let (bucket, crowd) = (self.bucket_of(owner.key), self.crowd());
         let needs_account = held > 0 || self.buckets[bucket] >= crowd;
         self.connections += 1;
+        self.websockets += usize::from(is_websocket);
         self.connections_without_account += 1;
         self.buckets[bucket] += 1;
         if needs_account {
@@ -155,9 +168,14 @@ impl Accounts {
     /// Releases a connection and all that it holds but its buffers.
     pub fn close(&mut self, slot: Slot, key: AccountKey) {
         self.set_bytes(slot, key, 0);
+        let is_websocket = self.holdings[slot.0].has(Holding::IS_WEBSOCKET);
         self.connections -= 1;
+        self.websockets -= usize::from(is_websocket);
         if self.holdings[slot.0].has(Holding::HAS_ACCOUNT) {
-            self.change(key, |account| account.connections -= 1);
+            self.change(key, |account| {
+                account.connections -= 1;
+                account.websockets -= u32::from(is_websocket);
+            });
         } else {
             self.leave_bucket(key);
         }
@@ -260,10 +278,15 @@ impl Accounts {
 
     /// Those that hold the most memory, largest first.
     pub fn largest(&self, count: usize, memory: &Memory) -> Vec<Usage> {
-        let mut largest = BTreeMap::new();
+        let (mut largest, all_buffers) =
+            (BTreeMap::new(), self.real_buffer_bytes(usize::MAX, memory));
         for (&key, account) in &self.all {
-            let bytes = account.bytes + self.real_buffer_bytes(account.buffer_bytes, memory);
-            largest.insert((Reverse(bytes), key), account);
+            let rank = (Reverse(account.bytes + account.buffer_bytes.min(all_buffers)), key);
+            if largest.len() < count
+                || largest.last_key_value().is_some_and(|(last, _)| rank < *last)
+            {
+                largest.insert(rank, account);
+            }
             if largest.len() > count {
                 largest.pop_last();
             }
@@ -305,6 +328,11 @@ impl Accounts {
         Pool { capacity, used, minimum_share: MINIMUM_CONNECTIONS }
     }
 
+    fn websocket_pool(&self, memory: &Memory) -> Pool {
+        let (capacity, used) = (memory.max_websockets() as u64, self.websockets as u64);
+        Pool { capacity, used, minimum_share: MINIMUM_CONNECTIONS }
+    }
+
     /// Outboxes share their messages, and each is charged in full. So the sum can be far more than
     /// the heap has in buffers at all.
     fn real_buffer_bytes(&self, charged: usize, memory: &Memory) -> usize {
@@ -336,8 +364,10 @@ impl Accounts {
     fn join_account(&mut self, slot: Slot, owner: &Owner<'_>) {
         self.leave_bucket(owner.key);
         self.holdings[slot.0].0 |= Holding::HAS_ACCOUNT;
-        let bytes = self.bytes_of(slot);
+        let (bytes, is_websocket) =
+            (self.bytes_of(slot), self.holdings[slot.0].has(Holding::IS_WEBSOCKET));
         let account = self.account(owner);
+        account.websockets += u32::from(is_websocket);
         account.connections += 1;
         account.bytes += bytes;
     }
@@ -351,6 +381,7 @@ impl Accounts {
                 role,
                 quota,
                 connections: 0,
+                websockets: 0,
                 bytes: 0,
                 buffered_connections: 0,
                 buffer_bytes: 0,

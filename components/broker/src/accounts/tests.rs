@@ -5,6 +5,7 @@ use bulkhead_protocol_mqtt::shard::{Slot, StoreUse};
 
 use super::*;
 use crate::cause::Cause;
+use crate::connections::Carrier;
 use crate::memory::Memory;
 use crate::testing::Fixture;
 
@@ -17,10 +18,10 @@ fn largest(fixture: &Fixture) -> Vec<(String, u32)> {
 }
 
 /// Opens connections until one is refused.
-fn connect_all(fixture: &mut Fixture, identity: &str) -> (Vec<Slot>, Cause) {
+fn connect_all(fixture: &mut Fixture, carrier: Carrier) -> (Vec<Slot>, Cause) {
     let mut slots = Vec::new();
     loop {
-        let slot = fixture.open(identity);
+        let slot = fixture.open_on(carrier, "hog");
         if let Some((_, cause)) = fixture.connections.pop_closing() {
             fixture.connections.remove(slot, cause, &mut fixture.turn);
             return (slots, cause);
@@ -60,10 +61,13 @@ fn what_one_connection_holds_is_refused_to_another_of_its_identity_until_it_ends
 
 #[test]
 fn an_identity_gets_its_share_of_the_slots_in_the_layers_below() {
-    let mut fixture = Fixture::new();
-    let (slots, cause) = connect_all(&mut fixture, "hog");
-    let share = fixture.turn.memory.max_connections() / 16 * 13 / 4;
-    assert!(slots.len().abs_diff(share) < 8 && cause == Cause::TooManyConnections);
+    let memory = Fixture::new().turn.memory;
+    for (carrier, all) in
+        [(Carrier::Stream, memory.max_connections()), (Carrier::Http, memory.max_websockets())]
+    {
+        let (slots, cause) = connect_all(&mut Fixture::new(), carrier);
+        assert!(slots.len().abs_diff(all / 16 * 13 / 4) < 8 && cause == Cause::TooManyConnections);
+    }
 }
 
 #[test]

@@ -10,7 +10,7 @@ use bulkhead_protocol_net::stream::Endpoint;
 use bulkhead_settings::{BrokerSettings, DEFAULT_SHARE_PERCENT, Login};
 
 use super::address::Addresses;
-use super::{Connection, Connections};
+use super::{Carrier, Connection, Connections};
 use crate::accounts::{AccountKey, AccountName, Accounts, Owner, Quota, Usage};
 use crate::cause::Cause;
 use crate::limits::CONNECTION_BYTES;
@@ -189,7 +189,7 @@ impl Connections {
         memory: &Memory,
     ) -> Result<(), Cause> {
         self.owners.last.set(None);
-        self.accounts.set_unproven(slot, !is_proven);
+        self.accounts.describe(slot, !is_proven, self[slot].carrier != Carrier::Stream);
         let owner = self.owners.owner(&self.slots[slot.0], &self.accounts, &self.addresses);
         self.accounts.open(slot, &owner, CONNECTION_BYTES + LOGIN_BYTES, memory)
     }

@@ -2,11 +2,12 @@
 
 use crate::machine::Machine;
 
-const GAUGES: [&str; 14] = [
+const GAUGES: [&str; 15] = [
     "subscriptions",
     "names",
     "groups",
     "replays",
+    "largest_account_bytes",
     "sessions",
     "queued_messages",
     "retained_messages",
