@@ -38,6 +38,16 @@ impl<T: Copy> RoundRobin<T> {
         self.waiting.remove(&place)
     }
 
+    pub fn remove(&mut self, key: AccountKey, value: T)
+    where
+        T: PartialEq,
+    {
+        let mut own = self.waiting.range((key, 0)..=(key, u64::MAX));
+        if let Some((&place, _)) = own.find(|(_, other)| **other == value) {
+            self.waiting.remove(&place);
+        }
+    }
+
     /// Up to `most` accounts that wait, each once, from the one after the last to be served.
     pub fn next_turns(&self, most: usize) -> Vec<AccountKey> {
         let mut keys = Vec::new();

@@ -19,7 +19,7 @@ use bulkhead_protocol_mqtt::replay::{Cursor, FromReplay, PAGE_BYTES, PAGE_PIECES
 use bulkhead_protocol_mqtt::shard::Slot;
 use bulkhead_protocol_mqtt::store::Options;
 
-use crate::accounts::AccountKey;
+use crate::accounts::{AccountKey, RoundRobin};
 use crate::auth::Auth;
 use crate::connections::{Connection, Connections};
 use crate::limits::REVIEW_INTERVAL;
@@ -78,8 +78,8 @@ pub struct Replays {
     has_log: bool,
     all: BTreeMap<Key, Replay>,
     last_number: u64,
-    /// Those that await their turn, which goes round.
-    turns: VecDeque<Key>,
+    /// Those that await their turn, which goes round among the accounts.
+    turns: RoundRobin<Key>,
     /// The pages that have been asked for, in the order in which they will come.
     pages: VecDeque<Page>,
     /// The clients that some replay awaits.
@@ -147,7 +147,7 @@ impl Replays {
         let (key, reader) =
             ((slot, self.last_number), Reader::new(filter, topics, cursor, qos, options.id()));
         self.all.insert(key, Replay { reader, awaiting: Awaiting::Turn, account });
-        self.turns.push_back(key);
+        self.turns.push(account, key);
         Ok(qos)
     }
 
@@ -177,7 +177,8 @@ impl Replays {
             self.wake(.., Awaiting::Memory);
         }
         while self.pages.len() < MAX_PAGES
-            && let (Some(channel), Some(&key)) = (&mut self.channel, self.turns.front())
+            && let [account] = self.turns.next_turns(1)[..]
+            && let (Some(channel), Some(key)) = (&mut self.channel, self.turns.first(account))
         {
             let reader = &mut self.all.get_mut(&key).expect("it awaits its turn").reader;
             let awaiting = if !has_room(&connections[key.0]) {
@@ -193,7 +194,8 @@ impl Replays {
                 let Ok(()) = channel.send(read, reader.topics().as_bytes()) else { return };
                 Awaiting::Page
             };
-            self.turns.pop_front();
+            self.turns.pop(account);
+            self.turns.note_served(account);
             self.set_awaiting(key, awaiting, turn.now);
         }
     }
@@ -298,15 +300,15 @@ impl Replays {
     }
 
     fn remove(&mut self, key: Key) {
-        if self.all.remove(&key).is_some_and(|replay| replay.awaiting == Awaiting::Turn) {
-            self.turns.retain(|&other| other != key);
+        if let Some(Replay { awaiting: Awaiting::Turn, account, .. }) = self.all.remove(&key) {
+            self.turns.remove(account, key);
         }
     }
 
     fn wake(&mut self, keys: impl RangeBounds<Key>, awaiting: Awaiting) {
         for (&key, replay) in self.all.range_mut(keys).filter(|(_, it)| it.awaiting == awaiting) {
             replay.awaiting = Awaiting::Turn;
-            self.turns.push_back(key);
+            self.turns.push(replay.account, key);
         }
     }
 
@@ -314,7 +316,7 @@ impl Replays {
         let Some(replay) = self.all.get_mut(&key) else { return };
         replay.awaiting = awaiting;
         match awaiting {
-            Awaiting::Turn => self.turns.push_back(key),
+            Awaiting::Turn => self.turns.push(replay.account, key),
             Awaiting::Page => {
                 self.pages.push_back(Page { key, pieces: 0, bytes: 0, is_whole: true })
             }

@@ -3,6 +3,7 @@
 mod client;
 mod rig;
 
+mod admin;
 mod authorities;
 mod conformance;
 mod exactly_once;

@@ -294,6 +294,23 @@ fn replays_beyond_the_limits_are_refused_and_all_others_are_served() {
 }
 
 #[test]
+fn an_identity_with_many_replays_gets_no_more_pages_than_one_with_one() {
+    let (mut log, mut rig) = Log::new();
+    log.append("devices/lamp/x", 1, 0);
+    log.run(&mut rig);
+    let hog = rig.backend(0);
+    (0..16).for_each(|number| {
+        _ = rig.subscribe(hog, &format!("$replay/{}/#", "0".repeat(number + 1)), 0)
+    });
+    let lamp = rig.connect(0, "lamp", clean("lamp"));
+    rig.subscribe(lamp, "$replay/0/devices/lamp/#", 0);
+    while rig[lamp].messages.is_empty() {
+        log.step(&mut rig);
+    }
+    assert!(rig.counter("messages_replayed") < 12);
+}
+
+#[test]
 fn a_record_that_is_no_message_is_passed_over() {
     let (mut log, mut rig) = Log::new();
     log.append_tail(b"junk".to_vec());
