@@ -12,7 +12,8 @@ use crate::connections::Connections;
 use crate::deferral::Deferrals;
 use crate::host::Host;
 use crate::net::Remote;
-use crate::tcp::{Connection, Flags, Owner};
+use crate::owner::Owner;
+use crate::tcp::{Connection, Flags};
 
 /// The connections that may be in line for room in one ring. Others try again by their timers.
 const MAX_WAITING: usize = 2048;
@@ -32,7 +33,11 @@ impl Layers {
         let has_room = |layer: &mut Layer| layer.admits && layer.channel.has_room(1, 0);
         match owner {
             Owner::Monitor => has_room(&mut self.monitor),
-            _ => self.record.admits && has_room(&mut self.handshake),
+            Owner::Handshake
+            | Owner::Releasing
+            | Owner::Unclaimed
+            | Owner::Record
+            | Owner::Nobody => self.record.admits && has_room(&mut self.handshake),
         }
     }
 
@@ -258,7 +263,10 @@ impl Layer {
                     connection.release(host);
                 }
             }
-            _ => host.counters.messages_ignored += 1,
+            Down::Claim { .. }
+            | Down::Release { .. }
+            | Down::Admission { .. }
+            | Down::Defer { .. } => host.counters.messages_ignored += 1,
         }
         connections.schedule(handle.slot);
         Ok(())

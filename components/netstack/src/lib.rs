@@ -22,6 +22,7 @@ mod layer;
 mod listener;
 mod memory;
 mod net;
+mod owner;
 mod stack;
 mod tcp;
 mod upkeep;

@@ -8,9 +8,10 @@ use crate::host::Host;
 use crate::layer::Layers;
 use crate::memory::Purpose;
 use crate::net::Remote;
+use crate::owner::Owner;
 use crate::tcp::{
-    Connection, Control, CookieCheck, Cookies, Header, INITIAL_WINDOW_BYTES, Options, Owner,
-    PeerOptions, Segment, Seq, WINDOW_SCALE,
+    Connection, Control, CookieCheck, Cookies, Header, INITIAL_WINDOW_BYTES, Options, PeerOptions,
+    Segment, Seq, WINDOW_SCALE,
 };
 
 /// High enough that a fleet soon learns of a restart.
@@ -63,7 +64,8 @@ impl Listener {
                     CookieCheck::Invalid => {}
                 }
             }
-            _ => {}
+            // The port is closed, or the segment opens nothing.
+            Some(_) | None => {}
         }
         self.reset_stray(from, segment, host);
         None
@@ -86,7 +88,7 @@ impl Listener {
             },
             ..*syn
         };
-        host.send_segment(from, &header, [&[], &[]]);
+        header.send(from, [&[], &[]], host);
     }
 
     /// RFC 9293, 3.10.7.1.
@@ -106,7 +108,7 @@ impl Listener {
         };
         let options = Options::default();
         let header = Header { seq, ack, control, window: 0, options, ..stray.header };
-        host.send_segment(from, &header, [&[], &[]]);
+        header.send(from, [&[], &[]], host);
     }
 }
 

@@ -22,7 +22,8 @@ use crate::layer::{Layer, Layers, Reading};
 use crate::listener::Listener;
 use crate::memory::{Memory, Purpose};
 use crate::net::{Arrival, Interface, Remote, TooBig};
-use crate::tcp::{Owner, Phase, Segment};
+use crate::owner::Owner;
+use crate::tcp::{Phase, Segment};
 use crate::upkeep::{Loss, Need, Purge, Reclaimer, Review};
 
 /// A connection names its listener in one byte, and the metrics may need one more.
@@ -107,10 +108,10 @@ impl Component for Netstack {
     }
 
     fn handle_admin(&mut self, request: &mut AdminRequest, _: &mut Context) -> AdminProgress {
-        match request {
-            AdminRequest::Why(pattern) => AdminProgress::Done(self.host.rejections.find(pattern)),
-            _ => AdminProgress::failed("a netstack has no such admin request"),
-        }
+        let AdminRequest::Why(pattern) = request else {
+            return AdminProgress::failed("a netstack has no such admin request");
+        };
+        AdminProgress::Done(self.host.rejections.find(pattern))
     }
 
     fn poll(&mut self, context: &mut Context) -> Wake {
@@ -220,7 +221,7 @@ impl Netstack {
     fn read_frames(&mut self, inbox: &mut Inbox) -> Wake {
         for _ in 0..WORK_PER_PASS {
             let Host { interface, counters, now, .. } = &mut self.host;
-            match interface.driver.receive(inbox) {
+            match interface.hear_driver(inbox) {
                 None => return Wake::OnEvent,
                 // The frames that it lost are lost as on any wire.
                 Some(Event::PeerRestarted) => {}

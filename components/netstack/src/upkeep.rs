@@ -10,7 +10,8 @@ use bulkhead_settings::Prefix;
 
 use crate::connections::Connections;
 use crate::host::Host;
-use crate::tcp::{Connection, Owner};
+use crate::owner::Owner;
+use crate::tcp::Connection;
 
 const SLOTS_PER_PASS: u32 = 4096;
 /// When memory has run out, a peer that has taken nothing for so long loses its connection.

@@ -4,73 +4,96 @@ use bulkhead_ipc::Instant;
 use bulkhead_protocol_net::frames::ToDriver;
 use zerocopy::{FromBytes, IntoBytes};
 
-use super::Interface;
-use super::ipv4::next_hop;
+use super::link::Link;
+use super::neighbours::Neighbours;
 use super::wire::{Arp, BROADCAST_MAC, ETHERTYPE_ARP, Mac, is_group};
 use crate::counters::Counters;
 
-impl Interface {
-    /// The MAC address of the next hop towards `destination`, if it is known. Asks if need be.
-    pub(super) fn resolve(
+/// In its methods, `own` is this machine's address.
+pub struct Resolver {
+    neighbours: Neighbours<4>,
+    speaks_for_all: bool,
+}
+
+impl Resolver {
+    pub fn new(speaks_for_all: bool, key: u64) -> Self {
+        Self { neighbours: Neighbours::new(key), speaks_for_all }
+    }
+
+    pub fn set_gateway(&mut self, address: [u8; 4]) {
+        self.neighbours.set_gateway(address);
+    }
+
+    /// The neighbour's MAC address, if it is known. Asks if need be.
+    pub fn resolve(
         &mut self,
-        destination: [u8; 4],
+        neighbour: [u8; 4],
+        own: [u8; 4],
+        link: &mut Link,
         now: Instant,
         counters: &mut Counters,
     ) -> Option<Mac> {
-        let hop = next_hop(destination, self.assignment.as_ref()?)?;
-        let (mac, should_ask) = self.neighbours.look_up(hop, now);
+        let (mac, should_ask) = self.neighbours.look_up(neighbour, now);
         if should_ask {
-            self.send_arp(Arp::REQUEST, None, hop, counters);
+            send(Arp::REQUEST, own, neighbour, None, link, counters);
         }
         mac
     }
 
-    pub(super) fn receive_arp(&mut self, packet: &[u8], now: Instant, counters: &mut Counters) {
+    pub fn receive(
+        &mut self,
+        packet: &[u8],
+        own: Option<[u8; 4]>,
+        link: &mut Link,
+        now: Instant,
+        counters: &mut Counters,
+    ) {
         let arp = Arp::ref_from_prefix(packet).ok().map(|(arp, _padding)| arp);
         let Some(arp) = arp.filter(|arp| arp.format == Arp::ETHERNET_AND_IPV4) else {
             counters.frames_malformed += 1;
             return;
         };
-        let Some(own) = self.assignment else { return };
+        let Some(own) = own else { return };
         if is_group(arp.sender_mac) {
             counters.bad_sources += 1;
             return;
         }
-        if arp.sender == own.address {
-            counters.address_conflicts += u64::from(Some(arp.sender_mac) != self.mac);
+        if arp.sender == own {
+            counters.address_conflicts += u64::from(Some(arp.sender_mac) != link.mac());
             return;
         }
-        let for_us = arp.target == own.address;
+        let for_us = arp.target == own;
         self.neighbours.hear(arp.sender, arp.sender_mac, for_us, now);
         if for_us && self.speaks_for_all && arp.operation == Arp::REQUEST {
-            self.send_arp(Arp::REPLY, Some(arp.sender_mac), arp.sender, counters);
+            send(Arp::REPLY, own, arp.sender, Some(arp.sender_mac), link, counters);
         }
     }
 
     /// Corrects the caches that hold an earlier owner of the address (RFC 5227, 2.3).
-    pub(super) fn announce(&mut self, counters: &mut Counters) {
-        if let Some(own) = self.assignment.filter(|_| self.speaks_for_all) {
-            self.send_arp(Arp::REQUEST, None, own.address, counters);
+    pub fn announce(&self, own: [u8; 4], link: &mut Link, counters: &mut Counters) {
+        if self.speaks_for_all {
+            send(Arp::REQUEST, own, own, None, link, counters);
         }
     }
+}
 
-    fn send_arp(&mut self, kind: u16, to: Option<Mac>, target: [u8; 4], counters: &mut Counters) {
-        let (Some(sender_mac), Some(own)) = (self.mac, self.assignment) else { return };
-        let arp = Arp {
-            format: Arp::ETHERNET_AND_IPV4,
-            operation: kind.into(),
-            sender_mac,
-            sender: own.address,
-            target_mac: to.unwrap_or_default(),
-            target,
-        };
-        let parts = [arp.as_bytes(), &[], &[], &[]];
-        self.send_frame(
-            to.unwrap_or(BROADCAST_MAC),
-            ETHERTYPE_ARP,
-            parts,
-            ToDriver::Frame,
-            counters,
-        );
-    }
+fn send(
+    operation: u16,
+    sender: [u8; 4],
+    target: [u8; 4],
+    target_mac: Option<Mac>,
+    link: &mut Link,
+    counters: &mut Counters,
+) {
+    let Some(sender_mac) = link.mac() else { return };
+    let arp = Arp {
+        format: Arp::ETHERNET_AND_IPV4,
+        operation: operation.into(),
+        sender_mac,
+        sender,
+        target_mac: target_mac.unwrap_or_default(),
+        target,
+    };
+    let (to, parts) = (target_mac.unwrap_or(BROADCAST_MAC), [arp.as_bytes(), &[], &[], &[]]);
+    link.send_frame(to, ETHERTYPE_ARP, parts, ToDriver::Frame, counters);
 }

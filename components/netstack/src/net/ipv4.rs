@@ -7,13 +7,15 @@ use bulkhead_protocol_net::addressing::Assignment;
 use bulkhead_settings::is_ipv4_host;
 use zerocopy::{FromBytes, IntoBytes};
 
+use super::arp::Resolver;
+use super::arrival::{Arrival, Remote, TooBig, discard, segment_bytes_within};
 use super::checksum::{checksum, is_intact};
+use super::icmp::IcmpLimits;
+use super::link::{Frame, Link};
+use super::udp::{self, Flows};
 use super::wire::{
-    BROADCAST_MAC, ETHERTYPE_IPV4, Ethernet, Icmp, Ipv4, Mac, PROTOCOL_ICMP, PROTOCOL_TCP,
-    PROTOCOL_UDP, Udp, is_group, pseudo_header,
-};
-use super::{
-    Arrival, ECHO_REPLIES, ICMP_ERRORS, Interface, Remote, TooBig, discard, segment_bytes_within,
+    BROADCAST_MAC, ETHERTYPE_IPV4, Icmp, Ipv4, Mac, PROTOCOL_ICMP, PROTOCOL_TCP, PROTOCOL_UDP, Udp,
+    is_group, pseudo_header,
 };
 use crate::counters::Counters;
 
@@ -90,22 +92,62 @@ impl<'a> Packet<'a> {
 
 /// The addresses of a packet to be sent.
 #[derive(Clone, Copy)]
-pub(super) struct Route {
-    pub source: [u8; 4],
-    pub destination: [u8; 4],
-    pub last_hop: Mac,
+struct Route {
+    source: [u8; 4],
+    destination: [u8; 4],
+    last_hop: Mac,
 }
 
-impl Interface {
-    pub(super) fn receive_ipv4<'a>(
+pub struct Ipv4Layer {
+    assignment: Option<Assignment>,
+    arp: Resolver,
+    dhcp_last_hop: Mac,
+}
+
+impl Ipv4Layer {
+    pub fn new(speaks_for_all: bool, key: u64) -> Self {
+        let arp = Resolver::new(speaks_for_all, key);
+        Self { assignment: None, arp, dhcp_last_hop: BROADCAST_MAC }
+    }
+
+    pub fn assignment(&self) -> Option<&Assignment> {
+        self.assignment.as_ref()
+    }
+
+    pub fn assign(&mut self, new: Option<Assignment>, link: &mut Link, counters: &mut Counters) {
+        if self.assignment != new {
+            self.assignment = new;
+            self.arp.set_gateway(new.map_or([0; 4], |own| own.gateway));
+            self.announce(link, counters);
+        }
+    }
+
+    pub fn announce(&self, link: &mut Link, counters: &mut Counters) {
+        if let Some(own) = &self.assignment {
+            self.arp.announce(own.address, link, counters);
+        }
+    }
+
+    pub fn receive_arp(
         &mut self,
-        ethernet: &Ethernet,
-        bytes: &'a [u8],
-        is_verified: bool,
+        packet: &[u8],
+        link: &mut Link,
+        now: Instant,
+        counters: &mut Counters,
+    ) {
+        self.arp.receive(packet, self.assignment.map(|own| own.address), link, now, counters);
+    }
+
+    pub fn receive<'a>(
+        &mut self,
+        Frame { ethernet, payload, is_verified }: Frame<'a>,
+        flows: &Flows,
+        limits: &mut IcmpLimits,
+        link: &mut Link,
         now: Instant,
         counters: &mut Counters,
     ) -> Option<Arrival<'a>> {
-        let packet = Packet::parse(bytes, ethernet.source, is_verified, counters)?;
+        let packet = Packet::parse(payload, ethernet.source, is_verified, counters)?;
         let Ipv4 { source, destination, protocol, .. } = *packet.header;
         if protocol == PROTOCOL_UDP {
             // An offer is sent to an address that is not ours yet.
@@ -128,16 +170,17 @@ impl Interface {
                 return Some(Arrival::Tcp(remote, packet.payload()));
             }
             PROTOCOL_TCP => counters.bad_checksums += 1,
-            PROTOCOL_ICMP => return self.receive_icmp(&packet, now, counters).map(Arrival::TooBig),
+            PROTOCOL_ICMP => {
+                return self.receive_icmp(&packet, limits, link, now, counters).map(Arrival::TooBig);
+            }
             PROTOCOL_UDP => {
                 let (udp, data) = packet.udp(counters)?;
-                match self.answer_to_flow(
-                    Remote::from_ipv4(source, packet.last_hop).address,
-                    udp,
-                    data,
-                ) {
-                    None => self.refuse_datagram(&packet, now, counters),
-                    answer => return answer,
+                match flows.find(Remote::from_ipv4(source, packet.last_hop).address, udp) {
+                    Some(flow) => return Some(Arrival::Answer(flow, data)),
+                    None if limits.allows_other(now) => {
+                        self.refuse_datagram(&packet, link, now, counters)
+                    }
+                    None => counters.replies_limited += 1,
                 }
             }
             _ => counters.frames_ignored += 1,
@@ -145,23 +188,43 @@ impl Interface {
         None
     }
 
-    pub(super) fn send_tcp4(
+    pub fn send_tcp(
         &mut self,
         (destination, last_hop): ([u8; 4], Mac),
         header: &mut [u8],
         [first, second]: [&[u8]; 2],
+        link: &mut Link,
         now: Instant,
         counters: &mut Counters,
     ) {
         let Some(source) = self.assignment.as_ref().map(|own| own.address) else { return };
         let length = header.len() + first.len() + second.len();
-        self.sum_tcp(
+        link.sum_tcp(
             &pseudo_header(source, destination, PROTOCOL_TCP, length),
             header,
             [first, second],
         );
         let route = Route { source, destination, last_hop };
-        self.send_ipv4(route, PROTOCOL_TCP, [header, first, second], now, counters);
+        self.send(route, PROTOCOL_TCP, [header, first, second], link, now, counters);
+    }
+
+    pub fn send_udp(
+        &mut self,
+        destination: [u8; 4],
+        ports: [u16; 2],
+        data: &[u8],
+        link: &mut Link,
+        now: Instant,
+        counters: &mut Counters,
+    ) -> Option<()> {
+        let source = self.assignment.filter(|own| is_another_host(destination, own))?.address;
+        let last_hop = self.resolve(destination, link, now, counters)?;
+        let pseudo =
+            pseudo_header(source, destination, PROTOCOL_UDP, size_of::<Udp>() + data.len());
+        let (route, udp) =
+            (Route { source, destination, last_hop }, udp::header(ports, data, &pseudo));
+        self.send(route, PROTOCOL_UDP, [udp.as_bytes(), data, &[]], link, now, counters);
+        Some(())
     }
 
     pub fn send_dhcp(
@@ -169,19 +232,22 @@ impl Interface {
         source: [u8; 4],
         destination: [u8; 4],
         data: &[u8],
+        link: &mut Link,
         now: Instant,
         counters: &mut Counters,
     ) {
         let length = size_of::<Udp>() + data.len();
         let pseudo = pseudo_header(source, destination, PROTOCOL_UDP, length);
-        let udp = super::udp::header([DHCP_CLIENT_PORT, DHCP_SERVER_PORT], data, &pseudo);
+        let udp = udp::header([DHCP_CLIENT_PORT, DHCP_SERVER_PORT], data, &pseudo);
         let route = Route { source, destination, last_hop: self.dhcp_last_hop };
-        self.send_ipv4(route, PROTOCOL_UDP, [udp.as_bytes(), data, &[]], now, counters);
+        self.send(route, PROTOCOL_UDP, [udp.as_bytes(), data, &[]], link, now, counters);
     }
 
     fn receive_icmp(
         &mut self,
         packet: &Packet,
+        limits: &mut IcmpLimits,
+        link: &mut Link,
         now: Instant,
         counters: &mut Counters,
     ) -> Option<TooBig> {
@@ -194,23 +260,25 @@ impl Interface {
             return too_big(icmp, data, packet).or_else(|| discard(&mut counters.frames_ignored));
         } else if icmp.kind_and_code != Icmp::ECHO {
             counters.frames_ignored += 1;
-        } else if self.echo_replies.allows(ECHO_REPLIES, now) {
+        } else if limits.allows_echo(now) {
             let reply = Icmp { kind_and_code: Icmp::ECHO_REPLY, checksum: [0; 2], rest: icmp.rest };
-            self.answer_with_icmp(packet, reply, data, now, counters);
+            self.answer_with_icmp(packet, reply, data, link, now, counters);
         } else {
             counters.replies_limited += 1;
         }
         None
     }
 
-    fn refuse_datagram(&mut self, packet: &Packet, now: Instant, counters: &mut Counters) {
-        if !self.icmp_errors.allows(ICMP_ERRORS, now) {
-            counters.replies_limited += 1;
-            return;
-        }
+    fn refuse_datagram(
+        &mut self,
+        packet: &Packet,
+        link: &mut Link,
+        now: Instant,
+        counters: &mut Counters,
+    ) {
         let error = Icmp { kind_and_code: Icmp::PORT_UNREACHABLE, checksum: [0; 2], rest: [0; 4] };
         let quoted = &packet.bytes[..packet.header_bytes + size_of::<Udp>()];
-        self.answer_with_icmp(packet, error, quoted, now, counters);
+        self.answer_with_icmp(packet, error, quoted, link, now, counters);
     }
 
     fn answer_with_icmp(
@@ -218,20 +286,34 @@ impl Interface {
         packet: &Packet,
         mut icmp: Icmp,
         data: &[u8],
+        link: &mut Link,
         now: Instant,
         counters: &mut Counters,
     ) {
         icmp.checksum = checksum(&[icmp.as_bytes(), data]);
         let Ipv4 { source, destination, .. } = *packet.header;
         let route = Route { source: destination, destination: source, last_hop: packet.last_hop };
-        self.send_ipv4(route, PROTOCOL_ICMP, [icmp.as_bytes(), data, &[]], now, counters);
+        self.send(route, PROTOCOL_ICMP, [icmp.as_bytes(), data, &[]], link, now, counters);
     }
 
-    pub(super) fn send_ipv4(
+    /// The MAC address of the next hop towards `destination`, if it is known.
+    fn resolve(
+        &mut self,
+        destination: [u8; 4],
+        link: &mut Link,
+        now: Instant,
+        counters: &mut Counters,
+    ) -> Option<Mac> {
+        let own = self.assignment.as_ref()?;
+        self.arp.resolve(next_hop(destination, own)?, own.address, link, now, counters)
+    }
+
+    fn send(
         &mut self,
         Route { source, destination, last_hop }: Route,
         protocol: u8,
         [transport, first, second]: [&[u8]; 3],
+        link: &mut Link,
         now: Instant,
         counters: &mut Counters,
     ) {
@@ -253,16 +335,11 @@ impl Interface {
         let mac = if Ipv4Addr::from(destination).is_broadcast() {
             BROADCAST_MAC
         } else {
-            self.resolve(destination, now, counters).unwrap_or(last_hop)
+            self.resolve(destination, link, now, counters).unwrap_or(last_hop)
         };
         let parts = [header.as_bytes(), transport, first, second];
-        self.send_frame(
-            mac,
-            ETHERTYPE_IPV4,
-            parts,
-            self.message_for(protocol, size_of::<Ipv4>()),
-            counters,
-        );
+        let message = link.message_for(protocol, size_of::<Ipv4>());
+        link.send_frame(mac, ETHERTYPE_IPV4, parts, message, counters);
     }
 }
 
@@ -279,7 +356,7 @@ fn too_big(icmp: &Icmp, quoted: &[u8], packet: &Packet) -> Option<TooBig> {
 }
 
 /// The longest prefix decides, and among equals the machine's own network.
-pub fn next_hop(destination: [u8; 4], own: &Assignment) -> Option<[u8; 4]> {
+fn next_hop(destination: [u8; 4], own: &Assignment) -> Option<[u8; 4]> {
     let routes = own.routes.iter().take_while(|route| route.prefix_length > 0);
     let networks = routes.map(|route| (route.network, route.prefix_length, route.router));
     let best = (networks.chain([(own.address, own.prefix_length, [0; 4])]))
@@ -301,7 +378,7 @@ fn same_network(one: [u8; 4], other: [u8; 4], prefix_length: u8) -> bool {
 }
 
 /// Whether an answer to `source` would reach one machine, and not this one (RFC 1122, 3.2.1.3).
-pub(super) fn is_another_host(source: [u8; 4], own: &Assignment) -> bool {
+fn is_another_host(source: [u8; 4], own: &Assignment) -> bool {
     let address = Ipv4Addr::from(source);
     let hosts = host_mask(own.prefix_length);
     // Networks of one or two addresses have no broadcast address (RFC 3021).

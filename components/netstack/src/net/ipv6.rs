@@ -4,66 +4,94 @@
 use core::net::Ipv6Addr;
 
 use bulkhead_ipc::Instant;
-use bulkhead_protocol_net::addressing::address_from_mac;
+use bulkhead_protocol_net::addressing::{Assignment6, address_from_mac};
 use bulkhead_settings::is_ipv6_host;
 use zerocopy::{FromBytes, IntoBytes};
 
-use super::checksum::{checksum, is_intact};
+use super::arrival::{Arrival, Remote, TooBig, discard, segment_bytes_within};
+use super::checksum::is_intact;
+use super::icmp::IcmpLimits;
+use super::link::{Frame, Link};
+use super::ndp::{self, Addresses, Control, Discovery};
+use super::route6::Route;
+use super::udp::{self, Flows};
 use super::wire::{
-    ETHERTYPE_IPV6, Ethernet, Ipv6, Mac, PROTOCOL_HOP_BY_HOP, PROTOCOL_ICMPV6, PROTOCOL_TCP,
-    PROTOCOL_UDP, Udp, is_group, pseudo_header6,
+    Ipv6, PROTOCOL_HOP_BY_HOP, PROTOCOL_ICMPV6, PROTOCOL_TCP, PROTOCOL_UDP, Udp, is_group,
+    pseudo_header6,
 };
-use super::{Arrival, ECHO_REPLIES, Interface, Remote, TooBig, discard, segment_bytes_within};
 use crate::counters::Counters;
 
-pub(super) const HOP_LIMIT: u8 = 64;
+const HOP_LIMIT: u8 = 64;
 const FRAGMENT_HEADER: u8 = 44;
 const PACKET_TOO_BIG: u8 = 2;
 const ECHO: u8 = 128;
 const ECHO_REPLY: u8 = 129;
 const LINK_LOCAL_NETWORK: [u8; 8] = [0xfe, 0x80, 0, 0, 0, 0, 0, 0];
 
-/// An ICMP message whose checksum was right.
-pub(super) struct Control<'a> {
-    pub header: &'a Ipv6,
-    pub last_hop: Mac,
-    pub kind: u8,
-    /// What follows the checksum.
-    pub body: &'a [u8],
+pub struct Ipv6Layer {
+    /// Until `dhcp` turns it on, the machine has not even a link-local address.
+    is_on: bool,
+    assignment: Option<Assignment6>,
+    discovery: Discovery,
 }
 
-#[derive(Clone, Copy)]
-pub(super) struct Route {
-    pub source: [u8; 16],
-    pub destination: [u8; 16],
-    pub mac: Mac,
-    pub hop_limit: u8,
-}
-
-impl Interface {
-    pub(super) fn link_local(&self) -> Option<[u8; 16]> {
-        self.mac.filter(|_| self.has_ipv6).map(|mac| address_from_mac(LINK_LOCAL_NETWORK, mac))
+impl Ipv6Layer {
+    pub fn new(speaks_for_all: bool, key: u64) -> Self {
+        Self { is_on: false, assignment: None, discovery: Discovery::new(speaks_for_all, key) }
     }
 
-    pub(super) fn addresses6(&self) -> impl Iterator<Item = [u8; 16]> + use<> {
-        self.link_local().into_iter().chain(self.assignment6.map(|own| own.address))
+    pub fn is_on(&self) -> bool {
+        self.is_on
     }
 
-    pub(super) fn receive_ipv6<'a>(
+    pub fn assignment(&self) -> Option<&Assignment6> {
+        self.assignment.as_ref()
+    }
+
+    fn addresses(&self, link: &Link) -> Addresses {
+        let mac = link.mac().filter(|_| self.is_on);
+        Addresses {
+            link_local: mac.map(|mac| address_from_mac(LINK_LOCAL_NETWORK, mac)),
+            assigned: self.assignment.map(|own| own.address),
+        }
+    }
+
+    pub fn assign(&mut self, new: Option<Assignment6>, link: &mut Link, counters: &mut Counters) {
+        let before = core::mem::replace(&mut self.assignment, new);
+        self.is_on = true;
+        self.discovery.set_gateway(new.map_or([0; 16], |own| own.gateway));
+        if new.is_some_and(|own| before.is_none_or(|old| old.address != own.address)) {
+            self.announce(link, counters);
+        }
+    }
+
+    pub fn announce(&self, link: &mut Link, counters: &mut Counters) {
+        self.discovery.announce(self.addresses(link), link, counters);
+    }
+
+    pub fn solicit_routers(&mut self, link: &mut Link, counters: &mut Counters) {
+        if !core::mem::replace(&mut self.is_on, true) {
+            self.announce(link, counters);
+        }
+        ndp::solicit_routers(self.addresses(link), link, counters);
+    }
+
+    pub fn receive<'a>(
         &mut self,
-        ethernet: &Ethernet,
-        bytes: &'a [u8],
-        is_verified: bool,
+        Frame { ethernet, payload, is_verified }: Frame<'a>,
+        flows: &Flows,
+        limits: &mut IcmpLimits,
+        link: &mut Link,
         now: Instant,
         counters: &mut Counters,
     ) -> Option<Arrival<'a>> {
-        let Some((header, protocol, payload)) = split(bytes) else {
+        let Some((header, protocol, payload)) = split(payload) else {
             return discard(&mut counters.frames_malformed);
         };
         let Ipv6 { source, destination, .. } = *header;
         let is_sound =
             || is_intact(&[&pseudo_header6(source, destination, protocol, payload.len()), payload]);
-        let is_served = self.assignment6.is_some_and(|own| own.address == destination)
+        let is_served = self.assignment.is_some_and(|own| own.address == destination)
             && !is_group(ethernet.destination);
         match (protocol, payload) {
             (FRAGMENT_HEADER, _) => discard(&mut counters.fragments_dropped),
@@ -78,16 +106,15 @@ impl Interface {
                 Some(Arrival::Tcp(Remote { address: source, last_hop: ethernet.source }, payload))
             }
             (PROTOCOL_UDP, _) if is_served && (is_verified || is_sound()) => {
-                let datagram = Udp::ref_from_prefix(payload).ok();
-                (datagram.and_then(|(udp, data)| self.answer_to_flow(source, udp, data)))
-                    .or_else(|| discard(&mut counters.frames_ignored))
+                let answer = Udp::ref_from_prefix(payload).ok().and_then(|(udp, data)| {
+                    flows.find(source, udp).map(|flow| Arrival::Answer(flow, data))
+                });
+                answer.or_else(|| discard(&mut counters.frames_ignored))
             }
-            (PROTOCOL_ICMPV6, &[kind, 0, _, _, ref body @ ..]) if is_sound() => self
-                .receive_control(
-                    &Control { header, last_hop: ethernet.source, kind, body },
-                    now,
-                    counters,
-                ),
+            (PROTOCOL_ICMPV6, &[kind, 0, _, _, ref body @ ..]) if is_sound() => {
+                let message = Control { header, last_hop: ethernet.source, kind, body };
+                self.receive_control(&message, limits, link, now, counters)
+            }
             (PROTOCOL_TCP, _) | (PROTOCOL_ICMPV6, [_, 0, ..]) => {
                 discard(&mut counters.bad_checksums)
             }
@@ -98,17 +125,17 @@ impl Interface {
     fn receive_control<'a>(
         &mut self,
         message: &Control<'a>,
+        limits: &mut IcmpLimits,
+        link: &mut Link,
         now: Instant,
         counters: &mut Counters,
     ) -> Option<Arrival<'a>> {
         let Ipv6 { source, destination, .. } = *message.header;
-        let is_direct =
-            self.addresses6().any(|own| own == destination) && is_ipv6_host(source.into());
+        let own = self.addresses(link);
+        let is_direct = own.contains(destination) && is_ipv6_host(source.into());
         match message.kind {
             PACKET_TOO_BIG if is_direct => too_big(message).map(Arrival::TooBig),
-            ECHO if is_direct && !self.echo_replies.allows(ECHO_REPLIES, now) => {
-                discard(&mut counters.replies_limited)
-            }
+            ECHO if is_direct && !limits.allows_echo(now) => discard(&mut counters.replies_limited),
             ECHO if is_direct => {
                 let route = Route {
                     source: destination,
@@ -116,73 +143,50 @@ impl Interface {
                     mac: message.last_hop,
                     hop_limit: HOP_LIMIT,
                 };
-                self.send_control(route, &[], ECHO_REPLY, message.body, counters);
+                route.send_control(&[], ECHO_REPLY, message.body, link, counters);
                 None
             }
-            _ => self.receive_discovery(message, now, counters),
+            _ => self.discovery.receive(message, own, limits, link, now, counters),
         }
     }
 
-    pub(super) fn send_tcp6(
+    pub fn send_tcp(
         &mut self,
         to: Remote,
         header: &mut [u8],
         [first, second]: [&[u8]; 2],
+        link: &mut Link,
         now: Instant,
         counters: &mut Counters,
     ) {
-        let Some(own) = self.assignment6 else { return };
+        let Some(own) = &self.assignment else { return };
+        let (source, destination) = (own.address, to.address);
         let length = header.len() + first.len() + second.len();
-        self.sum_tcp(
-            &pseudo_header6(own.address, to.address, PROTOCOL_TCP, length),
-            header,
-            [first, second],
-        );
-        let mac = self.resolve6(to.address, now, counters).unwrap_or(to.last_hop);
+        let pseudo = pseudo_header6(source, destination, PROTOCOL_TCP, length);
+        link.sum_tcp(&pseudo, header, [first, second]);
+        let mac = self.discovery.resolve(destination, own, link, now, counters);
         let route =
-            Route { source: own.address, destination: to.address, mac, hop_limit: HOP_LIMIT };
-        self.send_ipv6(route, PROTOCOL_TCP, [header, first, second], counters);
+            Route { source, destination, mac: mac.unwrap_or(to.last_hop), hop_limit: HOP_LIMIT };
+        route.send(PROTOCOL_TCP, [header, first, second], link, counters);
     }
 
-    /// `options` is a hop-by-hop header, or nothing.
-    pub(super) fn send_control(
+    pub fn send_udp(
         &mut self,
-        route: Route,
-        options: &[u8],
-        kind: u8,
-        body: &[u8],
+        destination: [u8; 16],
+        ports: [u16; 2],
+        data: &[u8],
+        link: &mut Link,
+        now: Instant,
         counters: &mut Counters,
-    ) {
-        let pseudo =
-            pseudo_header6(route.source, route.destination, PROTOCOL_ICMPV6, 4 + body.len());
-        let [high, low] = checksum(&[&pseudo, &[kind, 0], body]);
-        let protocol = if options.is_empty() { PROTOCOL_ICMPV6 } else { PROTOCOL_HOP_BY_HOP };
-        self.send_ipv6(route, protocol, [options, &[kind, 0, high, low], body], counters);
-    }
-
-    pub(super) fn send_ipv6(
-        &mut self,
-        route: Route,
-        protocol: u8,
-        [first, second, third]: [&[u8]; 3],
-        counters: &mut Counters,
-    ) {
-        let header = Ipv6 {
-            version_and_flow: [6 << 4, 0, 0, 0],
-            payload_bytes: ((first.len() + second.len() + third.len()) as u16).into(),
-            protocol,
-            hop_limit: route.hop_limit,
-            source: route.source,
-            destination: route.destination,
-        };
-        let message = self.message_for(protocol, size_of::<Ipv6>());
-        self.send_frame(
-            route.mac,
-            ETHERTYPE_IPV6,
-            [header.as_bytes(), first, second, third],
-            message,
-            counters,
-        );
+    ) -> Option<()> {
+        let own = self.assignment.as_ref().filter(|_| is_ipv6_host(destination.into()))?;
+        let mac = self.discovery.resolve(destination, own, link, now, counters)?;
+        let length = size_of::<Udp>() + data.len();
+        let pseudo = pseudo_header6(own.address, destination, PROTOCOL_UDP, length);
+        let udp = udp::header(ports, data, &pseudo);
+        let route = Route { source: own.address, destination, mac, hop_limit: HOP_LIMIT };
+        route.send(PROTOCOL_UDP, [udp.as_bytes(), data, &[]], link, counters);
+        Some(())
     }
 }
 

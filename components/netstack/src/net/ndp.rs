@@ -4,11 +4,15 @@ use alloc::vec::Vec;
 use core::net::Ipv6Addr;
 
 use bulkhead_ipc::Instant;
+use bulkhead_protocol_net::addressing::Assignment6;
 use bulkhead_settings::Prefix;
 
-use super::ipv6::{Control, Route};
-use super::wire::{Mac, PROTOCOL_ICMPV6, is_group};
-use super::{Arrival, ICMP_ERRORS, Interface, discard};
+use super::arrival::{Arrival, discard};
+use super::icmp::IcmpLimits;
+use super::link::Link;
+use super::neighbours::Neighbours;
+use super::route6::Route;
+use super::wire::{Ipv6, Mac, PROTOCOL_ICMPV6, is_group};
 use crate::counters::Counters;
 
 const LISTENER_QUERY: u8 = 130;
@@ -59,45 +63,84 @@ fn parse(body: &[u8], kind: u8) -> Option<([u8; 16], Option<Mac>)> {
     mac.is_none_or(|mac| !is_group(mac)).then_some((*target, mac))
 }
 
-impl Interface {
+/// An ICMP message whose checksum was right.
+pub struct Control<'a> {
+    pub header: &'a Ipv6,
+    pub last_hop: Mac,
+    pub kind: u8,
+    /// What follows the checksum.
+    pub body: &'a [u8],
+}
+
+/// This machine's.
+#[derive(Clone, Copy)]
+pub struct Addresses {
+    pub link_local: Option<[u8; 16]>,
+    pub assigned: Option<[u8; 16]>,
+}
+
+impl Addresses {
+    fn iter(self) -> impl Iterator<Item = [u8; 16]> {
+        self.link_local.into_iter().chain(self.assigned)
+    }
+
+    pub fn contains(self, address: [u8; 16]) -> bool {
+        self.iter().any(|own| own == address)
+    }
+}
+
+pub struct Discovery {
+    neighbours: Neighbours<16>,
+    speaks_for_all: bool,
+}
+
+impl Discovery {
+    pub fn new(speaks_for_all: bool, key: u64) -> Self {
+        Self { neighbours: Neighbours::new(key), speaks_for_all }
+    }
+
+    pub fn set_gateway(&mut self, address: [u8; 16]) {
+        self.neighbours.set_gateway(address);
+    }
+
     /// The MAC address of the next hop towards `destination`, if it is known. Asks if need be.
-    pub(super) fn resolve6(
+    pub fn resolve(
         &mut self,
         destination: [u8; 16],
+        own: &Assignment6,
+        link: &mut Link,
         now: Instant,
         counters: &mut Counters,
     ) -> Option<Mac> {
-        let (own, mac) = self.assignment6.zip(self.mac)?;
+        let mac = link.mac()?;
         let network = Prefix { address: own.address.into(), length: own.prefix_length };
         let is_on_link = network.contains(destination.into())
             || Ipv6Addr::from(destination).is_unicast_link_local();
         let hop = Some(if is_on_link { destination } else { own.gateway })
             .filter(|hop| *hop != UNSPECIFIED)?;
-        let (found, should_ask) = self.neighbours6.look_up(hop, now);
+        let (found, should_ask) = self.neighbours.look_up(hop, now);
         if should_ask {
             let body = [&[0; 4][..], &hop, &[SOURCE_MAC_OPTION, 1], &mac].concat();
-            self.send_control(
-                to_group(own.address, solicited_group(hop)),
-                &[],
-                SOLICITATION,
-                &body,
-                counters,
-            );
+            let route = to_group(own.address, solicited_group(hop));
+            route.send_control(&[], SOLICITATION, &body, link, counters);
         }
         found
     }
 
-    pub(super) fn receive_discovery<'a>(
+    pub fn receive<'a>(
         &mut self,
         message: &Control<'a>,
+        own: Addresses,
+        limits: &mut IcmpLimits,
+        link: &mut Link,
         now: Instant,
         counters: &mut Counters,
     ) -> Option<Arrival<'a>> {
         let source = message.header.source;
         let is_from_link = Ipv6Addr::from(source).is_unicast_link_local();
         match (message.kind, message.header.hop_limit) {
-            (LISTENER_QUERY, 1) if is_from_link && self.icmp_errors.allows(ICMP_ERRORS, now) => {
-                self.report_groups(message.body.len() == OLD_QUERY_BYTES, counters);
+            (LISTENER_QUERY, 1) if is_from_link && limits.allows_other(now) => {
+                report_groups(own, message.body.len() == OLD_QUERY_BYTES, link, counters);
             }
             (ROUTER_ADVERTISEMENT, FULL_HOP_LIMIT) if is_from_link => {
                 return Some(Arrival::Advertisement(source, message.body));
@@ -105,11 +148,13 @@ impl Interface {
             (SOLICITATION, FULL_HOP_LIMIT) => {
                 let parsed = parse(message.body, SOURCE_MAC_OPTION);
                 let (target, mac) = parsed.or_else(|| discard(&mut counters.frames_malformed))?;
-                self.addresses6().find(|own| *own == target)?;
+                if !own.contains(target) {
+                    return None;
+                }
                 if source == UNSPECIFIED {
-                    self.advertise(to_group(target, ALL_NODES), OVERRIDES, counters);
+                    self.advertise(to_group(target, ALL_NODES), OVERRIDES, link, counters);
                 } else {
-                    mac.inspect(|&mac| self.neighbours6.hear(source, mac, true, now));
+                    mac.inspect(|&mac| self.neighbours.hear(source, mac, true, now));
                     let mac = mac.unwrap_or(message.last_hop);
                     let route = Route {
                         source: target,
@@ -117,16 +162,16 @@ impl Interface {
                         mac,
                         hop_limit: FULL_HOP_LIMIT,
                     };
-                    self.advertise(route, SOLICITED | OVERRIDES, counters);
+                    self.advertise(route, SOLICITED | OVERRIDES, link, counters);
                 }
             }
             (ADVERTISEMENT, FULL_HOP_LIMIT) => {
                 let parsed = parse(message.body, TARGET_MAC_OPTION);
                 let (target, mac) = parsed.or_else(|| discard(&mut counters.frames_malformed))?;
-                if self.addresses6().any(|own| own == target) {
-                    counters.address_conflicts += u64::from(Some(message.last_hop) != self.mac);
+                if own.contains(target) {
+                    counters.address_conflicts += u64::from(Some(message.last_hop) != link.mac());
                 } else {
-                    self.neighbours6.hear(target, mac?, false, now);
+                    self.neighbours.hear(target, mac?, false, now);
                 }
             }
             _ => counters.frames_ignored += 1,
@@ -134,57 +179,49 @@ impl Interface {
         None
     }
 
-    pub fn solicit_routers(&mut self, counters: &mut Counters) {
-        if !core::mem::replace(&mut self.has_ipv6, true) {
-            self.announce6(counters);
-        }
-        let Some((source, mac)) = self.link_local().zip(self.mac) else { return };
-        let body = [&[0, 0, 0, 0, SOURCE_MAC_OPTION, 1][..], &mac].concat();
-        self.send_control(to_group(source, ALL_ROUTERS), &[], ROUTER_SOLICITATION, &body, counters);
-    }
-
     /// Makes any other owner of the addresses speak up, and corrects caches that hold an earlier one.
-    pub(super) fn announce6(&mut self, counters: &mut Counters) {
+    pub fn announce(&self, own: Addresses, link: &mut Link, counters: &mut Counters) {
         if !self.speaks_for_all {
             return;
         }
-        self.report_groups(false, counters);
-        for own in self.addresses6() {
-            let probe = [&[0; 4][..], &own].concat();
-            self.send_control(
-                to_group(UNSPECIFIED, solicited_group(own)),
-                &[],
-                SOLICITATION,
-                &probe,
-                counters,
-            );
-            self.advertise(to_group(own, ALL_NODES), OVERRIDES, counters);
+        report_groups(own, false, link, counters);
+        for address in own.iter() {
+            let probe = [&[0; 4][..], &address].concat();
+            let route = to_group(UNSPECIFIED, solicited_group(address));
+            route.send_control(&[], SOLICITATION, &probe, link, counters);
+            self.advertise(to_group(address, ALL_NODES), OVERRIDES, link, counters);
         }
     }
 
-    fn advertise(&mut self, route: Route, flags: u8, counters: &mut Counters) {
-        if let Some(mac) = self.mac.filter(|_| self.speaks_for_all) {
+    fn advertise(&self, route: Route, flags: u8, link: &mut Link, counters: &mut Counters) {
+        if let Some(mac) = link.mac().filter(|_| self.speaks_for_all) {
             let body =
                 [&[flags, 0, 0, 0][..], &route.source, &[TARGET_MAC_OPTION, 1], &mac].concat();
-            self.send_control(route, &[], ADVERTISEMENT, &body, counters);
+            route.send_control(&[], ADVERTISEMENT, &body, link, counters);
         }
     }
+}
 
-    fn report_groups(&mut self, in_old_version: bool, counters: &mut Counters) {
-        let Some(source) = self.link_local() else { return };
-        let mut groups: Vec<_> = self.addresses6().map(solicited_group).collect();
-        groups.dedup();
-        for group in groups {
-            let (to, kind, body) = match in_old_version {
-                true => (group, OLD_LISTENER_REPORT, [&[0; 4][..], &group].concat()),
-                false => (
-                    ALL_LISTENING_ROUTERS,
-                    LISTENER_REPORT,
-                    [&[0, 0, 0, 1][..], &JOIN, &group].concat(),
-                ),
-            };
-            let route = Route { hop_limit: 1, ..to_group(source, to) };
-            self.send_control(route, &ROUTER_ALERT, kind, &body, counters);
-        }
+pub fn solicit_routers(own: Addresses, link: &mut Link, counters: &mut Counters) {
+    let Some((source, mac)) = own.link_local.zip(link.mac()) else { return };
+    let body = [&[0, 0, 0, 0, SOURCE_MAC_OPTION, 1][..], &mac].concat();
+    to_group(source, ALL_ROUTERS).send_control(&[], ROUTER_SOLICITATION, &body, link, counters);
+}
+
+fn report_groups(own: Addresses, in_old_version: bool, link: &mut Link, counters: &mut Counters) {
+    let Some(source) = own.link_local else { return };
+    let mut groups: Vec<_> = own.iter().map(solicited_group).collect();
+    groups.dedup();
+    for group in groups {
+        let (to, kind, body) = match in_old_version {
+            true => (group, OLD_LISTENER_REPORT, [&[0; 4][..], &group].concat()),
+            false => (
+                ALL_LISTENING_ROUTERS,
+                LISTENER_REPORT,
+                [&[0, 0, 0, 1][..], &JOIN, &group].concat(),
+            ),
+        };
+        let route = Route { hop_limit: 1, ..to_group(source, to) };
+        route.send_control(&ROUTER_ALERT, kind, &body, link, counters);
     }
 }

@@ -16,11 +16,12 @@ use super::reassembly::Reassembly;
 use super::round_trip::RoundTrip;
 use super::segment::Header;
 use super::sender::{Path, Sender};
-use super::seq::Seq;
+use super::seq::{Seq, Span};
 use super::tick::Tick;
 use crate::host::Host;
 use crate::memory::Purpose;
 use crate::net::Remote;
+use crate::owner::Owner;
 
 /// How long the record layer has to claim a released connection.
 const CLAIM_TIMEOUT: Duration = Duration::from_secs(5);
@@ -37,6 +38,19 @@ const MAX_CREDIT_BYTES: u32 = 256 << 10;
 /// Credit covers this many congestion windows, so that half of it still keeps the path full.
 const CREDIT_WINDOWS: u32 = 4;
 
+/// The longest that an ACK waits for an answer to ride on. It is short, because a peer that uses
+/// Nagle's algorithm sends nothing meanwhile.
+pub(super) const ACK_DELAY: Duration = Duration::from_millis(2);
+/// With so many segments unacknowledged, the ACK does not wait (RFC 5681, 4.2).
+pub(super) const ACK_THIS_PASS: u8 = 2;
+/// A connection sends one challenge ACK in this time. The limit is its own, because a shared one
+/// would tell a stranger when a guess was in somebody's window (CVE-2016-5696).
+const CHALLENGE_INTERVAL_MS: u64 = 128;
+
+pub(super) fn challenge_interval(now: Instant) -> u8 {
+    (now.as_millis() / CHALLENGE_INTERVAL_MS) as u8
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Phase {
     Open,
@@ -48,17 +62,6 @@ pub enum Phase {
     Resetting,
     /// Nothing more is sent or accepted. The slot waits only for its owner.
     Ended,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Owner {
-    Handshake,
-    /// The handshake has given it up, and is yet to be answered.
-    Releasing,
-    Unclaimed,
-    Record,
-    Monitor,
-    Nobody,
 }
 
 bitflags! {
@@ -169,7 +172,7 @@ impl Connection {
             expected: ack.seq,
             window_end: ack.seq + INITIAL_WINDOW_BYTES.into(),
             acks_owed: 0,
-            challenged_at: super::input::challenge_interval(now).wrapping_sub(1),
+            challenged_at: challenge_interval(now).wrapping_sub(1),
             received_at: Tick::at(now),
             busy: Busy::default(),
         }
@@ -197,6 +200,21 @@ impl Connection {
         }
     }
 
+    pub(super) fn islands(&self) -> &[Span] {
+        self.busy.get().map_or(&[], |transfer| transfer.reassembly.islands())
+    }
+
+    pub(super) fn ack_deadline(&self, now: Instant) -> Option<Instant> {
+        match self.acks_owed {
+            0 => None,
+            1..ACK_THIS_PASS if self.flags.contains(Flags::ANSWERS) => {
+                let left = ACK_DELAY.saturating_sub(self.received_at.age(now));
+                Some(Instant::from_millis(now.as_millis()) + left)
+            }
+            _ => Some(now),
+        }
+    }
+
     pub fn stalled_for(&self, now: Instant) -> Duration {
         self.busy.get().map_or(Duration::ZERO, |transfer| transfer.sender.stalled_for(now))
     }
@@ -217,7 +235,9 @@ impl Connection {
         }
         let limit = match self.owner {
             Owner::Record | Owner::Monitor => MAX_QUEUED_BYTES,
-            _ => MAX_HANDSHAKE_QUEUED_BYTES,
+            Owner::Handshake | Owner::Releasing | Owner::Unclaimed | Owner::Nobody => {
+                MAX_HANDSHAKE_QUEUED_BYTES
+            }
         };
         if self.queued_bytes() + bytes.len() as u32 > limit {
             host.counters.tcp_reset_overflow += 1;

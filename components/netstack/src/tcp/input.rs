@@ -2,8 +2,10 @@
 
 use bulkhead_ipc::Instant;
 
-use super::connection::{Connection, Flags, LINGER_TIMEOUT, MAX_QUEUED_BYTES, Owner, Phase};
-use super::output::{ACK_THIS_PASS, MAX_WINDOW_BYTES};
+use super::connection::{
+    ACK_THIS_PASS, Connection, Flags, LINGER_TIMEOUT, MAX_QUEUED_BYTES, Phase, challenge_interval,
+};
+use super::output::MAX_WINDOW_BYTES;
 use super::segment::{Control, Segment};
 use super::sender::Ack;
 use super::seq::{Seq, Span};
@@ -11,16 +13,10 @@ use super::tick::Tick;
 use crate::host::Host;
 use crate::memory::Purpose;
 use crate::net::{Mac, TooBig};
+use crate::owner::Owner;
 
-/// A connection sends one challenge ACK in this time. The limit is its own, because a shared one
-/// would tell a stranger when a guess was in somebody's window (CVE-2016-5696).
-const CHALLENGE_INTERVAL_MS: u64 = 128;
 /// A long batch gets several ACKs, so that losing one does not stop the peer.
 const MAX_SEGMENTS_PER_ACK: u8 = 8;
-
-pub(super) fn challenge_interval(now: Instant) -> u8 {
-    (now.as_millis() / CHALLENGE_INTERVAL_MS) as u8
-}
 
 impl Connection {
     pub fn receive_too_big(&mut self, report: &TooBig, host: &mut Host) {
@@ -206,9 +202,5 @@ impl Connection {
             self.window_end = self.window_end.later(self.expected);
             self.flags.insert(Flags::PEER_FINISHED);
         }
-    }
-
-    pub(super) fn islands(&self) -> &[Span] {
-        self.busy.get().map_or(&[], |transfer| transfer.reassembly.islands())
     }
 }

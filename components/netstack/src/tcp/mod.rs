@@ -15,7 +15,7 @@ mod sender;
 mod seq;
 mod tick;
 
-pub use connection::{Connection, Flags, Owner, Phase};
+pub use connection::{Connection, Flags, Phase};
 pub use cookie::{CookieCheck, Cookies, INITIAL_WINDOW_BYTES, PeerOptions};
 pub use output::WINDOW_SCALE;
 pub use segment::{Control, Header, Options, Segment};

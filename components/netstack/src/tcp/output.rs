@@ -1,27 +1,19 @@
 //! What a connection sends: data, acknowledgements and its window.
 
-use core::time::Duration;
-
-use bulkhead_ipc::Instant;
-
-use super::connection::{Connection, Flags, Owner, Phase};
+use super::connection::{ACK_DELAY, ACK_THIS_PASS, Connection, Flags, Phase};
 use super::cookie::INITIAL_WINDOW_BYTES;
 use super::segment::{Control, Header, Options, Sacks};
 use super::seq::{Seq, Span};
 use super::tick::Tick;
 use crate::host::Host;
 use crate::net::MAX_SEGMENT_BYTES;
+use crate::owner::Owner;
 
 pub const WINDOW_SCALE: u8 = 3;
 pub(super) const MAX_WINDOW_BYTES: u32 = 256 << 10;
 const MAX_HANDSHAKE_WINDOW_BYTES: u32 = 32 << 10;
 const SEGMENT_BYTES: u32 = MAX_SEGMENT_BYTES as u32;
 
-/// The longest that an ACK waits for an answer to ride on. It is short, because a peer that uses
-/// Nagle's algorithm sends nothing meanwhile.
-const ACK_DELAY: Duration = Duration::from_millis(2);
-/// With so many segments unacknowledged, the ACK does not wait (RFC 5681, 4.2).
-pub(super) const ACK_THIS_PASS: u8 = 2;
 const SEGMENTS_PER_TURN: usize = 32;
 
 impl Connection {
@@ -29,7 +21,7 @@ impl Connection {
     pub fn transmit(&mut self, host: &mut Host) -> bool {
         if self.phase == Phase::Resetting {
             let header = self.header(self.next_to_send(), Control::RST, Sacks::default(), host);
-            host.send_segment(self.remote, &header, [&[], &[]]);
+            header.send(self.remote, [&[], &[]], host);
             self.phase = Phase::Ended;
         }
         if self.phase == Phase::Ended {
@@ -78,7 +70,7 @@ impl Connection {
         let (payload, is_last, has_fin) = transfer.sender.contents(span, &self.path);
         header.control.set(Control::PSH, is_last);
         header.control.set(Control::FIN, has_fin);
-        host.send_segment(self.remote, &header, payload);
+        header.send(self.remote, payload, host);
         true
     }
 
@@ -90,7 +82,7 @@ impl Connection {
         host.counters.tcp_keep_alive_probes += 1;
         let seq = self.path.unacknowledged - 1;
         let header = self.header(seq, Control::empty(), Sacks::default(), host);
-        host.send_segment(self.remote, &header, [&[], &[]]);
+        header.send(self.remote, [&[], &[]], host);
     }
 
     fn send_due_ack(&mut self, host: &mut Host) {
@@ -107,17 +99,6 @@ impl Connection {
         }
     }
 
-    pub(super) fn ack_deadline(&self, now: Instant) -> Option<Instant> {
-        match self.acks_owed {
-            0 => None,
-            1..ACK_THIS_PASS if self.flags.contains(Flags::ANSWERS) => {
-                let left = ACK_DELAY.saturating_sub(self.received_at.age(now));
-                Some(Instant::from_millis(now.as_millis()) + left)
-            }
-            _ => Some(now),
-        }
-    }
-
     /// `duplicate` is reported to the peer as having arrived twice.
     pub(super) fn send_ack(&mut self, duplicate: Option<Span>, host: &mut Host) {
         if !host.interface.has_room() {
@@ -127,7 +108,7 @@ impl Connection {
         // If the peer has taken back some of its window, it would ignore a number beyond it.
         let seq = self.next_to_send().earlier(self.path.unacknowledged + self.path.window_bytes());
         let header = self.header(seq, Control::empty(), self.sacks(duplicate), host);
-        host.send_segment(self.remote, &header, [&[], &[]]);
+        header.send(self.remote, [&[], &[]], host);
     }
 
     fn sacks(&self, duplicate: Option<Span>) -> Sacks {
@@ -156,7 +137,14 @@ impl Connection {
         let limit = match (self.owner, self.path.options.window_scale()) {
             (Owner::Record, Some(_)) => MAX_WINDOW_BYTES,
             (Owner::Record, None) => u16::MAX.into(),
-            _ => MAX_HANDSHAKE_WINDOW_BYTES,
+            (
+                Owner::Handshake
+                | Owner::Releasing
+                | Owner::Unclaimed
+                | Owner::Monitor
+                | Owner::Nobody,
+                _,
+            ) => MAX_HANDSHAKE_WINDOW_BYTES,
         };
         let size = host.memory.share_bytes().clamp(INITIAL_WINDOW_BYTES.into(), limit);
         let end = self.expected + size.saturating_sub(self.held_bytes());

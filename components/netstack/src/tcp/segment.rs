@@ -5,6 +5,8 @@ use zerocopy::network_endian::{U16, U32};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 use super::seq::{Seq, Span};
+use crate::host::Host;
+use crate::net::Remote;
 
 const OPTION_END: u8 = 0;
 const OPTION_PADDING: u8 = 1;
@@ -143,6 +145,13 @@ pub struct Header {
 
 impl Header {
     pub const MAX_BYTES: usize = 60;
+
+    /// A segment that finds no room is lost, as it might be on the wire.
+    pub fn send(&self, to: Remote, payload: [&[u8]; 2], host: &mut Host) {
+        let mut bytes = [0; Self::MAX_BYTES];
+        let header = self.encode(&mut bytes);
+        host.interface.send_tcp(to, header, payload, host.now, &mut host.counters);
+    }
 
     /// Leaves the checksum zero.
     pub fn encode<'a>(&self, bytes: &'a mut [u8; Self::MAX_BYTES]) -> &'a mut [u8] {

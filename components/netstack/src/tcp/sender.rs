@@ -223,7 +223,10 @@ impl Sender {
             Recovery::Fast { until } | Recovery::TimedOut { until } if ack.number >= until => {
                 self.recovery = Recovery::None;
             }
-            _ => {}
+            Recovery::None
+            | Recovery::Probed { .. }
+            | Recovery::Fast { .. }
+            | Recovery::TimedOut { .. } => {}
         }
     }
 
