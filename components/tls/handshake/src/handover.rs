@@ -6,8 +6,8 @@ use bulkhead_ipc::{Channel, Context, Event, Full, WORK_PER_PASS};
 use bulkhead_protocol_net::stream::{Down, Ending, Handle};
 use bulkhead_protocol_net::tls::{Handover, Receipt};
 
-use crate::HandshakeLayer;
-use crate::places::{Place, Stage};
+use crate::outbox::Outbox;
+use crate::places::{Place, Places, Stage};
 
 /// A ring holds two of its longest messages and little more, so three overwrite all of it.
 const BLANKS_PER_RING: usize = 3;
@@ -19,12 +19,18 @@ pub struct KeysLink {
     blanks_owed: usize,
     /// As long as the longest tail.
     zeros: Vec<u8>,
+    has_handled_a_key: bool,
 }
 
 impl KeysLink {
     pub fn new(channel: Channel<Handover, Receipt>) -> Self {
         let zeros = alloc::vec![0; channel.max_tail_bytes()];
-        Self { channel, progress: None, blanks_owed: 0, zeros }
+        Self { channel, progress: None, blanks_owed: 0, zeros, has_handled_a_key: false }
+    }
+
+    /// Since this was last asked.
+    pub fn has_handled_a_key(&mut self) -> bool {
+        core::mem::take(&mut self.has_handled_a_key)
     }
 
     /// Sends as much of a place's handover as fits, and returns whether its stream had ended.
@@ -65,51 +71,60 @@ impl KeysLink {
             self.blanks_owed -= 1;
         }
     }
-}
 
-impl HandshakeLayer {
     /// Returns whether work is left.
-    pub(crate) fn hand_over(&mut self, context: &mut Context) -> bool {
-        let more_receipts = (0..WORK_PER_PASS).all(|_| self.take_receipt(context));
-        while let Some(index) = self.places.next_handover() {
+    pub fn hand_over(
+        &mut self,
+        places: &mut Places,
+        netstack: &mut Outbox,
+        context: &mut Context,
+    ) -> bool {
+        let more_receipts =
+            (0..WORK_PER_PASS).all(|_| self.take_receipt(places, netstack, context));
+        while let Some(index) = places.next_handover() {
             self.has_handled_a_key = true;
-            match self.keys.send(self.places.get(index)) {
+            match self.send(places.get(index)) {
                 Err(Full) => return more_receipts,
-                Ok(false) => drop(self.places.remove(index)),
-                Ok(true) => self.places.update(index, |place| {
+                Ok(false) => drop(places.remove(index)),
+                Ok(true) => places.update(index, |place| {
                     place.stage = Stage::Lent;
                     place.input = Vec::new();
                 }),
             }
         }
-        self.keys.scrub();
+        self.scrub();
         more_receipts
     }
 
-    fn take_receipt(&mut self, context: &mut Context) -> bool {
+    fn take_receipt(
+        &mut self,
+        places: &mut Places,
+        netstack: &mut Outbox,
+        context: &mut Context,
+    ) -> bool {
         let is_lent = |place: &Place| matches!(place.stage, Stage::Lent);
-        match self.keys.channel.receive(&mut context.inbox) {
+        match self.channel.receive(&mut context.inbox) {
             None => return false,
             Some(Event::Message(Receipt::Vacated { connection }, _)) => {
-                let found = self.places.find(connection);
-                if let Some(index) = found.filter(|&index| is_lent(self.places.get(index))) {
-                    self.close_lent(index);
+                let found = places.find(connection);
+                if let Some(index) = found.filter(|&index| is_lent(places.get(index))) {
+                    close_lent(index, places, netstack);
                 }
             }
             Some(Event::PeerRestarted) => {
-                self.keys.progress = None;
-                self.keys.blanks_owed = BLANKS_PER_RING;
-                let lent = self.places.iter().filter(|(_, place)| is_lent(place));
+                self.progress = None;
+                self.blanks_owed = BLANKS_PER_RING;
+                let lent = places.iter().filter(|(_, place)| is_lent(place));
                 for index in lent.map(|(index, _)| index).collect::<Vec<_>>() {
-                    self.close_lent(index);
+                    close_lent(index, places, netstack);
                 }
             }
         }
         true
     }
+}
 
-    pub(crate) fn close_lent(&mut self, index: u32) {
-        let connection = self.places.remove(index).connection;
-        self.netstack.send(Down::Close { connection, ending: Ending::Graceful });
-    }
+pub fn close_lent(index: u32, places: &mut Places, netstack: &mut Outbox) {
+    let connection = places.remove(index).connection;
+    netstack.send(Down::Close { connection, ending: Ending::Graceful });
 }

@@ -74,10 +74,10 @@ impl KeyLog for SharedNotes {
     }
 
     fn log(&self, label: &str, _client_random: &[u8], secret: &[u8]) {
-        match label {
-            CLIENT_SECRET => self.notes().client_secret = secret.to_vec().into(),
-            SERVER_SECRET => self.notes().server_secret = secret.to_vec().into(),
-            _ => {}
+        if label == CLIENT_SECRET {
+            self.notes().client_secret = secret.to_vec().into();
+        } else if label == SERVER_SECRET {
+            self.notes().server_secret = secret.to_vec().into();
         }
     }
 }

@@ -1,24 +1,55 @@
 //! From the broker to the netstack. Nothing here sends upwards, so it needs no room there.
 
+use alloc::vec::Vec;
+
 use bulkhead_ipc::{Context, Event, Instant, MAX_TAIL_BYTES, WORK_PER_PASS};
 use bulkhead_protocol_net::stream::{Down, Ending, Handle, MAX_DATA_BYTES};
-use bulkhead_protocol_net::tls::{Receipt, Suite};
+use bulkhead_protocol_net::tls::Suite;
 
 use crate::keys::Direction;
-use crate::wire::{Alert, End};
-use crate::{RecordLayer, find, send_reserved};
+use crate::peers::{Peers, send_reserved};
+use crate::table::{Table, find};
+use crate::wire::{Alert, End, KEY_UPDATE_HEADER, OVERHEAD_BYTES};
 
-impl RecordLayer {
-    /// Whether all that one step can cause would fit: records, and a `Close` after them.
-    pub(crate) fn netstack_has_room(&mut self) -> bool {
-        self.netstack.has_room(2, MAX_TAIL_BYTES)
+/// The most that one message from the broker becomes: a KeyUpdate and a full record.
+const MAX_SEALED_BYTES: usize = KEY_UPDATE_HEADER.len() + 1 + MAX_DATA_BYTES + 2 * OVERHEAD_BYTES;
+const _: () = assert!(MAX_SEALED_BYTES <= MAX_TAIL_BYTES);
+
+pub struct Outbound {
+    /// Where records are sealed on their way to the netstack.
+    sealed: Vec<u8>,
+    /// The next slot to reset, after the broker restarted or a snapshot was restored.
+    sweep: Option<u32>,
+    broker_admits: bool,
+}
+
+impl Outbound {
+    pub fn new() -> Self {
+        Self { sealed: Vec::with_capacity(MAX_SEALED_BYTES), sweep: None, broker_admits: true }
+    }
+
+    pub fn broker_admits(&self) -> bool {
+        self.broker_admits
+    }
+
+    /// Every connection will be reset, a few in each pass.
+    pub fn begin_sweep(&mut self) {
+        self.sweep = Some(0);
+    }
+
+    pub fn end_sweep(&mut self) {
+        self.sweep = None;
+    }
+
+    pub fn is_sweeping(&self) -> bool {
+        self.sweep.is_some()
     }
 
     /// Returns whether work is left, which includes what a restart has made room for.
-    pub(crate) fn pass_outbound(&mut self, context: &mut Context) -> bool {
+    pub fn pass(&mut self, table: &mut Table, peers: &mut Peers, context: &mut Context) -> bool {
         for _ in 0..WORK_PER_PASS {
-            let has_room = self.netstack_has_room();
-            if has_room && self.sweep_one_slot() {
+            let has_room = peers.netstack_has_room();
+            if has_room && self.sweep_one_slot(table, peers) {
                 if self.sweep.is_none() {
                     // Handovers have waited for this.
                     return true;
@@ -26,72 +57,88 @@ impl RecordLayer {
                 continue;
             }
             // A rejected broker can deliver nothing but its restart, which needs no room.
-            if !has_room && self.broker.violation().is_none() {
+            if !has_room && peers.broker.violation().is_none() {
                 return false;
             }
-            match self.broker.receive(&mut context.inbox) {
+            match peers.broker.receive(&mut context.inbox) {
                 None => return false,
                 Some(Event::PeerRestarted) => {
-                    self.sweep = Some(0);
+                    self.begin_sweep();
                     self.broker_admits = true;
                     return true;
                 }
-                Some(Event::Message(message, tail)) => self.on_down(message, tail, context.now),
+                Some(Event::Message(message, tail)) => {
+                    self.on_down(message, tail, table, peers, context.now)
+                }
             }
         }
         true
     }
 
-    fn on_down(&mut self, message: Down, tail: &[u8], now: Instant) {
+    fn on_down(
+        &mut self,
+        message: Down,
+        tail: &[u8],
+        table: &mut Table,
+        peers: &mut Peers,
+        now: Instant,
+    ) {
         match message {
             Down::Data { connection, cost } if tail.len() <= MAX_DATA_BYTES => {
-                self.encrypt(connection, cost, tail);
+                self.encrypt(connection, cost, tail, table, peers);
             }
             Down::Pause { connection } | Down::Resume { connection } => {
-                let Some(found) = find(&mut self.connections, connection) else { return };
+                let Some(found) = find(&mut table.connections, connection) else { return };
                 found.paused = matches!(message, Down::Pause { .. });
-                self.partials.set_clock(connection.slot, found.paused, now);
+                table.partials.set_clock(connection.slot, found.paused, now);
                 if found.claimed {
-                    send_reserved(&mut self.netstack, message, &[]);
+                    send_reserved(&mut peers.netstack, message, &[]);
                 }
             }
             Down::Probe { connection } => {
-                if find(&mut self.connections, connection).is_some_and(|it| it.claimed) {
-                    send_reserved(&mut self.netstack, message, &[]);
+                if find(&mut table.connections, connection).is_some_and(|it| it.claimed) {
+                    send_reserved(&mut peers.netstack, message, &[]);
                 }
             }
-            Down::Close { connection, ending } => self.close(connection, ending),
+            Down::Close { connection, ending } => self.close(connection, ending, table, peers),
             Down::Admission { open } => self.broker_admits = open,
             Down::Data { .. } | Down::Release { .. } | Down::Claim { .. } | Down::Defer { .. } => {
-                self.broker.reject_peer();
+                peers.broker.reject_peer();
             }
         }
     }
 
-    fn encrypt(&mut self, handle: Handle, cost: u32, data: &[u8]) {
-        let Some(connection) = find(&mut self.connections, handle) else { return };
+    fn encrypt(
+        &mut self,
+        handle: Handle,
+        cost: u32,
+        data: &[u8],
+        table: &mut Table,
+        peers: &mut Peers,
+    ) {
+        let Some(connection) = find(&mut table.connections, handle) else { return };
         // Nothing may follow a fatal alert (RFC 8446, 6).
         if !connection.claimed || connection.end == Some(End::PeerAlert) {
             return;
         }
         if connection.suite == Suite::Plain {
             return send_reserved(
-                &mut self.netstack,
+                &mut peers.netstack,
                 Down::Data { connection: handle, cost },
                 data,
             );
         }
         self.sealed.clear();
-        connection.seal_data(data, &mut self.keys, &mut self.sealed);
-        self.counters.records_sealed += 1;
+        connection.seal_data(data, &mut table.keys, &mut self.sealed);
+        table.counters.records_sealed += 1;
         if connection.is_worn_out() && connection.end.is_none() {
-            self.worn_out = Some(handle);
+            table.worn_out = Some(handle);
         }
-        send_reserved(&mut self.netstack, Down::Data { connection: handle, cost }, &self.sealed);
+        send_reserved(&mut peers.netstack, Down::Data { connection: handle, cost }, &self.sealed);
     }
 
-    fn close(&mut self, handle: Handle, ending: Ending) {
-        let Some(connection) = find(&mut self.connections, handle) else { return };
+    fn close(&mut self, handle: Handle, ending: Ending, table: &mut Table, peers: &mut Peers) {
+        let Some(connection) = find(&mut table.connections, handle) else { return };
         if connection.claimed {
             let alert = match connection.end {
                 _ if connection.suite == Suite::Plain => None,
@@ -101,39 +148,32 @@ impl RecordLayer {
             };
             if let Some(alert) = alert {
                 self.sealed.clear();
-                connection.seal_alert(alert, &mut self.keys, &mut self.sealed);
+                connection.seal_alert(alert, &mut table.keys, &mut self.sealed);
                 let data = Down::Data { connection: handle, cost: 0 };
-                send_reserved(&mut self.netstack, data, &self.sealed);
+                send_reserved(&mut peers.netstack, data, &self.sealed);
             }
             // A reset would take the alert with it.
             let ending = if alert.is_some() { Ending::Graceful } else { ending };
-            send_reserved(&mut self.netstack, Down::Close { connection: handle, ending }, &[]);
+            send_reserved(&mut peers.netstack, Down::Close { connection: handle, ending }, &[]);
         } else {
-            self.vacate(handle);
+            peers.vacate(handle, &mut table.counters);
         }
-        self.connections.remove(handle.slot);
-        self.partials.remove(handle.slot);
-        self.keys.forget(handle.slot, Direction::Receive);
-        self.keys.forget(handle.slot, Direction::Send);
-    }
-
-    /// Lets the handshake close a connection that had ended before its adoption.
-    pub(crate) fn vacate(&mut self, connection: Handle) {
-        // Without the receipt, the handshake closes it at its deadline.
-        let sent = self.handshake.send(Receipt::Vacated { connection }, &[]);
-        self.counters.unread_receipts += u64::from(sent.is_err());
+        table.connections.remove(handle.slot);
+        table.partials.remove(handle.slot);
+        table.keys.forget(handle.slot, Direction::Receive);
+        table.keys.forget(handle.slot, Direction::Send);
     }
 
     /// Resets the next connection of a restarted broker or a restored snapshot, while there are any.
-    fn sweep_one_slot(&mut self) -> bool {
+    fn sweep_one_slot(&mut self, table: &mut Table, peers: &mut Peers) -> bool {
         let Some(slot) = self.sweep else { return false };
-        if let Some(connection) = self.connections.get_mut(slot) {
+        if let Some(connection) = table.connections.get_mut(slot) {
             // Not even an alert may be sealed under a snapshot's keys.
             connection.end = None;
             let handle = connection.handle;
-            self.close(handle, Ending::Abort);
+            self.close(handle, Ending::Abort, table, peers);
         }
-        self.sweep = Some(slot + 1).filter(|_| !self.connections.is_empty());
+        self.sweep = Some(slot + 1).filter(|_| !table.connections.is_empty());
         true
     }
 }

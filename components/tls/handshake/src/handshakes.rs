@@ -5,22 +5,143 @@ use alloc::string::String;
 use alloc::vec::Vec;
 use core::mem;
 use core::net::SocketAddr;
+use core::time::Duration;
 
-use bulkhead_ipc::{Context, Event, HeapGauge, Instant, WORK_PER_PASS};
+use bulkhead_ipc::admin::RejectionLog;
+use bulkhead_ipc::services::settings::Stamp;
+use bulkhead_ipc::{
+    Context, Discontinuity, Event, HeapGauge, Instant, Refusal, Report, WORK_PER_PASS, Wake, Wiring,
+};
 use bulkhead_protocol_net::stream::{Down, Endpoint, Handle, Up};
 use bulkhead_protocol_net::tls::MAX_LEFTOVER_BYTES;
-use bulkhead_settings::Prefix;
+use bulkhead_settings::{HandshakePart, Prefix};
 use rustls::{AlertDescription, ContentType};
 
-use crate::admission::Deferrals;
-use crate::cause::Cause;
-use crate::places::{Place, Stage};
+use crate::admission::{Deferrals, RESERVE_BYTES};
+use crate::cause::{Cause, Refusals};
+use crate::config::{self, Listener};
+use crate::counters::Readings;
+use crate::handover::{KeysLink, close_lent};
+use crate::notes::SharedNotes;
+use crate::outbox::Outbox;
+use crate::places::{Place, Places, Stage};
+use crate::proxy;
 use crate::session::{self, Established, MAX_HANDSHAKE_BYTES, Session};
-use crate::{FLIGHTS_PER_PASS, HandshakeLayer, RESERVE_BYTES, proxy};
+use crate::signer::SharedSigner;
 
-impl HandshakeLayer {
+/// How many turns one poll gives to new handshakes.
+const HELLOS_PER_PASS: usize = 2;
+/// How often one poll lets rustls work on handshakes that are running.
+const FLIGHTS_PER_PASS: usize = 8;
+
+/// What may wait in the outbox: a few messages for each place, and the refusals of as many
+/// connections as the netstack's ring can announce at once.
+const OUTBOX_MESSAGES_PER_PLACE: usize = 4;
+const OUTBOX_SPARE_MESSAGES: usize = 8192;
+
+pub struct Handshakes {
+    netstack: Outbox,
+    keys: KeysLink,
+    signer: SharedSigner,
+    listeners: Vec<Listener>,
+    /// What a client has for its handshake, unless its place is needed.
+    login_time: Duration,
+    shared: SharedNotes,
+    places: Places,
+    deferrals: Deferrals,
+    has_handled_a_key: bool,
+    refusals: Refusals,
+    full_handshakes: u64,
+    resumed_handshakes: u64,
+}
+
+impl Handshakes {
+    pub fn new(
+        wiring: &mut Wiring,
+        settings: HandshakePart,
+        context: &Context,
+    ) -> Result<Self, Refusal> {
+        let signer = SharedSigner::new(wiring.channel("signing")?, wiring.waiter.clone());
+        let shared = SharedNotes::default();
+        let login_time = Duration::from_secs(settings.login_s.into());
+        let listeners = config::build(settings, wiring.delivery.stamp, &signer, &shared)?;
+        let places = Places::new(context.heap.usage().free_bytes, context.now);
+        let outbox_messages = places.capacity() * OUTBOX_MESSAGES_PER_PLACE + OUTBOX_SPARE_MESSAGES;
+        Ok(Self {
+            netstack: Outbox::new(wiring.channel("handshakes")?, outbox_messages),
+            keys: KeysLink::new(wiring.channel("keys")?),
+            signer,
+            listeners,
+            login_time,
+            shared,
+            places,
+            deferrals: Deferrals::default(),
+            has_handled_a_key: false,
+            refusals: Refusals::default(),
+            full_handshakes: 0,
+            resumed_handshakes: 0,
+        })
+    }
+
+    /// Handshakes that have begun keep the configuration that they began with.
+    pub fn reconfigure(&mut self, settings: HandshakePart, stamp: Stamp) -> Result<(), Refusal> {
+        if settings.listeners.len() != self.listeners.len() {
+            return Err(Refusal::new("the listeners have changed"));
+        }
+        self.login_time = Duration::from_secs(settings.login_s.into());
+        self.listeners = config::build(settings, stamp, &self.signer, &self.shared)?;
+        Ok(())
+    }
+
+    pub fn poll(&mut self, context: &mut Context) -> Wake {
+        self.netstack.flush();
+        if context.discontinuity == Some(Discontinuity::NewGeneration) {
+            self.end_those_with_keys(context.now);
+        }
+        let mut busy = self.signer.link().poll();
+        busy |= self.read_netstack(context);
+        busy |= self.expire(context.now);
+        busy |= self.answer_hellos(context);
+        let Self { keys, deferrals, places, netstack, .. } = self;
+        busy |= keys.hand_over(places, netstack, context);
+        deferrals.announce(places, netstack, context);
+        if busy {
+            Wake::Now
+        } else {
+            Wake::from(places.next_wake()).min(deferrals.next_review(places, context.now))
+        }
+    }
+
+    pub fn has_ticket_key(&self) -> bool {
+        self.signer.link().ticket_key.is_some()
+    }
+
+    /// Since this was last asked.
+    pub fn has_handled_a_key(&mut self) -> bool {
+        mem::take(&mut self.has_handled_a_key)
+            | self.keys.has_handled_a_key()
+            | mem::take(&mut self.signer.link().has_new_key)
+    }
+
+    pub fn rejections(&self) -> &RejectionLog {
+        &self.refusals.rejections
+    }
+
+    pub fn report(&self, has_stale_crl: bool, report: &mut Report) {
+        let readings = Readings {
+            handshakes_full: self.full_handshakes,
+            handshakes_resumed: self.resumed_handshakes,
+            handshakes_under_way: self.places.count().into(),
+            handshake_bytes: self.places.held_bytes() as u64,
+            stale_crl: has_stale_crl.into(),
+            abandoned: self.refusals.abandoned,
+        };
+        readings.report(report);
+        self.refusals.report(report);
+    }
+
     /// Returns whether work is left. A handshake that has begun goes on at once, ahead of new ones.
-    pub(crate) fn read_netstack(&mut self, context: &mut Context) -> bool {
+    fn read_netstack(&mut self, context: &mut Context) -> bool {
         let mut flights = 0;
         for _ in 0..WORK_PER_PASS {
             let Some(event) = self.netstack.receive(&mut context.inbox) else { return false };
@@ -143,13 +264,37 @@ impl HandshakeLayer {
                 }
             }),
             Stage::HandingOver { .. } | Stage::Lent => {}
-            _ if ended => self.refuse(index, Cause::PeerLeft, now),
-            _ => self.netstack.reject_peer(),
+            Stage::Proxy | Stage::Hello | Stage::Queued | Stage::Running(_) => match ended {
+                true => self.refuse(index, Cause::PeerLeft, now),
+                false => self.netstack.reject_peer(),
+            },
         }
     }
 
+    /// Begins handshakes, unless their work would be wasted. Returns whether work is left.
+    fn answer_hellos(&mut self, context: &mut Context) -> bool {
+        let mut has_begun = false;
+        for _ in 0..HELLOS_PER_PASS {
+            if !self.netstack.is_empty() || !self.signer.link().responsive {
+                return false;
+            }
+            let Some(index) = self.places.fairness.next_turn() else { return false };
+            if !self.places.can_start_another() {
+                let source = self.places.get(index).peer.into();
+                let Some(victim) = self.places.fairness.displaced_by(source, context.now) else {
+                    continue;
+                };
+                self.refuse(victim, Cause::GaveWay, context.now);
+            }
+            self.advance(index, context);
+            self.make_room(context.now);
+            has_begun = true;
+        }
+        has_begun
+    }
+
     /// Lets rustls work on a place that is queued or running.
-    pub(crate) fn advance(&mut self, index: u32, context: &mut Context) {
+    fn advance(&mut self, index: u32, context: &mut Context) {
         if self.netstack.is_congested() || context.heap.usage().free_bytes < RESERVE_BYTES {
             return self.refuse(index, Cause::Overloaded, context.now);
         }
@@ -197,7 +342,38 @@ impl HandshakeLayer {
         }
     }
 
-    pub(crate) fn make_room(&mut self, now: Instant) {
+    /// Another copy of the machine has the same keys, and would use the same nonces.
+    fn end_those_with_keys(&mut self, now: Instant) {
+        let keyed = self.places.iter().filter(|(_, place)| {
+            matches!(
+                place.stage,
+                Stage::Running(_) | Stage::Releasing(_) | Stage::HandingOver { .. }
+            )
+        });
+        for index in keyed.map(|(index, _)| index).collect::<Vec<_>>() {
+            self.has_handled_a_key = true;
+            self.refuse(index, Cause::Restored, now);
+        }
+    }
+
+    /// Returns whether work is left.
+    fn expire(&mut self, now: Instant) -> bool {
+        for _ in 0..WORK_PER_PASS {
+            let Some(index) = self.places.pop_overdue(now) else { return false };
+            match self.places.get(index).stage {
+                Stage::Lent => close_lent(index, &mut self.places, &mut self.netstack),
+                Stage::Proxy
+                | Stage::Hello
+                | Stage::Queued
+                | Stage::Running(_)
+                | Stage::Releasing(_)
+                | Stage::HandingOver { .. } => self.refuse(index, Cause::Timeout, now),
+            }
+        }
+        true
+    }
+
+    fn make_room(&mut self, now: Instant) {
         while self.places.over_budget()
             && let Some(victim) = self.places.fairness.victim(now)
         {
@@ -206,7 +382,7 @@ impl HandshakeLayer {
     }
 
     /// Ends a handshake for a reason that is not rustls's.
-    pub(crate) fn refuse(&mut self, index: u32, cause: Cause, now: Instant) {
+    fn refuse(&mut self, index: u32, cause: Cause, now: Instant) {
         let place = self.places.remove(index);
         self.refusals.record(cause, place.peer, "", now);
         match place.stage {
@@ -214,7 +390,11 @@ impl HandshakeLayer {
                 self.close_unseen(place.connection, place.listener, cause)
             }
             // If it has been released, the netstack resets it when nobody claims it.
-            _ => self.netstack.close(place.connection, &[]),
+            Stage::Proxy
+            | Stage::Running(_)
+            | Stage::Releasing(_)
+            | Stage::HandingOver { .. }
+            | Stage::Lent => self.netstack.close(place.connection, &[]),
         }
     }
 
