@@ -3,14 +3,17 @@
 use alloc::vec;
 use alloc::vec::Vec;
 
-use bulkhead_abi::start::{self, DeviceKind, Grant, Start};
+use bulkhead_abi::start::{self, DeviceKind, Grant, Span, Start};
 use bulkhead_abi::survey::{Label, Place};
 use bulkhead_abi::{List, PAGE_BYTES};
 use bulkhead_plan::{self as plan, Extent, Holder, Launch, Plan, Space, TaskId};
+use bulkhead_platform::Platform;
 use serde::{Deserialize, Serialize};
 
-use crate::draft::{Draft, Right};
-use crate::kernel::KernelDraft;
+use crate::kernel::Kernel;
+use crate::programs::Loaded;
+use crate::regions::{Regions, Slot};
+use crate::tasks::{Right, Tasks};
 use crate::{Content, Error, KernelLayout, Layout};
 
 /// Items in postcard form, to be lent as a [`List`].
@@ -38,33 +41,48 @@ fn to_bytes(value: &impl Serialize) -> Vec<u8> {
     postcard::to_allocvec(value).expect("a plan is plain data")
 }
 
+/// What the steps of the planner have made. Each vector has an item for each task.
+pub(crate) struct Draft<'a> {
+    pub platform: &'a Platform,
+    pub tasks: Tasks<'a>,
+    pub regions: Regions<'a>,
+    pub secrets: Vec<[u64; 2]>,
+    pub loaded: Vec<Loaded>,
+    pub starts: Vec<Slot>,
+    pub heaps: Vec<Span>,
+    pub kernel: Kernel,
+}
+
 impl Draft<'_> {
-    pub fn finish(mut self, kernel: KernelDraft) -> Result<Layout, Error> {
+    pub fn encode(mut self) -> Result<Layout, Error> {
         let private_bytes = self.private_bytes();
-        let starts: Vec<_> = self.task_ids().map(|id| self.start(id, &private_bytes)).collect();
-        let plan = self.plan(&kernel, &starts);
+        let starts: Vec<_> = self.tasks.ids().map(|id| self.start(id, &private_bytes)).collect();
+        let plan = self.plan(&starts);
         Plan::parse(&plan).map_err(Error::Flawed)?;
 
-        let kernel_layout = KernelLayout {
-            entry: kernel.entry,
-            first_stack: kernel.cores[0].stack,
-            plan_address: kernel.plan.address,
+        let kernel = KernelLayout {
+            entry: self.kernel.entry,
+            first_stack: self.kernel.cores[0].stack,
+            plan_address: self.kernel.plan.address,
             plan_bytes: plan.len() as u64,
         };
-        let slots = self.tasks.iter().map(|task| task.start).chain([kernel.plan]);
-        for (slot, bytes) in slots.zip(starts.into_iter().chain([plan])) {
-            let region = &mut self.regions[slot.region];
-            assert!(bytes.len() as u64 <= region.bytes(), "{} outgrew its bound", region.name);
-            region.content = Content::Bytes(bytes);
+        for (slot, bytes) in self.starts.into_iter().zip(starts) {
+            self.regions.fill(slot, bytes);
         }
-        let instances = self.tasks.into_iter().map(|task| task.instance).collect();
-        Ok(Layout { instances, regions: self.regions, kernel: kernel_layout })
+        self.regions.fill(self.kernel.plan, plan);
+        Ok(Layout {
+            instances: self.tasks.into_instances(),
+            regions: self.regions.into_all(),
+            kernel,
+        })
     }
 
     /// For each task, the memory that it can write.
     fn private_bytes(&self) -> Vec<u64> {
-        let mut bytes = vec![0; self.tasks.len()];
-        for region in self.regions.iter().filter(|region| region.content != Content::Registers) {
+        let mut bytes = vec![0; self.tasks.count()];
+        for region in
+            self.regions.all().iter().filter(|region| region.content != Content::Registers)
+        {
             for holder in &region.holders {
                 if let (Space::Task(id), plan::Access::ReadWrite) = (holder.space, holder.access) {
                     bytes[usize::from(id.0)] += region.bytes();
@@ -75,20 +93,16 @@ impl Draft<'_> {
     }
 
     fn joined_programs(&self, id: TaskId) -> start::Joined {
-        let bit = |task: TaskId| {
-            let name = &self.tasks[usize::from(task.0)].manifest.name;
-            self.manifests.iter().position(|it| it.name == *name).map_or(0, |index| 1 << index)
-        };
-        let peers = self.tasks[usize::from(id.0)].rights.iter().map(|right| match right {
-            Right::Channel { peer, .. } => bit(*peer),
-            _ => 0,
+        let bit = |task: TaskId| 1 << self.tasks[task].program();
+        let peers = self.tasks[id].rights().iter().filter_map(|right| {
+            if let Right::Channel { peer, .. } = *right { Some(bit(peer)) } else { None }
         });
         start::Joined { own: bit(id), peers: peers.fold(0, |all, peer| all | peer) }
     }
 
     fn last_screen(&self) -> Option<plan::LastScreen> {
-        self.task_ids().zip(&self.tasks).find_map(|(task, draft)| {
-            draft.rights.windows(2).find_map(|pair| match *pair {
+        self.tasks.ids().find_map(|task| {
+            self.tasks[task].rights().windows(2).find_map(|pair| match *pair {
                 [
                     Right::Device { kind: DeviceKind::VgaText | DeviceKind::Framebuffer, .. },
                     Right::Window { role, registers },
@@ -99,13 +113,14 @@ impl Draft<'_> {
     }
 
     fn describe(&self, id: TaskId) -> start::Instance<'_> {
-        let instance = &self.tasks[usize::from(id.0)].instance;
+        let instance = self.tasks[id].instance();
         start::Instance { name: &instance.name, program: &instance.program, core: instance.core }
     }
 
     fn start(&self, id: TaskId, private_bytes: &[u64]) -> Vec<u8> {
-        let task = &self.tasks[usize::from(id.0)];
-        let grants = Encoded::new(task.rights.iter().map(|right| match *right {
+        let (task, index) = (&self.tasks[id], usize::from(id.0));
+        let Loaded { data, pristine_data, stack, .. } = self.loaded[index];
+        let grants = Encoded::new(task.rights().iter().map(|right| match *right {
             Right::Channel { ref name, peer, own_ring, peer_ring, signal } => {
                 Grant::Channel { name, peer: self.describe(peer), own_ring, peer_ring, signal }
             }
@@ -124,22 +139,23 @@ impl Draft<'_> {
             },
         }));
         to_bytes(&Start {
-            core: task.instance.core,
-            cores: self.cores.len() as u16,
+            core: task.instance().core,
+            cores: self.kernel.cores.len() as u16,
             clock: self.platform.clock,
             board: self.platform.board,
-            data: task.data,
-            pristine_data: task.pristine_data,
-            heap: task.heap,
-            stack_bottom: task.stack.bottom,
-            holds_keys: task.manifest.holds_keys,
-            secret: task.secret,
-            private_bytes: private_bytes[usize::from(id.0)],
+            data,
+            pristine_data,
+            heap: self.heaps[index],
+            stack_bottom: stack.bottom,
+            holds_keys: task.manifest().holds_keys,
+            secret: self.secrets[index],
+            private_bytes: private_bytes[index],
             grants: grants.list(),
         })
     }
 
-    fn plan(&self, kernel: &KernelDraft, starts: &[Vec<u8>]) -> Vec<u8> {
+    fn plan(&self, starts: &[Vec<u8>]) -> Vec<u8> {
+        let kernel = &self.kernel;
         let (cores, tasks, extents) =
             (Encoded::new(&kernel.cores), self.tasks(starts), self.extents());
         to_bytes(&Plan {
@@ -159,31 +175,30 @@ impl Draft<'_> {
     }
 
     fn tasks(&self, starts: &[Vec<u8>]) -> Encoded {
-        let supervisor =
-            self.task_ids().zip(&self.tasks).find(|(_, task)| task.manifest.supervises);
+        let supervisor = self.tasks.ids().find(|&id| self.tasks[id].manifest().supervises);
         let capabilities: Vec<_> =
-            self.tasks.iter().map(|task| Encoded::new(&task.instance.capabilities)).collect();
+            self.tasks.iter().map(|task| Encoded::new(&task.instance().capabilities)).collect();
         Encoded::new(self.tasks.iter().enumerate().map(|(index, task)| plan::Task {
-            name: &task.instance.name,
-            core: task.instance.core,
-            priority: task.manifest.priority,
-            budget_us: task.manifest.budget_us,
+            name: &task.instance().name,
+            core: task.instance().core,
+            priority: task.manifest().priority,
+            budget_us: task.manifest().budget_us,
             launch: Launch {
-                entry: task.entry,
-                stack: task.stack,
-                start_address: task.start.address,
+                entry: self.loaded[index].entry,
+                stack: self.loaded[index].stack,
+                start_address: self.starts[index].address,
                 start_bytes: starts[index].len() as u64,
             },
-            interrupt: task.instance.interrupt,
-            lines: task.instance.lines(),
-            supervisor: supervisor.map(|(id, _)| id).filter(|_| !task.manifest.supervises),
+            interrupt: task.instance().interrupt,
+            lines: task.instance().lines(),
+            supervisor: supervisor.filter(|_| !task.manifest().supervises),
             capabilities: capabilities[index].list(),
         }))
     }
 
     fn extents(&self) -> Encoded {
         let mut pieces = Vec::new();
-        for region in &self.regions {
+        for region in self.regions.all() {
             let pages = |bytes| (bytes / PAGE_BYTES) as u32;
             let (label, region_pages) = (Label::of(&region.name), pages(region.bytes()));
             for (offset, physical) in region.pieces() {

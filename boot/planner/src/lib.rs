@@ -9,31 +9,41 @@ extern crate alloc;
 
 mod bounds;
 mod channels;
-mod draft;
 mod encode;
 mod error;
 mod heaps;
-mod instances;
 mod kernel;
 mod layout;
 mod manifest;
 mod prng;
+mod programs;
+mod regions;
 mod rights;
+mod tasks;
 
 use bulkhead_bundle::Bundle;
 use bulkhead_platform::Platform;
 
+use encode::Draft;
 pub use error::Error;
 pub use layout::{Content, Instance, KernelLayout, Layout, Region};
 pub use manifest::{ChannelEnd, Manifest, Memory, Replicas, check_manifests};
+use prng::Prng;
+use regions::Regions;
+use tasks::Tasks;
 
 pub fn plan(bundle: &Bundle<'_>, platform: &Platform) -> Result<Layout, Error> {
     let manifests = Manifest::all_in(bundle, platform.board.mode)?;
-    let mut draft = draft::Draft::new(bundle, &manifests, platform);
-    draft.load_programs()?;
-    draft.join_channels()?;
-    draft.grant_rights()?;
-    let kernel = draft.load_kernel()?;
-    draft.share_out_heaps()?;
-    draft.finish(kernel)
+    let (architecture, cores) = (platform.architecture(), bounds::cores_of(platform).len());
+    let prng = &mut Prng::new(&platform.seed);
+    let mut tasks = Tasks::new(&manifests, cores);
+    let mut regions = Regions::new(platform, manifests.len(), &tasks, prng);
+    let secrets = tasks.ids().map(|_| [prng.word(), prng.word()]).collect();
+
+    let loaded = programs::load(bundle, architecture, &tasks, &mut regions, prng)?;
+    channels::join_all(&mut tasks, &mut regions)?;
+    let starts = rights::grant_all(bundle, platform, &mut tasks, &mut regions)?;
+    let kernel = kernel::load(bundle, platform, &tasks, &mut regions)?;
+    let heaps = heaps::share_out(cores, &mut tasks, &mut regions, prng)?;
+    Draft { platform, tasks, regions, secrets, loaded, starts, heaps, kernel }.encode()
 }
