@@ -65,3 +65,18 @@ impl Arena {
         self.slice(count, |_| items.next().ok_or(Flaw::Malformed))
     }
 }
+
+/// Reads page tables, and nothing outside the arena, whatever an entry points at.
+pub struct Tables(pub plan::Arena);
+
+impl Tables {
+    pub const ENTRIES: u64 = PAGE_BYTES / 8;
+
+    /// `None` if the table at that physical address is not in the arena.
+    pub fn entry(&self, table: u64, index: u64) -> Option<u64> {
+        let offset = table.checked_sub(self.0.physical).filter(|&at| at < self.0.bytes)?;
+        let address = self.0.address + offset / PAGE_BYTES * PAGE_BYTES + index % Self::ENTRIES * 8;
+        // SAFETY: the word is aligned and lies in the arena, which is mapped for good.
+        Some(unsafe { ptr::with_exposed_provenance::<u64>(address as usize).read_volatile() })
+    }
+}

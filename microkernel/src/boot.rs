@@ -6,9 +6,10 @@ use bulkhead_microkernel::{CoreLoad, Lines, Scheduler, System, Task, Thread};
 use bulkhead_plan::{Capability, Flaw, Plan, Space, arena_bytes};
 use spin::Once;
 
-use crate::arch::{self, AddressSpace, Context, Core};
+use crate::arch::{self, AddressSpace};
 use crate::arena::Arena;
 use crate::fatal::fatal;
+use crate::traps::{Context, Core};
 use crate::{last_screen, spaces};
 
 /// What alignment may waste for each of a core's or a task's slices.
@@ -31,7 +32,8 @@ static CORES_AWAKE: AtomicUsize = AtomicUsize::new(1);
 
 /// # Safety
 /// Only for the entry point of the boot core, with the plan that the loader mapped.
-pub unsafe extern "C" fn first_core(plan: *const u8, plan_bytes: usize) -> ! {
+#[unsafe(no_mangle)]
+unsafe extern "C" fn first_core(plan: *const u8, plan_bytes: usize) -> ! {
     // SAFETY: the plan is mapped read-only for good.
     let plan = unsafe { core::slice::from_raw_parts(plan, plan_bytes) };
     let plan = Plan::parse(plan).unwrap_or_else(|flaw| fatal(format_args!("{flaw}")));
@@ -53,7 +55,8 @@ pub unsafe extern "C" fn first_core(plan: *const u8, plan_bytes: usize) -> ! {
 
 /// # Safety
 /// Only for the entry point of a core that [`wake`] started.
-pub unsafe extern "C" fn further_core() -> ! {
+#[unsafe(no_mangle)]
+unsafe extern "C" fn further_core() -> ! {
     let cores = *CORES.wait();
     let core = &cores[CORES_AWAKE.load(Ordering::Acquire)];
     // SAFETY: this is that core, on its own stack.

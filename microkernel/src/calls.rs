@@ -5,7 +5,7 @@ use core::sync::atomic::Ordering;
 use bulkhead_abi::{Call, FaultKind, Notifications, PortAccess, PortWidth, Words};
 use bulkhead_plan::Capability;
 
-use crate::system::{add, order};
+use crate::task::{add, order};
 use crate::{Machine, System, Task};
 
 pub(crate) enum Outcome {
@@ -26,7 +26,7 @@ pub(crate) fn perform(
     match (call, capability.copied()) {
         (Call::Wait, _) => {
             add(&caller.waits, 1);
-            system.release_lines(caller, machine);
+            system.lines.release(caller, machine);
             return Ok(Outcome::Wait { deadline_ns: first });
         }
         (Call::Abort, _) => return Err(FaultKind::Panic),
@@ -54,10 +54,23 @@ pub(crate) fn perform(
             }
         }
         (Call::Survey, Some(Capability::Survey)) => {
-            results = system.survey.look(system, second, third).to_words();
+            results = system
+                .survey
+                .look(system.tasks, system.loads.len() as u16, second, third)
+                .to_words();
         }
         (Call::End, Some(Capability::Survey)) => machine.end(second != 0),
-        _ => return Err(FaultKind::BadCapability),
+        (
+            Call::Signal
+            | Call::ReadPort
+            | Call::WritePort
+            | Call::Inspect
+            | Call::Restart
+            | Call::Stop
+            | Call::Survey
+            | Call::End,
+            _,
+        ) => return Err(FaultKind::BadCapability),
     }
     Ok(Outcome::Return(results))
 }

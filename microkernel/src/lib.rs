@@ -13,6 +13,7 @@ mod lines;
 mod scheduler;
 mod survey;
 mod system;
+mod task;
 mod timer;
 
 use bulkhead_abi::{PortWidth, Words};
@@ -21,7 +22,8 @@ use bulkhead_plan::Launch;
 pub use lines::Lines;
 pub use scheduler::{Dispatch, Scheduler, Thread, Trap, Unsupervised};
 pub use survey::{Found, Frames, Probe, Survey};
-pub use system::{CoreLoad, System, Task};
+pub use system::{CoreLoad, System};
+pub use task::Task;
 pub use timer::Timer;
 
 /// What the scheduler and the system calls need of the hardware.

@@ -10,52 +10,58 @@ use bulkhead_abi::Notifications;
 use bulkhead_plan::LINES;
 use spin::mutex::SpinMutex;
 
-use crate::{Machine, System, Task};
+use crate::{Machine, Task};
 
 /// For each line, how many holders have yet to serve it. The lock also covers the controller, and
 /// every change of a task's `unserved_lines` and `serves_lines`.
 #[derive(Default)]
 pub struct Lines(SpinMutex<[u16; LINES as usize]>);
 
-impl System<'_> {
-    pub(crate) fn raise_line(&self, line: u8, from_core: u16, machine: &impl Machine) {
-        let mut debtors = self.lines.0.lock();
+impl Lines {
+    pub(crate) fn raise(
+        &self,
+        line: u8,
+        tasks: &[Task<'_>],
+        machine: &impl Machine,
+        notify: impl Fn(&Task<'_>),
+    ) {
+        let mut debtors = self.0.lock();
         let Some(debtors) = debtors.get_mut(usize::from(line)) else { return };
         machine.mask_line(line, true);
         let bit = 1 << line;
-        let holders = self.tasks.iter().filter(|task| task.plan.lines & bit != 0);
+        let holders = tasks.iter().filter(|task| task.plan.lines & bit != 0);
         for task in holders.filter(|task| task.serves_lines.load(Ordering::Relaxed)) {
             *debtors += u16::from(task.unserved_lines.fetch_or(bit, Ordering::Relaxed) & bit == 0);
-            self.notify(task, Notifications::INTERRUPT, from_core, machine);
+            notify(task);
         }
     }
 
     /// For a task that is about to wait. One that has not yet heard of an interrupt keeps its debt.
-    pub(crate) fn release_lines(&self, task: &Task<'_>, machine: &impl Machine) {
+    pub(crate) fn release(&self, task: &Task<'_>, machine: &impl Machine) {
         if task.unserved_lines.load(Ordering::Relaxed) == 0 {
             return;
         }
-        let mut debtors = self.lines.0.lock();
+        let mut debtors = self.0.lock();
         if task.pending.load(Ordering::SeqCst) & Notifications::INTERRUPT.bits() == 0 {
             settle(&mut *debtors, task, machine);
         }
     }
 
     /// For a task that stops.
-    pub(crate) fn leave_lines(&self, task: &Task<'_>, machine: &impl Machine) {
+    pub(crate) fn leave(&self, task: &Task<'_>, machine: &impl Machine) {
         if task.plan.lines != 0 {
-            let mut debtors = self.lines.0.lock();
+            let mut debtors = self.0.lock();
             task.serves_lines.store(false, Ordering::Relaxed);
             settle(&mut *debtors, task, machine);
         }
     }
 
     /// For a task that starts again. A line that has fired with nobody to tell is still masked.
-    pub(crate) fn rejoin_lines(&self, task: &Task<'_>, machine: &impl Machine) {
+    pub(crate) fn rejoin(&self, task: &Task<'_>, machine: &impl Machine) {
         if task.plan.lines == 0 {
             return;
         }
-        let debtors = self.lines.0.lock();
+        let debtors = self.0.lock();
         task.serves_lines.store(true, Ordering::Relaxed);
         for (line, &debtors) in (0..).zip(&*debtors) {
             if task.plan.lines >> line & 1 != 0 && debtors == 0 {

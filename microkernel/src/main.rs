@@ -1,5 +1,5 @@
 //! The kernel as the image carries it: the portable library, its start from the plan, and one
-//! architecture. See `arch/mod.rs` for what an architecture provides.
+//! architecture. `arch/mod.rs` and `traps/mod.rs` say what an architecture provides.
 
 #![no_std]
 #![no_main]
@@ -11,3 +11,4 @@ mod boot;
 mod fatal;
 mod last_screen;
 mod spaces;
+mod traps;

@@ -11,7 +11,7 @@ use core::sync::atomic::Ordering;
 use bulkhead_abi::{FaultKind, NO_DEADLINE, Notifications, TaskStatus, Words};
 
 use crate::calls::{self, Outcome};
-use crate::system::{add, order};
+use crate::task::{add, order};
 use crate::{Machine, Registers, System, Task};
 
 /// Less budget than this is not worth a switch.
@@ -82,12 +82,12 @@ impl<'a, R: Registers> Thread<'a, R> {
     fn stop(&mut self, system: &System<'_>, machine: &impl Machine) {
         if !matches!(self.state, State::Stopped) {
             self.state = State::Stopped;
-            system.leave_lines(self.task, machine);
+            system.lines.leave(self.task, machine);
         }
     }
 
     fn restart(&mut self, turn: u64, system: &System<'_>, machine: &impl Machine) {
-        system.rejoin_lines(self.task, machine);
+        system.lines.rejoin(self.task, machine);
         let restarts = self.task.restarts.load(Ordering::Relaxed).wrapping_add(1);
         self.registers.reset(&self.task.plan.launch, TaskStatus::epoch_after(restarts));
         self.state = State::Ready { turn };

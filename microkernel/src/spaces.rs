@@ -1,29 +1,11 @@
 //! The finished address spaces, as the survey reads them.
 
-use core::ptr;
-
-use bulkhead_abi::PAGE_BYTES;
 use bulkhead_microkernel::{Frames, Probe, Survey};
 use bulkhead_plan::{self as plan, Flaw, Plan, Space};
 use spin::Once;
 
 use crate::arch::AddressSpace;
-use crate::arena::Arena;
-
-/// Reads page tables, and nothing outside the arena, whatever an entry points at.
-pub struct Tables(plan::Arena);
-
-impl Tables {
-    pub const ENTRIES: u64 = PAGE_BYTES / 8;
-
-    /// `None` if the table at that physical address is not in the arena.
-    pub fn entry(&self, table: u64, index: u64) -> Option<u64> {
-        let offset = table.checked_sub(self.0.physical).filter(|&at| at < self.0.bytes)?;
-        let address = self.0.address + offset / PAGE_BYTES * PAGE_BYTES + index % Self::ENTRIES * 8;
-        // SAFETY: the word is aligned and lies in the arena, which is mapped for good.
-        Some(unsafe { ptr::with_exposed_provenance::<u64>(address as usize).read_volatile() })
-    }
-}
+use crate::arena::{Arena, Tables};
 
 struct Spaces {
     kernel: AddressSpace,

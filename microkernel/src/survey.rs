@@ -9,7 +9,7 @@ use bulkhead_abi::PAGE_BYTES;
 use bulkhead_abi::survey::{Label, PageRights, Place, Run, SurveyEntry};
 use bulkhead_plan::{Capability, Extent, Space, TaskId};
 
-use crate::System;
+use crate::Task;
 
 /// One call looks at this many entries to find a run, and at as many again to lengthen it.
 const PROBES_PER_CALL: usize = 64;
@@ -65,15 +65,20 @@ impl<'a> Survey<'a> {
         Self { frames, probe, next_address: AtomicU64::new(FINISHED), subject: AtomicU64::new(0) }
     }
 
-    pub(crate) fn look(&self, system: &System<'_>, subject: u64, step: u64) -> SurveyEntry {
+    pub(crate) fn look(
+        &self,
+        tasks: &[Task<'_>],
+        cores: u16,
+        subject: u64,
+        step: u64,
+    ) -> SurveyEntry {
         let (space, header, capabilities) = match subject.checked_sub(1) {
             None => {
-                let (cores, is_aarch64) =
-                    (system.loads.len() as u16, cfg!(target_arch = "aarch64"));
+                let is_aarch64 = cfg!(target_arch = "aarch64");
                 (Space::Kernel, SurveyEntry::Kernel { cores, is_aarch64 }, &[][..])
             }
             Some(index) => {
-                let Some(task) = system.tasks.get(index as usize) else { return SurveyEntry::End };
+                let Some(task) = tasks.get(index as usize) else { return SurveyEntry::End };
                 let (name, core) = (Label::of(task.plan.name), task.plan.core);
                 let (interrupt, lines) = (task.plan.interrupt, task.plan.lines);
                 let header = SurveyEntry::Task { name, core, interrupt, lines };
@@ -86,10 +91,7 @@ impl<'a> Survey<'a> {
             return header;
         };
         let label = |id: TaskId| {
-            system
-                .tasks
-                .get(usize::from(id.0))
-                .map_or(Label::NONE, |task| Label::of(task.plan.name))
+            tasks.get(usize::from(id.0)).map_or(Label::NONE, |task| Label::of(task.plan.name))
         };
         match capabilities.get(index as usize) {
             Some(&Capability::Signal(task)) => SurveyEntry::Signal(label(task)),

@@ -29,7 +29,7 @@ use linked_list_allocator::LockedHeap;
 pub use arch::terminal::PcTerminal;
 #[cfg(feature = "uefi")]
 pub use console::print;
-pub use console::{open_console, refuse, take_screen};
+pub use console::{refuse, take_screen};
 pub use description::Description;
 pub use firmware::Firmware;
 pub use menu::System;
@@ -46,6 +46,15 @@ static HEAP: LockedHeap = LockedHeap::empty();
 pub unsafe fn init_heap(start: *mut u8) {
     // SAFETY: the caller's promise.
     unsafe { HEAP.lock().init(start, HEAP_BYTES) }
+}
+
+/// # Safety
+/// The description must be the firmware's, and on Arm the heap must be there.
+pub unsafe fn open_console(description: Description) {
+    // SAFETY: the caller's promise.
+    unsafe { arch::open_console(description) };
+    // The firmware may have stopped in the middle of a line.
+    console::write("\r\n");
 }
 
 /// # Safety

@@ -50,7 +50,11 @@ unsafe fn fill_regions(layout: &Layout, bundle: &Bundle<'_>) {
                 let program = StoredProgram::parse(entry(name)).expect("the planner parsed it");
                 program.load(*section, *base, memory).unwrap_or_else(|error| refuse(error));
             }
-            _ => {}
+            Content::Zeros
+            | Content::PageTables
+            | Content::WipedByHolder
+            | Content::Heap
+            | Content::Registers => {}
         }
     }
 }

@@ -1,14 +1,13 @@
-//! All that the rest of the kernel knows of an architecture.
+//! An architecture's clock, interrupt controller, page tables and serial port. Nothing here runs a
+//! task, so the kernel can use all of it while it ends.
 //!
-//! An architecture also provides the entry point `_start`, which leads to `boot::first_core` or
-//! `boot::further_core`, and feeds each trap to the core's `Scheduler`. Its `AddressSpace::probe`
-//! follows the real tables for one address, which is all that the survey needs of it.
+//! `AddressSpace::probe` follows the real tables for one address, which is all that the survey needs.
 
+/// Only the same architecture's `traps` use more of it than is named below.
 #[cfg_attr(target_arch = "aarch64", path = "aarch64/mod.rs")]
 #[cfg_attr(target_arch = "x86_64", path = "x86_64/mod.rs")]
-mod current;
+pub mod current;
 
 pub use current::{
-    AddressSpace, Context, Core, EmergencyConsole, configure, halt, is_configured, now_ns, reset,
-    stop_other_cores,
+    AddressSpace, EmergencyConsole, configure, halt, is_configured, now_ns, reset, stop_other_cores,
 };

@@ -9,7 +9,6 @@ mod memory;
 mod pci;
 mod power;
 mod rtc;
-pub mod serial;
 mod wait;
 
 use alloc::format;
@@ -27,11 +26,20 @@ use bulkhead_platform::arm::affinity;
 use bulkhead_platform::{Device, DeviceKind, Inventory, Platform};
 
 use crate::registers::Reachable;
-use crate::{Firmware, refuse};
+use crate::{Description, Firmware, console, refuse};
 use machine::describe;
 use memory::{clean, zeroed};
 
-pub use bulkhead_arm::cpu::halt;
+/// # Safety
+/// As for [`crate::open_console`].
+pub unsafe fn open_console(description: Description) {
+    // SAFETY: the caller's promise, and the firmware maps its own port one to one.
+    unsafe {
+        if let Some(port) = describe(description).and_then(|machine| machine.serial) {
+            console::open(port);
+        }
+    }
+}
 
 /// # Safety
 /// As for [`crate::boot`].

@@ -67,7 +67,10 @@ pub unsafe fn connect_devices(layout: &Layout, platform: &Platform) {
                 (Some(Interrupt::Edge(line)), _, Some(vector)) => unsafe {
                     route(platform, line, vector, core)
                 },
-                _ => {}
+                (
+                    Some(Interrupt::Message(_) | Interrupt::Level(_) | Interrupt::Edge(_)) | None,
+                    ..,
+                ) => {}
             }
         }
     }

@@ -5,14 +5,20 @@ mod handoff;
 mod interrupts;
 mod pci;
 mod power;
-pub mod serial;
 #[cfg(feature = "bios")]
 pub mod terminal;
 mod timer;
 
 use bulkhead_platform::Inventory;
 
-use crate::Firmware;
+use crate::{Description, Firmware, console};
+
+/// # Safety
+/// As for [`crate::open_console`].
+pub unsafe fn open_console(_: Description) {
+    // SAFETY: the caller's promise.
+    unsafe { console::open() }
+}
 
 /// # Safety
 /// As for [`crate::boot`].
@@ -28,12 +34,5 @@ pub unsafe fn boot(firmware: Firmware<'_>) -> ! {
         let layout = crate::load::plan_and_fill(&firmware.system, &platform, inventory);
         interrupts::connect_devices(&layout, &platform);
         handoff::enter_kernel(&layout, tables, platform.trampoline)
-    }
-}
-
-pub fn halt() -> ! {
-    loop {
-        x86_64::instructions::interrupts::disable();
-        x86_64::instructions::hlt();
     }
 }

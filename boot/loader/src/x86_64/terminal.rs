@@ -9,8 +9,8 @@ use bulkhead_platform::acpi::{PM_TIMER_HZ, pm_timer_port};
 use bulkhead_platform::pc::VGA_TEXT;
 use x86_64::instructions::port::Port;
 
-use super::serial;
 use super::timer::TIMER_MASK;
+use crate::console;
 use crate::description::OneToOne;
 use crate::menu::{TICK, Terminal};
 
@@ -48,13 +48,13 @@ impl PcTerminal {
 
 impl Terminal for PcTerminal {
     fn show(&mut self, text: &str) {
-        serial::write(text);
+        console::write(text);
         self.screen.write_str(text).ok();
     }
 
     fn key(&mut self) -> Option<u8> {
         let is_early = core::mem::take(&mut self.has_early_key);
-        is_early.then_some(b' ').or_else(serial::read).or_else(pressed_key)
+        is_early.then_some(b' ').or_else(console::read).or_else(pressed_key)
     }
 
     fn rest(&mut self) {

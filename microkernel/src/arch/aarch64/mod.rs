@@ -1,13 +1,9 @@
 //! aarch64 at EL1: a GICv2 or GICv3, the virtual timer, and PSCI. The kernel never unmasks
 //! interrupts, so it takes them only from a task, or when it wakes from waiting for one.
 
-mod context;
-mod entry;
-mod exceptions;
 mod gic;
-mod paging;
-mod per_core;
-mod serial;
+pub mod paging;
+pub mod serial;
 
 use core::arch::asm;
 
@@ -19,23 +15,21 @@ use bulkhead_arm::cpu::{Features, synchronise};
 use bulkhead_plan::{Arm, Plan};
 use spin::Once;
 
-pub use context::Context;
 pub use paging::AddressSpace;
-pub use per_core::Core;
 pub use serial::EmergencyConsole;
 
 // Arm DEN 0022, 5.1.
-const PSCI_CPU_ON: u64 = 0xc400_0003;
+pub const PSCI_CPU_ON: u64 = 0xc400_0003;
 const PSCI_SYSTEM_OFF: u64 = 0x8400_0008;
 const PSCI_SYSTEM_RESET: u64 = 0x8400_0009;
 
 /// What is the same on all cores, and fixed before any task runs.
-struct Board {
-    clock: Clock,
-    features: Features,
-    gic: gic::Gic,
-    arm: Arm,
-    trampoline: u64,
+pub struct Board {
+    pub clock: Clock,
+    pub features: Features,
+    pub gic: gic::Gic,
+    pub arm: Arm,
+    pub trampoline: u64,
 }
 
 static BOARD: Once<Board> = Once::new();
@@ -55,11 +49,11 @@ pub fn is_configured() -> bool {
     BOARD.is_completed()
 }
 
-fn board() -> &'static Board {
+pub fn board() -> &'static Board {
     BOARD.get().expect("the board is configured first")
 }
 
-fn ticks() -> u64 {
+pub fn ticks() -> u64 {
     // The counter could otherwise be read early.
     barrier::isb(barrier::SY);
     CNTVCT_EL0.get()
@@ -73,7 +67,7 @@ pub fn stop_other_cores() {
     BOARD.get().inspect(|board| board.gic.stop_others());
 }
 
-fn power_off() -> ! {
+pub fn power_off() -> ! {
     call_firmware([PSCI_SYSTEM_OFF, 0, 0, 0]);
     halt()
 }
@@ -83,7 +77,7 @@ pub fn reset() -> ! {
     halt()
 }
 
-fn call_firmware([function, a, b, c]: [u64; 4]) {
+pub fn call_firmware([function, a, b, c]: [u64; 4]) {
     synchronise();
     // SAFETY: PSCI touches no memory, and keeps the registers that a C function keeps.
     unsafe {

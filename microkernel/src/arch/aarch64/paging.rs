@@ -11,8 +11,7 @@ use bulkhead_microkernel::{Found, Probe};
 use bulkhead_plan::{Access, Extent, Flaw, Holder, Space};
 
 use super::board;
-use crate::arena::Arena;
-use crate::spaces::Tables;
+use crate::arena::{Arena, Tables};
 
 /// A task's root translates what lies below this, and the kernel's as much at the top.
 const HALF_BYTES: u64 = 1 << 48;
@@ -40,7 +39,7 @@ impl AddressSpace {
         Ok(Self { root, arena_offset: arena.physical_offset() })
     }
 
-    pub(super) fn root(&self) -> u64 {
+    pub fn root(&self) -> u64 {
         self.root
     }
 
@@ -118,7 +117,7 @@ impl AddressSpace {
 ///
 /// # Safety
 /// The loader's tables must be in use, and `root` must map the kernel where they do.
-pub(super) unsafe fn leave_loader(root: u64) {
+pub unsafe fn leave_loader(root: u64) {
     let address = (board().trampoline + REPLACE_UPPER_HALF_OFFSET) as usize;
     synchronise();
     // SAFETY: the loader's lower half maps that function there. It touches no stack, interrupts

@@ -1,14 +1,9 @@
 //! x86_64, from `kvm64` up: four-level paging, the xAPIC and its one-shot timer.
 
-mod apic;
-mod context;
+pub mod apic;
 mod cpu;
-mod descriptors;
-mod entry;
-mod exceptions;
 mod io_apic;
 mod paging;
-mod per_core;
 mod serial;
 mod walk;
 
@@ -19,17 +14,15 @@ use x86_64::VirtAddr;
 use x86_64::structures::DescriptorTablePointer;
 
 pub use apic::stop_other_cores;
-pub use context::Context;
 pub use paging::AddressSpace;
-pub use per_core::Core;
 pub use serial::EmergencyConsole;
 
 /// What is the same on all cores, and fixed before any task runs.
-struct Board {
-    clock: Clock,
-    features: cpu::Features,
-    apic: apic::Apic,
-    io_apic: Option<io_apic::IoApic>,
+pub struct Board {
+    pub clock: Clock,
+    pub features: cpu::Features,
+    pub apic: apic::Apic,
+    pub io_apic: Option<io_apic::IoApic>,
 }
 
 static BOARD: Once<Board> = Once::new();
@@ -49,7 +42,7 @@ pub fn is_configured() -> bool {
     BOARD.is_completed()
 }
 
-fn board() -> &'static Board {
+pub fn board() -> &'static Board {
     BOARD.get().expect("the board is configured first")
 }
 

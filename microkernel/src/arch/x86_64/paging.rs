@@ -36,7 +36,7 @@ impl AddressSpace {
         Ok(Self { root, arena_offset: arena.physical_offset() })
     }
 
-    pub(super) fn root(&self) -> u64 {
+    pub fn root(&self) -> u64 {
         self.root
     }
 

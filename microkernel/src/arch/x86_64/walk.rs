@@ -5,7 +5,7 @@ use bulkhead_microkernel::{Found, Probe};
 use x86_64::structures::paging::PageTableFlags as Flags;
 
 use super::AddressSpace;
-use crate::spaces::Tables;
+use crate::arena::Tables;
 
 const NON_CANONICAL: core::ops::Range<u64> = 1 << 47..0xffff_8000_0000_0000;
 const FRAME_BITS: u64 = 0x000f_ffff_ffff_f000;

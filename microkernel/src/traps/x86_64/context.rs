@@ -6,9 +6,8 @@ use bulkhead_abi::Words;
 use bulkhead_microkernel::Registers;
 use bulkhead_plan::Launch;
 
-use super::descriptors::{USER_CODE, USER_DATA};
-use super::entry::{Frame, INITIAL_FLAGS};
-use super::{AddressSpace, board};
+use super::entry::{Frame, INITIAL_FLAGS, USER_CODE, USER_DATA};
+use crate::arch::current::{AddressSpace, board};
 
 /// In CR3: keep the TLB entries of this PCID.
 const KEEP_TLB: u64 = 1 << 63;

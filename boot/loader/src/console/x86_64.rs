@@ -2,8 +2,6 @@
 
 use x86_64::instructions::port::Port;
 
-use crate::Description;
-
 const BASE: u16 = 0x3f8;
 const LINE_STATUS: u16 = 5;
 const TRANSMITTER_EMPTY: u8 = 1 << 5;
@@ -14,7 +12,7 @@ const SET_UP: [(u16, u8); 7] = [(3, 0x80), (0, 1), (1, 0), (3, 0x03), (1, 0), (2
 
 /// # Safety
 /// As for [`crate::open_console`].
-pub unsafe fn open(_: Description) {
+pub unsafe fn open() {
     for (register, value) in SET_UP {
         // SAFETY: these ports are the UART's or nobody's, and touch no memory.
         unsafe { Port::new(BASE + register).write(value) };
@@ -39,5 +37,12 @@ pub fn read() -> Option<u8> {
     unsafe {
         let status = Port::<u8>::new(BASE + LINE_STATUS).read();
         (status != u8::MAX && status & DATA_READY != 0).then(|| Port::new(BASE).read())
+    }
+}
+
+pub fn halt() -> ! {
+    loop {
+        x86_64::instructions::interrupts::disable();
+        x86_64::instructions::hlt();
     }
 }

@@ -17,8 +17,12 @@ use bulkhead_plan::{self as plan, DEVICE_INTERRUPTS};
 use spin::Once;
 use spin::mutex::SpinMutex;
 
+use super::context::Context;
 use super::entry::{INTERRUPT, SYNCHRONOUS, run_task};
-use super::{AddressSpace, Context, PSCI_CPU_ON, board, call_firmware, exceptions, paging, ticks};
+use super::exceptions;
+use crate::arch::current::{
+    AddressSpace, PSCI_CPU_ON, board, call_firmware, now_ns, paging, power_off, reset, ticks,
+};
 use crate::fatal::{fatal, take_over};
 
 // In SCTLR_EL1, where `aarch64_cpu` does not name them.
@@ -122,7 +126,7 @@ impl Core {
             let frame = &mut threads[index].registers.frame;
             // SAFETY: the thread is loaded, and its frame was made by `reset` or by the CPU at EL0.
             trap = match unsafe { run_task(frame) } {
-                SYNCHRONOUS => exceptions::decode(frame),
+                SYNCHRONOUS => exceptions::decode(&frame.x),
                 INTERRUPT => take_interrupt(&mut timer),
                 _ => exceptions::in_kernel(),
             };
@@ -169,11 +173,11 @@ struct Cores;
 impl Machine for Cores {
     fn end(&self, powers_off: bool) {
         take_over();
-        if powers_off { super::power_off() } else { super::reset() }
+        if powers_off { power_off() } else { reset() }
     }
 
     fn now_ns(&self) -> u64 {
-        super::now_ns()
+        now_ns()
     }
 
     fn kick(&self, core: u16) {

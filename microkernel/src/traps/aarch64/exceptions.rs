@@ -4,17 +4,16 @@ use aarch64_cpu::registers::{ESR_EL1, FAR_EL1, Readable};
 use bulkhead_abi::FaultKind;
 use bulkhead_microkernel::Trap;
 
-use super::entry::Frame;
 use crate::fatal::fatal;
 
 const SYSTEM_CALL: u64 = 0x15;
 const CAUSED_BY_WRITE: u64 = 1 << 6;
 
-/// For a task's synchronous exception.
-pub fn decode(frame: &Frame) -> Trap {
+/// For a task's synchronous exception, with its general registers.
+pub fn decode(x: &[u64; 31]) -> Trap {
     let syndrome = ESR_EL1.get();
     if class(syndrome) == SYSTEM_CALL {
-        return Trap::Call { number: frame.x[8], arguments: [frame.x[0], frame.x[1], frame.x[2]] };
+        return Trap::Call { number: x[8], arguments: [x[0], x[1], x[2]] };
     }
     let kind = describe(syndrome).1;
     let has_address = matches!(kind, FaultKind::ForbiddenRead | FaultKind::ForbiddenWrite);

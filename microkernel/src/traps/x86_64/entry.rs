@@ -9,10 +9,13 @@ use core::mem::offset_of;
 use core::sync::atomic::AtomicU64;
 
 use bulkhead_plan::Stack;
+use x86_64::PrivilegeLevel;
+use x86_64::structures::gdt::SegmentSelector;
 
-use super::descriptors::{KERNEL_CODE, KERNEL_DATA, USER_CODE, USER_DATA};
-use super::per_core::{self, Core};
-use crate::boot;
+pub const KERNEL_CODE: SegmentSelector = SegmentSelector::new(1, PrivilegeLevel::Ring0);
+pub const KERNEL_DATA: SegmentSelector = SegmentSelector::new(2, PrivilegeLevel::Ring0);
+pub const USER_DATA: SegmentSelector = SegmentSelector::new(3, PrivilegeLevel::Ring3);
+pub const USER_CODE: SegmentSelector = SegmentSelector::new(4, PrivilegeLevel::Ring3);
 
 /// In [`Frame::vector`], for a system call.
 pub const SYSTEM_CALL: u64 = 256;
@@ -58,8 +61,9 @@ impl Frame {
     }
 }
 
+/// Its layout is the same for every type of core.
 #[repr(C, align(16))]
-pub struct Anchor {
+pub struct Anchor<Core: 'static> {
     /// Its own address, which is the stack pointer on entry.
     pub address: u64,
     /// Where `syscall` parks the task's stack pointer.
@@ -69,7 +73,7 @@ pub struct Anchor {
 }
 
 pub fn anchor_address(stack: Stack) -> u64 {
-    stack.top - size_of::<Anchor>() as u64
+    stack.top - size_of::<Anchor<()>>() as u64
 }
 
 pub fn stub_address(vector: u8) -> u64 {
@@ -86,6 +90,13 @@ unsafe extern "C" {
     fn idle_loop();
     /// Enters the kernel as if interrupted by `vector`, with the stack pointer at `anchor`.
     pub fn first_entry(anchor: u64, vector: u64) -> !;
+}
+
+// What the entry code calls. The first two are in `boot`, and the last is in `per_core`.
+unsafe extern "C" {
+    fn first_core(plan: *const u8, plan_bytes: usize) -> !;
+    fn further_core() -> !;
+    fn handle_trap(frame: *mut Frame);
 }
 
 global_asm!(
@@ -155,13 +166,13 @@ global_asm!(
     ".endr",
     "add rsp, 2 * 8",
     "iretq",
-    first_core = sym boot::first_core,
-    further_core = sym boot::further_core,
-    trap = sym per_core::trap,
+    first_core = sym first_core,
+    further_core = sym further_core,
+    trap = sym handle_trap,
     waking_stack = sym WAKING_STACK,
-    anchor_bytes = const size_of::<Anchor>(),
-    address = const offset_of!(Anchor, address),
-    scratch = const offset_of!(Anchor, scratch),
+    anchor_bytes = const size_of::<Anchor<()>>(),
+    address = const offset_of!(Anchor<()>, address),
+    scratch = const offset_of!(Anchor<()>, scratch),
     stub_bytes = const STUB_BYTES,
     system_call = const SYSTEM_CALL,
     user_code = const USER_CODE.0,

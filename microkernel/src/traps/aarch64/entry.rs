@@ -3,8 +3,8 @@
 use core::arch::global_asm;
 use core::mem::offset_of;
 
-use super::{exceptions, serial};
-use crate::boot;
+use super::exceptions;
+use crate::arch::current::serial;
 
 /// A task's general registers.
 #[derive(Default)]
@@ -23,10 +23,16 @@ pub const INTERRUPT: u64 = 1;
 
 const _: () = assert!(offset_of!(Frame, sp) == 248 && offset_of!(Frame, pc) == 256);
 
+// What the entry point calls, in `boot`.
+unsafe extern "C" {
+    fn first_core(plan: *const u8, plan_bytes: usize) -> !;
+    fn further_core() -> !;
+}
+
 global_asm!(
     include_str!("entry.s"),
-    first_core = sym boot::first_core,
-    further_core = sym boot::further_core,
+    first_core = sym first_core,
+    further_core = sym further_core,
     own_exception = sym exceptions::in_kernel,
     serial_port = sym serial::PORT,
 );

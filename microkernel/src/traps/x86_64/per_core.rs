@@ -11,11 +11,15 @@ use spin::Once;
 use spin::mutex::SpinMutex;
 use x86_64::instructions::port::Port;
 
-use super::apic::{KICK_VECTOR, SPURIOUS_VECTOR, TIMER_VECTOR, TimerRate};
+use super::context::Context;
 use super::descriptors::Descriptors;
-use super::entry::{self, Anchor, Frame, SYSTEM_CALL};
-use super::{AddressSpace, Context, board, exceptions, now_ns};
+use super::entry::{self, Frame, SYSTEM_CALL};
+use super::exceptions;
+use crate::arch::current::apic::{KICK_VECTOR, SPURIOUS_VECTOR, TIMER_VECTOR, TimerRate};
+use crate::arch::current::{AddressSpace, board, halt, now_ns, reset};
 use crate::fatal::{fatal, take_over};
+
+type Anchor = entry::Anchor<Core>;
 
 static TIMER_RATE: Once<TimerRate> = Once::new();
 
@@ -89,7 +93,8 @@ impl Core {
 
 /// # Safety
 /// Only for the entry code, with the frame that it pushed.
-pub unsafe extern "C" fn trap(frame: *mut Frame) {
+#[unsafe(no_mangle)]
+unsafe extern "C" fn handle_trap(frame: *mut Frame) {
     // SAFETY: the frame is on this core's stack, and nothing else points at it.
     let registers = unsafe { &mut *frame };
     let trap = classify(registers);
@@ -163,7 +168,7 @@ impl Machine for Anchor {
     /// The power switch is a device of the supervisor's, which has tried it by now.
     fn end(&self, powers_off: bool) {
         take_over();
-        if powers_off { super::halt() } else { super::reset() }
+        if powers_off { halt() } else { reset() }
     }
 
     fn now_ns(&self) -> u64 {

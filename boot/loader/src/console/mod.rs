@@ -1,5 +1,9 @@
 //! What the loader has to say.
 
+#[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
+#[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
+mod arch;
+
 use core::fmt::{self, Display, Write};
 use core::panic::PanicInfo;
 
@@ -7,7 +11,9 @@ use bulkhead_banner::{Banner, Style};
 use bulkhead_platform::Window;
 use spin::Once;
 
-use crate::{Description, arch};
+#[cfg(feature = "bios")]
+pub(crate) use arch::read;
+pub(crate) use arch::{open, write};
 
 /// It is set once the firmware no longer draws.
 static SCREEN: Once<Option<Window>> = Once::new();
@@ -18,20 +24,11 @@ pub unsafe fn take_screen(screen: Option<&Window>) {
     SCREEN.call_once(|| screen.copied());
 }
 
-/// # Safety
-/// The description must be the firmware's, and on Arm the heap must be there.
-pub unsafe fn open_console(description: Description) {
-    // SAFETY: the caller's promise.
-    unsafe { arch::serial::open(description) };
-    // The firmware may have stopped in the middle of a line.
-    arch::serial::write("\r\n");
-}
-
 struct Serial;
 
 impl Write for Serial {
     fn write_str(&mut self, text: &str) -> fmt::Result {
-        arch::serial::write(text);
+        write(text);
         Ok(())
     }
 }
@@ -53,7 +50,9 @@ pub fn refuse(reason: impl Display) -> ! {
         }
         #[cfg(feature = "uefi")]
         None => print(format_args!("refusing to serve: {reason}\n")),
-        _ => {}
+        #[cfg(not(feature = "uefi"))]
+        None => {}
+        Some(None) => {}
     }
     arch::halt()
 }

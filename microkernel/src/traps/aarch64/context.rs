@@ -9,7 +9,7 @@ use bulkhead_microkernel::Registers;
 use bulkhead_plan::Launch;
 
 use super::entry::Frame;
-use super::{AddressSpace, board, ticks};
+use crate::arch::current::{AddressSpace, board, ticks};
 
 #[derive(Default)]
 #[repr(C)]
