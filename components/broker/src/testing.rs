@@ -158,7 +158,7 @@ impl Fixture {
     pub fn answer(&mut self, answer: Answer) -> Option<Completion> {
         let request = self.next_answer;
         self.next_answer += 1;
-        self.hear_store(FromStore::Answer { request, is_crowded: false, answer }, &[])
+        self.hear_store(FromStore::Answer { request, answer }, &[])
     }
 
     pub fn sent_to_store(&mut self) -> Vec<ToStore> {

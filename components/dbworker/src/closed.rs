@@ -32,7 +32,7 @@ impl ClosedStore {
         }
         for waiting in shards.next_batch(REQUESTS_PER_PASS) {
             let answer = answer_to(shards.request(waiting));
-            shards.answer(waiting, answer.into(), false);
+            shards.answer(waiting, answer.into());
             has_more = true;
         }
         shards.flush(&self.interests) || has_more

@@ -9,10 +9,13 @@ use bulkhead_ipc::HeapGauge;
 use bulkhead_protocol_mqtt::store::Answer;
 
 use crate::shards::{Shards, Waiting};
-use crate::store::{Reply, Store, memory};
+use crate::store::{Changes, Reply, Store, memory};
 
 /// Bounds the time for which a commit keeps the store from hearing anybody.
 const MAX_REQUESTS: usize = 1024;
+
+const SWEEP_ROWS_ALONE: u32 = 256;
+const SWEEP_ROWS_WITH_REQUESTS: u32 = 32;
 
 #[derive(Default)]
 pub struct GroupCommit {
@@ -43,7 +46,7 @@ impl GroupCommit {
             }
             // A batch that has only read is not made to wait for a flush.
             if !is_isolating && (batch.is_empty() || store.has_changes()) {
-                store.sweep()?;
+                store.sweep(sweep_rows(&batch, store))?;
             }
             commit(store, shards)?;
             Ok(replies)
@@ -66,10 +69,17 @@ impl GroupCommit {
         for (waiting, reply) in batch.into_iter().zip(replies) {
             self.refused +=
                 u64::from(matches!(reply.answer, Answer::Full | Answer::InDoubt { .. }));
-            shards.answer(waiting, reply, store.is_crowded());
+            shards.answer(waiting, reply);
         }
         Ok(())
     }
+}
+
+/// Every client waits for a commit, so it has little of the sweep's work. But it can always delete
+/// more than it adds, or garbage could fill the disk.
+fn sweep_rows(batch: &[Waiting], store: &Store) -> u32 {
+    let rows = if batch.is_empty() { SWEEP_ROWS_ALONE } else { SWEEP_ROWS_WITH_REQUESTS };
+    rows + 2 * store.added_rows().max(batch.len() as u32)
 }
 
 /// Applies requests from the start of the batch, until the transaction or the replies are large.
@@ -81,7 +91,7 @@ fn apply(
 ) -> Result<Vec<Reply>, Error> {
     let (mut replies, mut reply_bytes) = (Vec::new(), 0);
     for &waiting in batch {
-        let reply = store.apply(shards.request(waiting))?;
+        let reply = store.serve(shards.request(waiting))?;
         reply_bytes += reply.bytes();
         replies.push(reply);
         if reply_bytes >= max_reply_bytes || store.is_transaction_large() {
@@ -93,7 +103,9 @@ fn apply(
 
 /// Commits, and tells the shards what they must know before any answer.
 pub fn commit(store: &mut Store, shards: &mut Shards) -> Result<(), Error> {
-    shards.notify_of_interests(store.commit()?);
+    let Changes { interests, evictions } = store.commit()?;
+    shards.notify_of_interests(interests);
+    evictions.iter().for_each(|eviction| shards.evict(eviction));
     store.take_unrouted_wills().iter().for_each(|will| shards.send_will(will));
     store.pause_wills(!shards.take_wills());
     Ok(())

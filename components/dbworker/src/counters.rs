@@ -48,6 +48,8 @@ bulkhead_ipc::counters! {
         expired_messages: Counter,
         /// Stored sessions that have expired.
         expired_sessions: Counter,
+        /// Stored sessions that were ended because their queue, or that of their group, was full.
+        ended_sessions: Counter,
         /// Delayed and recovered wills that the rules denied when they came due.
         denied_wills: Counter,
         /// Wills of connections that a power cut or a shard's restart has ended.

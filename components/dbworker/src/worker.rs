@@ -26,6 +26,8 @@ use crate::store::{Store, memory};
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 /// The sweep rides on the commits of requests, and has one of its own only after this long.
 const SWEEP_AFTER: Duration = Duration::from_millis(20);
+/// While no request comes, its own commits follow one another more closely.
+const BETWEEN_SWEEPS: Duration = Duration::from_millis(2);
 
 pub struct DbWorker {
     disk: Rc<RefCell<ChannelDisk>>,
@@ -38,7 +40,8 @@ pub struct DbWorker {
     /// Stands in for a store that cannot be opened, for the rest of this life.
     closed: Option<ClosedStore>,
     fault: Option<Fault>,
-    last_commit: Instant,
+    /// When the sweep may have a commit of its own.
+    sweep_at: Instant,
     was_full: bool,
     disk_errors: u64,
 }
@@ -75,7 +78,7 @@ impl Component for DbWorker {
             open: None,
             closed: None,
             fault: None,
-            last_commit: context.now,
+            sweep_at: context.now + SWEEP_AFTER,
             was_full: false,
             disk_errors: 0,
         })
@@ -166,6 +169,7 @@ impl DbWorker {
         }
         let Some((store, maintenance)) = &mut self.open else { return Ok(Wake::OnEvent) };
         store.set_time(unix_ms);
+        store.update_capacity();
         (0..).zip(self.shards.incarnations()).for_each(|(core, it)| store.set_shard(core, it));
         store.pause_wills(!self.shards.take_wills());
         if !store.is_writable() && may_retry {
@@ -178,10 +182,11 @@ impl DbWorker {
             self.feed.receive(&mut context.inbox, |offset| store.set_log_flushed(offset));
         if self.shards.has_requests()
             || store.has_lost_wills()
-            || (store.needs_sweep() && now >= self.last_commit + SWEEP_AFTER)
+            || (store.needs_sweep() && now >= self.sweep_at)
         {
+            let pause = if self.shards.has_requests() { SWEEP_AFTER } else { BETWEEN_SWEEPS };
             self.group_commit.run(store, &mut self.shards, &context.heap)?;
-            self.last_commit = now;
+            self.sweep_at = now + pause;
             wake = Wake::Now;
         }
         if !store.is_writable() {
@@ -195,7 +200,7 @@ impl DbWorker {
             store.database().checkpoint()?;
         }
         if store.needs_sweep() {
-            wake = wake.min(Wake::At(self.last_commit + SWEEP_AFTER));
+            wake = wake.min(Wake::At(self.sweep_at));
         }
         if let Some(due_ms) = store.next_due_ms().filter(|&due_ms| due_ms > unix_ms) {
             wake = wake.min(Wake::At(now + Duration::from_millis(due_ms - unix_ms)));

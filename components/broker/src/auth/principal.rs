@@ -1,7 +1,7 @@
 //! Who is at the other end of a connection, and how far that has been proved.
 
 use alloc::rc::Rc;
-use core::num::{NonZeroU8, NonZeroU64};
+use core::num::NonZeroU8;
 
 use bulkhead_ipc::Shared;
 use bulkhead_settings::Login;
@@ -110,11 +110,6 @@ impl Principal {
     /// What the store knows its session by.
     pub fn session_key(&self) -> Shared {
         Rc::new(with_session_key(self.login as u8, self.names(), |parts| parts.concat()))
-    }
-
-    /// What the store knows its retained messages by.
-    pub fn owner(&self) -> Option<NonZeroU64> {
-        NonZeroU64::new(bulkhead_routing::owner_of(self.login as u8, self.names().identity))
     }
 }
 

@@ -20,11 +20,16 @@ pub fn is_replay(topic: &str) -> bool {
 pub struct PublishGrant<'a> {
     message: Message<'a>,
     max_retained: Option<u32>,
+    share_percent: u8,
 }
 
 impl<'a> PublishGrant<'a> {
     pub fn message(&self) -> &Message<'a> {
         &self.message
+    }
+
+    pub fn share_percent(&self) -> u8 {
+        self.share_percent
     }
 
     /// The messages that the publisher's identity may have retained.
@@ -127,6 +132,8 @@ impl Rights<'_> {
     }
 
     pub(super) fn grant(self, message: Message<'_>) -> PublishGrant<'_> {
-        PublishGrant { message, max_retained: self.role.limits.retained_messages }
+        let (max_retained, share_percent) =
+            (self.role.limits.retained_messages, self.role.share_percent);
+        PublishGrant { message, max_retained, share_percent }
     }
 }

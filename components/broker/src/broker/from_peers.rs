@@ -3,7 +3,6 @@
 use bulkhead_ipc::{Arrival, Inbox, Tail, WORK_PER_PASS};
 use bulkhead_protocol_mqtt::shard::{ConnectionId, Depth, ShardMessage};
 use bulkhead_protocol_mqtt::store::Optional;
-use bulkhead_settings::group_owner;
 
 use super::Parts;
 use crate::accounts::{AccountKey, RequestKind};
@@ -72,6 +71,12 @@ impl Parts {
                 Err(violation) => peers.store.reject(violation, turn),
             },
             StoreEvent::GroupChanged(key) => self.groups.on_queue_changed(key.bytes(), peers, turn),
+            StoreEvent::Ended(name, session) => {
+                // Every shard is told, and only the name's home knows its holder.
+                if let Some(GlobalId { core, connection: holder }) = self.claims.holder(name) {
+                    peers.shards.tell(core, ShardMessage::SessionEnded { holder, session });
+                }
+            }
             StoreEvent::Restarted => {
                 routing.forget_interests(Remote::Store);
                 self.groups.on_restart(None, peers, turn);
@@ -267,6 +272,14 @@ impl Parts {
                     self.finish(holder.slot, Cause::TakenOver, turn);
                 }
             }
+            ShardMessage::SessionEnded { holder, session } => {
+                if connections
+                    .find(holder)
+                    .is_some_and(|it| connections[it].session == Some(session))
+                {
+                    connections.close_if_open(holder, Cause::SessionLost);
+                }
+            }
             ShardMessage::Granted { claimant } => {
                 let before = peers.store.load();
                 sessions.on_granted(claimant, connections, auth, &mut peers.store, turn);
@@ -286,8 +299,7 @@ impl Parts {
                 let role = roles.get(usize::from(role));
                 let account = MemberAccount::new(AccountKey(account), role);
                 let applicant = Applicant { id, options, session, affinity, account };
-                let role = role.map(|role| group_owner(roles, role));
-                groups.on_join(applicant, key, role, routing, peers, turn);
+                groups.on_join(applicant, key, routing, peers, turn);
             }
             ShardMessage::Joined { member, group, is_admitted, session } => {
                 let session = if is_admitted { Ok(session.get()) } else { Err(Refused) };

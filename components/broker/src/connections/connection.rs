@@ -3,6 +3,7 @@
 use alloc::boxed::Box;
 use alloc::collections::BTreeSet;
 use alloc::vec::Vec;
+use core::num::NonZeroU64;
 
 use bulkhead_mqtt::PacketId;
 use bulkhead_protocol_mqtt::message::Message;
@@ -12,6 +13,7 @@ use bulkhead_protocol_net::stream::Handle;
 
 use super::address::ShortAddress;
 use super::matches::MatchLink;
+use crate::accounts::AccountKey;
 use crate::accounts::BufferCharge;
 use crate::auth::Principal;
 use crate::input::{Input, RateLimiter};
@@ -113,10 +115,10 @@ impl Connection {
     }
 
     /// What the store is told of it with a message.
-    pub fn as_publisher(&self, retains: bool, max_retained: Option<u32>) -> Publisher {
+    pub fn as_publisher(&self, account: AccountKey, max_retained: Option<u32>) -> Publisher {
         Publisher {
             session: self.session.into(),
-            owner: if retains { self.principal.owner() } else { None },
+            owner: NonZeroU64::new(account.0),
             max_retained: max_retained.unwrap_or(u32::MAX),
             affinity: self.affinity(),
         }

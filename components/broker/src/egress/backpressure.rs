@@ -92,34 +92,24 @@ pub fn admit(
     Admission::TakeAndHold
 }
 
-/// Whether a subscriber may hold the publishers of a topic up for as long as it makes progress.
-pub fn may_hold(connection: &Connection, topic: &str, auth: &Auth) -> bool {
-    auth.rights(&connection.principal).role.when_queue_full == QueueFull::Refuse
-        || is_meant_for(connection, topic, auth)
-}
-
 fn is_meant_for(Connection { principal, .. }: &Connection, topic: &str, auth: &Auth) -> bool {
     auth.rights(principal).role.is_meant_for(principal.names(), topic)
 }
 
 /// Lets the publishers that wait for a subscriber go on, if it has caught up.
 pub fn release_if_caught_up(connection: &mut Connection, peers: &mut Peers, memory: &Memory) {
-    let is_filling_store = is_filling_store(connection, peers);
     if let Some((outbox, _)) = connection.outbox_and_terms()
         && !outbox.lag.held.is_empty()
-        && has_caught_up(outbox, is_filling_store, memory)
+        && has_caught_up(outbox, memory)
+        && (!outbox.lag.is_crowded || outbox.is_clear())
     {
         peers.shards.let_proceed(core::mem::take(&mut outbox.lag.held));
     }
 }
 
-fn is_filling_store(connection: &Connection, peers: &Peers) -> bool {
-    connection.session.is_some() && peers.store.is_crowded()
-}
-
-fn has_caught_up(outbox: &Outbox, is_filling_store: bool, memory: &Memory) -> bool {
+fn has_caught_up(outbox: &Outbox, memory: &Memory) -> bool {
     let caught_up_bytes = outbox.lag.caught_up_bytes.unwrap_or_else(|| memory.lag_bytes() / 4 * 3);
-    outbox.backlog_bytes() <= caught_up_bytes && (!is_filling_store || outbox.is_clear())
+    outbox.backlog_bytes() <= caught_up_bytes
 }
 
 /// The subscribers that take up memory, or hold publishers up.
@@ -181,7 +171,7 @@ impl SlowSubscribers {
         turn: &Turn,
     ) {
         let connection = &mut connections[slot];
-        let (id, is_filling_store) = (connection.id(), is_filling_store(connection, peers));
+        let id = connection.id();
         let Some((outbox, _)) = connection.outbox_and_terms() else { return };
         let quiet = outbox.lag.since_progress(turn.now);
         let is_over_allowance = outbox.lag.is_over_allowance;
@@ -189,9 +179,8 @@ impl SlowSubscribers {
         if quiet >= ABANDON_AFTER && is_large && (is_over_allowance || turn.memory.is_tight()) {
             return connections.close_later(slot, Cause::Stalled);
         }
-        let patience = if is_filling_store { ABANDON_AFTER } else { STALL_AFTER };
-        let lets_go = has_caught_up(outbox, is_filling_store, &turn.memory)
-            || (quiet >= patience && !is_over_allowance)
+        let lets_go = has_caught_up(outbox, &turn.memory)
+            || (quiet >= STALL_AFTER && !is_over_allowance)
             || outbox.lag.holds_until.is_some_and(|until| turn.now >= until);
         self.is_anybody_held |= is_over_allowance || !lets_go;
         if lets_go {

@@ -60,10 +60,7 @@ impl Egress {
             let (qos, is_persistent) =
                 (matched.qos().min(message.qos), connection.session.is_some());
             if let Some(position) = source.position.filter(|_| is_persistent && qos > 0) {
-                let holds = peers.store.is_crowded()
-                    && backpressure::may_hold(connection, message.topic, auth);
-                let held = source.publisher.filter(|_| holds);
-                self.note_queued(slot, position, held, connections, peers, turn);
+                self.note_queued(slot, position, source.publisher, connections, peers, turn);
             } else if !auth.rights(&connection.principal).may_receive(message.topic) {
                 turn.counters.denied_deliveries += 1;
             } else {
@@ -141,8 +138,9 @@ impl Egress {
         let outbox = &connections.touch(slot).outbox;
         let is_catching_up =
             !outbox.is_clear() && outbox.lag.since_progress(turn.now) < ABANDON_AFTER;
+        let holds = is_catching_up && outbox.lag.is_crowded;
         connections.enqueue(slot, Item::Stored(Stored::Queue { through }), turn);
-        if is_catching_up && publisher.is_some() {
+        if holds && publisher.is_some() {
             self.slow.hold(slot, publisher, connections, &mut peers.shards);
         }
     }

@@ -80,13 +80,14 @@ impl Readers {
         turn: &mut Turn,
     ) {
         let Some(slot) = connections.find(id) else { return };
+        connections.touch(slot).outbox.lag.is_crowded = page.is_crowded;
         let Some(messages) = page.messages else { return self.defer(slot, connections) };
         let connection = &mut connections[slot];
         // A message that the rules keep back is taken out of the queue for good.
         auth.review_role(slot, &mut connection.principal, &mut connection.terms);
         let mut items = Vec::new();
         for queued in messages {
-            *connections.touch(slot).outbox.fetched_through() = Some(queued.position);
+            connections.touch(slot).outbox.note_fetched(queued.position);
             if queued.is_received {
                 items.push(Item::Release(queued.packet_id, queued.position));
                 continue;
@@ -168,7 +169,8 @@ fn start_read(connection: &mut Connection, store: &mut Store) {
     let Some((outbox, terms)) = connection.outbox_and_terms() else { return };
     match (outbox.start_read(), session) {
         (Some(Stored::Queue { through }), Some(session)) => {
-            let from = QueueCursor { session, after: *outbox.fetched_through() };
+            let (after, after_retained) = outbox.fetched();
+            let from = QueueCursor { session, after, after_retained };
             store.fetch(id, from, through, outbox.window(terms));
         }
         (Some(Stored::Retained { cursor, filter_bytes, .. }), _) => {

@@ -53,7 +53,7 @@ struct Queue {
 impl Queue {
     fn new(session: SessionId) -> Self {
         Self {
-            cursor: QueueCursor { session, after: None },
+            cursor: QueueCursor { session, after: None, after_retained: None },
             has_more: true,
             is_reading: false,
             has_declined: false,

@@ -17,7 +17,6 @@ use bulkhead_ipc::{OutOfMemory, Shared};
 use bulkhead_protocol_mqtt::group::GroupKey;
 use bulkhead_protocol_mqtt::shard::{Depth, Name, ShardMessage, Share};
 use bulkhead_protocol_mqtt::store::{Options, SessionId};
-use bulkhead_settings::Role;
 use bulkhead_tables::Slab;
 
 use crate::accounts::{AccountKey, RequestKind};
@@ -71,12 +70,11 @@ impl Groups {
         self.output.events.pop()
     }
 
-    /// `key` is the group's, and `role` its owner, which limits the group's queue.
+    /// `key` is the group's.
     pub fn on_join(
         &mut self,
         applicant: Applicant,
         key: Shared,
-        role: Option<&Role>,
         routing: &mut Routing,
         peers: &mut Peers,
         turn: &mut Turn,
@@ -89,13 +87,19 @@ impl Groups {
             None => self.create(name, &key, applicant.account, routing, &mut peers.shards),
         };
         let admitted = admitted.and_then(|id| self.all[id.0].admit(applicant).map(|()| id));
-        let (Ok(id), Some(role)) = (admitted, role) else {
+        let Ok(id) = admitted else {
             return answer_join(applicant.id, name, Err(Refused), &mut peers.shards);
         };
         if known.is_none() || applicant.session.is_some() {
             self.all[id.0].begin_opening();
             let creates = applicant.session.is_some();
-            let opening = Opening { role, creates, is_held: true, expiry_s: 0 };
+            let opening = Opening {
+                account: applicant.account.key,
+                listener: 0,
+                creates,
+                is_held: true,
+                expiry_s: 0,
+            };
             let before = peers.store.load();
             peers.store.open_group(name, applicant.id, key, opening);
             peers.charge(applicant.account.key, RequestKind::Filter, before, turn);

@@ -15,7 +15,7 @@ fn group(fixture: &mut Fixture) -> Groups {
         let account = MemberAccount::new(AccountKey(1), auth.settings().roles.first());
         let applicant =
             Applicant { id: remote(slot), options, session: None, affinity: slot, account };
-        groups.on_join(applicant, key, auth.settings().roles.first(), routing, peers, turn);
+        groups.on_join(applicant, key, routing, peers, turn);
     }
     groups
 }

@@ -18,6 +18,8 @@ pub struct Lag {
     pub caught_up_bytes: Option<usize>,
     /// and at this time at the latest.
     pub holds_until: Option<Instant>,
+    /// Its queue in the store was half full at its last page, and refuses publishers when it is full.
+    pub is_crowded: bool,
     /// It is among the subscribers that are reviewed.
     pub is_watched: bool,
     /// It has stalled, and has been given messages above QoS 0 beyond its allowance.

@@ -95,6 +95,7 @@ pub struct Outbox {
     is_barrier_closed: bool,
     read: Read,
     fetched_through: Option<Position>,
+    fetched_retained: Option<Position>,
     /// As it was at the last flush.
     is_memory_tight: bool,
     pub in_flight: InFlight,
@@ -234,9 +235,18 @@ impl Outbox {
         self.read = Read::Queued;
     }
 
-    /// The last message of the session's queue that has been read.
-    pub fn fetched_through(&mut self) -> &mut Option<Position> {
-        &mut self.fetched_through
+    /// The last messages of the session's queue that have been read: of those in the store's one
+    /// order, and of the retained ones.
+    pub fn fetched(&self) -> (Option<Position>, Option<Position>) {
+        (self.fetched_through, self.fetched_retained)
+    }
+
+    pub fn note_fetched(&mut self, position: Position) {
+        if position >= Position::FIRST_RETAINED {
+            self.fetched_retained = Some(position);
+        } else {
+            self.fetched_through = Some(position);
+        }
     }
 
     /// Puts a page ahead of the item that it was read for, or in its place if it is the last.

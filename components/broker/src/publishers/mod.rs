@@ -91,9 +91,10 @@ impl Publishers {
         let owned = OwnedMessage::copy(message, &turn.memory)?;
         connections.touch(slot).publishing.awaiting_store += 1;
         let keeping = is_kept.then(|| {
-            let publisher = connections[slot].as_publisher(message.retain, grant.max_retained());
+            let publisher =
+                connections[slot].as_publisher(connections.account(slot), grant.max_retained());
             let (previous, refuse) = follow_previous(slot, delivery, connections, &peers.store);
-            Keeping { publisher, receipt, previous, refuse }
+            Keeping { publisher, share_percent: grant.share_percent(), receipt, previous, refuse }
         });
         peers.store.publish(PendingPublish { message: owned, source, delivery }, keeping);
         Ok(None)
@@ -172,7 +173,13 @@ pub fn queue_event(event: &mut Publication<'_>, is_kept: bool, store: &mut Store
         return turn.counters.out_of_memory += 1;
     };
     let (publisher, refuse) = (Publisher::default(), Refuse::IfPreviousInDoubt);
-    let keeping = is_kept.then_some(Keeping { publisher, receipt: None, previous: None, refuse });
+    let keeping = is_kept.then_some(Keeping {
+        publisher,
+        share_percent: 100,
+        receipt: None,
+        previous: None,
+        refuse,
+    });
     let delivery = Delivery::AtMostOnce;
     store.publish(PendingPublish { message, source: event.source, delivery }, keeping);
 }

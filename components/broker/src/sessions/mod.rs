@@ -22,9 +22,10 @@ use alloc::vec::Vec;
 use bulkhead_ipc::{OutOfMemory, Shared};
 use bulkhead_mqtt::{ConnAck, Connect, Notice, Packet, Properties, Reason, Version, find};
 use bulkhead_protocol_mqtt::shard::{ConnectionId, Depth, Name, ShardMessage, Slot};
-use bulkhead_protocol_mqtt::store::{NEVER, Options};
+use bulkhead_protocol_mqtt::store::{MAX_SUBSCRIPTIONS, NEVER, Options};
 use bulkhead_topic::Names;
 
+use crate::accounts::AccountKey;
 use crate::auth::{Auth, with_session_key};
 use crate::cause::Cause;
 use crate::connections::{Closed, Connection, Connections, Phase};
@@ -53,6 +54,8 @@ pub enum Next {
 #[derive(Default)]
 pub struct Sessions {
     connecting: BTreeMap<Slot, PendingConnect>,
+    /// The stored subscriptions so far, while the store is asked for more.
+    restoring: BTreeMap<ConnectionId, Vec<(Shared, Options)>>,
     /// Those whose streams ended before the CONNACK. What had arrived is still to be acted on.
     ended_early: BTreeSet<Slot>,
     /// Those that must give up their names, and who gets each.
@@ -186,7 +189,7 @@ impl Sessions {
         let Some(pending) = self.connecting.get_mut(&slot) else { return Next::Nothing };
         let has_name = connections[slot].principal.has_client_id();
         if has_name {
-            Self::open_stored(&connections[slot], pending, auth, store);
+            Self::open_stored(&connections[slot], connections.account(slot), pending, store);
         }
         match wills::store_will(slot, connections, auth, store, turn) {
             Ok(has_will) => pending.awaits_will = has_will,
@@ -197,8 +200,8 @@ impl Sessions {
 
     fn open_stored(
         connection: &Connection,
+        account: AccountKey,
         pending: &PendingConnect,
-        auth: &Auth,
         store: &mut Store,
     ) {
         let id = connection.id();
@@ -210,9 +213,12 @@ impl Sessions {
             store.discard(id, key.clone(), opens);
         }
         if opens {
-            let (role, is_held) =
-                (auth.rights(&connection.principal).role, expiry != Expiry::Never);
-            store.open(id, key, Opening { role, creates, is_held, expiry_s: pending.expiry_s });
+            let (listener, is_held) = (connection.principal.listener(), expiry != Expiry::Never);
+            store.open(
+                id,
+                key,
+                Opening { account, listener, creates, is_held, expiry_s: pending.expiry_s },
+            );
         }
     }
 
@@ -224,8 +230,10 @@ impl Sessions {
         store: &mut Store,
         turn: &mut Turn,
     ) -> Next {
+        let earlier_pages = self.restoring.remove(&id);
         let Some(slot) = connections.find(id) else {
-            if let Ok(Some(OpenedSession { id, is_held: true, .. })) = opened {
+            // After its first page it was closed with its connection.
+            if let (Ok(Some(OpenedSession { id, .. })), None) = (opened, earlier_pages) {
                 store.close(id, None);
             }
             return Next::Nothing;
@@ -233,23 +241,35 @@ impl Sessions {
         let Some(pending) = self.connecting.get_mut(&slot) else { return Next::Nothing };
         let session = match opened {
             Ok(Some(session)) => session,
-            Ok(None) if pending.expiry_s == 0 => return Next::Accept,
+            Ok(None) if pending.expiry_s == 0 && earlier_pages.is_none() => return Next::Accept,
             Ok(None) | Err(Refused) => {
                 connections.refuse(slot, Cause::RefusedByStore, turn);
                 return Next::Nothing;
             }
         };
-        pending.session_present = session.is_resumed && !pending.clean_start;
-        connections[slot].session = Some(session.id);
-        // The store counts its packet ids from one, so the shard's own start far from those.
-        connections[slot].terms.last_packet_id = u16::MAX / 2;
-        connections.enqueue(slot, Item::Barrier, turn);
-        connections.enqueue(slot, Item::WHOLE_QUEUE, turn);
-        let Some(subscriptions) = session.subscriptions else {
+        if earlier_pages.is_none() {
+            pending.session_present = session.is_resumed && !pending.clean_start;
+            connections[slot].session = Some(session.id);
+            // The store counts its packet ids from one, so the shard's own start far from those.
+            connections[slot].terms.last_packet_id = u16::MAX / 2;
+            connections.enqueue(slot, Item::Barrier, turn);
+            connections.enqueue(slot, Item::WHOLE_QUEUE, turn);
+        }
+        let mut subscriptions = earlier_pages.unwrap_or_default();
+        let fits = |page: &Vec<_>| {
+            subscriptions.len() + page.len() <= MAX_SUBSCRIPTIONS as usize
+                && subscriptions.try_reserve(page.len()).is_ok()
+        };
+        let Some(mut page) = session.subscriptions.filter(fits) else {
             connections.refuse(slot, Cause::OutOfMemory, turn);
             return Next::Nothing;
         };
-        Next::Restore(subscriptions)
+        let next_after = page.last().filter(|_| session.has_more).map(|(last, _)| last.clone());
+        subscriptions.append(&mut page);
+        let Some(after) = next_after else { return Next::Restore(subscriptions) };
+        store.list_subscriptions(id, session.id, after);
+        self.restoring.insert(id, subscriptions);
+        Next::Nothing
     }
 
     pub fn on_will_kept(
@@ -411,10 +431,7 @@ impl Sessions {
     /// Starts the clock of a stored session.
     pub fn close_stored(&mut self, connection: &Connection, store: &mut Store) {
         let new_expiry_s = self.new_expiries_s.remove(&connection.slot());
-        let is_held = connection.terms.expiry != Expiry::Never;
-        if let Some(session) = connection.session
-            && (is_held || new_expiry_s.is_some())
-        {
+        if let Some(session) = connection.session {
             store.close(session, new_expiry_s);
         }
     }

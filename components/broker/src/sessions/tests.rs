@@ -23,7 +23,8 @@ fn a_session_is_opened_only_with_its_name_and_the_connack_says_that_it_was_there
     sessions.on_granted(id, connections, auth, &mut peers.store, turn);
     assert!(matches!(fixture.sent_to_store()[..], [ToStore::Open { creates: true, .. }]));
 
-    let resumed = Answer::Opened { session: SessionId::new(1).unwrap(), is_resumed: true };
+    let resumed =
+        Answer::Opened { session: SessionId::new(1).unwrap(), is_resumed: true, has_more: false };
     let Some(Completion::Opened(_, opened)) = fixture.answer(resumed) else { panic!() };
     let Fixture { connections, auth, peers, turn, .. } = &mut fixture;
     assert!(matches!(

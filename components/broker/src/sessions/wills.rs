@@ -28,7 +28,7 @@ pub(super) fn store_will(
     let chain = auth.issuer(principal).map_or(&[][..], |issuer| &issuer.chain.authorities);
     let marks: Vec<_> = chain.iter().take(u8::MAX.into()).map(|mark| mark.0).collect();
     let kept = KeptWill {
-        publisher: connection.as_publisher(will.message.get().retain, None),
+        publisher: connection.as_publisher(connections.account(slot), None),
         delay_s: will.delay_s,
         listener: principal.listener(),
         address: connections.address(slot).into(),

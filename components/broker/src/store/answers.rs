@@ -7,7 +7,8 @@ use bulkhead_ipc::{Shared, Tail};
 use bulkhead_mqtt::{Delivery, PacketId};
 use bulkhead_protocol_mqtt::shard::{ConnectionId, Depth, Name, Share};
 use bulkhead_protocol_mqtt::store::{
-    Answer, Item, MAX_SUBSCRIPTIONS, Options, PAGE_MESSAGES, Position, RecordId, SessionId, ToStore,
+    Answer, Item, MAX_SUBSCRIPTIONS, Options, PAGE_MESSAGES, Position, RecordId, Remainder,
+    SessionId, ToStore,
 };
 use bulkhead_topic::{matches, validate_filter};
 
@@ -54,8 +55,8 @@ pub enum Published {
 pub struct OpenedSession {
     pub id: SessionId,
     pub is_resumed: bool,
-    /// It stays open until it is closed.
-    pub is_held: bool,
+    /// The store has more subscriptions, beyond the last of these.
+    pub has_more: bool,
     /// Valid filters. `None` if there was no memory for them all.
     pub subscriptions: Option<Vec<(Shared, Options)>>,
 }
@@ -81,18 +82,23 @@ pub struct QueuedMessage {
 }
 
 pub struct QueuePage {
-    /// `None` if there was no memory for them all.
+    /// `None` if it must be asked for again later: there was no memory for them all, or the store
+    /// waits for acknowledgements.
     pub messages: Option<Vec<QueuedMessage>>,
+    /// See [`Answer::Fetched`].
+    pub is_crowded: bool,
     /// The last position that the store has given out.
     pub latest: Position,
     pub has_more: bool,
 }
 
-/// A place in a group's queue.
+/// A place in a queue.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct QueueCursor {
     pub session: SessionId,
     pub after: Option<Position>,
+    /// See [`Position::FIRST_RETAINED`]. A group has none of those.
+    pub after_retained: Option<Position>,
 }
 
 /// The store's answer, together with who has waited for it.
@@ -175,10 +181,9 @@ impl Entry {
                 Completion::Published(pending, published(answer, has_receipt.then_some(own)))
             }
             Purpose::Open(connection) => {
-                let is_held = matches!(self.request, Some(ToStore::Open { is_held: true, .. }));
                 let subscriptions = items.is_whole().then_some(items.subscriptions);
-                let session = if let Answer::Opened { session: id, is_resumed } = answer {
-                    Some(OpenedSession { id, is_resumed, is_held, subscriptions })
+                let session = if let Answer::Opened { session: id, is_resumed, has_more } = answer {
+                    Some(OpenedSession { id, is_resumed, has_more, subscriptions })
                 } else {
                     None
                 };
@@ -279,6 +284,8 @@ fn published(answer: Answer, own: Option<RecordId>) -> Published {
 pub(super) struct Items {
     subscriptions: Vec<(Shared, Options)>,
     queued: Vec<QueuedMessage>,
+    last_position: Option<Position>,
+    last_retained: Option<Position>,
     retained: Vec<OwnedMessage>,
     /// Where a scan goes on, if it does.
     cursor: Option<Shared>,
@@ -303,7 +310,7 @@ impl Items {
         let request = entry.and_then(|entry| entry.request);
         let is_kept = match item {
             Item::Subscription { options } => {
-                if !matches!(request, Some(ToStore::Open { .. })) {
+                if !matches!(request, Some(ToStore::Open { .. } | ToStore::Subscriptions { .. })) {
                     return Err(Violation::ItemOfWrongKind);
                 }
                 if !str::from_utf8(tail.bytes()).is_ok_and(|it| validate_filter(it).is_ok()) {
@@ -313,15 +320,20 @@ impl Items {
                 push(&mut self.subscriptions, subscription, MAX_SUBSCRIPTIONS as usize)?
             }
             Item::Queued { position, packet_id, duplicate, is_received, affinity } => {
-                let Some(ToStore::Fetch { after, through, max_messages, .. }) = request else {
+                let Some(ToStore::Fetch { after, after_retained, through, max_messages, .. }) =
+                    request
+                else {
                     return Err(Violation::ItemOfWrongKind);
                 };
                 let mut publication = message()?;
                 if publication.message.qos == 0 {
                     return Err(Violation::QueuedAtQos0);
                 }
-                let previous = self.queued.last().map(|last| last.position).or(after.get());
-                if Some(position) <= previous || position > through {
+                let (last, after, through) = match position >= Position::FIRST_RETAINED {
+                    true => (&mut self.last_retained, after_retained, Position::MAX),
+                    false => (&mut self.last_position, after, through),
+                };
+                if Some(position) <= last.replace(position).or(after.get()) || position > through {
                     return Err(Violation::PositionOutOfRange);
                 }
                 let queued = publication.share(memory).ok().map(|message| QueuedMessage {
@@ -359,8 +371,9 @@ impl Items {
     }
 
     fn into_queue_page(self, answer: Answer) -> Result<QueuePage, Refused> {
-        let Answer::Fetched { latest, has_more } = answer else { return Err(Refused) };
-        Ok(QueuePage { messages: self.is_whole().then_some(self.queued), latest, has_more })
+        let Answer::Fetched { latest, remainder, is_crowded } = answer else { return Err(Refused) };
+        let messages = (self.is_whole() && remainder != Remainder::Later).then_some(self.queued);
+        Ok(QueuePage { messages, is_crowded, latest, has_more: remainder != Remainder::None })
     }
 }
 

@@ -20,10 +20,10 @@ use bulkhead_protocol_mqtt::store::{
     Position, Publisher, RecordId, Refuse, SessionId, ToStore, WillEnd,
 };
 use bulkhead_protocol_net::stream::Endpoint;
-use bulkhead_settings::{QueueFull, Role};
 use bulkhead_topic::MAX_TOPIC_BYTES;
 use siphasher::sip::SipHasher24;
 
+use crate::accounts::AccountKey;
 use crate::accounts::Load;
 use crate::ids::GlobalId;
 use crate::message::Source;
@@ -50,6 +50,8 @@ pub enum StoreEvent<'a> {
     Will(Tail<'a>, Source),
     /// The group with that key has another queue now, or none.
     GroupChanged(Tail<'a>),
+    /// The store has ended the session with that name.
+    Ended(Name, SessionId),
     /// Its interests will be told again.
     Restarted,
     /// A message that concerned only this part.
@@ -58,9 +60,11 @@ pub enum StoreEvent<'a> {
 
 /// How a session is opened.
 #[derive(Clone, Copy)]
-pub struct Opening<'a> {
-    /// Gives the limits of its queue.
-    pub role: &'a Role,
+pub struct Opening {
+    /// It is charged for the session, if that is new.
+    pub account: AccountKey,
+    /// Decides the role of a client that no role names.
+    pub listener: u8,
     pub creates: bool,
     /// It stays until [`Store::close`], and then for `expiry_s`. Any other never expires.
     pub is_held: bool,
@@ -71,6 +75,8 @@ pub struct Opening<'a> {
 #[derive(Clone, Copy)]
 pub struct Keeping {
     pub publisher: Publisher,
+    /// Of its role.
+    pub share_percent: u8,
     /// The packet id that is committed together with a QoS 2 message of a persistent session.
     pub receipt: Option<PacketId>,
     /// The publisher's last request, and what its failure means for this one.
@@ -108,7 +114,6 @@ pub struct Store {
     key: [u8; 16],
     has_key: bool,
     has_announced: bool,
-    is_crowded: bool,
     /// Publishers that are closed for a refusal, and the request before which all of theirs lie.
     refused: BTreeMap<ConnectionId, u64>,
 }
@@ -130,7 +135,6 @@ impl Store {
             key,
             has_key: false,
             has_announced: false,
-            is_crowded: false,
             refused: BTreeMap::new(),
         };
         store.greet();
@@ -156,11 +160,6 @@ impl Store {
     /// Until it has told all its interests, the store may want any message.
     pub fn has_announced(&self) -> bool {
         self.has_announced
-    }
-
-    /// It is more than half full.
-    pub fn is_crowded(&self) -> bool {
-        self.is_crowded
     }
 
     pub fn is_idle(&self) -> bool {
@@ -198,17 +197,28 @@ impl Store {
 
     /// Without `keeping`, the message only waits for all that is before it.
     pub fn publish(&mut self, pending: PendingPublish, keeping: Option<Keeping>) {
-        let request = keeping.map(|Keeping { publisher, receipt, previous, refuse }| {
-            let unanswered = previous.filter(|&number| number >= self.next_answer);
-            let previous =
-                unanswered.and_then(|it| NonZeroU32::new((self.next_request - it) as u32));
-            ToStore::Publish { publisher, receipt, previous, refuse }
-        });
+        let request =
+            keeping.map(|Keeping { publisher, share_percent, receipt, previous, refuse }| {
+                let unanswered = previous.filter(|&number| number >= self.next_answer);
+                let previous =
+                    unanswered.and_then(|it| NonZeroU32::new((self.next_request - it) as u32));
+                ToStore::Publish { publisher, share_percent, receipt, previous, refuse }
+            });
         self.push(request, Some(pending.message.bytes().clone()), Purpose::Publish(pending));
     }
 
-    pub fn open(&mut self, connection: ConnectionId, key: Shared, opening: Opening<'_>) {
+    pub fn open(&mut self, connection: ConnectionId, key: Shared, opening: Opening) {
         self.push(Some(opening.request()), Some(key), Purpose::Open(connection));
+    }
+
+    /// The page of an opened session's subscriptions that follows the filter `after`.
+    pub fn list_subscriptions(
+        &mut self,
+        connection: ConnectionId,
+        session: SessionId,
+        after: Shared,
+    ) {
+        self.push(Some(ToStore::Subscriptions { session }), Some(after), Purpose::Open(connection));
     }
 
     /// If no [`Self::open`] follows, the discard is answered in its place.
@@ -321,7 +331,7 @@ impl Store {
         self.push(Some(received), None, Purpose::Receive(connection, packet_id));
     }
 
-    pub fn open_group(&mut self, group: Name, member: GlobalId, key: Shared, opening: Opening<'_>) {
+    pub fn open_group(&mut self, group: Name, member: GlobalId, key: Shared, opening: Opening) {
         self.push(Some(opening.request()), Some(key), Purpose::OpenGroup(group, member));
     }
 
@@ -412,7 +422,7 @@ impl Store {
                 self.items.add(self.entries.first(), item, &tail, &turn.memory)?;
                 Ok(StoreEvent::Handled)
             }
-            FromStore::Answer { request, is_crowded, answer } => {
+            FromStore::Answer { request, answer } => {
                 let entry = self.entries.first().filter(|_| request == self.next_answer);
                 let entry = entry.ok_or(Violation::AnswerOutOfOrder)?;
                 if !entry.request.is_some_and(|request| answer.fits(request)) {
@@ -426,7 +436,6 @@ impl Store {
                 {
                     self.items.set_cursor(filter, tail.bytes(), &turn.memory);
                 }
-                self.is_crowded = is_crowded;
                 let items = core::mem::take(&mut self.items);
                 let completion = self.complete_first(answer, items);
                 Ok(completion.map_or(StoreEvent::Handled, StoreEvent::Completed))
@@ -452,6 +461,7 @@ impl Store {
                 self.has_announced = self.has_key;
                 StoreEvent::Handled
             }
+            Notice::Ended { session } => StoreEvent::Ended(self.name(&[tail.bytes()]), session),
             Notice::GroupChanged => StoreEvent::GroupChanged(tail),
             Notice::Will { position, affinity } => {
                 self.wills.note_heard();
@@ -504,12 +514,11 @@ impl Store {
     }
 }
 
-impl Opening<'_> {
+impl Opening {
     fn request(self) -> ToStore {
         ToStore::Open {
-            max_messages: self.role.max_queued_messages.unwrap_or(u32::MAX),
-            max_bytes: self.role.max_queued_bytes.unwrap_or(u64::MAX),
-            refuse_when_full: self.role.when_queue_full != QueueFull::DropOldest,
+            owner: self.account.0,
+            listener: self.listener,
             creates: self.creates,
             is_held: self.is_held,
             expiry_s: self.expiry_s,
@@ -519,5 +528,12 @@ impl Opening<'_> {
 
 fn fetch_request(from: QueueCursor, through: Position, most: usize) -> ToStore {
     let max_messages = most.min(PAGE_MESSAGES) as u16;
-    ToStore::Fetch { session: from.session, after: from.after.into(), through, max_messages }
+    let QueueCursor { session, after, after_retained } = from;
+    ToStore::Fetch {
+        session,
+        after: after.into(),
+        after_retained: after_retained.into(),
+        through,
+        max_messages,
+    }
 }

@@ -5,7 +5,11 @@ use crate::cause::Cause;
 use crate::testing::{Fixture, message, remote};
 
 fn cursor(after: u64) -> QueueCursor {
-    QueueCursor { session: SessionId::new(1).unwrap(), after: Position::new(after) }
+    QueueCursor {
+        session: SessionId::new(1).unwrap(),
+        after: Position::new(after),
+        after_retained: None,
+    }
 }
 
 fn queued(position: u64) -> Item {
@@ -27,7 +31,7 @@ fn a_step_waits_for_the_answers_before_it() {
 
 #[test]
 fn each_rule_that_the_store_can_break_has_its_name() {
-    let answer = |request, answer| FromStore::Answer { request, is_crowded: false, answer };
+    let answer = |request, answer| FromStore::Answer { request, answer };
     let item = FromStore::Item;
     let cases = [
         (FromStore::Notice(Notice::Welcome { key: [2; 16] }), 1, Violation::KeyChanged),
@@ -58,7 +62,10 @@ fn a_restarted_store_is_asked_again_but_may_not_take_what_follows_a_refusal() {
     let pending = PendingPublish { message: fixture.owned("t", 1), source, delivery };
     let (publisher, refuse) = (Publisher::default(), Refuse::IfPreviousRefused);
     let store = &mut fixture.peers.store;
-    store.publish(pending, Some(Keeping { publisher, receipt: None, previous: None, refuse }));
+    store.publish(
+        pending,
+        Some(Keeping { publisher, share_percent: 25, receipt: None, previous: None, refuse }),
+    );
     store.note_refused(remote(0).connection);
     store.greet();
     assert!(matches!(

@@ -1,8 +1,9 @@
 //! Readers that are slow or have stalled, and shards that are short of memory.
 
 use bulkhead_mqtt::{Connect, Packet};
+use bulkhead_settings::QueueFull;
 
-use crate::rig::{Rig, clean, lasting, up_to};
+use crate::rig::{Rig, clean, lasting, settings, up_to};
 
 #[test]
 fn many_publishers_lose_nothing_to_a_reader_that_acknowledges_late() {
@@ -190,18 +191,30 @@ fn readers_that_sit_on_memory_are_disconnected_only_when_it_is_tight() {
 }
 
 #[test]
-fn a_crowded_store_slows_publishers_to_the_pace_of_a_persistent_reader() {
-    let mut rig = Rig::new(2);
-    let (reader, writer) = (rig.connect(0, "backend", lasting("keeper")), rig.backend(1));
-    rig.fill_store(60);
-    rig.subscribe(reader, "t", 1);
-    rig[reader].appetite_bytes = 0;
-    (0..10_000).for_each(|number| rig[writer].publish("t", format!("{number:<200}"), 1, false));
-    rig.pass_ms(7_000);
-    assert!(rig[writer].replies.len() < 5_000);
-    rig[reader].appetite_bytes = usize::MAX;
-    rig.run();
-    assert_eq!(rig[reader].numbers(), up_to(10_000));
+fn a_queue_that_will_soon_refuse_paces_its_publishers_but_holds_none_for_long() {
+    for when_full in [QueueFull::Refuse, QueueFull::EndSession] {
+        let mut settings = settings();
+        (settings.roles[1].share_percent, settings.roles[1].when_queue_full) = (20, when_full);
+        let mut rig = Rig::with(2, settings, 1);
+        let (reader, writer) = (rig.connect(0, "backend", lasting("keeper")), rig.backend(1));
+        rig.subscribe(reader, "t", 1);
+        rig.disconnect(reader);
+        (0..30).for_each(|number| rig[writer].publish("t", format!("{number:<65000}"), 1, false));
+        (30..50).for_each(|number| rig[writer].publish("t", format!("{number:<50000}"), 1, false));
+        rig.run();
+        let reader = rig.open(0, "backend");
+        rig[reader].appetite_bytes = 100;
+        rig[reader].send(Packet::Connect(lasting("keeper")));
+        rig.run();
+        (50..4000).for_each(|number| rig[writer].publish("t", number.to_string(), 1, false));
+        rig.run();
+        assert_eq!(rig[writer].replies.len() < 4000, when_full == QueueFull::Refuse);
+        rig.pass_ms(1000);
+        assert_eq!(rig[writer].acknowledged().len(), 4000);
+        rig[reader].appetite_bytes = usize::MAX;
+        rig.run();
+        assert_eq!(rig[reader].numbers(), up_to(4000));
+    }
 }
 
 #[test]

@@ -23,7 +23,7 @@ fn an_answer_that_does_not_fit_its_request_cuts_the_store_off() {
         (FromStore::Item(Item::Retained), b"\0\x01\x03\0t/#x"),
         (FromStore::Item(Item::Retained), b"\0\x01\xff\0t"),
         (queued, b"\x01\0\x01\0tx"),
-        (FromStore::Answer { request: 99, is_crowded: false, answer: Answer::Done }, b""),
+        (FromStore::Answer { request: 99, answer: Answer::Done }, b""),
         (FromStore::Notice(Notice::Welcome { key: [0; 16] }), b""),
     ];
     for (answer, tail) in cases {

@@ -189,11 +189,11 @@ fn a_full_store_acknowledges_nothing_new_but_still_drains() {
     rig.fill_store(100);
     let retained = rig.store().report().counter("retained_messages").unwrap();
     rig.publish(writer, "t", "", 0, true);
-    rig[writer].publish("t", "refused", 1, false);
+    rig[writer].publish("t", "refused".repeat(1000), 1, false);
     rig.run();
     assert!(rig[writer].is_closed && rig[writer].replies.is_empty());
     let reader = come_back(&mut rig, 1);
-    assert_eq!(rig.subscribe(reader, "more", 1), 0x80);
+    assert_eq!(rig.subscribe(reader, &"more".repeat(1000), 1), 0x80);
     assert_eq!(rig[reader].texts(), ["kept"]);
     assert_eq!(rig.store().report().counter("retained_messages"), Some(retained - 1));
 }
@@ -222,4 +222,50 @@ fn a_failing_disk_stops_only_what_must_be_stored_and_service_resumes_by_itself()
         let reader = come_back(&mut rig, 1);
         assert_eq!(rig[reader].texts(), ["0", "1"]);
     }
+}
+
+#[test]
+fn a_laggard_on_a_role_wide_topic_is_closed_and_ended_and_stops_no_publisher() {
+    let mut rig = rig_with_limits(Some(3), None, QueueFull::EndSession);
+    let (reader, writer) = (come_back(&mut rig, 1), rig.backend(0));
+    rig[reader].acknowledges = false;
+    (0..3).for_each(|number| rig.publish(writer, "t", number.to_string(), 1, false));
+    // It reads nothing more, so no fetch would tell its shard.
+    rig[reader].appetite_bytes = 0;
+    assert_eq!((rig.connections(), rig.store_counter("ended_sessions")), (2, 0));
+    (3..6).for_each(|number| rig.publish(writer, "t", number.to_string(), 1, false));
+    assert_eq!((rig.counter("sessions_lost"), rig.store_counter("ended_sessions")), (1, 1));
+    assert!(!rig[writer].is_closed);
+    assert!(!rig.try_connect(0, "backend", lasting("keeper")).1.session_present);
+}
+
+#[test]
+fn a_session_comes_back_with_more_subscriptions_than_a_page_holds() {
+    let mut rig = Rig::new(1);
+    subscribe_and_leave(&mut rig);
+    let reader = come_back(&mut rig, 0);
+    (0..600).for_each(|number| assert_eq!(rig.subscribe(reader, &format!("t/{number}"), 0), 0));
+    rig.disconnect(reader);
+    let (reader, writer) = (come_back(&mut rig, 0), rig.backend(0));
+    (0..600).for_each(|it| rig[writer].publish(&format!("t/{it}"), it.to_string(), 0, false));
+    rig.run();
+    assert_eq!(rig[reader].numbers(), up_to(600));
+}
+
+#[test]
+fn a_large_retained_set_goes_on_after_a_disconnect_and_stays_ahead_of_live_messages() {
+    let mut rig = Rig::new(2);
+    let (reader, writer) = (rig.connect(0, "backend", lasting("keeper")), rig.backend(1));
+    (0..700)
+        .for_each(|it| rig[writer].publish(&format!("t/{it:03}"), format!("{it:<300}"), 1, true));
+    rig.run();
+    assert_eq!(rig[writer].acknowledged().len(), 700);
+    (rig[reader].acknowledges, rig[reader].appetite_bytes) = (false, 5000);
+    assert_eq!(rig.subscribe(reader, "t/+", 1), 1);
+    rig.publish(writer, "t/live", "700", 1, false);
+    rig[reader].hang_up();
+    rig.restart_store();
+    let reader = come_back(&mut rig, 1);
+    assert_eq!(rig[reader].numbers(), up_to(701));
+    assert_eq!(rig.store_counter("queued_messages"), 0);
 }

@@ -177,19 +177,25 @@ impl Rig {
         self.store.as_mut().unwrap()
     }
 
-    /// Retains messages until the store uses that much of its room, or takes no more.
+    /// Retains messages until the store uses that much of its room, or takes no more. Each comes
+    /// from another identity, as none can fill the store alone.
     pub fn fill_store(&mut self, percent: u64) {
-        let writer = self.backend(0);
+        let mut bytes = 500_000;
         for number in 0.. {
             let report = self.store().report();
             let [used, all] =
                 ["used_bytes", "capacity_bytes"].map(|it| report.counter(it).unwrap());
-            if used * 100 >= all * percent || self[writer].is_closed {
+            if used * 100 >= all * percent || bytes < 500 {
                 return;
             }
-            let payload = vec![0; ((all - used) / 4).clamp(3000, 500_000) as usize];
-            self[writer].publish(&format!("ballast/{number}"), payload, 1, true);
+            let writer = self.connect(0, &format!("ballast{number}"), clean(""));
+            self[writer].publish(&format!("devices/ballast{number}/x"), vec![0; bytes], 1, true);
             self.run();
+            if self[writer].is_closed {
+                bytes /= 2;
+            } else {
+                self.disconnect(writer);
+            }
         }
     }
 
@@ -216,7 +222,10 @@ impl Rig {
 
     fn start_store(&mut self, mut wiring: Wiring, links: Vec<(&str, usize, Link)>) {
         wiring.waiter = self.driver.waiter();
-        self.store = Some(start(wiring, links, self.store_part(), 0));
+        links.into_iter().for_each(|(name, core, link)| wiring.add_link(name, "peer", core, link));
+        // More than a shard's, so that a test of a shard's shares does not meet the store's first.
+        let heap_bytes = 4 * HEAP_BYTES;
+        self.store = Some(Host::start(wiring, self.store_part(), Context::seeded(0), heap_bytes));
     }
 
     fn store_part(&self) -> StoreSettings {

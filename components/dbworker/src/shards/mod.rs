@@ -5,10 +5,11 @@ mod shard;
 use alloc::vec::Vec;
 
 use bulkhead_ipc::{Context, HeapGauge, Link};
+use bulkhead_protocol_mqtt::store::Notice;
 use bulkhead_routing::Trie;
 
 use self::shard::Shard;
-use crate::store::{InterestChanges, Reply, Request, UnroutedWill, memory};
+use crate::store::{Eviction, InterestChanges, Reply, Request, UnroutedWill, memory};
 
 /// Names a request until an earlier one of its shard is answered.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -92,8 +93,14 @@ impl Shards {
     }
 
     /// A batch must be answered in its order.
-    pub fn answer(&mut self, waiting: Waiting, reply: Reply, is_crowded: bool) {
-        self.by_core[waiting.core].answer(reply, is_crowded);
+    pub fn answer(&mut self, waiting: Waiting, reply: Reply) {
+        self.by_core[waiting.core].answer(reply);
+    }
+
+    pub fn evict(&mut self, Eviction { session, key }: &Eviction) {
+        for shard in self.by_core.iter_mut().filter(|shard| shard.incarnation().is_some()) {
+            shard.notify(Notice::Ended { session: *session }, Some(key));
+        }
     }
 
     pub fn notify_of_interests(&mut self, changes: InterestChanges) {

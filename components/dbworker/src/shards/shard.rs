@@ -186,12 +186,12 @@ impl Shard {
     }
 
     /// For the oldest request that waits.
-    pub fn answer(&mut self, reply: Reply, is_crowded: bool) {
+    pub fn answer(&mut self, reply: Reply) {
         let request = self.waiting.pop_front().expect("it has just been applied").id.request;
         for (item, tail) in &reply.items {
             self.channel.send(FromStore::Item(*item), Some(tail));
         }
-        let answer = FromStore::Answer { request, is_crowded, answer: reply.answer };
+        let answer = FromStore::Answer { request, answer: reply.answer };
         self.channel.send(answer, reply.tail.as_ref());
     }
 

@@ -29,9 +29,14 @@ pub struct Subscriber {
 
 impl Subscriber {
     pub fn new(session: SessionRow, options: Options) -> Self {
-        let mut subscriber = Self { session, qos: 0, keeps_retain: false, properties: Vec::new() };
+        let mut subscriber = Self::empty(session);
         subscriber.add(options);
         subscriber
+    }
+
+    /// Before any filter has matched.
+    pub fn empty(session: SessionRow) -> Self {
+        Self { session, qos: 0, keeps_retain: false, properties: Vec::new() }
     }
 
     pub fn add(&mut self, options: Options) {
@@ -40,6 +45,13 @@ impl Subscriber {
         if let Some(id) = options.id() {
             Property::SubscriptionId(SubscriptionId(id)).append_to(&mut self.properties);
         }
+    }
+
+    /// Takes in what the same session's other filters ask for.
+    pub fn merge(&mut self, other: Delivery<'_>) {
+        self.qos = self.qos.max(other.qos);
+        self.keeps_retain |= other.keeps_retain;
+        self.properties.extend_from_slice(other.properties);
     }
 
     pub fn qos(&self) -> u8 {

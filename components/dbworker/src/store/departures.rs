@@ -9,7 +9,7 @@ use core::ops::Range;
 use bulkhead_ipc::join;
 use bulkhead_protocol_mqtt::message::Message;
 use bulkhead_protocol_mqtt::presence::{Disconnection, Ending, Event, WillOutcome};
-use bulkhead_protocol_mqtt::store::{Answer, Publisher, WillEnd, WillId};
+use bulkhead_protocol_mqtt::store::{Answer, PAGE_BYTES, Publisher, WillEnd, WillId};
 use bulkhead_settings::Login;
 use bulkhead_sqlite::{Connection, Error};
 
@@ -24,7 +24,7 @@ use crate::store::transaction::Transaction;
 use crate::store::wills::{DelayedWill, DueWill, Wills};
 
 /// The lost wills that one commit publishes unasked, and that one request does.
-const PAGE_WILLS: usize = 256;
+pub const PAGE_WILLS: usize = 256;
 const REQUEST_WILLS: usize = 16;
 
 const CRASH: &str = "the broker has restarted, or the machine has";
@@ -44,6 +44,10 @@ impl LiveShards {
     pub fn set(&mut self, core: usize, incarnation: Option<u64>) {
         let holder = incarnation.map(|incarnation| Holder::new(core, incarnation));
         self.may_have_lost_wills |= core::mem::replace(&mut self.holders[core], holder) != holder;
+    }
+
+    pub fn is_set(&self, core: usize, incarnation: Option<u64>) -> bool {
+        self.holders[core] == incarnation.map(|incarnation| Holder::new(core, incarnation))
     }
 
     pub fn may_have_lost_wills(&self) -> bool {
@@ -127,27 +131,31 @@ impl Departures<'_> {
 
     /// For a client without an id that comes back. `name` is its key.
     pub fn publish_lost_of(&mut self, name: &[u8]) -> Result<Answer, Failure> {
-        let has_more = self.publish_page(Some(name), REQUEST_WILLS)?;
+        let has_more = self.publish_page(name)?;
         let is_recovered = !self.shards.holders.contains(&None)
             && self.shards.find_lost(self.txn.sql(), None)?.is_none();
         Ok(Answer::PublishedLostWills { has_more, is_recovered })
     }
 
-    pub fn publish_lost(&mut self) -> Result<(), Failure> {
-        self.shards.may_have_lost_wills = self.publish_page(None, PAGE_WILLS)?;
-        Ok(())
+    /// Says whether there was one.
+    pub fn publish_lost(&mut self) -> Result<bool, Failure> {
+        let lost = self.shards.find_lost(self.txn.sql(), None)?;
+        self.shards.may_have_lost_wills = lost.is_some();
+        let Some(row) = lost else { return Ok(false) };
+        let will = connection_wills::take(self.txn, row)?;
+        self.end_lost(&will).map(|()| true)
     }
 
     /// Says whether more remain. A page has at least one will, so that every call makes progress.
-    fn publish_page(&mut self, name: Option<&[u8]>, max_wills: usize) -> Result<bool, Failure> {
-        let mut count = 0;
-        while let Some(row) = self.shards.find_lost(self.txn.sql(), name)? {
-            let is_large = self.txn.is_large() || !self.wills.has_room();
-            if count == max_wills || (count > 0 && is_large) {
+    fn publish_page(&mut self, name: &[u8]) -> Result<bool, Failure> {
+        let (mut count, mut bytes) = (0, 0);
+        while let Some(row) = self.shards.find_lost(self.txn.sql(), Some(name))? {
+            if count == REQUEST_WILLS || bytes >= PAGE_BYTES {
                 return Ok(true);
             }
             let will = connection_wills::take(self.txn, row)?;
             self.end_lost(&will)?;
+            bytes += will.message.len();
             count += 1;
         }
         Ok(false)

@@ -13,11 +13,14 @@ use bulkhead_routing::owner_of;
 use bulkhead_sqlite::{Connection, Error, values};
 
 use crate::store::columns::SessionRow;
+use crate::store::endings::Ending;
+use crate::store::logs::Logs;
+use crate::store::queues::Queue;
 use crate::store::reply::Failure;
 use crate::store::sessions::Sessions;
-use crate::store::transaction::Transaction;
+use crate::store::transaction::{Budget, Transaction};
 use crate::store::wills::{self, Wills};
-use crate::store::{connection_wills, key, queues, retained, sweep};
+use crate::store::{connection_wills, key, queues, retained};
 
 /// The rows that one step looks at, whether they match or not.
 const MAX_ROWS_SCANNED: usize = 8192;
@@ -28,17 +31,20 @@ const ALL_SESSIONS: u64 = u64::MAX;
 
 pub fn list_sessions(
     sql: &Connection,
+    logs: &Logs,
     pattern: &Pattern,
     after: u64,
 ) -> Result<AdminResponse, Error> {
     let (mut sessions, mut scanned, mut bytes, mut next) = (Vec::new(), 0, 0, None);
-    let select = "SELECT id, subscriptions, messages, key FROM session WHERE id > ? ORDER BY id";
+    let select = "SELECT id, subscriptions, key FROM session WHERE id > ? ORDER BY id";
     sql.query(select, values![after], |row| {
-        let [id, subscriptions, queued_messages] = row.integers();
-        if let Some((login, names)) = key::client(row.bytes(3)?)
+        let [id, subscriptions] = row.integers();
+        if let Some((login, names)) = key::client(row.bytes(2)?)
             && pattern.matches(&[names.identity, names.client_id], None)
         {
             let name = SessionName::listed(login, names.identity, names.client_id);
+            let queue = Queue::load(sql, SessionRow(id))?;
+            let queued_messages = queues::backlog(sql, logs, &queue)?.messages;
             bytes += name.bytes();
             sessions.push(Session { name, subscriptions: subscriptions as u32, queued_messages });
         }
@@ -67,21 +73,22 @@ pub fn purge(
         }
         for session in next_sessions(txn.sql(), login, identity, &mut done.after_session)? {
             wills::delete(txn, session)?;
-            sessions.remove(txn, wills, session)?;
+            sessions.end(txn, wills, session, Ending::Deleted)?;
             done.sessions += 1;
         }
         return Ok(false);
     }
     // The queues of its sessions must be gone before the purge counts as done.
-    if done.after_topic.is_empty() && collect_abandoned_queues(txn)? {
+    if done.after_topic.is_empty() && collect_garbage(txn, sessions, wills)? {
         return Ok(false);
     }
+    let budget = Budget::new(txn);
     for topic in next_topics(txn.sql(), owner_of(login, identity), &mut done.after_topic)? {
         txn.begin()?;
         let old = retained::find(txn.sql(), &topic)?;
         retained::replace(txn, &topic, old, None)?;
         done.retained_messages += 1;
-        if txn.is_large() {
+        if budget.is_spent(txn) {
             done.after_topic = topic;
             break;
         }
@@ -92,12 +99,13 @@ pub fn purge(
 /// Deletes some wills of the identity's connections, and says whether there were any.
 fn delete_wills(txn: &mut Transaction, login: u8, identity: &str) -> Result<bool, Failure> {
     let name = key::of_identity(login, identity);
+    let budget = Budget::new(txn);
     for deleted in 0..MAX_REMOVALS {
         let Some(will) = connection_wills::find_of_identity(txn.sql(), &name)? else {
             return Ok(deleted > 0);
         };
         connection_wills::take(txn, will)?;
-        if txn.is_large() {
+        if budget.is_spent(txn) {
             break;
         }
     }
@@ -146,13 +154,24 @@ fn next_topics(sql: &Connection, owner: u64, cursor: &mut String) -> Result<Vec<
     Ok(found)
 }
 
-/// Deletes some of their rows, and says whether there were any.
-fn collect_abandoned_queues(txn: &mut Transaction) -> Result<bool, Error> {
-    for collected in 0..sweep::max_rows(txn) {
-        if !queues::collect_one(txn)? {
-            return Ok(collected > 0);
+/// Deletes some of what ended sessions have left, and says whether there was any.
+fn collect_garbage(
+    txn: &mut Transaction,
+    sessions: &mut Sessions,
+    wills: &mut Wills,
+) -> Result<bool, Failure> {
+    let whole = Budget::new(txn);
+    for step in 0..MAX_REMOVALS {
+        let mut budget = Budget::new(txn);
+        if let Some(session) = queues::next_abandoned(txn.sql(), SessionRow(0))? {
+            sessions.collect(txn, wills, session, &mut budget)?;
+        } else if let Some(log) = sessions.logs.next_to_trim() {
+            txn.begin()?;
+            sessions.logs.trim(txn, log, &mut budget)?;
+        } else {
+            return Ok(step > 0);
         }
-        if txn.is_large() {
+        if whole.is_spent(txn) {
             break;
         }
     }

@@ -4,7 +4,11 @@ use alloc::vec::Vec;
 
 use bulkhead_protocol_mqtt::group::GroupKey;
 use bulkhead_protocol_mqtt::store::GROUP_KEY;
+use bulkhead_routing::owner_of;
 use bulkhead_topic::Names;
+use siphasher::sip::SipHasher13;
+
+use crate::store::columns::Owner;
 
 /// The number of a kind of login, and the client's names, unless the key is a group's.
 pub fn client(key: &[u8]) -> Option<(u8, Names<'_>)> {
@@ -25,4 +29,27 @@ pub fn of_identity(login: u8, identity: &str) -> Vec<u8> {
 /// The filter of the topics that a group queues, if the key is a group's.
 pub fn group_filter(key: &[u8]) -> Option<&str> {
     GroupKey::parse(key).map(GroupKey::topics)
+}
+
+pub fn is_group(key: &[u8]) -> bool {
+    key.first() == Some(&GROUP_KEY)
+}
+
+/// The name of the role that owns a group.
+pub fn group_role(key: &[u8]) -> Option<&str> {
+    GroupKey::parse(key).map(|key| key.role)
+}
+
+/// For a session of schema 2, whose row names none. A group is its own.
+pub fn owner(key: &[u8]) -> Owner {
+    Owner(match client(key) {
+        Some((login, names)) => owner_of(login, names.identity),
+        None => SipHasher13::new().hash(key).max(1),
+    })
+}
+
+/// It ends with a whole character.
+pub fn shortened(key: &[u8], max_bytes: usize) -> &[u8] {
+    let is_continuation = |at: usize| key.get(at).is_some_and(|byte| byte & 0xc0 == 0x80);
+    &key[..(0..=max_bytes.min(key.len())).rfind(|&at| !is_continuation(at)).unwrap_or(0)]
 }

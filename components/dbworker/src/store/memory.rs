@@ -32,6 +32,12 @@ pub fn has_room_for_index(heap: &HeapGauge) -> bool {
     usage.free_bytes >= usage.capacity_bytes / 4 + unfilled_cache_bytes(heap, 0)
 }
 
+/// What is left for sessions and subscriptions by the same rule, less the store's fixed needs.
+pub fn index_capacity(heap: &HeapGauge) -> u64 {
+    let (capacity, caches) = (heap.usage().capacity_bytes, budget(heap));
+    (capacity - capacity / 4 - capacity / 16 - caches.cache_bytes - caches.log_bytes) as u64
+}
+
 /// Laxer than [`has_room_for_index`], so the same machine can always load what it has stored.
 pub fn has_room_to_load_index(heap: &HeapGauge) -> bool {
     let usage = heap.usage();

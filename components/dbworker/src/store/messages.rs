@@ -5,6 +5,7 @@ use alloc::borrow::Cow;
 use alloc::rc::Rc;
 use alloc::string::String;
 
+use bulkhead_database::footprint;
 use bulkhead_ipc::{Shared, join};
 use bulkhead_protocol_mqtt::message::Message;
 use bulkhead_sqlite::{Connection, Error, values};
@@ -33,6 +34,7 @@ pub fn insert(
     }
     let Message { topic, payload, qos, retain, expires_ms, properties } = *message;
     txn.counters.stored_messages += 1;
+    txn.counters.take(footprint::message(message.content_bytes() as u64));
     txn.sql().execute(
         "INSERT INTO message VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
         values![id, txn.now_ms(), qos, retain, topic, expires_ms, properties, payload, affinity],
@@ -76,11 +78,11 @@ pub fn topic(sql: &Connection, id: MessageId) -> Result<String, Error> {
     sql.first(select, values![id], |row| row.text(0).map(String::from))?.ok_or(Error::Corrupt)
 }
 
-/// With its properties.
-pub fn payload_bytes(sql: &Connection, id: MessageId) -> Result<usize, Error> {
-    let select = "SELECT length(payload), length(properties) FROM message WHERE id = ?";
-    let found = sql.integers(select, values![id])?;
-    Ok(found.map_or(0, |[payload, properties]| (payload + properties) as usize))
+/// Of its topic, properties and payload. It is zero for a message that is gone.
+pub fn content_bytes(sql: &Connection, id: MessageId) -> Result<u64, Error> {
+    let select =
+        "SELECT octet_length(topic), length(properties), length(payload) FROM message WHERE id = ?";
+    Ok(sql.integers::<3>(select, values![id])?.map_or(0, |lengths| lengths.iter().sum()))
 }
 
 /// A message without a row in `shared` has one reference.
@@ -102,7 +104,9 @@ pub fn drop_reference(txn: &mut Transaction, id: MessageId) -> Result<(), Error>
 /// Its pages are zeroed, unless that would keep the transaction from ever fitting in the log.
 fn delete(txn: &mut Transaction, id: MessageId) -> Result<(), Error> {
     let delete = "DELETE FROM message WHERE id = ?";
-    if txn.reserve_zeroing(payload_bytes(txn.sql(), id)?) {
+    let bytes = content_bytes(txn.sql(), id)?;
+    txn.counters.free(footprint::message(bytes));
+    if txn.reserve_zeroing(bytes as usize) {
         return txn.sql().execute(delete, values![id]);
     }
     txn.sql().run_script(c"PRAGMA secure_delete = FAST")?;

@@ -1,5 +1,5 @@
 //! The stored state, and what each request does to it. It knows no channel and no clock: its content
-//! follows from the calls of [`Store`].
+//! follows from the sequence of [`Record`]s that [`Store::apply`] is given.
 //!
 //! Each part writes only its own tables, and calls only parts in the rows below its own.
 //!
@@ -9,35 +9,47 @@
 //! | `departures`, `groups` | the will of a connection that has ended; a group's members that are away |
 //! | `publish` | one message's way into the parts below |
 //! | `sessions` | sessions, their subscriptions, and the index of both |
-//! | `wills`, `connection_wills`, `queues`, `retained`, `telemetry`, `receipts` | a table or two each |
-//! | `messages` | payloads, by reference count |
-//! | `transaction` | the database, the time, counters, `space` and the sweep's `schedule` |
+//! | `queues`, `logs` | what each session has yet to acknowledge, and what several share of that |
+//! | `wills`, `connection_wills`, `retained`, `telemetry`, `receipts`, `endings` | a table each |
+//! | `shares`, `policy` | how much an identity may hold, and what its role says |
+//! | `messages`, `owners`, `contributions` | payloads by reference count, and who holds how much |
+//! | `transaction` | the database, the time, counters, `accounts`, `space` and the `schedule` |
 //!
 //! A part that keeps state in memory has `commit` and `roll_back`, which [`Store`] calls.
 
+mod accounts;
 mod columns;
 mod connection_wills;
+mod contributions;
 mod delivery;
 mod departures;
+mod endings;
 mod groups;
 mod identities;
 mod key;
 mod ledger;
+mod logs;
 pub mod memory;
 mod messages;
+mod owners;
+mod policy;
 mod publish;
 mod queues;
 mod receipts;
+mod record;
 mod reply;
 mod request;
 mod retained;
 mod schedule;
 mod sessions;
+mod shares;
 mod space;
 mod sweep;
 mod telemetry;
 #[cfg(test)]
 mod testing;
+#[cfg(test)]
+mod tests;
 mod transaction;
 mod wills;
 
@@ -54,21 +66,26 @@ use bulkhead_routing::Trie;
 use bulkhead_settings::StoreSettings;
 use bulkhead_sqlite as sqlite;
 
+use self::columns::Owner;
 use self::connection_wills::ConnectionWill;
 use self::delivery::Subscriber;
 use self::departures::{Departures, LiveShards};
+pub use self::endings::Eviction;
 use self::ledger::{Ledgers, Outcome};
 pub use self::messages::Stored;
-use self::publish::{publish, publish_due_wills, publish_once};
-use self::queues::Limits;
+use self::publish::{Sender, publish, publish_due_wills, publish_once};
+use self::queues::{Fetched, Wanted};
+use self::record::{Action, Condition, Effect, Record};
 pub use self::reply::Reply;
 use self::reply::{Failure, Page};
 pub use self::request::{Malformed, Request};
 use self::request::{WillTail, text};
-pub use self::sessions::InterestChanges;
+pub use self::sessions::{Changes, InterestChanges};
 use self::sessions::{Close, Holder, Open, Sessions, Subscription};
+use self::space::DiskRoom;
+use self::sweep::{Job, Turns};
 use self::telemetry::Backlog;
-use self::transaction::Transaction;
+use self::transaction::{Capacity, Room, Transaction};
 pub use self::wills::UnroutedWill;
 use self::wills::Wills;
 
@@ -81,6 +98,11 @@ pub struct Store {
     backlog: Backlog,
     wills: Wills,
     shards: LiveShards,
+    turns: Turns,
+    /// The settings have changed, so the review goes before the next request.
+    must_review: bool,
+    /// For the records that it makes.
+    unix_ms: u64,
     unreadable_scans: u64,
 }
 
@@ -93,37 +115,130 @@ impl Store {
         settings: Rc<StoreSettings>,
         heap: HeapGauge,
     ) -> Result<Self, Error> {
-        let txn = Transaction::new(database, heap)?;
+        let mut txn = Transaction::new(database, heap)?;
+        let sessions = Sessions::load(&mut txn, hash_key, cores);
         let explain = |error| txn.database().explain(error);
-        Ok(Self {
+        let mut store = Self {
+            sessions: sessions.map_err(explain)?,
             ledgers: Ledgers::load(txn.sql(), cores).map_err(explain)?,
-            sessions: Sessions::load(&txn, hash_key, cores).map_err(explain)?,
-            backlog: Backlog::load(&txn, settings.telemetry_topics.clone()),
-            wills: Wills::new(settings),
+            backlog: Backlog::load(&txn, Vec::new()),
+            wills: Wills::new(Rc::default()),
             shards: LiveShards::new(cores),
+            turns: Turns::default(),
+            must_review: false,
+            unix_ms: txn.now_ms(),
             txn,
             unreadable_scans: 0,
+        };
+        store.set_settings(settings);
+        store.update_capacity();
+        Ok(store)
+    }
+
+    /// Every change goes through here. After an error, call [`Self::roll_back`].
+    fn apply(&mut self, Record { unix_ms, room, action }: Record) -> Result<Effect, Error> {
+        self.txn.set_time(unix_ms);
+        self.txn.room = room;
+        Ok(match action {
+            Action::Request(request) => Effect::Reply(self.apply_request(&request)?),
+            Action::Sweep(job) => {
+                let Self { txn, sessions, backlog, wills, shards, turns, .. } = self;
+                let rows =
+                    sweep::step(Departures { txn, sessions, backlog, wills, shards }, job, turns);
+                Effect::Swept { rows: rows.map_err(|error| self.explain(error))? }
+            }
+            Action::Purge { login, identity, mut done } => {
+                let Self { txn, sessions, backlog, wills, .. } = self;
+                let is_last = identities::purge(txn, sessions, wills, login, &identity, &mut done)
+                    .and_then(|is_last| {
+                        Ok(publish_due_wills(txn, sessions, backlog, wills).map(|()| is_last)?)
+                    });
+                Effect::Purged {
+                    is_last: is_last.map_err(|failure| self.explain_failure(failure))?,
+                    done,
+                }
+            }
+            Action::Condition(condition) => {
+                self.set_condition(condition);
+                Effect::None
+            }
         })
     }
 
-    pub fn set_settings(&mut self, settings: Rc<StoreSettings>) {
-        self.backlog.set_filters(settings.telemetry_topics.clone());
-        self.wills.set_settings(settings);
+    fn set_condition(&mut self, condition: Condition) {
+        match condition {
+            Condition::Settings(settings) => {
+                self.backlog.set_filters(settings.telemetry_topics.clone());
+                self.wills.set_settings(settings.clone());
+                self.sessions.set_settings(settings);
+                (self.must_review, self.txn.schedule.has_garbage) = (true, true);
+            }
+            Condition::Capacity(capacity) => self.txn.capacity = capacity,
+            Condition::Shard { core, incarnation } => self.shards.set(core, incarnation),
+            Condition::Welcome { core, incarnation } => {
+                self.ledgers.welcome(core, incarnation);
+                self.sessions.welcome(&mut self.txn, core, incarnation);
+            }
+            Condition::LogFlushed(offset) => self.backlog.set_flushed(&mut self.txn, offset),
+        }
     }
 
+    /// Makes a record of the action, with this machine's time and room, and applies it.
+    fn submit(&mut self, action: Action) -> Result<Effect, Error> {
+        let record = self.make_record(action)?;
+        self.apply(record)
+    }
+
+    fn make_record(&mut self, action: Action) -> Result<Record, Error> {
+        let (bytes, needs_heap) = match &action {
+            Action::Request(request) => (
+                request.tail().map_or(0, |tail| tail.len()),
+                matches!(request.head(), ToStore::Open { .. } | ToStore::Subscribe { .. }),
+            ),
+            Action::Sweep(job) => (0, *job == Job::Review),
+            Action::Purge { .. } | Action::Condition(_) => (0, false),
+        };
+        let disk = match self.is_writable() && !matches!(action, Action::Condition(_)) {
+            true => self.txn.measure_room(bytes).map_err(|error| self.explain(error))?,
+            false => DiskRoom::Enough,
+        };
+        let has_heap = !needs_heap || memory::has_room_for_index(self.txn.heap());
+        Ok(Record { unix_ms: self.unix_ms, room: Room { disk, has_heap }, action })
+    }
+
+    fn submit_condition(&mut self, condition: Condition) {
+        self.submit(Action::Condition(condition)).expect("a condition touches no table");
+    }
+
+    pub fn set_settings(&mut self, settings: Rc<StoreSettings>) {
+        self.submit_condition(Condition::Settings(settings));
+    }
+
+    /// The disk may have grown.
+    pub fn update_capacity(&mut self) {
+        let disk = self.txn.database().capacity_pages() * PAGE_BYTES as u64;
+        if disk != self.txn.capacity.disk {
+            let heap = memory::index_capacity(self.txn.heap());
+            self.submit_condition(Condition::Capacity(Capacity { disk, heap }));
+        }
+    }
+
+    /// For the records from now on.
     pub fn set_time(&mut self, unix_ms: u64) {
+        self.unix_ms = unix_ms;
         self.txn.set_time(unix_ms);
     }
 
     /// A shard has said hello. Not within a transaction.
     pub fn welcome(&mut self, core: usize, incarnation: u64) {
-        self.ledgers.welcome(core, incarnation);
-        self.sessions.welcome(&mut self.txn, core, incarnation);
+        self.submit_condition(Condition::Welcome { core, incarnation });
     }
 
     /// Which life of a shard runs on that core, if one has said hello.
     pub fn set_shard(&mut self, core: usize, incarnation: Option<u64>) {
-        self.shards.set(core, incarnation);
+        if !self.shards.is_set(core, incarnation) {
+            self.submit_condition(Condition::Shard { core, incarnation });
+        }
     }
 
     /// While a shard cannot take them, no wills are published unless a request needs that.
@@ -132,8 +247,21 @@ impl Store {
     }
 
     /// The reply may go out after the commit. After an error, call [`Self::roll_back`].
-    pub fn apply(&mut self, request: &Request) -> Result<Reply, Error> {
-        let ToStore::Publish { publisher, receipt, previous, refuse } = request.head() else {
+    pub fn serve(&mut self, request: &Request) -> Result<Reply, Error> {
+        if self.must_review && self.is_writable() {
+            self.must_review = false;
+            self.step(Job::Review)?;
+        }
+        match self.submit(Action::Request(request.clone()))? {
+            Effect::Reply(reply) => Ok(reply),
+            Effect::Swept { .. } | Effect::Purged { .. } | Effect::None => {
+                unreachable!("it is a request")
+            }
+        }
+    }
+
+    fn apply_request(&mut self, request: &Request) -> Result<Reply, Error> {
+        let ToStore::Publish { publisher, receipt, previous, refuse, .. } = request.head() else {
             return self.execute(request);
         };
         let (ledger, number) = (self.ledgers.of(request.core), request.id.request);
@@ -149,6 +277,10 @@ impl Store {
             answer = in_doubt;
         }
         if earlier.is_none() {
+            // Even one without effect is written, or a restart would make the ledger forget it.
+            if self.is_writable() {
+                self.txn.begin_collecting().map_err(|error| self.explain(error))?;
+            }
             self.ledgers.of(request.core).record(number, answer);
         }
         Ok(answer.into())
@@ -214,17 +346,12 @@ impl Store {
         let holder = Holder::new(request.core, request.id.incarnation);
         let answer = match request.head() {
             ToStore::Hello { .. } | ToStore::Ping => Answer::Done,
-            ToStore::Open {
-                max_messages,
-                max_bytes,
-                refuse_when_full,
-                creates,
-                is_held,
-                expiry_s,
-            } => {
-                let limits = Limits { max_messages, max_bytes, refuses: refuse_when_full };
-                let (limits, holder) = (creates.then_some(limits), is_held.then_some(holder));
-                return sessions.open(txn, wills, tail, Open { limits, holder, expiry_s });
+            ToStore::Open { owner, listener, creates, is_held, expiry_s } => {
+                let (owner, holder) = (creates.then_some(Owner(owner)), is_held.then_some(holder));
+                return sessions.open(txn, wills, tail, Open { owner, listener, holder, expiry_s });
+            }
+            ToStore::Subscriptions { session } => {
+                return sessions.list_subscriptions(txn, session, text(tail));
             }
             ToStore::Close { session, new_expiry_s } => {
                 let close = Close { holder, new_expiry_s: new_expiry_s.get() };
@@ -267,40 +394,45 @@ impl Store {
             ToStore::Subscribe { session, options, with_retained, group } => {
                 let session = sessions.locate(session)?;
                 let group = group.get().map(|group| sessions.locate(group)).transpose()?;
-                sessions.subscribe(
-                    txn,
-                    session,
-                    tail,
-                    Subscription { options, group },
-                    with_retained,
-                )?;
+                let subscription = Subscription { options, group };
+                sessions.subscribe(txn, wills, (session, tail), subscription, with_retained)?;
                 Answer::Done
             }
             ToStore::Unsubscribe { session } => {
-                sessions.unsubscribe(txn, sessions.locate(session)?, tail)?;
+                sessions.unsubscribe(txn, wills, sessions.locate(session)?, tail)?;
                 Answer::Done
             }
-            ToStore::Publish { publisher, receipt, .. } => {
+            ToStore::Publish { publisher, share_percent, receipt, .. } => {
                 let message = &Message::parse(tail).expect("it was checked on arrival");
+                let sender = Sender { publisher, share_percent, is_will: false };
                 let first = match receipt {
-                    Some(id) => {
-                        publish_once(txn, sessions, backlog, publisher, message, id, request.id)?
+                    Some(id) => publish_once(
+                        txn,
+                        (sessions, backlog, wills),
+                        sender,
+                        message,
+                        id,
+                        request.id,
+                    )?,
+                    None => {
+                        publish(txn, sessions, backlog, wills, sender, message).map(|()| None)?
                     }
-                    None => publish(txn, sessions, backlog, publisher, message).map(|()| None)?,
                 };
                 published(txn, first)
             }
-            ToStore::Release { session, receipt } => match sessions.locate(session) {
-                Ok(row) => Answer::Released { had_receipt: receipts::release(txn, row, receipt)? },
-                Err(_) => Answer::Released { had_receipt: false },
-            },
-            ToStore::Fetch { session, after, through, max_messages } => {
+            ToStore::Release { session, receipt } => {
+                Answer::Released { had_receipt: sessions.release_receipt(txn, session, receipt)? }
+            }
+            ToStore::Fetch { session, after, after_retained, through, max_messages } => {
                 let (session, mut page) =
                     (sessions.locate(session)?, Page::new(max_messages.into()));
-                let has_more = queues::fetch(txn, session, after.get(), through, &mut page)?;
+                let wanted =
+                    Wanted { after: after.get(), after_retained: after_retained.get(), through };
+                let Fetched { remainder, is_crowded } =
+                    sessions.fetch(txn, session, wanted, &mut page)?;
                 // The session itself has had a position.
                 let latest = txn.counters.last_position().ok_or(sqlite::Error::Corrupt)?;
-                return Ok(page.finish(Answer::Fetched { latest, has_more }, None));
+                return Ok(page.finish(Answer::Fetched { latest, remainder, is_crowded }, None));
             }
             ToStore::Received { session, position } => {
                 queues::mark_received(txn, sessions.locate(session)?, position)?;
@@ -342,14 +474,17 @@ impl Store {
 
     /// Adds a page of them to the transaction. After an error, call [`Self::roll_back`].
     pub fn publish_lost_wills(&mut self) -> Result<(), Error> {
-        match self.departures().publish_lost() {
-            Ok(()) | Err(Failure::Full | Failure::NoSession) => Ok(()),
-            Err(Failure::Sql(error)) => Err(self.explain(error)),
+        for count in 0..departures::PAGE_WILLS {
+            let is_large = self.txn.is_large() || !self.wills.has_room();
+            if (count > 0 && is_large) || self.step(Job::LostWill)? == 0 {
+                break;
+            }
         }
+        Ok(())
     }
 
     pub fn needs_sweep(&self) -> bool {
-        sweep::is_due(&self.txn, &self.wills)
+        self.turns.is_due(&self.txn, &self.wills)
     }
 
     /// The Unix time at which something may expire next.
@@ -357,23 +492,51 @@ impl Store {
         self.txn.schedule.next_due_ms()
     }
 
-    /// Adds some of the sweep's work to the transaction. After an error, call [`Self::roll_back`].
-    pub fn sweep(&mut self) -> Result<(), Error> {
-        let Self { txn, sessions, backlog, wills, .. } = self;
-        sweep::run(txn, sessions, backlog, wills).map_err(|error| self.explain(error))
+    /// Adds about so many rows of the sweep's work to the transaction. After an error, call
+    /// [`Self::roll_back`].
+    pub fn sweep(&mut self, max_rows: u32) -> Result<(), Error> {
+        let mut rows = 0;
+        while rows < max_rows && self.needs_sweep() && !self.txn.is_large() {
+            if let Some((session, close)) = self.sessions.next_deferred_close() {
+                rows += self.step(Job::Close(session, close))?;
+                continue;
+            }
+            let Some(job) = self.turns.next(&mut self.txn, &self.wills) else { break };
+            match self.step(job)? {
+                0 => self.turns.note_idle(),
+                done => rows += done,
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives the number of rows that it has dealt with.
+    fn step(&mut self, job: Job) -> Result<u32, Error> {
+        match self.submit(Action::Sweep(job))? {
+            Effect::Swept { rows } => Ok(rows),
+            Effect::Reply(_) | Effect::Purged { .. } | Effect::None => unreachable!("it is a job"),
+        }
     }
 
     pub fn list_sessions(&self, pattern: &Pattern, after: u64) -> Result<AdminResponse, Error> {
-        identities::list_sessions(self.txn.sql(), pattern, after).map_err(|it| self.explain(it))
+        let (sql, logs) = (self.txn.sql(), &self.sessions.logs);
+        identities::list_sessions(sql, logs, pattern, after).map_err(|error| self.explain(error))
     }
 
     /// Does one step, and says whether it was the last. After an error, call [`Self::roll_back`].
     pub fn purge(&mut self, login: u8, identity: &str, done: &mut Purged) -> Result<bool, Error> {
-        let Self { txn, sessions, wills, .. } = self;
-        identities::purge(txn, sessions, wills, login, identity, done).map_err(|it| match it {
-            Failure::Sql(error) => self.explain(error),
-            Failure::Full | Failure::NoSession => Error::NoRoom,
-        })
+        match self.submit(Action::Purge { login, identity: identity.into(), done: done.clone() })? {
+            Effect::Purged { done: now_done, is_last } => {
+                *done = now_done;
+                Ok(is_last)
+            }
+            Effect::Reply(_) | Effect::Swept { .. } | Effect::None => unreachable!("it is a purge"),
+        }
+    }
+
+    /// The rows of queues and logs that the open transaction has added.
+    pub fn added_rows(&self) -> u32 {
+        self.txn.space().added_rows()
     }
 
     pub fn has_changes(&self) -> bool {
@@ -385,9 +548,11 @@ impl Store {
     }
 
     /// Returns when all is durable. After an error, call [`Self::roll_back`].
-    pub fn commit(&mut self) -> Result<InterestChanges, Error> {
+    pub fn commit(&mut self) -> Result<Changes, Error> {
         if self.has_changes() {
-            self.ledgers.save(self.txn.sql()).map_err(|error| self.explain(error))?;
+            let sql = self.txn.sql();
+            (self.ledgers.save(sql).and_then(|()| self.sessions.logs.save(sql)))
+                .map_err(|error| self.explain(error))?;
             self.txn.commit(self.backlog.next_offset())?;
         }
         self.ledgers.commit();
@@ -402,6 +567,7 @@ impl Store {
         self.backlog.roll_back(&self.txn);
         self.wills.roll_back();
         self.shards.roll_back();
+        self.must_review = true;
     }
 
     pub fn is_writable(&self) -> bool {
@@ -428,11 +594,8 @@ impl Store {
     }
 
     pub fn is_full(&self) -> bool {
-        self.txn.space().is_full(self.txn.database())
-    }
-
-    pub fn is_crowded(&self) -> bool {
-        self.txn.is_store_crowded()
+        let has_minimum_share = self.txn.disk_pool().admits(0, 0, PAGE_BYTES as u64);
+        self.txn.space().is_full(self.txn.database()) || !has_minimum_share
     }
 
     /// The filters whose messages sessions queue.
@@ -456,7 +619,7 @@ impl Store {
 
     /// The telemetry log has flushed all below `offset`.
     pub fn set_log_flushed(&mut self, offset: u64) {
-        self.backlog.set_flushed(&mut self.txn, offset);
+        self.submit_condition(Condition::LogFlushed(offset));
     }
 
     pub fn report(&self, report: &mut Report) {
@@ -472,6 +635,7 @@ impl Store {
             dropped_oldest: counters.dropped_oldest,
             expired_messages: counters.expired_messages,
             expired_sessions: counters.expired_sessions,
+            ended_sessions: counters.ended_sessions,
             denied_wills: counters.denied_wills,
             recovered_wills: counters.recovered_wills,
             unreadable_scans: self.unreadable_scans,
@@ -488,6 +652,13 @@ impl Store {
         // Caches count at their full size, so that the figure does not grow as they fill.
         let unfilled = memory::unfilled_cache_bytes(self.txn.heap(), database.cached_log_bytes());
         report.heap_used_bytes += unfilled as u64;
+    }
+
+    fn explain_failure(&self, failure: Failure) -> Error {
+        match failure {
+            Failure::Sql(error) => self.explain(error),
+            Failure::Full | Failure::NoSession => Error::NoRoom,
+        }
     }
 
     fn explain(&self, error: sqlite::Error) -> Error {

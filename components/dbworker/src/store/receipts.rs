@@ -42,8 +42,12 @@ pub fn release(txn: &mut Transaction, session: SessionRow, id: PacketId) -> Resu
     Ok(true)
 }
 
-pub fn delete_all(sql: &Connection, session: SessionRow) -> Result<(), Error> {
-    sql.execute("DELETE FROM receipt WHERE session = ?", values![session])
+/// Deletes one receipt of a session that has ended, and says whether there was one.
+pub fn collect_one(sql: &Connection, session: SessionRow) -> Result<bool, Error> {
+    let select = "SELECT packet_id FROM receipt WHERE session = ? LIMIT 1";
+    let Some([id]) = sql.integers(select, values![session])? else { return Ok(false) };
+    sql.execute("DELETE FROM receipt WHERE session = ? AND packet_id = ?", values![session, id])?;
+    Ok(true)
 }
 
 #[cfg(test)]

@@ -24,8 +24,9 @@ impl From<sqlite::Error> for Failure {
 }
 
 impl From<OutOfMemory> for Failure {
+    /// The real heap must not decide what a record does, so the record is undone.
     fn from(_: OutOfMemory) -> Self {
-        Self::Full
+        Self::Sql(sqlite::Error::NoMemory)
     }
 }
 
@@ -62,6 +63,10 @@ impl Page {
 
     pub fn max_messages(&self) -> usize {
         self.max_messages
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.items.is_empty()
     }
 
     pub fn is_full(&self) -> bool {

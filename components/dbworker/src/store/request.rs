@@ -26,6 +26,7 @@ pub enum Malformed {
     Cursor,
 }
 
+#[derive(Clone)]
 pub struct Request {
     /// Of the shard that has sent it.
     pub core: usize,
@@ -95,6 +96,7 @@ fn check(head: ToStore, tail: &[u8]) -> Result<(), Malformed> {
         ToStore::KeepWill { key_bytes, authorities, .. } => {
             check_message(WillTail::split(tail, key_bytes, authorities)?.message)
         }
+        ToStore::Subscriptions { .. } => check_filter(tail),
         ToStore::Scan { filter_bytes } => {
             let (filter, cursor) =
                 tail.split_at_checked(filter_bytes.into()).ok_or(Malformed::Filter)?;
@@ -150,14 +152,8 @@ mod tests {
             address: Default::default(),
             has_assigned_id: false,
         };
-        let open = ToStore::Open {
-            max_messages: 1,
-            max_bytes: 1,
-            refuse_when_full: true,
-            creates: true,
-            is_held: true,
-            expiry_s: 0,
-        };
+        let open =
+            ToStore::Open { owner: 1, listener: 0, creates: true, is_held: true, expiry_s: 0 };
         let cases: [(ToStore, &[u8], _); 9] = [
             (subscribe(3), b"a", Some(Malformed::Qos)),
             (subscribe(2), b"a/#/b", Some(Malformed::Filter)),

@@ -1,22 +1,22 @@
-//! The tables `retained` and `owner`: retained messages in the order of their topics, and how many
-//! each identity has.
+//! The table `retained`: retained messages in the order of their topics.
 
 use alloc::rc::Rc;
 use alloc::string::String;
 use core::num::NonZeroU64;
 use core::ops::ControlFlow::{self, Break, Continue};
 
+use bulkhead_database::footprint;
 use bulkhead_protocol_mqtt::store::{Answer, Item, PAGE_MESSAGES, Publisher};
 use bulkhead_sqlite::{Connection, Error, Row, values};
 use bulkhead_topic::matches;
 
-use crate::store::columns::{Expiry, MessageId};
-use crate::store::messages;
+use crate::store::columns::{Expiry, MessageId, Owner};
 use crate::store::reply::{Failure, Page, Reply};
 use crate::store::transaction::Transaction;
+use crate::store::{messages, owners};
 
 /// The topics that one page may look at, whether they match or not.
-const MAX_TOPICS_SCANNED: usize = 4096;
+pub const MAX_TOPICS_SCANNED: usize = 512;
 
 /// A topic's row.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,46 +48,48 @@ pub fn is_within_limit(
 ) -> Result<bool, Error> {
     let Some(owner) = publisher.owner else { return Ok(true) };
     let is_own = old.is_some_and(|old| old.owner == Some(owner));
-    Ok(is_own || count_of(sql, owner)? < publisher.max_retained.into())
+    Ok(is_own || owners::find(sql, Owner(owner.get()))?.retained < publisher.max_retained.into())
 }
 
-/// `old` is what [`find`] gives for the topic. The caller counts the reference to the new message.
+/// What its owner is charged for it.
+pub fn charge(sql: &Connection, topic: &str, retained: Retained) -> Result<u64, Error> {
+    Ok(footprint::retained(topic.len() as u64, messages::content_bytes(sql, retained.message)?))
+}
+
+/// `old` is what [`find`] gives for the topic, and `new` comes with its [`charge`]. The caller
+/// counts the reference to the new message.
 pub fn replace(
     txn: &mut Transaction,
     topic: &str,
     old: Option<Retained>,
-    new: Option<Retained>,
+    new: Option<(Retained, u64)>,
 ) -> Result<(), Error> {
     let count = txn.counters.retained_messages + u64::from(new.is_some());
     txn.counters.retained_messages = count.saturating_sub(old.is_some().into());
+    let (row_bytes, mut refund) = (footprint::keyed_row(topic.len() as u64), None);
     if let Some(old) = old {
+        refund = old.owner.zip(Some(charge(txn.sql(), topic, old)?));
+        txn.counters.free(row_bytes);
         messages::drop_reference(txn, old.message)?;
     }
-    let (old_owner, new_owner) = (old.and_then(|it| it.owner), new.and_then(|it| it.owner));
-    if old_owner != new_owner {
-        add_to_count(txn.sql(), old_owner, -1)?;
-        add_to_count(txn.sql(), new_owner, 1)?;
+    if new.is_some() {
+        txn.counters.take(row_bytes);
+    }
+    let charge = new.and_then(|(new, charge)| new.owner.zip(Some(charge)));
+    if refund != charge {
+        if let Some((owner, bytes)) = refund {
+            owners::remove_retained(txn.sql(), Owner(owner.get()), bytes)?;
+        }
+        if let Some((owner, bytes)) = charge {
+            owners::add_retained(txn.sql(), Owner(owner.get()), bytes)?;
+        }
     }
     match new {
-        Some(Retained { message, owner, qos, expiry }) => txn.sql().execute(
+        Some((Retained { message, owner, qos, expiry }, _)) => txn.sql().execute(
             "INSERT OR REPLACE INTO retained VALUES (?, ?, ?, ?, ?)",
             values![topic, message, qos, owner.map_or(0, NonZeroU64::get), expiry],
         ),
         None => txn.sql().execute("DELETE FROM retained WHERE topic = ?", values![topic]),
-    }
-}
-
-fn count_of(sql: &Connection, owner: NonZeroU64) -> Result<u64, Error> {
-    let found = sql.integers("SELECT retained FROM owner WHERE id = ?", values![owner.get()])?;
-    Ok(found.map_or(0, |[count]| count))
-}
-
-fn add_to_count(sql: &Connection, owner: Option<NonZeroU64>, change: i64) -> Result<(), Error> {
-    let Some(owner) = owner else { return Ok(()) };
-    let (id, count) = (owner.get(), count_of(sql, owner)?.saturating_add_signed(change));
-    match count {
-        0 => sql.execute("DELETE FROM owner WHERE id = ?", values![id]),
-        _ => sql.execute("INSERT OR REPLACE INTO owner VALUES (?, ?)", values![id, count]),
     }
 }
 
@@ -125,18 +127,14 @@ pub fn scan(txn: &Transaction, filter: &str, after: &str) -> Result<Reply, Error
     Ok(page.finish(Answer::Scanned { has_more: cursor.is_some() }, cursor))
 }
 
-/// Visits those that join a queue which subscribes to `filter`: the matches above QoS 0.
-pub fn visit_queueable(
-    sql: &Connection,
-    filter: &str,
-    mut visit: impl FnMut(Retained) -> Result<(), Error>,
-) -> Result<(), Error> {
-    visit_candidates(sql, filter, "", |topic, retained| {
-        if retained.qos > 0 && matches(filter, topic) {
-            visit(retained)?;
-        }
-        Ok(Continue(()))
-    })
+/// Whether any topic may match `filter`. It looks at one topic at most.
+pub fn has_candidate(sql: &Connection, filter: &str) -> Result<bool, Error> {
+    let mut is_found = false;
+    visit_candidates(sql, filter, "", |_, _| {
+        is_found = true;
+        Ok(Break(()))
+    })?;
+    Ok(is_found)
 }
 
 /// Visits the topics from `first` on, in order.
@@ -151,7 +149,7 @@ pub fn visit_from(
 }
 
 /// Visits the topics beyond `after` that agree with `filter` up to its first wildcard.
-fn visit_candidates(
+pub fn visit_candidates(
     sql: &Connection,
     filter: &str,
     after: &str,
@@ -186,7 +184,7 @@ mod tests {
         let (message, owner) = (testing::message(txn, topic, 1), NonZeroU64::new(owner));
         let new = Some(Retained { message, owner, qos: 1, expiry: Expiry::NEVER });
         let old = find(txn.sql(), topic).unwrap();
-        replace(txn, topic, old, new).unwrap();
+        replace(txn, topic, old, new.zip(Some(256))).unwrap();
         new
     }
 

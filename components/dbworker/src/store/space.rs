@@ -1,9 +1,7 @@
 //! Whether the database has room, and whether its write-ahead log has room for the transaction.
 
-use bulkhead_database::{Database, PAGE_BYTES};
+use bulkhead_database::{Database, PAGE_BYTES, footprint};
 use bulkhead_sqlite::Error;
-
-use crate::store::reply::Failure;
 
 /// This fraction of the database is kept for the requests that take messages out of it.
 const RESERVE_DIVISOR: u64 = 16;
@@ -12,8 +10,15 @@ const MIN_RESERVE_PAGES: u64 = 32;
 const ZEROING_DIVISOR: u64 = 8;
 /// Or so many pages more than it has added, since every client waits for them.
 const MAX_ZEROING_PAGES: u64 = 256;
-/// What a row of a queue may take.
-const ROW_BYTES: usize = 64;
+
+/// How much of this machine's database file is left.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum DiskRoom {
+    None,
+    /// For wills and the operator.
+    Reserve,
+    Enough,
+}
 
 #[derive(Default)]
 pub struct Space {
@@ -25,6 +30,7 @@ pub struct Space {
     changed_pages: u64,
     /// The pages that it has zeroed, which the log must hold too.
     zeroed_pages: u64,
+    added_rows: u32,
 }
 
 impl Space {
@@ -37,26 +43,39 @@ impl Space {
         self.used_pages
     }
 
-    /// For so many bytes, and so many rows in queues.
-    pub fn reserve(
-        &mut self,
-        database: &Database,
-        bytes: usize,
-        rows: usize,
-    ) -> Result<(), Failure> {
-        let pages = (bytes + rows * ROW_BYTES).div_ceil(PAGE_BYTES) as u64 + 1;
+    /// What a record may count on that adds about so many bytes.
+    pub fn room(&mut self, database: &Database, bytes: usize) -> Result<DiskRoom, Error> {
+        let pages = pages_for(bytes, 0);
         if !self.fits(database, pages) {
             self.measure(database)?;
         }
-        if !self.fits(database, pages) {
-            // One large message does not make the store full for all others.
-            self.wanted_pages = pages.min(usable_pages(database) / RESERVE_DIVISOR);
-            return Err(Failure::Full);
-        }
+        // Half of the reserve stays for what takes messages out of the database.
+        let halfway = usable_pages(database).midpoint(database.capacity_pages());
+        Ok(if self.fits(database, pages) {
+            DiskRoom::Enough
+        } else if self.used_pages + pages <= halfway {
+            DiskRoom::Reserve
+        } else {
+            DiskRoom::None
+        })
+    }
+
+    /// Counts so many bytes, and so many rows in queues.
+    pub fn add(&mut self, bytes: usize, rows: usize) {
+        let pages = pages_for(bytes, rows);
         self.wanted_pages = 0;
         self.used_pages += pages;
+        self.added_rows = self.added_rows.saturating_add(rows as u32);
         self.changed_pages += 2 * (pages - 1) + rows as u64;
-        Ok(())
+    }
+
+    pub fn added_rows(&self) -> u32 {
+        self.added_rows
+    }
+
+    pub fn note_refused(&mut self, database: &Database, bytes: usize) {
+        // One large message does not make the store full for all others.
+        self.wanted_pages = pages_for(bytes, 0).min(usable_pages(database) / RESERVE_DIVISOR);
     }
 
     /// Says whether the log has room to zero a message of so many bytes, and if so takes it.
@@ -75,15 +94,11 @@ impl Space {
     }
 
     pub fn end_transaction(&mut self) {
-        (self.changed_pages, self.zeroed_pages) = (0, 0);
+        (self.changed_pages, self.zeroed_pages, self.added_rows) = (0, 0, 0);
     }
 
     pub fn is_full(&self, database: &Database) -> bool {
         !self.fits(database, self.wanted_pages.max(2))
-    }
-
-    pub fn is_crowded(&self, database: &Database) -> bool {
-        self.used_pages > usable_pages(database) / 2
     }
 
     pub fn is_transaction_large(&self, database: &Database) -> bool {
@@ -95,6 +110,10 @@ impl Space {
     fn fits(&self, database: &Database, pages: u64) -> bool {
         self.used_pages + pages <= usable_pages(database)
     }
+}
+
+fn pages_for(bytes: usize, rows: usize) -> u64 {
+    (bytes as u64 + rows as u64 * footprint::ROW).div_ceil(PAGE_BYTES as u64) + 1
 }
 
 pub fn usable_pages(database: &Database) -> u64 {
@@ -111,7 +130,10 @@ mod tests {
     fn many_small_reservations_are_checked_against_what_is_really_used() {
         let (txn, mut space) = (testing::transaction(), Space::default());
         let database = txn.database();
-        assert!((0..1000).all(|_| space.reserve(database, 100, 1).is_ok()));
+        for _ in 0..1000 {
+            assert_eq!(space.room(database, 100), Ok(DiskRoom::Enough));
+            space.add(100, 1);
+        }
         assert!(space.is_transaction_large(database));
         space.end_transaction();
         assert!(!space.is_transaction_large(database));
@@ -120,7 +142,8 @@ mod tests {
     #[test]
     fn one_message_that_is_too_large_does_not_make_the_store_full() {
         let (txn, mut space) = (testing::transaction(), Space::default());
-        assert_eq!(space.reserve(txn.database(), 1 << 20, 0), Err(Failure::Full));
+        assert_eq!(space.room(txn.database(), 1 << 20), Ok(DiskRoom::None));
+        space.note_refused(txn.database(), 1 << 20);
         assert!(!space.is_full(txn.database()));
     }
 }

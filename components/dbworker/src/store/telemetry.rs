@@ -3,15 +3,20 @@
 use alloc::string::String;
 use alloc::vec::Vec;
 
+use bulkhead_database::footprint;
 use bulkhead_sqlite::{Error, values};
 use bulkhead_topic::matches;
 
-use crate::store::columns::MessageId;
+use crate::store::columns::{MessageId, Owner};
+use crate::store::contributions;
 use crate::store::messages::{self, Stored};
+use crate::store::shares::{self, Offer, Verdict};
 use crate::store::transaction::Transaction;
 
-/// A log that is this far behind may not fill more than half of the store.
-const MAX_MESSAGES_WHEN_CROWDED: u64 = 4096;
+/// The backlog has a share as an identity does. This is about half of an empty store.
+const SHARE_PERCENT: u8 = 60;
+/// Its number in `contribution`, which no session or log has.
+const QUEUE: u64 = 0;
 
 pub struct Backlog {
     /// Of the topics that are logged.
@@ -38,15 +43,25 @@ impl Backlog {
         self.next_offset
     }
 
-    pub fn has_room(&self, txn: &Transaction) -> bool {
-        let length = self.next_offset.saturating_sub(self.flushed_offset);
-        length <= MAX_MESSAGES_WHEN_CROWDED || !txn.is_store_crowded()
+    pub fn judge(&self, txn: &Transaction, offer: &Offer<'_>) -> Result<Verdict, Error> {
+        let held = txn.counters.backlog_bytes;
+        let allowance = txn.disk_pool().limit(SHARE_PERCENT, held);
+        shares::judge_by_publisher(txn, QUEUE, held, allowance, offer)
     }
 
-    /// The caller counts the reference to the message.
-    pub fn push(&mut self, txn: &Transaction, message: MessageId) -> Result<(), Error> {
-        let insert = "INSERT INTO unlogged VALUES (?, ?)";
-        txn.sql().execute(insert, values![self.next_offset, message])?;
+    /// It is `counted` against that publisher. The caller counts the reference to the message.
+    pub fn push(
+        &mut self,
+        txn: &mut Transaction,
+        message: MessageId,
+        charge: u64,
+        counted: Option<Owner>,
+    ) -> Result<(), Error> {
+        let publisher = contributions::add(txn, QUEUE, counted, charge)?;
+        txn.counters.take(footprint::ROW);
+        txn.counters.backlog_bytes += charge;
+        let insert = "INSERT INTO unlogged VALUES (?, ?, ?, ?)";
+        txn.sql().execute(insert, values![self.next_offset, message, charge, publisher])?;
         self.next_offset += 1;
         Ok(())
     }
@@ -69,12 +84,14 @@ impl Backlog {
 
     /// Deletes one message that the log has flushed, and says whether there was one.
     pub fn collect_one(&self, txn: &mut Transaction) -> Result<bool, Error> {
-        let select = "SELECT log_offset, message FROM unlogged WHERE log_offset < ? LIMIT 1";
-        let Some([offset, message]) = txn.sql().integers(select, values![self.flushed_offset])?
-        else {
-            return Ok(false);
-        };
+        let select = "SELECT log_offset, message, charge, publisher FROM unlogged \
+                      WHERE log_offset < ? LIMIT 1";
+        let found = txn.sql().integers(select, values![self.flushed_offset])?;
+        let Some([offset, message, charge, publisher]) = found else { return Ok(false) };
         txn.begin_collecting()?;
+        contributions::remove(txn, QUEUE, publisher, charge)?;
+        txn.counters.free(footprint::ROW);
+        txn.counters.backlog_bytes = txn.counters.backlog_bytes.saturating_sub(charge);
         txn.sql().execute("DELETE FROM unlogged WHERE log_offset = ?", values![offset])?;
         messages::drop_reference(txn, MessageId(message))?;
         Ok(true)
@@ -95,7 +112,7 @@ mod tests {
         let mut txn = testing::transaction();
         let mut backlog = Backlog::load(&txn, Vec::new());
         let ids = ["a", "b"].map(|topic| testing::message(&mut txn, topic, 1));
-        ids.into_iter().for_each(|id| backlog.push(&txn, id).unwrap());
+        ids.into_iter().for_each(|id| backlog.push(&mut txn, id, 99, None).unwrap());
         backlog.set_flushed(&mut txn, 1);
         assert_eq!([(); 2].map(|()| backlog.collect_one(&mut txn).unwrap()), [true, false]);
         assert_eq!(ids.map(|id| testing::is_stored(&txn, id)), [false, true]);
@@ -107,7 +124,7 @@ mod tests {
         let mut txn = testing::transaction();
         let mut backlog = Backlog::load(&txn, Vec::new());
         backlog.set_flushed(&mut txn, 40);
-        backlog.push(&txn, MessageId(1)).unwrap();
+        backlog.push(&mut txn, MessageId(1), 99, None).unwrap();
         txn.roll_back();
         backlog.roll_back(&txn);
         assert_eq!(backlog.next_offset(), 40);

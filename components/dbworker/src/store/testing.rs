@@ -11,7 +11,7 @@ use bulkhead_protocol_mqtt::message::Message;
 use bulkhead_sqlite::values;
 
 use crate::store::columns::{MessageId, SessionRow};
-use crate::store::transaction::Transaction;
+use crate::store::transaction::{Capacity, Transaction};
 use crate::store::{memory, messages};
 
 /// It has begun, at the Unix time of one second, on a disk with room for 1 MiB.
@@ -23,16 +23,16 @@ pub fn transaction() -> Transaction {
     let database = Database::open(&disk, memory::budget(&heap)).unwrap();
     let mut txn = Transaction::new(database, heap).unwrap();
     txn.set_time(1000);
+    txn.capacity = Capacity { disk: 1 << 20, heap: 1 << 20 };
     txn.begin().unwrap();
     txn
 }
 
-/// One whose full queue drops its oldest message.
-pub fn session(txn: &mut Transaction, key: &[u8], max_messages: u32) -> SessionRow {
+pub fn session(txn: &mut Transaction, key: &[u8]) -> SessionRow {
     let session = SessionRow(txn.counters.next_position().get());
     let insert = "INSERT INTO session (id, key, max_messages, max_bytes, refuses) \
-                  VALUES (?, ?, ?, 1000, 0)";
-    txn.sql().execute(insert, values![session, key, max_messages]).unwrap();
+                  VALUES (?, ?, 0, 0, 0)";
+    txn.sql().execute(insert, values![session, key]).unwrap();
     session
 }
 
@@ -44,5 +44,5 @@ pub fn message(txn: &mut Transaction, topic: &str, references: u64) -> MessageId
 }
 
 pub fn is_stored(txn: &Transaction, message: MessageId) -> bool {
-    messages::payload_bytes(txn.sql(), message).unwrap() > 0
+    messages::content_bytes(txn.sql(), message).unwrap() > 0
 }

@@ -2,19 +2,49 @@
 //! time, the counters and the room that is left.
 
 use bulkhead_database::{self as database, Database, State};
+use bulkhead_fair_share::Pool;
 use bulkhead_ipc::HeapGauge;
 use bulkhead_protocol_mqtt::store::Position;
-use bulkhead_sqlite::{Connection, Error};
+use bulkhead_sqlite::{Connection, Error, values};
 
+use crate::store::accounts::Accounts;
 use crate::store::reply::Failure;
 use crate::store::schedule::Schedule;
-use crate::store::space::Space;
+use crate::store::space::{DiskRoom, Space};
+
+/// What an ordinary device holds of the disk at most.
+pub const MINIMUM_DISK_SHARE: u64 = 64 << 10;
+
+/// What the identities share, in bytes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Capacity {
+    pub disk: u64,
+    pub heap: u64,
+}
+
+/// What the machine that makes a record really has left, whatever the accounts say.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Room {
+    pub disk: DiskRoom,
+    /// For another session or filter.
+    pub has_heap: bool,
+}
+
+impl Room {
+    const ENOUGH: Self = Self { disk: DiskRoom::Enough, has_heap: true };
+}
 
 /// A rollback puts these back.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Counters {
     last_position: u64,
-    // These three are stored with each commit.
+    /// The footprint of sessions, subscriptions, receipts, logs and cursors, summed at each start.
+    pub session_bytes: u64,
+    // These five are stored with each commit.
+    /// The footprint of all else: messages, and the rows that refer to them.
+    used_bytes: u64,
+    /// The part of that which waits for the telemetry log.
+    pub backlog_bytes: u64,
     pub stored_messages: u64,
     pub queued_messages: u64,
     pub retained_messages: u64,
@@ -25,9 +55,22 @@ pub struct Counters {
     pub denied_wills: u64,
     /// The wills, since the store's start, whose connections a crash had ended.
     pub recovered_wills: u64,
+    pub ended_sessions: u64,
 }
 
 impl Counters {
+    pub fn take(&mut self, footprint: u64) {
+        self.used_bytes += footprint;
+    }
+
+    pub fn free(&mut self, footprint: u64) {
+        self.used_bytes = self.used_bytes.saturating_sub(footprint);
+    }
+
+    pub fn used_bytes(&self) -> u64 {
+        self.used_bytes + self.session_bytes
+    }
+
     pub fn last_position(&self) -> Option<Position> {
         Position::new(self.last_position)
     }
@@ -42,6 +85,10 @@ impl Counters {
 pub struct Transaction {
     pub counters: Counters,
     pub schedule: Schedule,
+    pub accounts: Accounts,
+    pub capacity: Capacity,
+    /// That of the record which is being applied.
+    pub room: Room,
     committed: Counters,
     database: Database,
     space: Space,
@@ -56,7 +103,12 @@ impl Transaction {
         let mut space = Space::default();
         space.measure(&database).map_err(|error| database.explain(error))?;
         let state = database.state();
+        let totals = database.sql().integers("SELECT used_bytes, backlog_bytes FROM state", &[]);
+        let [used_bytes, backlog_bytes] =
+            totals.map_err(|error| database.explain(error))?.unwrap_or_default();
         let counters = Counters {
+            used_bytes,
+            backlog_bytes,
             last_position: state.position,
             stored_messages: state.published,
             queued_messages: state.queued,
@@ -66,6 +118,9 @@ impl Transaction {
         Ok(Self {
             counters,
             schedule: Schedule::AT_ONCE,
+            accounts: Accounts::default(),
+            capacity: Capacity::default(),
+            room: Room::ENOUGH,
             committed: counters,
             database,
             space,
@@ -79,9 +134,25 @@ impl Transaction {
         self.database.sql()
     }
 
-    /// For writing while a query is under way.
-    pub fn sql_and_counters(&mut self) -> (&Connection, &mut Counters) {
-        (self.database.sql(), &mut self.counters)
+    /// For adding up what a query finds.
+    pub fn sql_and_totals(&mut self) -> (&Connection, &mut Counters, &mut Accounts) {
+        (self.database.sql(), &mut self.counters, &mut self.accounts)
+    }
+
+    /// What has been added up at the start stays through a rollback.
+    pub fn end_loading(&mut self) {
+        self.committed = self.counters;
+        self.accounts.commit();
+    }
+
+    pub fn disk_pool(&self) -> Pool {
+        let used = self.counters.used_bytes();
+        Pool { capacity: self.capacity.disk, used, minimum_share: MINIMUM_DISK_SHARE }
+    }
+
+    /// See [`Space::room`].
+    pub fn measure_room(&mut self, bytes: usize) -> Result<DiskRoom, Error> {
+        self.space.room(&self.database, bytes)
     }
 
     pub fn database(&self) -> &Database {
@@ -131,10 +202,6 @@ impl Transaction {
         self.space.is_transaction_large(&self.database)
     }
 
-    pub fn is_store_crowded(&self) -> bool {
-        self.space.is_crowded(&self.database)
-    }
-
     /// Must come before a request changes anything.
     pub fn begin(&mut self) -> Result<(), Failure> {
         if !self.is_writable {
@@ -146,7 +213,20 @@ impl Transaction {
 
     /// Like [`Self::begin`], for a request that adds so many bytes, and so many rows to queues.
     pub fn begin_adding(&mut self, bytes: usize, rows: usize) -> Result<(), Failure> {
-        self.space.reserve(&self.database, bytes, rows)?;
+        self.begin_with(DiskRoom::Enough, bytes, rows)
+    }
+
+    /// Like [`Self::begin_adding`], for what may use the reserve.
+    pub fn begin_adding_reserved(&mut self, bytes: usize, rows: usize) -> Result<(), Failure> {
+        self.begin_with(DiskRoom::Reserve, bytes, rows)
+    }
+
+    fn begin_with(&mut self, needed: DiskRoom, bytes: usize, rows: usize) -> Result<(), Failure> {
+        if self.room.disk < needed {
+            self.space.note_refused(&self.database, bytes);
+            return Err(Failure::Full);
+        }
+        self.space.add(bytes, rows);
         self.begin()
     }
 
@@ -163,7 +243,8 @@ impl Transaction {
 
     /// Returns when all is durable. After an error, call [`Self::roll_back`].
     pub fn commit(&mut self, next_log_offset: u64) -> Result<(), database::Error> {
-        self.space.measure(&self.database).map_err(|error| self.database.explain(error))?;
+        (self.save_totals().and_then(|()| self.space.measure(&self.database)))
+            .map_err(|error| self.database.explain(error))?;
         self.database.commit(State {
             unix_ms: self.now_ms,
             position: self.counters.last_position,
@@ -179,14 +260,55 @@ impl Transaction {
             log::warn!("full queues have dropped {dropped} messages so far");
         }
         self.committed = self.counters;
+        self.accounts.commit();
         Ok(())
+    }
+
+    fn save_totals(&self) -> Result<(), Error> {
+        let totals = |it: Counters| (it.used_bytes, it.backlog_bytes);
+        if totals(self.counters) == totals(self.committed) {
+            return Ok(());
+        }
+        let (used, backlog) = totals(self.counters);
+        let update = "UPDATE state SET used_bytes = ?, backlog_bytes = ?";
+        self.sql().execute(update, values![used, backlog])
     }
 
     pub fn roll_back(&mut self) {
         self.database.roll_back();
         self.space.end_transaction();
         self.counters = self.committed;
+        self.accounts.roll_back();
         self.schedule = Schedule::AT_ONCE;
+    }
+}
+
+/// Bounds one step of long work, by what the step itself has done.
+pub struct Budget {
+    rows: u32,
+    used_bytes_before: u64,
+}
+
+impl Budget {
+    const MAX_ROWS: u32 = 32;
+    /// What is deleted is zeroed, which takes room in the write-ahead log.
+    const MAX_FREED_BYTES: u64 = 64 << 10;
+
+    pub fn new(txn: &Transaction) -> Self {
+        Self { rows: 0, used_bytes_before: txn.counters.used_bytes() }
+    }
+
+    pub fn spend(&mut self, rows: u32) {
+        self.rows += rows;
+    }
+
+    pub fn rows(&self) -> u32 {
+        self.rows
+    }
+
+    pub fn is_spent(&self, txn: &Transaction) -> bool {
+        let freed = self.used_bytes_before.saturating_sub(txn.counters.used_bytes());
+        self.rows >= Self::MAX_ROWS || freed >= Self::MAX_FREED_BYTES
     }
 }
 

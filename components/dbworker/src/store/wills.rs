@@ -195,7 +195,7 @@ mod tests {
         let roles = vec![Role { members, publish, ..Role::without_rights() }];
         let wills = Wills::new(Rc::new(StoreSettings { roles, ..StoreSettings::default() }));
         let mut txn = testing::transaction();
-        let session = testing::session(&mut txn, b"\x01\x04pump", 9);
+        let session = testing::session(&mut txn, b"\x01\x04pump");
         let message = &Message { topic, ..Message::default() }.to_vec();
         let will =
             DelayedWill { publisher: Publisher::default(), message, delay_s: 5, origin: &[] };

@@ -16,11 +16,12 @@ use bulkhead_ipc::{
 };
 use bulkhead_protocol_mqtt::message::Message;
 use bulkhead_protocol_mqtt::store::{
-    Answer, FromStore, Item, NEVER, Optional, Options, Position, Publisher, Refuse, SessionId,
-    ToStore,
+    Answer, FromStore, Item, NEVER, Optional, Options, Position, Publisher, Refuse, Remainder,
+    SessionId, ToStore,
 };
 use bulkhead_protocol_mqtt::telemetry::{FromLog, ToLog};
-use bulkhead_settings::StoreSettings;
+use bulkhead_routing::owner_of;
+use bulkhead_settings::{BrokerListener, QueueFull, Role, StoreSettings};
 
 pub const LOGGED_TOPIC: &str = "t/logged";
 
@@ -37,11 +38,23 @@ pub fn disk_of(pages: u64, journal_blocks: u64) -> ModelDisk {
 }
 
 pub const fn publish_as(publisher: Publisher) -> ToStore {
-    ToStore::Publish { publisher, receipt: None, previous: None, refuse: Refuse::IfPreviousRefused }
+    ToStore::Publish {
+        publisher,
+        share_percent: 100,
+        receipt: None,
+        previous: None,
+        refuse: Refuse::IfPreviousRefused,
+    }
 }
 
 pub fn fetch_after(session: SessionId, after: Option<Position>, max_messages: u16) -> ToStore {
-    ToStore::Fetch { session, after: after.into(), through: Position::MAX, max_messages }
+    ToStore::Fetch {
+        session,
+        after: after.into(),
+        after_retained: Optional::NONE,
+        through: Position::MAX,
+        max_messages,
+    }
 }
 
 /// Whether a publish was stored or else refused as full.
@@ -64,26 +77,52 @@ pub fn subscribe(session: SessionId, qos: u32) -> ToStore {
     }
 }
 
-pub fn open(key: &[u8], max_messages: u32, refuse_when_full: bool) -> Request {
+/// The limits of the queues of the roles that [`settings`] has, each with and without `refuse`.
+const LIMITS: [u32; 7] = [0, 1, 2, 9, 99, 1000, u32::MAX];
+
+/// Of an identity in the role with that limit. With `u32::MAX` it has none.
+pub fn key_of(client_id: &[u8], max_messages: u32, refuses: bool) -> Vec<u8> {
+    let identity = format!("{max_messages}-{refuses}");
+    [&[1, identity.len() as u8], identity.as_bytes(), client_id].concat()
+}
+
+pub fn open_key(key: &[u8]) -> Request {
+    let owner = owner_of(1, str::from_utf8(&key[2..][..key[1].into()]).unwrap());
     (
-        ToStore::Open {
-            max_messages,
-            max_bytes: u64::MAX,
-            refuse_when_full,
-            creates: true,
-            is_held: false,
-            expiry_s: NEVER,
-        },
+        ToStore::Open { owner, listener: 0, creates: true, is_held: false, expiry_s: NEVER },
         key.into(),
     )
+}
+
+pub fn open(client_id: &[u8], max_messages: u32, refuses: bool) -> Request {
+    open_key(&key_of(client_id, max_messages, refuses))
 }
 
 pub fn payload_of(tail: &[u8]) -> Vec<u8> {
     Message::parse(tail).unwrap().payload.into()
 }
 
-fn settings() -> StoreSettings {
-    StoreSettings { telemetry_topics: vec![LOGGED_TOPIC.into()], ..StoreSettings::default() }
+/// An identity that no role names has the first, which ends a session whose queue is full.
+pub fn settings() -> StoreSettings {
+    let all =
+        Role { subscribe: vec!["#".into()], max_queued_messages: None, ..Role::without_rights() };
+    let mut roles =
+        vec![Role { when_queue_full: QueueFull::EndSession, share_percent: 25, ..all.clone() }];
+    for (limit, refuses) in LIMITS.into_iter().flat_map(|limit| [(limit, false), (limit, true)]) {
+        roles.push(Role {
+            members: vec![format!("{limit}-{refuses}")],
+            max_queued_messages: (limit < u32::MAX).then_some(limit),
+            when_queue_full: if refuses { QueueFull::Refuse } else { QueueFull::DropOldest },
+            share_percent: 100,
+            ..all.clone()
+        });
+    }
+    StoreSettings {
+        telemetry_topics: vec![LOGGED_TOPIC.into()],
+        roles,
+        listeners: vec![(8883, BrokerListener::default())],
+        operator_role: u8::MAX,
+    }
 }
 
 pub struct Bench {
@@ -219,9 +258,13 @@ impl Bench {
     /// Gives the session, and whether it was there already.
     pub fn open(&mut self, request: ToStore, key: &[u8]) -> (SessionId, bool) {
         match self.answer(request, key) {
-            Answer::Opened { session, is_resumed } => (session, is_resumed),
+            Answer::Opened { session, is_resumed, .. } => (session, is_resumed),
             other => panic!("{other:?} opens no session"),
         }
+    }
+
+    pub fn open_as(&mut self, (request, key): Request) -> (SessionId, bool) {
+        self.open(request, &key)
     }
 
     /// Says whether it was stored.
@@ -235,25 +278,53 @@ impl Bench {
         max_messages: u32,
         refuse_when_full: bool,
     ) -> SessionId {
-        let (session, _) = self.open(open(key, max_messages, refuse_when_full).0, key);
+        let (session, _) = self.open_as(open(key, max_messages, refuse_when_full));
         assert_eq!(self.answer(subscribe(session, 1), b"t/#"), Answer::Done);
         session
     }
 
     /// The whole queue: each message's position and payload.
     pub fn fetch(&mut self, session: SessionId) -> Vec<(Position, Vec<u8>)> {
+        self.try_fetch(session).0
+    }
+
+    pub fn is_fetched_whole(&mut self, session: SessionId) -> bool {
+        self.try_fetch(session).1
+    }
+
+    fn try_fetch(&mut self, session: SessionId) -> (Vec<(Position, Vec<u8>)>, bool) {
         let mut queue: Vec<(Position, Vec<u8>)> = Vec::new();
+        let (mut after, mut after_retained) = (Optional::NONE, Optional::NONE);
         loop {
-            let after = queue.last().map(|(position, _)| *position);
-            for (answer, tail) in self.ask_all([(fetch_after(session, after, 50), Vec::new())]) {
+            let fetch = ToStore::Fetch {
+                session,
+                after,
+                after_retained,
+                through: Position::MAX,
+                max_messages: 50,
+            };
+            for (answer, tail) in self.ask_all([(fetch, Vec::new())]) {
                 match answer {
                     FromStore::Item(Item::Queued { position, .. }) => {
+                        let is_retained = position >= Position::FIRST_RETAINED;
+                        *if is_retained { &mut after_retained } else { &mut after } =
+                            Some(position).into();
                         queue.push((position, payload_of(&tail)))
                     }
                     FromStore::Answer {
-                        answer: Answer::Fetched { has_more: true, .. }, ..
+                        answer: Answer::Fetched { remainder: Remainder::More, .. },
+                        ..
                     } => {}
-                    _ => return queue,
+                    FromStore::Notice(_) => {}
+                    other => {
+                        return (
+                            queue,
+                            matches!(
+                                other,
+                                FromStore::Answer { answer: Answer::Fetched { .. }, .. }
+                            ),
+                        );
+                    }
                 }
             }
         }

@@ -94,14 +94,7 @@ fn an_error_at_any_point_loses_nothing_acknowledged() {
 #[test]
 fn a_session_that_is_left_while_the_disk_fails_expires_unless_its_client_is_back() {
     let mut bench = Bench::new();
-    let open = ToStore::Open {
-        max_messages: 9,
-        max_bytes: 999,
-        refuse_when_full: false,
-        creates: true,
-        is_held: true,
-        expiry_s: 60,
-    };
+    let open = ToStore::Open { owner: 1, listener: 0, creates: true, is_held: true, expiry_s: 60 };
     let sessions = [b"left", b"back"].map(|key| bench.open(open, key).0);
     bench.disk.lock().fail(Operation::Flush, 0, u64::MAX);
     for session in sessions {

@@ -93,7 +93,7 @@ fn a_page_that_is_lost_twice_stops_the_store_until_an_operator_goes_back_to_the_
     let mut bench = go_back(&bench);
     assert_eq!(["fall_backs", "lost_messages"].map(|name| bench.counter(name)), [1, 2]);
     assert_eq!(bench.fetch(old_session), []);
-    let (session, is_resumed) = bench.open(open(b"a", 9, false).0, b"a");
+    let (session, is_resumed) = bench.open_as(open(b"a", 9, false));
     let queue = bench.fetch(session);
     assert_eq!((is_resumed, queue.len(), &*queue[0].1), (true, 1, &b"first"[..]));
 }

@@ -7,7 +7,7 @@ use bulkhead_ipc::admin::{AdminRequest, AdminResponse, Purged};
 use bulkhead_protocol_mqtt::store::{Publisher, ToStore};
 use bulkhead_routing::owner_of;
 
-use crate::bench::{Bench, is_stored, publish_as, record};
+use crate::bench::{Bench, is_stored, key_of, open_key, publish_as, record, subscribe};
 
 const SECRET: &[u8] = b"private reading ";
 
@@ -26,7 +26,8 @@ fn volumes_with_the_secret(bench: &Bench) -> Vec<Volume> {
 #[test]
 fn a_purge_reaches_free_pages_the_log_the_mirror_and_the_backup_even_across_a_restart() {
     let mut bench = Bench::new();
-    bench.subscriber(b"\x01\x06tenantclient", 9, false);
+    let (session, _) = bench.open_as(open_key(b"\x01\x06tenantclient"));
+    bench.answer(subscribe(session, 1), b"t/#");
     let owner = NonZeroU64::new(owner_of(1, "tenant"));
     let publish = publish_as(Publisher { owner, max_retained: 9, ..Publisher::default() });
     for (topic, repeats) in [("t/small", 1), ("t/large", 2000), ("t/large", 9000)] {
@@ -63,7 +64,7 @@ fn messages_too_large_to_zero_at_once_are_still_replaced_and_collected() {
         assert!(is_stored(bench.answer(publish, &message)));
     }
     bench.ask_all([record("other", &vec![1; 600_000], true)]);
-    bench.answer(ToStore::Discard, b"a");
+    bench.answer(ToStore::Discard, &key_of(b"a", 9, false));
     bench.pass_seconds(1);
     assert_eq!(["queued_messages", "disk_errors"].map(|name| bench.counter(name)), [0, 0]);
 }
@@ -74,7 +75,7 @@ fn a_large_log_does_not_make_one_commit_zero_a_whole_queue() {
     bench.subscriber(b"a", 99, false);
     bench.ask_all((0..24).map(|_| record("t/1", &vec![1; 300_000], false)));
     let commits = bench.counter("commits");
-    bench.answer(ToStore::Discard, b"a");
+    bench.answer(ToStore::Discard, &key_of(b"a", 99, false));
     bench.pass_seconds(1);
     assert_eq!(bench.counter("queued_messages"), 0);
     assert!(bench.counter("commits") - commits >= 6);

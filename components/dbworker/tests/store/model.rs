@@ -7,9 +7,9 @@ use bulkhead_protocol_mqtt::store::{Answer, FromStore, Item, SessionId, ToStore}
 use rand_chacha::ChaCha8Rng;
 use rand_chacha::rand_core::{RngCore, SeedableRng};
 
-use crate::bench::{Bench, LOGGED_TOPIC, Request, open, record, subscribe};
+use crate::bench::{Bench, LOGGED_TOPIC, Request, key_of, open, record, subscribe};
 
-const KEYS: u8 = 3;
+const KEYS: u8 = 4;
 const TOPICS: [&str; 3] = ["t/a", "t/b", LOGGED_TOPIC];
 const FILTERS: [&str; 2] = ["t/+", "t/a"];
 const MAX_MESSAGES: u32 = 1000;
@@ -18,6 +18,11 @@ const MAX_MESSAGES: u32 = 1000;
 struct Session {
     filters: BTreeSet<String>,
     queue: Vec<Digest>,
+}
+
+/// Keys beyond the first have no limit, and so share logs.
+fn limit_of(key: u8) -> u32 {
+    if key == 0 { MAX_MESSAGES } else { u32::MAX }
 }
 
 /// A payload is its number, over and over, so its number and its length say all.
@@ -44,13 +49,13 @@ impl Model {
         model.log = bench.logged.iter().map(|(offset, it)| (*offset, digest(it))).collect();
         for key in 0..KEYS {
             let mut session = Session::default();
-            for (answer, tail) in bench.ask_all([open(&[key], MAX_MESSAGES, false)]) {
+            for (answer, tail) in bench.ask_all([open(&[key], limit_of(key), false)]) {
                 match answer {
                     FromStore::Item(Item::Subscription { .. }) => {
                         session.filters.insert(String::from_utf8(tail).unwrap());
                     }
                     FromStore::Answer {
-                        answer: Answer::Opened { session: id, is_resumed: true },
+                        answer: Answer::Opened { session: id, is_resumed: true, .. },
                         ..
                     } => {
                         session.queue = bench.fetch(id).iter().map(|(_, it)| digest(it)).collect();
@@ -117,7 +122,7 @@ impl Workload {
     pub fn step(&mut self, bench: &mut Bench) -> bool {
         self.allowed.truncate(1);
         let (key, filter) = (self.roll(KEYS.into()) as u8, FILTERS[self.roll(2)]);
-        let mut requests = Vec::new();
+        let (mut requests, mut has_scan) = (Vec::new(), false);
         match (self.roll(20), self.ids.get(&key).copied()) {
             (0, _) => {
                 self.flushed_log = bench.logged.clone();
@@ -126,11 +131,11 @@ impl Workload {
             }
             (_, None) => {
                 self.next().sessions.insert(key, Session::default());
-                requests.push(open(&[key], MAX_MESSAGES, false));
+                requests.push(open(&[key], limit_of(key), false));
             }
             (1, _) => {
                 self.next().sessions.remove(&key);
-                requests.push((ToStore::Discard, vec![key]));
+                requests.push((ToStore::Discard, key_of(&[key], limit_of(key), false)));
             }
             (2, Some(session)) => {
                 self.next().sessions.get_mut(&key).unwrap().filters.remove(filter);
@@ -143,7 +148,9 @@ impl Workload {
                 let own = model.sessions.get_mut(&key).unwrap();
                 own.queue.extend(retained.map(|(_, message)| message));
                 own.filters.insert(filter.into());
-                requests.push((subscribe(session, 1), filter.into()));
+                // Half of the time its QoS changes, which closes a cursor and opens another.
+                requests.push((subscribe(session, 1 + self.roll(2) as u32), filter.into()));
+                has_scan = true;
             }
             (8..13, Some(session)) => {
                 for position in bench.queue(session).into_iter().take(6) {
@@ -154,7 +161,7 @@ impl Workload {
             _ => {}
         }
         for _ in 0..self.roll(4) {
-            requests.push(self.publish());
+            requests.push(self.publish(!has_scan));
         }
 
         let count = requests.len();
@@ -169,7 +176,8 @@ impl Workload {
         } else if let Some(&Answer::Opened { session, .. }) = acknowledged.first() {
             self.ids.entry(key).or_insert(session);
         }
-        acknowledged.len() == count
+        // A retained message that is replaced before it is fetched is left out.
+        acknowledged.len() == count && (!has_scan || bench.is_fetched_whole(self.ids[&key]))
     }
 
     fn next(&mut self) -> &mut Model {
@@ -177,11 +185,11 @@ impl Workload {
         self.allowed.last_mut().unwrap()
     }
 
-    fn publish(&mut self) -> Request {
+    fn publish(&mut self, may_retain: bool) -> Request {
         self.last_number += 1;
         let words = [2, 30, 30, 30, 1500, 1500, 1500, 30_000][self.roll(8)];
         let payload = self.last_number.to_le_bytes().repeat(words);
-        let (topic, retain) = (TOPICS[self.roll(3)], self.roll(4) == 0);
+        let (topic, retain) = (TOPICS[self.roll(3)], self.roll(4) == 0 && may_retain);
         self.next().publish(topic, digest(&payload), retain);
         record(topic, &payload, retain)
     }

@@ -1,10 +1,14 @@
 //! The store against a shard that repeats itself or misbehaves. The broker's tests show the rest.
 
+use std::num::NonZeroU64;
+
 use bulkhead_protocol_mqtt::store::{
-    Answer, FromStore, Item, MAX_IN_FLIGHT, Position, SessionId, ToStore,
+    Answer, FromStore, Item, MAX_IN_FLIGHT, Position, Publisher, SessionId, ToStore,
 };
 
-use crate::bench::{Bench, PUBLISH, disk_of, fetch_after, is_stored, record, subscribe};
+use crate::bench::{
+    Bench, PUBLISH, disk_of, fetch_after, is_stored, key_of, publish_as, record, subscribe,
+};
 
 #[test]
 fn a_repeated_record_has_its_first_outcome_and_no_second_effect() {
@@ -90,7 +94,7 @@ fn a_payload_is_stored_once_and_goes_with_its_last_holder() {
         bench.answer(ToStore::Acknowledge { session, position }, &[]);
     }
     assert!(bench.counter("used_bytes") > before + 190_000);
-    bench.answer(ToStore::Discard, &[0]);
+    bench.answer(ToStore::Discard, &key_of(&[0], 9, false));
     assert_eq!((bench.counter("used_bytes"), bench.counter("queued_messages")), (before, 0));
 }
 
@@ -111,10 +115,16 @@ fn a_message_too_large_for_the_journal_is_refused_alone() {
 #[test]
 fn a_full_store_says_so_and_takes_new_room_into_use() {
     let mut bench = Bench::on(disk_of(256, 256));
-    bench.subscriber(b"a", u32::MAX, false);
-    let publish =
-        |bench: &mut Bench| is_stored(bench.answer(PUBLISH, &record("t", &[0; 9000], false).1));
-    assert!((0..200).any(|_| !publish(&mut bench)));
+    // No single identity can fill it.
+    let mut owners = 1..;
+    let mut publish = |bench: &mut Bench| {
+        let owner = NonZeroU64::new(owners.next().unwrap());
+        let publisher = Publisher { owner, max_retained: 1, ..Publisher::default() };
+        is_stored(
+            bench.answer(publish_as(publisher), &record(&format!("{owner:?}"), &[0; 2000], true).1),
+        )
+    };
+    assert!((0..1000).any(|_| !publish(&mut bench)));
     assert_eq!(bench.counter("full"), 1);
     for copy in bulkhead_database::COPIES {
         bench.disk.lock().grow(copy, 512);

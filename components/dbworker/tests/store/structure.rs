@@ -16,6 +16,7 @@ const ORDER: &[&str] = &[
     "feed",
     "maintenance",
     "store",
+    "store::record",
     "store::identities",
     "store::sweep",
     "store::ledger",
@@ -23,19 +24,31 @@ const ORDER: &[&str] = &[
     "store::groups",
     "store::publish",
     "store::sessions",
+    "store::sessions::review",
     "store::sessions::subscriptions",
     "store::sessions::index",
     "store::sessions::leases",
+    "store::endings",
     "store::wills",
     "store::connection_wills",
     "store::queues",
     "store::queues::fetch",
+    "store::queues::merge",
+    "store::queues::scans",
     "store::queues::queue",
+    "store::logs",
+    "store::logs::cursor",
+    "store::logs::entry",
     "store::retained",
     "store::telemetry",
     "store::receipts",
+    "store::shares",
+    "store::policy",
     "store::messages",
+    "store::owners",
+    "store::contributions",
     "store::transaction",
+    "store::accounts",
     "store::space",
     "store::schedule",
     "store::memory",
@@ -50,19 +63,29 @@ const ORDER: &[&str] = &[
 /// Each part of the store, and a table that it writes.
 const WRITERS: &[(&str, &str)] = &[
     ("connection_wills", "connection_will"),
+    ("contributions", "contribution"),
+    ("endings", "ending"),
     ("ledger", "ledger"),
+    ("logs", "cursor"),
+    ("logs", "entry"),
+    ("logs", "log"),
     ("messages", "message"),
     ("messages", "shared"),
+    ("owners", "owner"),
     ("queues", "abandoned"),
     ("queues", "queue"),
+    ("queues", "scan"),
     // Only the columns with the queue's totals.
     ("queues", "session"),
     ("receipts", "receipt"),
-    ("retained", "owner"),
     ("retained", "retained"),
+    ("sessions", "review"),
     ("sessions", "session"),
+    // Only the column with the digest of the settings.
+    ("sessions", "state"),
     ("sessions", "subscription"),
     ("telemetry", "unlogged"),
+    ("transaction", "state"),
     // Only the column with the will's origin.
     ("wills", "session"),
     ("wills", "will"),
@@ -82,7 +105,10 @@ fn modules() -> BTreeMap<String, String> {
         let source = fs::read_to_string(&path).unwrap();
         modules.insert(name, source.split("#[cfg(test)]\nmod tests").next().unwrap().into());
     }
-    modules.retain(|name, _| !["lib", "main", "store::testing"].contains(&name.as_str()));
+    modules.retain(|name, _| {
+        !["lib", "main", "store::testing"].contains(&name.as_str())
+            && !name.starts_with("store::tests")
+    });
     modules
 }
 

@@ -146,6 +146,8 @@ protocol! {
         20 => Expel { member: ConnectionId, has_stalled: bool },
         /// The sender has not routed that record, though the store may turn out to have it.
         21 => Skipped { record: RecordId },
+        /// From the home of a name: the store has ended that session, so its connection must close.
+        22 => SessionEnded { holder: ConnectionId, session: SessionId },
         /// All shards share the store's commits, so each must know who else uses them.
         40 => UsesStore { report: StoreUse },
     }

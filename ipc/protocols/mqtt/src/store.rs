@@ -47,6 +47,9 @@ pub struct Position(NonZeroU64);
 
 impl Position {
     pub const MAX: Self = Self(NonZeroU64::MAX);
+    /// A retained message for a new subscription has no place in that order until it is fetched. So
+    /// those of each session are numbered apart, from here on.
+    pub const FIRST_RETAINED: Self = Self(NonZeroU64::new(1 << 62).unwrap());
 
     /// Positions count from one.
     pub fn new(number: u64) -> Option<Self> {
@@ -206,7 +209,7 @@ impl Options {
 pub struct Publisher {
     /// Its session, if that is persistent.
     pub session: Optional<SessionId>,
-    /// A hash of its identity, against which a retained message counts.
+    /// A hash of its identity, which is charged for a retained message.
     pub owner: Option<NonZeroU64>,
     pub max_retained: u32,
     /// A hash of its session's key, by which a group chooses a member.
@@ -251,19 +254,29 @@ pub enum Refuse {
     Always,
 }
 
+/// What a page of a queue has left out of what was asked for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, TryFromBytes, IntoBytes, Immutable)]
+#[repr(u8)]
+pub enum Remainder {
+    None,
+    More,
+    /// There is more, but only after some acknowledgements. The page is empty.
+    Later,
+}
+
 protocol! {
     pub enum ToStore {
         /// `key` is a proposal for the shards' common hash key, unless they use it already.
         1 => Hello { incarnation: u64, next_request: u64, key: [u8; 16], key_in_use: bool },
         /// Finds the session whose key is the tail. With `creates`, it makes one if need be, and
-        /// sets its limits. The items are its subscriptions.
+        /// charges it to `owner`. Its limits are those of the role that its key and `listener` give
+        /// it. The items are the first page of its subscriptions.
         ///
         /// A session that `is_held` stays until `Close`, or until the shard restarts, and then for
-        /// `expiry_s`. Any other has the expiry [`NEVER`], and resuming it writes nothing.
+        /// `expiry_s`. Any other has the expiry [`NEVER`], and can be resumed while the disk fails.
         2 => Open {
-            max_messages: u32,
-            max_bytes: u64,
-            refuse_when_full: bool,
+            owner: u64,
+            listener: u8,
             creates: bool,
             is_held: bool,
             expiry_s: u32,
@@ -288,15 +301,18 @@ protocol! {
         /// `previous` says how many requests ago the same publisher's last unanswered record was.
         6 => Publish {
             publisher: Publisher,
+            share_percent: u8,
             receipt: Option<NonZeroU16>,
             previous: Option<NonZeroU32>,
             refuse: Refuse,
         },
         /// A page of a queue, whose messages get their packet ids the first time that they are
-        /// fetched.
+        /// fetched. Those from [`Position::FIRST_RETAINED`] on lie beyond `after_retained`, and all
+        /// others beyond `after` and up to `through`.
         7 => Fetch {
             session: SessionId,
             after: Optional<Position>,
+            after_retained: Optional<Position>,
             through: Position,
             max_messages: u16,
         },
@@ -313,6 +329,8 @@ protocol! {
         13 => Close { session: SessionId, new_expiry_s: Optional<u32> },
         /// Moves a message from a group's queue to the end of a member's.
         14 => Move { group: SessionId, position: Position, member: SessionId, options: Options },
+        /// The page of a session's subscriptions that follows the filter in the tail.
+        15 => Subscriptions { session: SessionId },
         /// Keeps a connection's will until `EndWill`. If its shard is gone before that, the store
         /// treats it as [`WillEnd::Delay`] says, at the latest when its key is opened or discarded.
         ///
@@ -346,8 +364,6 @@ pub enum FromStore {
     Item(Item),
     Answer {
         request: u64,
-        /// The store is more than half full.
-        is_crowded: bool,
         answer: Answer,
     },
 }
@@ -369,6 +385,8 @@ protocol! {
         5 => Will { position: Optional<Position>, affinity: u32 },
         /// The tail is the key of a group whose queue has passed to or from another role.
         31 => GroupChanged,
+        /// The store has ended the session whose key is the tail. Its connection must be closed.
+        20 => Ended { session: SessionId },
     }
 }
 
@@ -396,7 +414,8 @@ protocol! {
     pub enum Answer {
         /// For a request that has no result.
         9 => Done,
-        10 => Opened { session: SessionId, is_resumed: bool },
+        /// With `has_more`, `Subscriptions` gives the next page, and is answered like this too.
+        10 => Opened { session: SessionId, is_resumed: bool, has_more: bool },
         /// `at` is at or after the record's position. It is absent only while the store has never
         /// held anything.
         11 => Published { at: Optional<Position> },
@@ -404,7 +423,8 @@ protocol! {
         /// store, that may be this very record.
         12 => AlreadyPublished { at: Optional<Position>, first: RecordId },
         /// `latest` is the last position that the store has given out.
-        13 => Fetched { latest: Position, has_more: bool },
+        /// A queue `is_crowded` if it is half full, and will refuse publishers when it is full.
+        13 => Fetched { latest: Position, remainder: Remainder, is_crowded: bool },
         /// With `has_more`, the tail is the topic after which the next page starts.
         14 => Scanned { has_more: bool },
         15 => Released { had_receipt: bool },
@@ -426,7 +446,9 @@ impl Answer {
     pub fn fits(self, request: ToStore) -> bool {
         let is_result = match request {
             ToStore::Hello { .. } => return false,
-            ToStore::Open { .. } => matches!(self, Self::Opened { .. }),
+            ToStore::Open { .. } | ToStore::Subscriptions { .. } => {
+                matches!(self, Self::Opened { .. })
+            }
             ToStore::Publish { .. } => matches!(
                 self,
                 Self::Published { .. } | Self::AlreadyPublished { .. } | Self::InDoubt { .. }
@@ -462,10 +484,9 @@ impl Protocol for FromStore {
         match self {
             Self::Notice(notice) => notice.encode(head),
             Self::Item(item) => item.encode(head),
-            Self::Answer { request, is_crowded, answer } => {
+            Self::Answer { request, answer } => {
                 let (kind, mut length) = answer.encode(head);
                 field::write(request, head, &mut length);
-                field::write(is_crowded, head, &mut length);
                 (kind, length)
             }
         }
@@ -475,8 +496,7 @@ impl Protocol for FromStore {
     fn decode(kind: u8, bytes: &[u8]) -> Option<(Self, usize)> {
         if let Some((answer, mut length)) = Answer::decode(kind, bytes) {
             let request = field::read(bytes, &mut length)?;
-            let is_crowded = field::read(bytes, &mut length)?;
-            return Some((Self::Answer { request, is_crowded, answer }, length));
+            return Some((Self::Answer { request, answer }, length));
         }
         if let Some((item, length)) = Item::decode(kind, bytes) {
             return Some((Self::Item(item), length));
@@ -492,7 +512,7 @@ mod tests {
     #[test]
     fn each_kind_from_the_store_has_one_meaning_and_survives_the_wire() {
         let bytes = [1; MAX_HEAD_BYTES];
-        for kind in (1..=19).chain(30..=31) {
+        for kind in (1..=20).chain(30..=31) {
             let meanings = [
                 Notice::decode(kind, &bytes).is_some(),
                 Item::decode(kind, &bytes).is_some(),

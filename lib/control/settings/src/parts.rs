@@ -241,6 +241,11 @@ pub struct StoreSettings {
 }
 
 impl StoreSettings {
+    /// See [`BrokerSettings::role_naming`](crate::BrokerSettings::role_naming).
+    pub fn role_naming(&self, login: Login, identity: &str) -> Option<u8> {
+        role_naming(&self.roles, login, identity)
+    }
+
     /// The role that a client which came through `port` has now. If that listener is gone or
     /// unknown, each other with the same kind of login stands in for it, so there may be several.
     pub fn roles_of(

@@ -127,6 +127,20 @@ impl Trie {
         self.nodes.vacant_bytes() + self.subscriptions.vacant_bytes()
     }
 
+    /// What its subscriptions and levels take, without the slack in its tables.
+    pub fn occupied_bytes(&self) -> usize {
+        self.subscriptions.len() as usize * Self::SUBSCRIPTION_BYTES
+            + self.nodes.len() as usize * Self::LEVEL_BYTES
+    }
+
+    /// Those that have exactly this filter.
+    pub fn subscribers_of(&self, filter: &Path) -> impl Iterator<Item = u32> {
+        let node = filter.levels.iter().try_fold(ROOT, |node, level| self.child(node, level));
+        let first = node.map_or(NONE, |node| self.nodes[node].first[usize::from(filter.open)]);
+        let next = |it: &&Subscription| self.subscriptions.get(it.of_filter.next);
+        core::iter::successors(self.subscriptions.get(first), next).map(|it| it.subscriber)
+    }
+
     pub fn count_of(&self, subscriber: u32) -> u32 {
         self.subscribers.get(subscriber).map_or(0, |own| own.count.into())
     }

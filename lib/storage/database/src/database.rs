@@ -12,6 +12,7 @@ use crate::error::{Damage, Error};
 use crate::files::{Disk, VolumeFiles};
 use crate::journal::Journal;
 use crate::log_file::LogFile;
+use crate::migration;
 use crate::pages::{COPIES, PAGE_BYTES, Page};
 use crate::replace::prepare;
 use crate::root::Root;
@@ -92,6 +93,7 @@ impl Database {
             mended_journal_blocks: damaged_blocks,
         };
         database.recover(budget)?;
+        migration::finish(&mut database)?;
         Ok(database)
     }
 

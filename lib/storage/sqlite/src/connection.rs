@@ -116,6 +116,16 @@ impl Row<'_> {
     }
 }
 
+/// A measure of cost that does not depend on the machine.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Work {
+    /// Without those of scripts.
+    pub statements: u64,
+    /// From the cache too.
+    pub pages_read: u64,
+    pub pages_written: u64,
+}
+
 /// Closing one writes nothing, so it is as good as a power cut.
 pub struct Connection {
     handle: *mut ffi::sqlite3,
@@ -231,6 +241,32 @@ impl Connection {
         parameters: &[Value<'_>],
     ) -> Result<Option<[u64; N]>, Error> {
         self.first(sql, parameters, |row| Ok(row.integers()))
+    }
+
+    /// What it has done so far. SQLite counts in 32 bits.
+    pub fn work(&self) -> Work {
+        let runs = |statement: &*mut ffi::sqlite3_stmt| {
+            // SAFETY: it is a valid statement of this connection.
+            unsafe { ffi::sqlite3_stmt_status(*statement, ffi::SQLITE_STMTSTATUS_RUN, 0) as u32 }
+        };
+        let pages = |counter| {
+            let (mut count, mut unused) = (0, 0);
+            // SAFETY: the connection is open, and both pointers are valid.
+            unsafe { ffi::sqlite3_db_status(self.handle, counter, &mut count, &mut unused, 0) };
+            u64::from(count as u32)
+        };
+        let statements = self.statements.borrow();
+        Work {
+            statements: statements
+                .values()
+                .filter(|it| !it.is_null())
+                .map(runs)
+                .map(u64::from)
+                .sum(),
+            pages_read: pages(ffi::SQLITE_DBSTATUS_CACHE_HIT)
+                + pages(ffi::SQLITE_DBSTATUS_CACHE_MISS),
+            pages_written: pages(ffi::SQLITE_DBSTATUS_CACHE_WRITE),
+        }
     }
 
     /// An error may have ended one by itself.

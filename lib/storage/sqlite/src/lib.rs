@@ -17,7 +17,7 @@ mod runtime;
 mod steps;
 mod vfs;
 
-pub use connection::{Connection, Error, Row, Value};
+pub use connection::{Connection, Error, Row, Value, Work};
 pub use runtime::{heap_bytes, limit_heap};
 #[cfg(feature = "count-steps")]
 pub use steps::take_steps;

@@ -32,7 +32,8 @@ pub fn flaws(sql: &Connection) -> Result<Vec<String>, sqlite::Error> {
             "a row names a message that is missing",
         ),
         (
-            "SELECT 1 FROM subscription WHERE session NOT IN (SELECT id FROM session)",
+            "SELECT 1 FROM subscription WHERE session NOT IN \
+             (SELECT id FROM session UNION ALL SELECT session FROM abandoned)",
             "a subscription's session is missing",
         ),
         (
@@ -46,7 +47,20 @@ pub fn flaws(sql: &Connection) -> Result<Vec<String>, sqlite::Error> {
         flaws.extend(Some(row.text(0)?).filter(|&text| text != "ok").map(String::from));
         Ok::<_, sqlite::Error>(ControlFlow::Continue(()))
     })?;
-    for (breach, flaw) in RULES {
+    // A file of schema 2 has no logs.
+    const LOG_RULES: [(&str, &str); 2] = [
+        (
+            "SELECT 1 FROM entry WHERE message NOT IN (SELECT id FROM message)",
+            "an entry of a log names a message that is missing",
+        ),
+        (
+            "SELECT 1 FROM cursor WHERE log NOT IN (SELECT id FROM log) \
+             OR session NOT IN (SELECT id FROM session)",
+            "a cursor's log or session is missing",
+        ),
+    ];
+    let has_logs = sql.integers("PRAGMA user_version", &[])? != Some([FIRST_SCHEMA_VERSION]);
+    for (breach, flaw) in RULES.into_iter().chain(LOG_RULES.into_iter().filter(|_| has_logs)) {
         flaws.extend(sql.integers::<1>(breach, &[])?.map(|_| flaw.into()));
     }
     Ok(flaws.iter().map(|flaw| format!("the database is malformed: {flaw}")).collect())

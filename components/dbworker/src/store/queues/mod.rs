@@ -1,47 +1,99 @@
-//! The tables `queue` and `abandoned`: the messages that each session has yet to acknowledge.
+//! The tables `queue`, `scan` and `abandoned`: the messages that each session has yet to acknowledge,
+//! apart from those that are still in its logs.
 
 mod fetch;
+mod merge;
 mod queue;
+pub mod scans;
 
+use alloc::vec::Vec;
+use core::ops::ControlFlow::Continue;
+
+use bulkhead_database::footprint;
 use bulkhead_protocol_mqtt::store::Position;
 use bulkhead_sqlite::{Connection, Error, values};
 
-pub use self::fetch::fetch;
-use self::queue::delete_entry;
-pub use self::queue::{Entry, Limits, Queue};
-use crate::store::columns::{self, Expiry, MessageId, SessionRow};
+pub use self::fetch::{Fetched, Identifiers, Wanted, allowance, fetch};
+use self::merge::Merge;
+use self::queue::delete_row;
+pub use self::queue::{Entry, Queue};
+use self::scans::Scan;
+use crate::store::columns::{self, Expiry, MessageId, SessionRow, Size};
 use crate::store::delivery::Subscriber;
+use crate::store::logs::Logs;
 use crate::store::messages;
 use crate::store::reply::Failure;
 use crate::store::transaction::Transaction;
 
+/// For one message. A queue that is still over its limit then goes on with the next.
+const MAX_DROPS: usize = 256;
+
 pub type EntryKey = (SessionRow, Position);
 
-/// Whether the queue turns away the publisher of a message of so many bytes.
-pub fn refuses(sql: &Connection, session: SessionRow, bytes: u64) -> Result<bool, Error> {
-    let queue = Queue::load(sql, session)?;
-    Ok(queue.limits.refuses && !queue.has_room(bytes))
+/// All that the session has queued, in its rows and its logs.
+pub fn backlog(sql: &Connection, logs: &Logs, queue: &Queue) -> Result<Size, Error> {
+    Ok(queue.size().plus(Merge::new(sql, logs, queue)?.size(logs)?))
 }
 
-/// Adds a message, dropping the oldest as the limits demand, and says whether it was added.
+/// What the owner is charged for the session's rows, or for a log in which it is furthest behind:
+/// whichever is most, and so will be full first.
+pub fn largest_charge(sql: &Connection, logs: &Logs, queue: &Queue) -> Result<u64, Error> {
+    Ok(queue.held().max(Merge::new(sql, logs, queue)?.largest_charge(logs)?))
+}
+
+/// The oldest messages that the session has yet to acknowledge. It changes nothing.
+pub fn peek(
+    sql: &Connection,
+    logs: &Logs,
+    queue: &Queue,
+    most: usize,
+) -> Result<Vec<MessageId>, Error> {
+    let mut found = Vec::new();
+    let select = "SELECT position, message FROM queue WHERE session = ? ORDER BY position LIMIT ?";
+    sql.query(select, values![queue.session, most as u64], |row| {
+        found.push((row.integer(0), MessageId(row.integer(1))));
+        Ok::<_, Error>(Continue(()))
+    })?;
+    let mut merge = Merge::new(sql, logs, queue)?;
+    for _ in 0..most {
+        let Some(message) = merge.peek() else { break };
+        let taken = merge.take(sql, logs, message, &mut Subscriber::empty(queue.session))?;
+        found.extend(taken.map(|_| (message.0, message)));
+    }
+    found.sort_unstable();
+    found.dedup();
+    Ok(found.into_iter().take(most).map(|(_, message)| message).collect())
+}
+
+/// Adds a message, and says whether it was added. With `bounds`, which are a role's limit and the
+/// most that the queue may be charged, it first drops the oldest messages as those demand.
 pub fn enqueue(
     txn: &mut Transaction,
-    session: SessionRow,
+    mut queue: Queue,
     entry: Entry<'_>,
+    bounds: Option<(Size, u64)>,
 ) -> Result<bool, Error> {
-    let mut queue = Queue::load(txn.sql(), session)?;
-    let mut can_fit = entry.bytes <= queue.limits.max_bytes;
-    while can_fit && !queue.has_room(entry.bytes) {
-        can_fit = queue.drop_oldest(txn, entry.position)?;
+    let mut is_added = true;
+    if let Some((limit, max_charge)) = bounds {
+        let (size, charge) = (Size::of_one(entry.bytes), footprint::queued(entry.bytes));
+        let is_within_share = |queue: &Queue| queue.held() + charge <= max_charge;
+        let fits =
+            |queue: &Queue| queue.size().plus(size).is_within(limit) && is_within_share(queue);
+        is_added = size.is_within(limit) && charge <= max_charge;
+        for _ in 0..MAX_DROPS {
+            if !is_added || fits(&queue) {
+                break;
+            }
+            is_added = queue.drop_oldest(txn, entry.position)?;
+        }
+        is_added &= is_within_share(&queue);
     }
-    let (sql, counters) = txn.sql_and_counters();
-    if can_fit {
-        queue.push(sql, counters, entry)?;
+    if is_added {
+        queue.push(txn, entry)?;
     } else {
-        counters.dropped_oldest += 1;
+        txn.counters.dropped_oldest += 1;
     }
-    queue.save(sql)?;
-    Ok(can_fit)
+    queue.save(txn).map(|()| is_added)
 }
 
 pub fn acknowledge(
@@ -52,7 +104,7 @@ pub fn acknowledge(
     let mut queue = Queue::load(txn.sql(), session)?;
     txn.begin()?;
     queue.remove(txn, at)?;
-    Ok(queue.save(txn.sql())?)
+    Ok(queue.save(txn)?)
 }
 
 /// The client has sent PUBREC.
@@ -79,14 +131,17 @@ pub fn move_to_member(
         return Ok(None);
     }
     txn.begin()?;
-    let (sql, counters) = txn.sql_and_counters();
-    let (mut from, mut to) = (Queue::load(sql, group)?, Queue::load(sql, member.session)?);
-    let (position, delivery) = (counters.next_position(), member.delivery(member.qos()));
-    to.push(sql, counters, Entry { position, message, bytes, expiry: Expiry::NEVER, delivery })?;
-    messages::add_reference(sql, message)?;
+    let (mut from, mut to) =
+        (Queue::load(txn.sql(), group)?, Queue::load(txn.sql(), member.session)?);
+    let (position, delivery) = (txn.counters.next_position(), member.delivery(member.qos()));
+    to.push(
+        txn,
+        Entry { position, message, bytes, expiry: Expiry::NEVER, delivery, counted: None },
+    )?;
+    messages::add_reference(txn.sql(), message)?;
     from.remove(txn, at)?;
-    from.save(txn.sql())?;
-    to.save(txn.sql())?;
+    from.save(txn)?;
+    to.save(txn)?;
     Ok(Some(position))
 }
 
@@ -122,37 +177,50 @@ pub fn expire_abandoned(
     at: Position,
 ) -> Result<(), Failure> {
     txn.begin()?;
-    let (message, _) = find(txn.sql(), session, at)?.ok_or(Error::Corrupt)?;
-    Ok(delete_entry(txn, session, at, message)?)
+    delete_row(txn, session, at)?.ok_or(Error::Corrupt)?;
+    Ok(())
 }
 
-/// The session has ended. Its queue may be too long for one transaction, and is left to the sweep.
+/// The session has ended. Its rows may be too many for one transaction, and are left to the sweep.
 pub fn abandon(txn: &mut Transaction, session: SessionRow) -> Result<(), Error> {
     txn.schedule.has_garbage = true;
     txn.sql().execute("INSERT INTO abandoned VALUES (?)", values![session])
 }
 
-/// Deletes one row of an abandoned queue, and says whether there was one.
-pub fn collect_one(txn: &mut Transaction) -> Result<bool, Error> {
-    let Some([id]) = txn.sql().integers("SELECT session FROM abandoned LIMIT 1", &[])? else {
+/// The first beyond `after`, or else the very first.
+pub fn next_abandoned(sql: &Connection, after: SessionRow) -> Result<Option<SessionRow>, Error> {
+    let select = "SELECT session FROM abandoned WHERE session > ? ORDER BY session LIMIT 1";
+    let mut found = sql.integers(select, values![after])?;
+    if found.is_none() && after.0 > 0 {
+        found = sql.integers(select, values![0u8])?;
+    }
+    Ok(found.map(|[id]| SessionRow(id)))
+}
+
+/// Deletes one row or scan of a session that has ended, and says whether there was one.
+pub fn collect_one(txn: &mut Transaction, session: SessionRow) -> Result<bool, Error> {
+    let select = "SELECT position FROM queue WHERE session = ? LIMIT 1";
+    if let Some([at]) = txn.sql().integers(select, values![session])? {
+        delete_row(txn, session, columns::position(at)?)?;
+    } else if let Some(scan) = Scan::first(txn.sql(), session)? {
+        scan.delete(txn, session)?;
+    } else {
         return Ok(false);
-    };
-    txn.begin_collecting()?;
-    let select = "SELECT position, message FROM queue WHERE session = ? LIMIT 1";
-    match txn.sql().integers(select, values![id])? {
-        Some([at, message]) => {
-            delete_entry(txn, SessionRow(id), columns::position(at)?, MessageId(message))?;
-        }
-        None => txn.sql().execute("DELETE FROM abandoned WHERE session = ?", values![id])?,
     }
     Ok(true)
 }
 
+/// Nothing is left of a session that has ended.
+pub fn forget_abandoned(sql: &Connection, session: SessionRow) -> Result<(), Error> {
+    sql.execute("DELETE FROM abandoned WHERE session = ?", values![session])
+}
+
 #[cfg(test)]
 mod tests {
-    use bulkhead_protocol_mqtt::store::{Answer, Item, Options};
+    use bulkhead_protocol_mqtt::store::{Answer, Item, Options, Remainder};
 
     use super::*;
+    use crate::store::policy::{Policy, Standing};
     use crate::store::reply::Page;
     use crate::store::testing;
 
@@ -160,15 +228,26 @@ mod tests {
         let message = testing::message(txn, "t", 1);
         let (position, subscriber) =
             (Position::new(message.0).unwrap(), Subscriber::new(session, Options(1)));
-        let entry = Entry { position, message, bytes: 2, expiry, delivery: subscriber.delivery(1) };
-        assert_eq!(enqueue(txn, session, entry), Ok(true));
+        let delivery = subscriber.delivery(1);
+        let entry = Entry { position, message, bytes: 2, expiry, delivery, counted: None };
+        let (queue, limit) =
+            (Queue::load(txn.sql(), session).unwrap(), Size { messages: 2, bytes: 99 });
+        assert_eq!(enqueue(txn, queue, entry, Some((limit, u64::MAX))), Ok(true));
         position
     }
 
     /// Each message's position and packet id, and whether it is a duplicate.
     fn fetch_all(txn: &mut Transaction, session: SessionRow) -> Vec<(Position, u16, bool)> {
         let mut page = Page::new(9);
-        assert_eq!(fetch(txn, session, None, Position::MAX, &mut page), Ok(false));
+        let queue = Queue::load(txn.sql(), session).unwrap();
+        let policy = Policy {
+            settings: Default::default(),
+            standing: Standing::Unknown,
+            key: queue.key.clone(),
+        };
+        let wanted = Wanted { after: None, after_retained: None, through: Position::MAX };
+        let fetched = fetch(txn, &mut Logs::default(), (queue, &policy), None, wanted, &mut page);
+        assert_eq!(fetched.unwrap().remainder, Remainder::None);
         let summary = |(item, _)| match item {
             Item::Queued { position, packet_id, duplicate, .. } => {
                 (position, packet_id.get(), duplicate)
@@ -181,7 +260,7 @@ mod tests {
     #[test]
     fn a_full_queue_drops_its_oldest_message_that_is_not_in_flight() {
         let mut txn = testing::transaction();
-        let session = testing::session(&mut txn, b"a", 2);
+        let session = testing::session(&mut txn, b"a");
         let first = add(&mut txn, session, Expiry::NEVER);
         assert_eq!(fetch_all(&mut txn, session), [(first, 1, false)]);
         let [_, last] = [(); 2].map(|()| add(&mut txn, session, Expiry::NEVER));
@@ -192,7 +271,7 @@ mod tests {
     #[test]
     fn a_message_expires_only_until_it_is_fetched() {
         let mut txn = testing::transaction();
-        let session = testing::session(&mut txn, b"a", 9);
+        let session = testing::session(&mut txn, b"a");
         let [_, live] = [999, 1000].map(|last_ms| add(&mut txn, session, Expiry(last_ms)));
         assert_eq!(fetch_all(&mut txn, session), [(live, 1, false)]);
         assert_eq!((first_to_expire(txn.sql()), txn.counters.expired_messages), (Ok(None), 1));
@@ -201,14 +280,14 @@ mod tests {
     #[test]
     fn a_message_moves_to_one_member_only_and_goes_with_that_members_queue() {
         let mut txn = testing::transaction();
-        let [group, member] = [9, 0].map(|limit| testing::session(&mut txn, b"", limit));
+        let [group, member] = [(); 2].map(|()| testing::session(&mut txn, b""));
         let (at, subscriber) =
             (add(&mut txn, group, Expiry::NEVER), Subscriber::new(member, Options(2)));
         let to = move_to_member(&mut txn, group, at, &subscriber).unwrap().unwrap();
         assert_eq!(move_to_member(&mut txn, group, at, &subscriber), Ok(None));
         assert_eq!(fetch_all(&mut txn, member), [(to, 1, false)]);
         abandon(&mut txn, member).unwrap();
-        while collect_one(&mut txn).unwrap() {}
+        while collect_one(&mut txn, member).unwrap() {}
         assert!(!testing::is_stored(&txn, MessageId(at.get())));
     }
 }

@@ -1,127 +1,212 @@
-//! One session's queue: its rows in `queue`, and its limits and totals in its row of `session`.
+//! One session's queue: its rows in `queue`, and its totals in its row of `session`.
 
 use alloc::collections::BTreeSet;
+use alloc::rc::Rc;
 use core::ops::ControlFlow::{Break, Continue};
 
+use bulkhead_database::footprint;
 use bulkhead_mqtt::PacketId;
 use bulkhead_protocol_mqtt::store::{MAX_IN_FLIGHT, Position};
-use bulkhead_sqlite::{Connection, Error, values};
+use bulkhead_sqlite::{Connection, Error, Row, values};
 
-use crate::store::columns::{self, Expiry, MessageId, SessionRow};
+use crate::store::accounts::Holding;
+use crate::store::columns::{self, Expiry, MessageId, Owner, SessionRow, Size};
 use crate::store::delivery::Delivery;
-use crate::store::messages;
-use crate::store::transaction::{Counters, Transaction};
+use crate::store::transaction::Transaction;
+use crate::store::{contributions, key, messages};
 
 const PACKET_IDS: u64 = u16::MAX as u64;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Limits {
-    pub max_messages: u32,
-    /// Of topics, properties and payloads.
-    pub max_bytes: u64,
-    /// A full queue refuses the publisher, and does not drop its oldest message.
-    pub refuses: bool,
-}
 
 #[derive(Clone, Copy)]
 pub struct Entry<'a> {
     pub position: Position,
     pub message: MessageId,
+    /// Of the message's topic, properties and payload.
     pub bytes: u64,
     pub expiry: Expiry,
     pub delivery: Delivery<'a>,
+    /// The publisher that it is counted against.
+    pub counted: Option<Owner>,
 }
 
 /// Whoever changes one must [`Self::save`] it.
 pub struct Queue {
-    session: SessionRow,
-    pub limits: Limits,
+    pub session: SessionRow,
+    pub key: Rc<[u8]>,
+    pub owner: Owner,
+    /// Of the listener by which its client last came, or zero.
+    pub port: u16,
+    // Its rows in the tables of these names.
     pub subscriptions: u64,
-    /// These two count against the limits.
-    messages: u64,
-    bytes: u64,
-    /// Retained messages for new subscriptions lie outside the limits, as a set of them may be
-    /// larger than any backlog, and their payloads are in the store anyway.
+    pub cursors: u64,
+    pub scans: u64,
+    /// Of the rows that count against a role's limits.
+    size: Size,
+    /// Retained messages for new subscriptions lie outside those limits, as a set of them may be
+    /// larger than any backlog.
     retained: u64,
+    /// Of all its rows and scans. A row of schema 2 has none.
+    charge: u64,
     in_flight: u64,
     /// Numbers the messages as they are first fetched. A packet id follows from that number.
     sent: u64,
     /// No entry up to this position may be dropped.
     kept_through: u64,
+    /// What its owner's account has of it.
+    accounted: u64,
+}
+
+macro_rules! select {
+    ($rest:literal) => {
+        concat!(
+            "SELECT id, owner, port, subscriptions, cursors, scans, messages, bytes, retained, ",
+            "charge, in_flight, sent, kept_through, key FROM session",
+            $rest
+        )
+    };
 }
 
 impl Queue {
     pub fn load(sql: &Connection, session: SessionRow) -> Result<Self, Error> {
-        let select = "SELECT max_messages, max_bytes, refuses, subscriptions, messages, bytes, \
-                      retained, in_flight, sent, kept_through FROM session WHERE id = ?";
-        let row = sql.integers::<10>(select, values![session])?.ok_or(Error::Corrupt)?;
-        let [max_messages, max_bytes, refuses, totals @ ..] = row;
-        let [subscriptions, messages, bytes, retained, in_flight, sent, kept_through] = totals;
-        Ok(Self {
-            session,
-            limits: Limits { max_messages: max_messages as u32, max_bytes, refuses: refuses != 0 },
+        sql.first(select!(" WHERE id = ?"), values![session], Self::read)?.ok_or(Error::Corrupt)
+    }
+
+    pub fn visit_all(
+        sql: &Connection,
+        mut visit: impl FnMut(Self) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        sql.query(select!(""), &[], |row| visit(Self::read(row)?).map(Continue))
+    }
+
+    fn read(row: &Row<'_>) -> Result<Self, Error> {
+        let [id, owner, port, subscriptions, cursors, scans, totals @ ..] = row.integers::<13>();
+        let [messages, bytes, retained, charge, in_flight, sent, kept_through] = totals;
+        let key = row.bytes(13)?;
+        let mut queue = Self {
+            session: SessionRow(id),
+            key: key.into(),
+            owner: if owner == 0 { key::owner(key) } else { Owner(owner) },
+            port: port as u16,
             subscriptions,
-            messages,
-            bytes,
+            cursors,
+            scans,
+            size: Size { messages, bytes },
             retained,
+            charge,
             in_flight,
             sent,
             kept_through,
-        })
+            accounted: 0,
+        };
+        queue.accounted = queue.held();
+        Ok(queue)
     }
 
-    /// Writes the totals, and not the limits.
-    pub fn save(self, sql: &Connection) -> Result<(), Error> {
-        let Self { subscriptions, messages, bytes, retained, in_flight, sent, .. } = self;
-        let (kept_through, id) = (self.kept_through, self.session);
-        sql.execute(
-            "UPDATE session SET subscriptions = ?, messages = ?, bytes = ?, retained = ?, \
-             in_flight = ?, sent = ?, kept_through = ? WHERE id = ?",
-            values![subscriptions, messages, bytes, retained, in_flight, sent, kept_through, id],
+    /// Writes the totals, and charges the owner for the difference.
+    pub fn save(self, txn: &mut Transaction) -> Result<(), Error> {
+        let (before, after) = (Holding::on_disk(self.accounted), Holding::on_disk(self.held()));
+        txn.accounts.replace(self.owner, before, after);
+        let Self { subscriptions, cursors, scans, size, retained, charge, in_flight, .. } = self;
+        txn.sql().execute(
+            "UPDATE session SET subscriptions = ?, cursors = ?, scans = ?, messages = ?, \
+             bytes = ?, retained = ?, charge = ?, in_flight = ?, sent = ?, kept_through = ? \
+             WHERE id = ?",
+            values![
+                subscriptions,
+                cursors,
+                scans,
+                size.messages,
+                size.bytes,
+                retained,
+                charge,
+                in_flight,
+                self.sent,
+                self.kept_through,
+                self.session
+            ],
         )
     }
 
-    pub fn has_room(&self, bytes: u64) -> bool {
-        self.messages < self.limits.max_messages.into()
-            && self.bytes.saturating_add(bytes) <= self.limits.max_bytes
+    pub fn size(&self) -> Size {
+        self.size
     }
 
-    /// Whether another subscription may add its retained messages.
-    pub fn takes_retained(&self) -> bool {
-        self.retained <= self.limits.max_messages.into()
+    pub fn retained(&self) -> u64 {
+        self.retained
+    }
+
+    pub fn has_in_flight(&self) -> bool {
+        self.in_flight > 0
+    }
+
+    /// What its owner is charged for it. Rows of schema 2 count by an estimate.
+    pub fn held(&self) -> u64 {
+        self.charge.max(self.size.bytes + (self.size.messages + self.retained) * footprint::ROW)
+    }
+
+    /// The part of [`Self::held`] that rows of schema 2 make up.
+    pub fn inherited(&self) -> u64 {
+        self.held() - self.charge
+    }
+
+    pub(super) fn add_scan(&mut self, charge: u64) {
+        (self.scans, self.charge) = (self.scans + 1, self.charge + charge);
+    }
+
+    pub(super) fn remove_scan(&mut self, charge: u64) {
+        self.scans = self.scans.saturating_sub(1);
+        self.charge = self.charge.saturating_sub(charge);
     }
 
     /// It does not look at the limits. The caller counts the reference to the message.
-    pub fn push(
+    pub fn push(&mut self, txn: &mut Transaction, entry: Entry<'_>) -> Result<(), Error> {
+        self.insert(txn, entry, 0)
+    }
+
+    /// Like [`Self::push`], for a message that goes out at once. `sent` is from [`Self::next_sent`].
+    pub(super) fn insert(
         &mut self,
-        sql: &Connection,
-        counters: &mut Counters,
+        txn: &mut Transaction,
         entry: Entry<'_>,
+        sent: u64,
     ) -> Result<(), Error> {
-        let Entry { position, message, bytes, expiry, delivery } = entry;
+        let Entry { position, message, expiry, delivery, counted, .. } = entry;
         let Delivery { qos, is_retained, keeps_retain, properties } = delivery;
+        let charge = footprint::queued(entry.bytes) + properties.len() as u64;
+        let publisher = contributions::add(txn, self.session.0, counted, charge)?;
+        let bytes = if is_retained { 0 } else { entry.bytes };
         self.retained += u64::from(is_retained);
-        self.messages += u64::from(!is_retained);
-        self.bytes += bytes;
-        counters.queued_messages += 1;
-        let (id, at) = (self.session, position.get());
-        sql.execute(
-            "INSERT INTO queue VALUES (?, ?, ?, ?, ?, ?, 0, 0, ?, ?, ?)",
-            values![id, at, message, bytes, qos, is_retained, keeps_retain, expiry, properties],
+        self.size = self.size.plus(Size { messages: (!is_retained).into(), bytes });
+        self.charge += charge;
+        txn.counters.queued_messages += 1;
+        txn.counters.take(footprint::ROW);
+        txn.sql().execute(
+            "INSERT INTO queue VALUES (?, ?, ?, ?, ?, ?, ?, 0, ?, ?, ?, ?, ?)",
+            values![
+                self.session,
+                position.get(),
+                message,
+                bytes,
+                qos,
+                is_retained,
+                sent,
+                keeps_retain,
+                expiry,
+                properties,
+                charge,
+                publisher
+            ],
         )
     }
 
     /// Does nothing if there is no such entry.
     pub(super) fn remove(&mut self, txn: &mut Transaction, at: Position) -> Result<(), Error> {
-        let select = "SELECT message, bytes, is_retained, sent FROM queue \
-                      WHERE session = ? AND position = ?";
-        let found = txn.sql().integers(select, values![self.session, at.get()])?;
-        let Some([message, bytes, is_retained, sent]) = found else { return Ok(()) };
-        let count = if is_retained != 0 { &mut self.retained } else { &mut self.messages };
-        *count = count.saturating_sub(1);
-        self.bytes = self.bytes.saturating_sub(bytes);
-        self.in_flight = self.in_flight.saturating_sub((sent != 0).into());
-        delete_entry(txn, self.session, at, MessageId(message))
+        let Some(row) = delete_row(txn, self.session, at)? else { return Ok(()) };
+        self.retained = self.retained.saturating_sub(row.is_retained.into());
+        self.size = self.size.minus(Size { messages: (!row.is_retained).into(), bytes: row.bytes });
+        self.charge = self.charge.saturating_sub(row.charge);
+        self.in_flight = self.in_flight.saturating_sub(row.is_sent.into());
+        Ok(())
     }
 
     /// Says whether one could go. One in flight stays, because the client may hold its packet id.
@@ -131,10 +216,9 @@ impl Queue {
         arriving: Position,
     ) -> Result<bool, Error> {
         let select = "SELECT position FROM queue WHERE session = ? AND position > ? \
-                      AND sent = 0 AND NOT is_retained ORDER BY position LIMIT 1";
-        let Some([oldest]) =
-            txn.sql().integers(select, values![self.session, self.kept_through])?
-        else {
+                      AND position < ? AND sent = 0 AND NOT is_retained ORDER BY position LIMIT 1";
+        let range = values![self.session, self.kept_through, arriving.get()];
+        let Some([oldest]) = txn.sql().integers(select, range)? else {
             self.kept_through = arriving.get() - 1;
             return Ok(false);
         };
@@ -144,48 +228,51 @@ impl Queue {
         Ok(true)
     }
 
+    /// A group's messages get their packet ids from its members' shards, so it has no such limit.
     pub(super) fn may_send_more(&self) -> bool {
-        self.in_flight < MAX_IN_FLIGHT as u64
+        self.in_flight < MAX_IN_FLIGHT as u64 || key::is_group(&self.key)
     }
 
-    /// Gives an entry its packet id. From then on it does not expire, as its delivery has begun.
-    pub(super) fn mark_sent(
-        &mut self,
-        sql: &Connection,
-        at: Position,
-        ids_in_use: &BTreeSet<PacketId>,
-    ) -> Result<PacketId, Error> {
+    /// Puts another message in flight, and gives its number.
+    pub(super) fn next_sent(&mut self, ids_in_use: &BTreeSet<PacketId>) -> u64 {
         self.sent += 1;
         while ids_in_use.contains(&packet_id(self.sent)) {
             self.sent += 1;
         }
         self.in_flight += 1;
-        let update = "UPDATE queue SET sent = ?, expires_ms = 0 WHERE session = ? AND position = ?";
-        sql.execute(update, values![self.sent, self.session, at.get()])?;
-        Ok(packet_id(self.sent))
+        self.sent
     }
 
     /// Those that the next `count` could meet. Ids go round, so that takes a client that has left a
-    /// message unacknowledged for a whole round. Messages in flight are the first of their queue.
+    /// message unacknowledged for a whole round. Messages in flight are the first of their queue,
+    /// and those that scans have found.
     pub(super) fn ids_in_use(
         &self,
         sql: &Connection,
         count: usize,
     ) -> Result<BTreeSet<PacketId>, Error> {
         let mut ids = BTreeSet::new();
-        if self.in_flight == 0 {
+        let is_recent = |sent: u64| sent + PACKET_IDS > self.sent + (count + 1) as u64;
+        if self.in_flight == 0 || is_recent(1) || key::is_group(&self.key) {
             return Ok(ids);
         }
-        let select = "SELECT sent FROM queue WHERE session = ? ORDER BY position";
-        sql.query(select, values![self.session], |row| {
-            let sent = row.integer(0);
-            let is_recent = sent.saturating_add(PACKET_IDS) > self.sent + count as u64;
-            if sent == 0 || (ids.is_empty() && is_recent) || ids.len() >= MAX_IN_FLIGHT {
-                return Ok::<_, Error>(Break(()));
-            }
-            ids.insert(packet_id(sent));
-            Ok(Continue(()))
-        })?;
+        let select = "SELECT sent FROM queue WHERE session = ? AND position >= ? ORDER BY position";
+        let starts = &[0, Position::FIRST_RETAINED.get()][..if self.retained > 0 { 2 } else { 1 }];
+        let mut has_old = false;
+        for &start in starts {
+            let first = sql.integers(select, values![self.session, start])?;
+            has_old |= first.is_some_and(|[sent]| sent != 0 && !is_recent(sent));
+        }
+        for &start in starts.iter().filter(|_| has_old) {
+            sql.query(select, values![self.session, start], |row| {
+                let sent = row.integer(0);
+                if sent == 0 || ids.len() >= MAX_IN_FLIGHT {
+                    return Ok::<_, Error>(Break(()));
+                }
+                ids.insert(packet_id(sent));
+                Ok(Continue(()))
+            })?;
+        }
         Ok(ids)
     }
 }
@@ -195,15 +282,30 @@ pub(super) fn packet_id(sent: u64) -> PacketId {
     PacketId::MIN.saturating_add(((sent - 1) % PACKET_IDS) as u16)
 }
 
+pub(super) struct DeletedRow {
+    bytes: u64,
+    charge: u64,
+    is_retained: bool,
+    is_sent: bool,
+}
+
 /// It leaves the session's totals alone, so it works for one that has ended.
-pub(super) fn delete_entry(
+pub(super) fn delete_row(
     txn: &mut Transaction,
     session: SessionRow,
     at: Position,
-    message: MessageId,
-) -> Result<(), Error> {
+) -> Result<Option<DeletedRow>, Error> {
+    let select = "SELECT message, bytes, is_retained, sent, charge, publisher FROM queue \
+                  WHERE session = ? AND position = ?";
+    let found = txn.sql().integers(select, values![session, at.get()])?;
+    let Some([message, bytes, is_retained, sent, charge, publisher]) = found else {
+        return Ok(None);
+    };
     let delete = "DELETE FROM queue WHERE session = ? AND position = ?";
     txn.sql().execute(delete, values![session, at.get()])?;
     txn.counters.queued_messages = txn.counters.queued_messages.saturating_sub(1);
-    messages::drop_reference(txn, message)
+    txn.counters.free(footprint::ROW);
+    contributions::remove(txn, session.0, publisher, charge)?;
+    messages::drop_reference(txn, MessageId(message))?;
+    Ok(Some(DeletedRow { bytes, charge, is_retained: is_retained != 0, is_sent: sent != 0 }))
 }

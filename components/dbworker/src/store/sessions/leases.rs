@@ -159,7 +159,7 @@ mod tests {
         let (mut txn, mut holders) = (testing::transaction(), Holders::new(2));
         let [_, orphan] = [(0, 7), (1, 7)].map(|(core, incarnation)| {
             let (session, holder) =
-                (testing::session(&mut txn, b"", 9), Some(Holder::new(core, incarnation)));
+                (testing::session(&mut txn, b""), Some(Holder::new(core, incarnation)));
             Lease { holder, expiry_s: 60, expiry: Expiry::NEVER }.save(&mut txn, session).unwrap();
             session
         });

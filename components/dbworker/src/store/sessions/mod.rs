@@ -2,63 +2,156 @@
 
 mod index;
 mod leases;
+mod review;
 mod subscriptions;
 
+use alloc::rc::Rc;
 use alloc::vec::Vec;
 use core::ops::ControlFlow::Continue;
 
+use bulkhead_database::footprint;
+use bulkhead_fair_share::Pool;
 use bulkhead_ipc::{OutOfMemory, Shared, join};
-use bulkhead_protocol_mqtt::store::{Answer, NEVER, Options, SessionId};
+use bulkhead_mqtt::PacketId;
+use bulkhead_protocol_mqtt::store::{Answer, NEVER, Options, RecordId, SessionId};
 use bulkhead_routing::Trie;
+use bulkhead_settings::{QueueFull, StoreSettings};
 use bulkhead_sqlite::{Connection, Error, values};
 
 use self::index::Index;
-pub use self::index::InterestChanges;
+pub use self::index::{Destinations, InterestChanges};
 pub use self::leases::{Close, Holder};
 use self::leases::{DeferredCloses, Holders, Lease};
 pub use self::subscriptions::Subscription;
-use crate::store::columns::{Expiry, SessionRow};
+use self::subscriptions::Subscriptions;
+use crate::store::accounts::Holding;
+use crate::store::columns::{Expiry, Owner, SessionRow};
 use crate::store::delivery::Subscriber;
-use crate::store::queues::{self, Limits, Queue};
-use crate::store::reply::{Failure, Reply};
-use crate::store::transaction::Transaction;
+use crate::store::endings::{Ending, Endings, Eviction};
+use crate::store::logs::{Cursor, Logs};
+use crate::store::policy::{Policy, Standing};
+use crate::store::queues::{self, Fetched, Identifiers, Queue, Wanted};
+use crate::store::reply::{Failure, Page, Reply};
+use crate::store::transaction::{Budget, MINIMUM_DISK_SHARE, Transaction};
 use crate::store::wills::Wills;
-use crate::store::{key, memory, receipts};
+use crate::store::{key, memory, receipts, shares};
+
+const RECEIPT: Holding = Holding { disk: footprint::ROW, heap: 0 };
 
 #[derive(Clone, Copy)]
 pub struct Open {
-    /// With these, a session is made if need be. Without, it keeps those that it has.
-    pub limits: Option<Limits>,
+    /// With one, a session is made if need be, and charged to it.
+    pub owner: Option<Owner>,
+    /// An index into the settings' listeners.
+    pub listener: u8,
     pub holder: Option<Holder>,
     pub expiry_s: u32,
 }
 
+/// What the shards must be told of a commit, before its answers.
+pub struct Changes {
+    pub interests: InterestChanges,
+    pub evictions: Vec<Eviction>,
+}
+
 pub struct Sessions {
+    pub logs: Logs,
     index: Index,
+    settings: Rc<StoreSettings>,
+    /// See [`review::digest`].
+    settings_digest: u64,
     holders: Holders,
     deferred_closes: DeferredCloses,
+    endings: Endings,
     /// The bits in which a [`SessionId`] differs from its row.
     losses_mask: u64,
 }
 
+/// Of a session without subscriptions. Its row may have a place in two indexes.
+fn cost(key: &[u8]) -> Holding {
+    Holding {
+        disk: footprint::message(key.len() as u64) + footprint::ROW,
+        heap: Index::SESSION_BYTES,
+    }
+}
+
 impl Sessions {
     /// `hash_key` is the one that the shards have in common.
-    pub fn load(txn: &Transaction, hash_key: &[u8; 16], cores: usize) -> Result<Self, Error> {
-        let mut index = Index::new(hash_key).map_err(|_| Error::NoMemory)?;
-        txn.sql().query("SELECT id, key FROM session", &[], |row| {
-            let is_added = index.restore(SessionRow(row.integer(0)), row.bytes(1)?).is_ok();
-            if !is_added || !memory::has_room_to_load_index(txn.heap()) {
-                return Err(Error::NoMemory);
-            }
-            Ok(Continue(()))
+    pub fn load(txn: &mut Transaction, hash_key: &[u8; 16], cores: usize) -> Result<Self, Error> {
+        let (mut index, heap) =
+            (Index::new(hash_key).map_err(|_| Error::NoMemory)?, txn.heap().clone());
+        let (sql, counters, accounts) = txn.sql_and_totals();
+        Queue::visit_all(sql, |queue| {
+            let slot = index
+                .restore(queue.session, &queue.key, queue.owner)
+                .map_err(|_| Error::NoMemory)?;
+            index.restore_holding(slot, cost(&queue.key));
+            counters.session_bytes += cost(&queue.key).disk;
+            accounts.restore(queue.owner, cost(&queue.key).plus(Holding::on_disk(queue.held())));
+            if memory::has_room_to_load_index(&heap) { Ok(()) } else { Err(Error::NoMemory) }
         })?;
-        subscriptions::load(txn, &mut index)?;
+        sql.query("SELECT session FROM abandoned", &[], |row| {
+            index
+                .restore_ended(SessionRow(row.integer(0)))
+                .map(Continue)
+                .map_err(|_| Error::NoMemory)
+        })?;
+        sql.query("SELECT session FROM receipt", &[], |row| {
+            if let Some(slot) = index.slot_of(SessionRow(row.integer(0))) {
+                index.restore_holding(slot, RECEIPT);
+                counters.session_bytes += RECEIPT.disk;
+                accounts.restore(index.owner(slot), RECEIPT);
+            }
+            Ok::<_, Error>(Continue(()))
+        })?;
+        let logs = Logs::load(txn)?;
+        subscriptions::load(txn, &mut index, &logs)?;
+        txn.end_loading();
         Ok(Self {
+            logs,
             index,
+            settings: Rc::default(),
+            settings_digest: 0,
             holders: Holders::new(cores),
             deferred_closes: DeferredCloses::default(),
+            endings: Endings::default(),
             losses_mask: u64::from(txn.database().root().losses) << SessionId::LOSSES_SHIFT,
         })
+    }
+
+    /// Limits follow at once. Subscriptions are placed anew by [`Self::review`].
+    pub fn set_settings(&mut self, settings: Rc<StoreSettings>) {
+        self.settings_digest = review::digest(&settings);
+        self.settings = settings;
+        self.index.forget_all_standings();
+    }
+
+    pub fn review(&mut self, txn: &mut Transaction, budget: &mut Budget) -> Result<(), Failure> {
+        let digest = self.settings_digest;
+        review::step(&mut self.subscriptions(txn), digest, budget)
+    }
+
+    pub fn policy(&self, queue: &Queue) -> Policy {
+        subscriptions::policy(&self.index, &self.settings, queue)
+    }
+
+    /// Its key or its port has changed, and with that perhaps its role.
+    pub fn forget_role(&mut self, txn: &mut Transaction, session: SessionRow) -> Result<(), Error> {
+        self.index.forget_standing(self.index.slot_of(session).ok_or(Error::Corrupt)?);
+        review::order_for(txn, session)
+    }
+
+    pub fn heap_pool(&self, txn: &Transaction) -> Pool {
+        subscriptions::heap_pool(txn, &self.index, &self.logs)
+    }
+
+    fn subscriptions<'a>(&'a mut self, txn: &'a mut Transaction) -> Subscriptions<'a> {
+        Subscriptions {
+            txn,
+            index: &mut self.index,
+            logs: &mut self.logs,
+            settings: &self.settings,
+        }
     }
 
     pub fn count(&self) -> u32 {
@@ -87,14 +180,12 @@ impl Sessions {
         SessionRow(id.get() ^ self.losses_mask)
     }
 
-    /// Those that queue a message on `topic`.
-    pub fn subscribers(
+    pub fn destinations(
         &mut self,
         topic: &str,
-        publisher: Option<SessionId>,
-    ) -> Result<Vec<Subscriber>, OutOfMemory> {
-        let publisher = publisher.map(|id| self.row_of(id));
-        self.index.subscribers(topic, publisher)
+        publisher: Option<SessionRow>,
+    ) -> Result<Destinations, OutOfMemory> {
+        self.index.destinations(topic, publisher)
     }
 
     /// Whatever an earlier shard on that core held is no longer in use.
@@ -117,25 +208,68 @@ impl Sessions {
         {
             found = None;
         }
-        let mut items = Vec::new();
+        let listener = self.settings.listeners.get(usize::from(open.listener));
+        let port = listener.filter(|_| !key::is_group(key)).map_or(0, |(port, _)| *port);
+        let (mut items, mut has_more) = (Vec::new(), false);
         let session = match found {
             Some(session) => {
-                if key::group_filter(key).is_none() {
-                    items = subscriptions::list(txn, session)?;
+                if !key::is_group(key) {
+                    (items, has_more) = subscriptions::list(txn, session, "")?;
                 }
                 wills.cancel(txn, session)?;
-                resume(txn, session, open)?;
+                self.resume(txn, session, open, port)?;
                 self.deferred_closes.cancel(session);
                 session
             }
-            None => self.create(txn, wills, key, open)?,
+            None => self.create(txn, wills, key, open, port)?,
         };
         let session = self.id_of(session).ok_or(Error::Corrupt)?;
+        let answer = Answer::Opened { session, is_resumed: found.is_some(), has_more };
+        Ok(Reply { items, answer, tail: None })
+    }
+
+    /// The page that follows the filter `after`.
+    pub fn list_subscriptions(
+        &self,
+        txn: &Transaction,
+        id: SessionId,
+        after: &str,
+    ) -> Result<Reply, Failure> {
+        let (items, has_more) = subscriptions::list(txn, self.locate(id)?, after)?;
         Ok(Reply {
             items,
-            answer: Answer::Opened { session, is_resumed: found.is_some() },
+            answer: Answer::Opened { session: id, is_resumed: true, has_more },
             tail: None,
         })
+    }
+
+    /// Writes only what differs, so that most sessions can be resumed while the disk fails.
+    fn resume(
+        &mut self,
+        txn: &mut Transaction,
+        session: SessionRow,
+        open: Open,
+        port: u16,
+    ) -> Result<(), Failure> {
+        let lease = Lease { holder: open.holder, expiry_s: open.expiry_s, expiry: Expiry::NEVER };
+        if Lease::load(txn.sql(), session)? != lease {
+            txn.begin()?;
+            lease.save(txn, session)?;
+        }
+        let queue = Queue::load(txn.sql(), session)?;
+        if txn.is_writable() && (queue.port != port || left_ms(txn.sql(), session)? != 0) {
+            txn.begin()?;
+            let update = "UPDATE session SET port = ?, left_ms = 0 WHERE id = ?";
+            txn.sql().execute(update, values![port, session])?;
+        }
+        if txn.is_writable()
+            && queue.port != port
+            && Standing::resolve(&self.settings, &queue.key, port) != self.policy(&queue).standing
+        {
+            self.forget_role(txn, session)?;
+            self.review(txn, &mut Budget::new(txn))?;
+        }
+        Ok(())
     }
 
     pub fn find(&self, sql: &Connection, key: &[u8]) -> Result<Option<SessionRow>, Error> {
@@ -161,28 +295,30 @@ impl Sessions {
         wills: &mut Wills,
         key: &[u8],
         open: Open,
+        port: u16,
     ) -> Result<SessionRow, Failure> {
-        let Limits { max_messages, max_bytes, refuses } = open.limits.ok_or(Failure::NoSession)?;
-        if !memory::has_room_for_index(txn.heap()) {
-            return Err(Failure::Full);
-        }
+        let owner = open.owner.ok_or(Failure::NoSession)?;
         let group_filter =
             key::group_filter(key).map(|filter| join(&[filter.as_bytes()], txn.heap()));
         let group_filter = group_filter.transpose()?;
-        txn.begin_adding(key.len(), 1)?;
+        let standing = Standing::resolve(&self.settings, key, port);
+        let policy = Policy { settings: self.settings.clone(), standing, key: key.into() };
+        self.subscriptions(txn).admit((owner, &policy), Holding::default(), cost(key))?;
         let session = SessionRow(txn.counters.next_position().get());
-        self.index.add(session, key)?;
-        let holder = Holder::to_column(open.holder);
+        let slot = self.index.add(session, key, owner)?;
+        self.subscriptions(txn).charge(slot, cost(key));
         txn.sql().execute(
-            "INSERT INTO session (id, key, max_messages, max_bytes, refuses, holder, expiry_s) \
-             VALUES (?, ?, ?, ?, ?, ?, ?)",
-            values![session, key, max_messages, max_bytes, refuses, holder, open.expiry_s],
+            "INSERT INTO session (id, key, max_messages, max_bytes, refuses, holder, expiry_s, \
+             owner, port, left_ms) VALUES (?, ?, 0, 0, 0, ?, ?, ?, ?, 0)",
+            values![session, key, Holder::to_column(open.holder), open.expiry_s, owner, port],
         )?;
         if let Some(filter) = group_filter {
             // Each member's own options apply when it is given a message.
             let all = Subscription { options: Options::new(2, false, true, 0), group: None };
-            if let Err(failure) = self.subscribe(txn, session, &filter, all, false) {
-                self.remove(txn, wills, session)?;
+            if let Err(failure) = self.subscriptions(txn).subscribe(session, &filter, all, false) {
+                if failure == Failure::Full {
+                    self.remove(txn, wills, session)?;
+                }
                 return Err(failure);
             }
         }
@@ -192,27 +328,120 @@ impl Sessions {
     pub fn subscribe(
         &mut self,
         txn: &mut Transaction,
-        session: SessionRow,
-        filter: &Shared,
+        wills: &mut Wills,
+        (session, filter): (SessionRow, &Shared),
         subscription: Subscription,
         with_retained: bool,
     ) -> Result<(), Failure> {
-        subscriptions::subscribe(txn, &mut self.index, session, filter, subscription, with_retained)
+        let held = self.disk_held(txn, session)?;
+        self.subscriptions(txn).subscribe(session, filter, subscription, with_retained)?;
+        self.end_if_overdrawn(txn, wills, session, held)
     }
 
     pub fn unsubscribe(
         &mut self,
         txn: &mut Transaction,
+        wills: &mut Wills,
         session: SessionRow,
         filter: &Shared,
     ) -> Result<(), Failure> {
-        if let Some(group) = subscriptions::unsubscribe(txn, &mut self.index, session, filter)? {
-            // If no shard holds the group, the sweep looks whether it still has a member.
-            let update = "UPDATE session SET expires_ms = 1 WHERE holder = 0 AND id = ?";
-            txn.sql().execute(update, values![group])?;
-            txn.schedule.make_due();
+        let held = self.disk_held(txn, session)?;
+        if let Some(group) = self.subscriptions(txn).unsubscribe(session, filter)? {
+            note_member_gone(txn, group)?;
+        }
+        self.end_if_overdrawn(txn, wills, session, held)
+    }
+
+    fn disk_held(&self, txn: &Transaction, session: SessionRow) -> Result<u64, Failure> {
+        let slot = self.index.slot_of(session).ok_or(Failure::NoSession)?;
+        Ok(txn.accounts.get(self.index.owner(slot)).disk)
+    }
+
+    /// A cursor that has just been closed may keep a backlog which only a session with a larger share
+    /// was charged for so far. No further message will come to that cursor, and find it full.
+    fn end_if_overdrawn(
+        &mut self,
+        txn: &mut Transaction,
+        wills: &mut Wills,
+        session: SessionRow,
+        held_before: u64,
+    ) -> Result<(), Failure> {
+        if self.disk_held(txn, session)? <= held_before + MINIMUM_DISK_SHARE {
+            return Ok(());
+        }
+        let queue = Queue::load(txn.sql(), session)?;
+        let policy = self.policy(&queue);
+        let closed = Cursor::of_session(txn.sql(), session)?.iter().map(|it| it.charge).sum();
+        if policy.when_full() != QueueFull::Refuse
+            && closed > queues::allowance(txn, &queue, &policy, closed)?
+        {
+            self.end(txn, wills, session, Ending::QueueFull)?;
         }
         Ok(())
+    }
+
+    pub fn fetch(
+        &mut self,
+        txn: &mut Transaction,
+        session: SessionRow,
+        wanted: Wanted,
+        page: &mut Page,
+    ) -> Result<Fetched, Failure> {
+        let (slot, queue) = (
+            self.index.slot_of(session).ok_or(Failure::NoSession)?,
+            Queue::load(txn.sql(), session)?,
+        );
+        let (policy, has_identifiers) = (self.policy(&queue), self.index.has_identifiers(slot));
+        let mut add = |topic: &str, is_own, subscriber: &mut Subscriber| {
+            self.index.add_identifiers(slot, topic, is_own, subscriber);
+        };
+        let identifiers = has_identifiers.then_some::<Identifiers<'_>>(&mut add);
+        queues::fetch(txn, &mut self.logs, (queue, &policy), identifiers, wanted, page)
+    }
+
+    /// Begins the transaction, if the session has room for the receipt of a QoS 2 message.
+    pub fn admit_receipt(
+        &self,
+        txn: &mut Transaction,
+        session: SessionRow,
+        share_percent: u8,
+    ) -> Result<(), Failure> {
+        let slot = self.index.slot_of(session).ok_or(Failure::Full)?;
+        let (account, part) =
+            ((self.index.owner(slot), share_percent), self.index.holding(slot).disk);
+        if shares::admits(txn, account, part, RECEIPT.disk)? {
+            txn.begin_adding(0, 1)
+        } else {
+            Err(Failure::Full)
+        }
+    }
+
+    pub fn add_receipt(
+        &mut self,
+        txn: &mut Transaction,
+        session: SessionRow,
+        id: PacketId,
+        record: RecordId,
+    ) -> Result<(), Error> {
+        let slot = self.index.slot_of(session).ok_or(Error::Corrupt)?;
+        self.subscriptions(txn).charge(slot, RECEIPT);
+        receipts::insert(txn.sql(), session, id, record)
+    }
+
+    /// Says whether there was one.
+    pub fn release_receipt(
+        &mut self,
+        txn: &mut Transaction,
+        session: SessionId,
+        id: PacketId,
+    ) -> Result<bool, Failure> {
+        let session = self.row_of(session);
+        let Some(slot) = self.index.slot_of(session) else { return Ok(false) };
+        let had_receipt = receipts::release(txn, session, id)?;
+        if had_receipt {
+            self.subscriptions(txn).refund(slot, RECEIPT);
+        }
+        Ok(had_receipt)
     }
 
     /// While the disk fails it is refused, but takes effect later.
@@ -242,7 +471,7 @@ impl Sessions {
         let lease = Lease::load(txn.sql(), session)?;
         match lease.holder {
             Some(holder) if holder != close.holder => Ok(()),
-            None if close.new_expiry_s.is_none() => Ok(()),
+            None if close.new_expiry_s.is_none() => note_left(txn, session),
             Some(_) | None => {
                 self.release(txn, wills, session, close.new_expiry_s.unwrap_or(lease.expiry_s))
             }
@@ -257,6 +486,7 @@ impl Sessions {
         session: SessionRow,
         expiry_s: u32,
     ) -> Result<(), Failure> {
+        note_left(txn, session)?;
         txn.begin()?;
         let expiry = match expiry_s {
             NEVER => Expiry::NEVER,
@@ -269,22 +499,21 @@ impl Sessions {
         Ok(())
     }
 
-    /// Ends one lease that no connection needs any more, and says whether there was one.
-    pub fn collect_one(
+    /// One that came while the disk was failing.
+    pub fn next_deferred_close(&mut self) -> Option<(SessionRow, Close)> {
+        self.deferred_closes.pop()
+    }
+
+    /// Ends one lease whose shard is gone, and says whether there was one.
+    pub fn release_orphan(
         &mut self,
         txn: &mut Transaction,
         wills: &mut Wills,
     ) -> Result<bool, Failure> {
-        if let Some((session, close)) = self.deferred_closes.pop() {
-            if self.contains(session) {
-                self.write_close(txn, wills, session, close)?;
-            }
-        } else if let Some((session, expiry_s)) = self.holders.find_orphan(txn.sql())? {
-            self.release(txn, wills, session, expiry_s)?;
-        } else {
+        let Some((session, expiry_s)) = self.holders.find_orphan(txn.sql())? else {
             return Ok(false);
-        }
-        Ok(true)
+        };
+        self.release(txn, wills, session, expiry_s).map(|()| true)
     }
 
     /// Says whether it has ended. A group lasts as long as it has a persistent member.
@@ -294,7 +523,7 @@ impl Sessions {
         wills: &mut Wills,
         session: SessionRow,
     ) -> Result<bool, Failure> {
-        if subscriptions::has_member(txn.sql(), session)? {
+        if subscriptions::find_member(txn.sql(), session)?.is_some() {
             txn.begin()?;
             Lease { holder: None, expiry_s: 0, expiry: Expiry::NEVER }.save(txn, session)?;
             return Ok(false);
@@ -314,7 +543,32 @@ impl Sessions {
         self.find(txn.sql(), key)?.map_or(Ok(()), |session| self.remove(txn, wills, session))
     }
 
-    /// Its will, if it has one, becomes due.
+    /// Removes a session whose client has not asked for that, and has it closed if it is connected.
+    /// So it learns of the gap from its next CONNACK. A group's members are ended with it.
+    pub fn end(
+        &mut self,
+        txn: &mut Transaction,
+        wills: &mut Wills,
+        session: SessionRow,
+        ending: Ending,
+    ) -> Result<(), Failure> {
+        if !self.contains(session) {
+            return Ok(());
+        }
+        txn.begin()?;
+        let queue = Queue::load(txn.sql(), session)?;
+        if ending != Ending::Deleted {
+            let lost = queues::backlog(txn.sql(), &self.logs, &queue)?;
+            self.endings.record(txn, &queue.key, lost)?;
+        }
+        if left_ms(txn.sql(), session)? == 0 && !key::is_group(&queue.key) {
+            self.endings.evict(self.id_of(session).ok_or(Error::Corrupt)?, &queue.key);
+        }
+        self.remove(txn, wills, session)
+    }
+
+    /// Its will, if it has one, becomes due. It is charged nothing from here on, though most of its
+    /// rows may be left to the sweep.
     pub fn remove(
         &mut self,
         txn: &mut Transaction,
@@ -322,48 +576,96 @@ impl Sessions {
         session: SessionRow,
     ) -> Result<(), Failure> {
         txn.begin()?;
-        self.index.remove(session);
+        let (slot, queue) = (
+            self.index.slot_of(session).ok_or(Failure::NoSession)?,
+            Queue::load(txn.sql(), session)?,
+        );
         wills.make_due(txn, session)?;
-        // Of its groups that no shard holds, the sweep looks whether they still have a member.
-        let update = "UPDATE session SET expires_ms = 1 WHERE holder = 0 \
-                      AND id IN (SELECT group_session FROM subscription WHERE session = ?)";
-        txn.sql().execute(update, values![session])?;
-        txn.schedule.make_due();
+        let holding = self.index.holding(slot);
+        self.subscriptions(txn).refund(slot, holding);
+        txn.accounts.refund(queue.owner, Holding::on_disk(queue.held()));
+        if queue.cursors > 0 {
+            self.subscriptions(txn).delete_cursors(session)?;
+        }
+        self.index.end(slot);
         txn.sql().execute("DELETE FROM session WHERE id = ?", values![session])?;
-        subscriptions::delete_all(txn.sql(), session)?;
-        receipts::delete_all(txn.sql(), session)?;
-        Ok(queues::abandon(txn, session)?)
+        queues::abandon(txn, session)?;
+        self.collect(txn, wills, session, &mut Budget::new(txn))
     }
 
-    pub fn commit(&mut self) -> InterestChanges {
+    /// Deletes some of the rows of a session that has ended, and at last its row in `abandoned`.
+    pub fn collect(
+        &mut self,
+        txn: &mut Transaction,
+        wills: &mut Wills,
+        session: SessionRow,
+        budget: &mut Budget,
+    ) -> Result<(), Failure> {
+        txn.begin_collecting()?;
+        while let Some((member, filter)) = subscriptions::find_member(txn.sql(), session)? {
+            if budget.is_spent(txn) {
+                return Ok(());
+            }
+            budget.spend(4);
+            match self.contains(member) {
+                true => self.end(txn, wills, member, Ending::GroupEnded)?,
+                false => _ = self.subscriptions(txn).collect(member, &filter)?,
+            }
+        }
+        while let Some(filter) = subscriptions::first_filter(txn.sql(), session)? {
+            if budget.is_spent(txn) {
+                return Ok(());
+            }
+            budget.spend(1);
+            if let Some(group) = self.subscriptions(txn).collect(session, &filter)? {
+                note_member_gone(txn, group)?;
+            }
+        }
+        while !budget.is_spent(txn) {
+            budget.spend(1);
+            if !queues::collect_one(txn, session)? && !receipts::collect_one(txn.sql(), session)? {
+                self.index.forget(session);
+                return Ok(queues::forget_abandoned(txn.sql(), session)?);
+            }
+        }
+        Ok(())
+    }
+
+    pub fn commit(&mut self) -> Changes {
         self.deferred_closes.commit();
-        self.index.commit()
+        self.logs.commit();
+        Changes { interests: self.index.commit(), evictions: self.endings.commit() }
     }
 
     pub fn roll_back(&mut self) {
         self.index.roll_back();
+        self.logs.roll_back();
         self.holders.roll_back();
         self.deferred_closes.roll_back();
+        self.endings.roll_back();
     }
 }
 
-/// Writes only what differs, so that most sessions can be resumed while the disk fails.
-fn resume(txn: &mut Transaction, session: SessionRow, open: Open) -> Result<(), Failure> {
-    if let Some(limits) = open.limits
-        && Queue::load(txn.sql(), session)?.limits != limits
-    {
+/// When its client left. It is zero from `Open` until `Close`, and so also after a crash.
+fn left_ms(sql: &Connection, session: SessionRow) -> Result<u64, Error> {
+    let found = sql.integers("SELECT left_ms FROM session WHERE id = ?", values![session])?;
+    found.map(|[left_ms]| left_ms).ok_or(Error::Corrupt)
+}
+
+fn note_left(txn: &mut Transaction, session: SessionRow) -> Result<(), Failure> {
+    if left_ms(txn.sql(), session)? == 0 {
         txn.begin()?;
-        txn.sql().execute(
-            "UPDATE session SET max_messages = ?, max_bytes = ?, refuses = ? WHERE id = ?",
-            values![limits.max_messages, limits.max_bytes, limits.refuses, session],
-        )?;
-    }
-    let lease = Lease { holder: open.holder, expiry_s: open.expiry_s, expiry: Expiry::NEVER };
-    if Lease::load(txn.sql(), session)? != lease {
-        txn.begin()?;
-        lease.save(txn, session)?;
+        let update = "UPDATE session SET left_ms = ? WHERE id = ?";
+        txn.sql().execute(update, values![txn.now_ms().max(1), session])?;
     }
     Ok(())
+}
+
+/// If no shard holds the group, the sweep looks whether it still has a member.
+fn note_member_gone(txn: &mut Transaction, group: SessionRow) -> Result<(), Error> {
+    txn.schedule.make_due();
+    txn.sql()
+        .execute("UPDATE session SET expires_ms = 1 WHERE holder = 0 AND id = ?", values![group])
 }
 
 /// The session that expires first, and its last Unix millisecond.
@@ -375,8 +677,6 @@ pub fn first_to_expire(sql: &Connection) -> Result<Option<(u64, SessionRow)>, Er
 
 #[cfg(test)]
 mod tests {
-    use std::rc::Rc;
-
     use super::*;
     use crate::store::testing;
 
@@ -388,17 +688,17 @@ mod tests {
 
     impl Fixture {
         fn new() -> Self {
-            let txn = testing::transaction();
-            let sessions = Sessions::load(&txn, &[1; 16], 1).unwrap();
+            let mut txn = testing::transaction();
+            let sessions = Sessions::load(&mut txn, &[1; 16], 1).unwrap();
             Self { txn, sessions, wills: Wills::new(Rc::default()) }
         }
 
         /// Gives the session, and whether it was there already.
         fn open(&mut self, key: &[u8], expiry_s: u32) -> (SessionRow, bool) {
-            let limits = Some(Limits { max_messages: 9, max_bytes: 99, refuses: false });
-            let open = Open { limits, holder: Some(Holder::new(0, 1)), expiry_s };
+            let holder = Some(Holder::new(0, 1));
+            let open = Open { owner: Some(Owner(1)), listener: 0, holder, expiry_s };
             match self.sessions.open(&mut self.txn, &mut self.wills, key, open).unwrap().answer {
-                Answer::Opened { session, is_resumed } => {
+                Answer::Opened { session, is_resumed, .. } => {
                     (self.sessions.locate(session).unwrap(), is_resumed)
                 }
                 other => panic!("{other:?}"),
@@ -430,12 +730,13 @@ mod tests {
         let (group, member) = (fixture.open(b"\xff\x01$share/g/t", 0).0, fixture.open(b"a", 60).0);
         let filter = Rc::new("$share/g/t".into());
         let subscription = Subscription { options: Options(1), group: Some(group) };
-        fixture.sessions.subscribe(&mut fixture.txn, member, &filter, subscription, false).unwrap();
+        let Fixture { txn, sessions, wills } = &mut fixture;
+        sessions.subscribe(txn, wills, (member, &filter), subscription, false).unwrap();
         fixture.close(group, 1);
         let Fixture { txn, sessions, wills } = &mut fixture;
-        let subscribers = sessions.subscribers("t", None).unwrap();
+        let subscribers = sessions.destinations("t", None).unwrap().subscribers;
         assert_eq!(subscribers.iter().map(|it| it.session).collect::<Vec<_>>(), [group]);
-        sessions.unsubscribe(txn, member, &filter).unwrap();
+        sessions.unsubscribe(txn, wills, member, &filter).unwrap();
         assert_eq!(first_to_expire(txn.sql()), Ok(Some((1, group))));
         assert_eq!(sessions.expire(txn, wills, group), Ok(true));
     }

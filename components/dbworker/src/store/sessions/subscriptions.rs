@@ -1,21 +1,40 @@
-//! The table `subscription`, with which it keeps the index in step.
+//! The table `subscription`, with which it keeps the index and the logs in step.
+//!
+//! The only subscriber of a filter gets its messages as rows of its own queue. Once a second one
+//! comes, the filter has a log, and each of them a cursor in it.
 
+use alloc::rc::Rc;
 use alloc::vec::Vec;
-use core::ops::ControlFlow::Continue;
+use core::ops::ControlFlow::{Break, Continue};
 
+use bulkhead_database::footprint;
+use bulkhead_fair_share::Pool;
 use bulkhead_ipc::{Shared, join};
-use bulkhead_protocol_mqtt::store::{Item, MAX_SUBSCRIPTIONS, Options};
-use bulkhead_sqlite::{Connection, Error, values};
+use bulkhead_protocol_mqtt::store::{Item, MAX_SUBSCRIPTIONS, Options, PAGE_BYTES, PAGE_MESSAGES};
+use bulkhead_routing::{MAX_FILTER_LEVELS, Trie};
+use bulkhead_settings::StoreSettings;
+use bulkhead_sqlite::{Connection, Error, Row, values};
 use bulkhead_topic::validate_filter;
 
-use crate::store::columns::SessionRow;
-use crate::store::delivery::{Delivery, Subscriber};
-use crate::store::queues::{Entry, Queue};
+use crate::store::accounts::{Accounts, Holding};
+use crate::store::columns::{LogId, Owner, SessionRow, Size};
+use crate::store::logs::{self, Cursor, Logs};
+use crate::store::policy::{Policy, Standing};
+use crate::store::queues::{Queue, scans};
 use crate::store::reply::Failure;
 use crate::store::request::text;
-use crate::store::sessions::index::Index;
+use crate::store::sessions::index::{Index, Slot};
+use crate::store::space::DiskRoom;
 use crate::store::transaction::Transaction;
-use crate::store::{memory, messages, retained};
+use crate::store::{memory, retained, shares};
+
+/// Of one session. That bounds the work of a fetch. Its further subscriptions get rows.
+pub const MAX_CURSORS: u64 = 128;
+/// A log can only estimate what a session has queued if that has a limit of its own, or does not get
+/// all of the log's messages. So this many such subscribers of a filter get rows instead.
+const MAX_EXACT_SUBSCRIBERS: usize = 16;
+/// What an ordinary device holds of the heap at most.
+const MINIMUM_HEAP_SHARE: u64 = 2 << 10;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Subscription {
@@ -24,145 +43,393 @@ pub struct Subscription {
     pub group: Option<SessionRow>,
 }
 
-impl Subscription {
+/// Where a subscription's messages are put.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Placement {
+    Queue = 0,
+    Log = 1,
+    /// Nowhere, while the rules allow none of its topics.
+    Withdrawn = 2,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Stored {
+    subscription: Subscription,
+    placement: Placement,
+}
+
+impl Stored {
+    fn read(row: &Row<'_>) -> Result<Self, Error> {
+        let [options, group, placement] = row.integers();
+        let placements = [Placement::Queue, Placement::Log, Placement::Withdrawn];
+        let placement = *placements.get(placement as usize).ok_or(Error::Corrupt)?;
+        let (options, group) = (Options(options as u32), (group != 0).then_some(SessionRow(group)));
+        Ok(Self { subscription: Subscription { options, group }, placement })
+    }
+
+    fn find(sql: &Connection, session: SessionRow, filter: &str) -> Result<Option<Self>, Error> {
+        let select = "SELECT qos | options, group_session, placement FROM subscription \
+                      WHERE session = ? AND filter = ?";
+        sql.first(select, values![session, filter], Self::read)
+    }
+
     /// What the index holds of it. A member of a group queues nothing itself.
     fn indexed(self) -> Option<Options> {
-        self.group.is_none().then_some(self.options)
+        let Subscription { options, group } = self.subscription;
+        (group.is_none() && self.placement == Placement::Queue).then_some(options)
     }
+}
+
+/// Whichever way it is placed, and even if other filters have the same levels.
+fn cost(filter: &str) -> Holding {
+    let heap = Trie::SUBSCRIPTION_BYTES + filter.split('/').count() * Trie::LEVEL_BYTES;
+    Holding { disk: footprint::keyed_row(filter.len() as u64), heap: heap as u64 }
 }
 
 /// Fills an index that has every session already.
-pub fn load(txn: &Transaction, index: &mut Index) -> Result<(), Error> {
-    let select = "SELECT session, qos | options, filter FROM subscription \
-                  WHERE qos | options > 0 AND group_session = 0";
-    txn.sql().query(select, &[], |row| {
-        let ([session, options], filter) = (row.integers(), row.text(2)?);
-        let slot = index.slot_of(SessionRow(session)).ok_or(Error::Corrupt)?;
+pub fn load(txn: &mut Transaction, index: &mut Index, logs: &Logs) -> Result<(), Error> {
+    let heap = txn.heap().clone();
+    let (sql, counters, accounts) = txn.sql_and_totals();
+    let check = |is_added: bool| match is_added && memory::has_room_to_load_index(&heap) {
+        true => Ok(()),
+        false => Err(Error::NoMemory),
+    };
+    let select =
+        "SELECT qos | options, group_session, placement, session, filter FROM subscription";
+    sql.query(select, &[], |row| {
+        let (stored, session, filter) =
+            (Stored::read(row)?, SessionRow(row.integer(3)), row.text(4)?);
+        let slot = index.slot_of_any(session).ok_or(Error::Corrupt)?;
         validate_filter(filter).map_err(|_| Error::Corrupt)?;
-        let is_added = index.restore_filter(slot, filter, Options(options as u32)).is_ok();
-        if !is_added || !memory::has_room_to_load_index(txn.heap()) {
-            return Err(Error::NoMemory);
+        if index.slot_of(session).is_some() {
+            index.restore_holding(slot, cost(filter));
+            accounts.restore(index.owner(slot), cost(filter));
+            counters.session_bytes += cost(filter).disk;
         }
-        Ok(Continue(()))
-    })
-}
-
-fn find(
-    sql: &Connection,
-    session: SessionRow,
-    filter: &str,
-) -> Result<Option<Subscription>, Error> {
-    let select =
-        "SELECT qos | options, group_session FROM subscription WHERE session = ? AND filter = ?";
-    Ok(sql.integers(select, values![session, filter])?.map(|[options, group]| Subscription {
-        options: Options(options as u32),
-        group: (group != 0).then_some(SessionRow(group)),
-    }))
-}
-
-pub fn list(txn: &Transaction, session: SessionRow) -> Result<Vec<(Item, Shared)>, Failure> {
-    let mut items = Vec::new();
-    let select = "SELECT qos | options, filter FROM subscription WHERE session = ?";
-    txn.sql().query(select, values![session], |row| {
-        let filter = join(&[row.bytes(1)?], txn.heap())?;
-        items.try_reserve(1).map_err(|_| Failure::Full)?;
-        items.push((Item::Subscription { options: Options(row.integer(0) as u32) }, filter));
-        Ok::<_, Failure>(Continue(()))
+        check(stored.indexed().is_none_or(|it| index.restore_filter(slot, filter, it).is_ok()))?;
+        Ok::<_, Error>(Continue(()))
     })?;
-    Ok(items)
+    for log in logs.open_ids() {
+        let filter = logs::filter(sql, log)?;
+        validate_filter(text(&filter)).map_err(|_| Error::Corrupt)?;
+        check(index.restore_log(log, text(&filter)).is_ok())?;
+    }
+    Ok(())
 }
 
-pub fn has_member(sql: &Connection, group: SessionRow) -> Result<bool, Error> {
-    let select =
-        "SELECT session FROM subscription WHERE group_session > 0 AND group_session = ? LIMIT 1";
-    Ok(sql.integers::<1>(select, values![group])?.is_some())
-}
-
-/// `with_retained`, the retained messages above QoS 0 join the session's queue.
-pub fn subscribe(
-    txn: &mut Transaction,
-    index: &mut Index,
+/// A page of those whose filters sort beyond `after`, and whether there are more.
+pub fn list(
+    txn: &Transaction,
     session: SessionRow,
-    tail: &Shared,
-    new: Subscription,
-    with_retained: bool,
-) -> Result<(), Failure> {
-    let (slot, filter) = (index.slot_of(session).ok_or(Failure::NoSession)?, text(tail));
-    let old = find(txn.sql(), session, filter)?;
-    let mut retained_count = 0;
-    if with_retained && new.options.qos() > 0 {
-        retained::visit_queueable(txn.sql(), filter, |_| {
-            retained_count += 1;
-            Ok(())
-        })?;
-    }
-    if old == Some(new) && retained_count == 0 {
-        return Ok(());
-    }
-
-    let mut queue = Queue::load(txn.sql(), session)?;
-    let is_too_many = queue.subscriptions >= MAX_SUBSCRIPTIONS.into();
-    if (old.is_none() && (is_too_many || !memory::has_room_for_index(txn.heap())))
-        || (retained_count > 0 && !queue.takes_retained())
-    {
-        return Err(Failure::Full);
-    }
-    if old.is_none() || retained_count > 0 {
-        txn.begin_adding(filter.len(), retained_count)?;
-    } else {
-        txn.begin()?;
-    }
-
-    index.set_filter(slot, tail, old.and_then(Subscription::indexed), new.indexed())?;
-    let (options, group) = (new.options, new.group.map_or(0, |group| group.0));
-    txn.sql().execute(
-        "INSERT OR REPLACE INTO subscription VALUES (?, ?, ?, NULL, ?, ?)",
-        values![session, filter, options.qos(), options.0 & !0b11, group],
-    )?;
-    queue.subscriptions += u64::from(old.is_none());
-    if retained_count > 0 {
-        queue_retained(txn, &mut queue, filter, &Subscriber::new(session, options))?;
-    }
-    Ok(queue.save(txn.sql())?)
+    after: &str,
+) -> Result<(Vec<(Item, Shared)>, bool), Failure> {
+    let (mut items, mut bytes, mut has_more) = (Vec::new(), 0, false);
+    let select = "SELECT qos | options, filter FROM subscription \
+                  WHERE session = ? AND filter > ? ORDER BY filter";
+    txn.sql().query(select, values![session, after], |row| {
+        has_more = items.len() >= PAGE_MESSAGES || bytes >= PAGE_BYTES;
+        if has_more {
+            return Ok::<_, Failure>(Break(()));
+        }
+        let filter = join(&[row.bytes(1)?], txn.heap())?;
+        bytes += filter.len();
+        items.push((Item::Subscription { options: Options(row.integer(0) as u32) }, filter));
+        Ok(Continue(()))
+    })?;
+    Ok((items, has_more))
 }
 
-fn queue_retained(
-    txn: &mut Transaction,
-    queue: &mut Queue,
-    filter: &str,
-    subscriber: &Subscriber,
-) -> Result<(), Error> {
-    let (sql, counters) = txn.sql_and_counters();
-    retained::visit_queueable(sql, filter, |retained| {
-        let (position, message, expiry) =
-            (counters.next_position(), retained.message, retained.expiry);
-        let delivery =
-            Delivery { is_retained: true, keeps_retain: true, ..subscriber.delivery(retained.qos) };
-        queue.push(sql, counters, Entry { position, message, bytes: 0, expiry, delivery })?;
-        messages::add_reference(sql, message)
+/// One of the group's members, with its filter. Its session may have ended.
+pub fn find_member(
+    sql: &Connection,
+    group: SessionRow,
+) -> Result<Option<(SessionRow, Shared)>, Error> {
+    let select = "SELECT session, filter FROM subscription \
+                  WHERE group_session > 0 AND group_session = ? LIMIT 1";
+    sql.first(select, values![group], |row| {
+        Ok((SessionRow(row.integer(0)), Rc::new(row.text(1)?.into())))
     })
 }
 
-/// Gives the group that the session has left with that, if any.
-pub fn unsubscribe(
-    txn: &mut Transaction,
-    index: &mut Index,
-    session: SessionRow,
-    tail: &Shared,
-) -> Result<Option<SessionRow>, Failure> {
-    let (slot, filter) = (index.slot_of(session).ok_or(Failure::NoSession)?, text(tail));
-    let Some(old) = find(txn.sql(), session, filter)? else { return Ok(None) };
-    txn.begin()?;
-    index.set_filter(slot, tail, old.indexed(), None)?;
-    let delete = "DELETE FROM subscription WHERE session = ? AND filter = ?";
-    txn.sql().execute(delete, values![session, filter])?;
-    let mut queue = Queue::load(txn.sql(), session)?;
-    queue.subscriptions = queue.subscriptions.saturating_sub(1);
-    queue.save(txn.sql())?;
-    Ok(old.group)
+pub fn first_filter(sql: &Connection, session: SessionRow) -> Result<Option<Shared>, Error> {
+    let select = "SELECT filter FROM subscription WHERE session = ? LIMIT 1";
+    sql.first(select, values![session], |row| Ok(Rc::new(row.text(0)?.into())))
 }
 
-/// For a session that is removed from the index as a whole.
-pub fn delete_all(sql: &Connection, session: SessionRow) -> Result<(), Error> {
-    sql.execute("DELETE FROM subscription WHERE session = ?", values![session])
+/// All that a change of a subscription touches.
+pub struct Subscriptions<'a> {
+    pub txn: &'a mut Transaction,
+    pub index: &'a mut Index,
+    pub logs: &'a mut Logs,
+    pub settings: &'a Rc<StoreSettings>,
+}
+
+pub fn policy(index: &Index, settings: &Rc<StoreSettings>, queue: &Queue) -> Policy {
+    let standing =
+        index.standing(queue.session, || Standing::resolve(settings, &queue.key, queue.port));
+    Policy { settings: settings.clone(), standing, key: queue.key.clone() }
+}
+
+pub fn heap_pool(txn: &Transaction, index: &Index, logs: &Logs) -> Pool {
+    let used =
+        index.heap_bytes() + logs.count() * Logs::BYTES + txn.accounts.count() * Accounts::BYTES;
+    Pool { capacity: txn.capacity.heap, used, minimum_share: MINIMUM_HEAP_SHARE }
+}
+
+impl Subscriptions<'_> {
+    /// Begins the transaction if a session that holds `part` may take more. The operator's may use
+    /// the reserve.
+    pub fn admit(
+        &mut self,
+        (owner, policy): (Owner, &Policy),
+        part: Holding,
+        wanted: Holding,
+    ) -> Result<(), Failure> {
+        let (disk, heap) = (self.txn.disk_pool(), heap_pool(self.txn, self.index, self.logs));
+        let percent = policy.share_percent();
+        let max_heap =
+            shares::allowance(heap, percent, self.txn.accounts.get(owner).heap, part.heap);
+        let is_admitted = (part.heap + wanted.heap <= max_heap
+            && shares::admits(self.txn, (owner, percent), part.disk, wanted.disk)?)
+            || (policy.is_operator()
+                && self.txn.accounts.get(owner).heap <= 16 * MINIMUM_HEAP_SHARE
+                && disk.admits_reserved(wanted.disk)
+                && heap.admits_reserved(wanted.heap));
+        match (is_admitted && self.txn.room.has_heap, policy.is_operator()) {
+            (false, _) => Err(Failure::Full),
+            (true, true) => self.txn.begin_adding_reserved(wanted.disk as usize, 1),
+            (true, false) => self.txn.begin_adding(wanted.disk as usize, 1),
+        }
+    }
+
+    /// For what a session holds beside its queue and its cursors.
+    pub fn charge(&mut self, slot: Slot, holding: Holding) {
+        self.index.set_holding(slot, self.index.holding(slot).plus(holding));
+        self.txn.accounts.charge(self.index.owner(slot), holding);
+        self.txn.counters.session_bytes += holding.disk;
+    }
+
+    pub fn refund(&mut self, slot: Slot, holding: Holding) {
+        self.index.set_holding(slot, self.index.holding(slot).minus(holding));
+        self.txn.accounts.refund(self.index.owner(slot), holding);
+        self.txn.counters.session_bytes -= holding.disk;
+    }
+
+    /// `with_retained`, the retained messages above QoS 0 join the session's queue.
+    pub fn subscribe(
+        &mut self,
+        session: SessionRow,
+        tail: &Shared,
+        subscription: Subscription,
+        with_retained: bool,
+    ) -> Result<(), Failure> {
+        let (slot, filter) = (self.index.slot_of(session).ok_or(Failure::NoSession)?, text(tail));
+        let mut queue = Queue::load(self.txn.sql(), session)?;
+        let policy = policy(self.index, self.settings, &queue);
+        let old = Stored::find(self.txn.sql(), session, filter)?;
+        let new = self.place(&queue, &policy, filter, subscription, old)?;
+        let scans = with_retained
+            && subscription.options.qos() > 0
+            && retained::has_candidate(self.txn.sql(), filter)?;
+        let is_same = old.is_some_and(|old| old.subscription == subscription);
+        if is_same && !scans && (old == Some(new) || !self.txn.is_writable()) {
+            return Ok(());
+        }
+
+        let scan = Holding::on_disk(if scans { scans::charge(filter) } else { 0 });
+        let part = self.index.holding(slot);
+        if old.is_none() {
+            let is_too_deep = filter.split('/').count() > MAX_FILTER_LEVELS;
+            if is_too_deep || queue.subscriptions >= MAX_SUBSCRIPTIONS.into() {
+                return Err(Failure::Full);
+            }
+            self.admit((queue.owner, &policy), part, cost(filter).plus(scan))?;
+            self.charge(slot, cost(filter));
+            queue.subscriptions += 1;
+        } else if scans && queue.scans >= queue.subscriptions {
+            self.admit((queue.owner, &policy), Holding::on_disk(queue.held()), scan)?;
+        } else {
+            // A client that is over its share must be able to come back, to take its messages.
+            self.txn.begin()?;
+        }
+        self.change(&mut queue, tail, old, Some(new), true)?;
+        if scans {
+            scans::add(self.txn, &mut queue, filter, subscription.options)?;
+        }
+        Ok(queue.save(self.txn)?)
+    }
+
+    /// Gives the group that the session has left with that, if any.
+    pub fn unsubscribe(
+        &mut self,
+        session: SessionRow,
+        tail: &Shared,
+    ) -> Result<Option<SessionRow>, Failure> {
+        let (slot, filter) = (self.index.slot_of(session).ok_or(Failure::NoSession)?, text(tail));
+        let Some(old) = Stored::find(self.txn.sql(), session, filter)? else { return Ok(None) };
+        self.txn.begin()?;
+        let mut queue = Queue::load(self.txn.sql(), session)?;
+        self.change(&mut queue, tail, Some(old), None, true)?;
+        self.refund(slot, cost(filter));
+        queue.subscriptions = queue.subscriptions.saturating_sub(1);
+        queue.save(self.txn)?;
+        Ok(old.subscription.group)
+    }
+
+    /// Places a subscription anew, as the settings and its filter's other subscribers are now.
+    pub fn review(&mut self, session: SessionRow, tail: &Shared) -> Result<(), Failure> {
+        let (sql, filter) = (self.txn.sql(), text(tail));
+        if self.index.slot_of(session).is_none() {
+            return Ok(());
+        }
+        let Some(old) = Stored::find(sql, session, filter)? else { return Ok(()) };
+        let mut queue = Queue::load(sql, session)?;
+        let policy = policy(self.index, self.settings, &queue);
+        let new = self.place(&queue, &policy, filter, old.subscription, Some(old))?;
+        if new != old {
+            self.txn.begin()?;
+            // Its client has not asked for this, so what it keeps unread is not held against it.
+            self.change(&mut queue, tail, Some(old), Some(new), false)?;
+            queue.save(self.txn)?;
+        }
+        Ok(())
+    }
+
+    /// For a session that has ended. Gives the group that it has left with that, if any.
+    pub fn collect(
+        &mut self,
+        session: SessionRow,
+        tail: &Shared,
+    ) -> Result<Option<SessionRow>, Failure> {
+        let slot = self.index.slot_of_any(session).ok_or(Error::Corrupt)?;
+        let old = Stored::find(self.txn.sql(), session, text(tail))?.ok_or(Error::Corrupt)?;
+        self.index.set_filter(slot, tail, old.indexed(), None)?;
+        delete(self.txn.sql(), session, text(tail))?;
+        Ok(old.subscription.group)
+    }
+
+    /// For a session that is ending.
+    pub fn delete_cursors(&mut self, session: SessionRow) -> Result<(), Failure> {
+        for cursor in Cursor::of_session(self.txn.sql(), session)? {
+            self.logs.delete_cursor(self.txn, cursor)?;
+            if cursor.until.is_none() {
+                self.unlist_if_closed(cursor.log)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn place(
+        &mut self,
+        queue: &Queue,
+        policy: &Policy,
+        filter: &str,
+        subscription: Subscription,
+        old: Option<Stored>,
+    ) -> Result<Stored, Error> {
+        let placed = |placement| Ok(Stored { subscription, placement });
+        if subscription.group.is_some() || subscription.options.qos() == 0 {
+            return placed(Placement::Queue);
+        } else if !policy.may_read_any(filter) {
+            return placed(Placement::Withdrawn);
+        }
+        let others = self.index.subscribers_of(filter, queue.session, MAX_EXACT_SUBSCRIBERS).len();
+        let must_be_exact = policy.limit() != Size::UNLIMITED
+            || subscription.options.no_local()
+            || !policy.may_read_all(filter);
+        if must_be_exact && others < MAX_EXACT_SUBSCRIBERS {
+            return placed(Placement::Queue);
+        } else if old == Some(Stored { subscription, placement: Placement::Log }) {
+            return placed(Placement::Log);
+        }
+        let has_log = self.find_open_log(filter)?.is_some();
+        // Rows cost more in the long run, but need no room now.
+        let row_bytes = 4 * cost(filter).disk;
+        let has_room = self.txn.room.disk == DiskRoom::Enough
+            && self.txn.disk_pool().admits(100, 0, row_bytes)
+            && (has_log
+                || (self.txn.room.has_heap
+                    && heap_pool(self.txn, self.index, self.logs).admits(100, 0, Logs::BYTES)));
+        let uses_log = (has_log || others > 0) && queue.cursors < MAX_CURSORS && has_room;
+        placed(if uses_log { Placement::Log } else { Placement::Queue })
+    }
+
+    fn find_open_log(&self, filter: &str) -> Result<Option<LogId>, Error> {
+        let Some(id) = logs::find(self.txn.sql(), filter)? else { return Ok(None) };
+        Ok(self.logs.get(id)?.is_open().then_some(id))
+    }
+
+    /// What the old one has yet to deliver stays. See [`Logs::close_cursor`] for `is_charged`.
+    fn change(
+        &mut self,
+        queue: &mut Queue,
+        tail: &Shared,
+        old: Option<Stored>,
+        new: Option<Stored>,
+        is_charged: bool,
+    ) -> Result<(), Failure> {
+        if old == new {
+            return Ok(());
+        }
+        let (session, filter) = (queue.session, text(tail));
+        let slot = self.index.slot_of(session).ok_or(Error::Corrupt)?;
+        if old.is_some_and(|old| old.placement == Placement::Log) {
+            let log = self.find_open_log(filter)?.ok_or(Error::Corrupt)?;
+            let cursor = Cursor::find_open(self.txn.sql(), session, log)?;
+            queue.cursors -= u64::from(!self.logs.close_cursor(self.txn, cursor, is_charged)?);
+            self.unlist_if_closed(log)?;
+        }
+        let [before, after] = [old, new].map(|stored| stored.and_then(Stored::indexed));
+        self.index.set_filter(slot, tail, before, after)?;
+        let Some(Stored { subscription: Subscription { options, group }, placement }) = new else {
+            return Ok(delete(self.txn.sql(), session, filter)?);
+        };
+        let group = group.map_or(0, |group| group.0);
+        self.txn.sql().execute(
+            "INSERT OR REPLACE INTO subscription VALUES (?, ?, ?, NULL, ?, ?, ?)",
+            values![session, filter, options.qos(), options.0 & !0b11, group, placement as u8],
+        )?;
+        if placement == Placement::Log {
+            self.join_log(queue, tail, options)?;
+        }
+        Ok(())
+    }
+
+    fn join_log(
+        &mut self,
+        queue: &mut Queue,
+        tail: &Shared,
+        options: Options,
+    ) -> Result<(), Failure> {
+        let filter = text(tail);
+        let log = match logs::find(self.txn.sql(), filter)? {
+            Some(log) => log,
+            None => self.logs.create(self.txn, filter)?,
+        };
+        let is_first = !self.logs.get(log)?.is_open();
+        self.logs.open_cursor(self.txn, log, (queue.session, queue.owner), options)?;
+        queue.cursors += 1;
+        if is_first {
+            self.index.add_log(log, tail)?;
+            if let [only_other] = self.index.subscribers_of(filter, queue.session, 2)[..] {
+                self.review(only_other, tail)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// A log without an open cursor gets no more messages.
+    fn unlist_if_closed(&mut self, log: LogId) -> Result<(), Failure> {
+        if !self.logs.get(log)?.is_open() {
+            self.index.remove_log(log, &logs::filter(self.txn.sql(), log)?)?;
+        }
+        Ok(())
+    }
+}
+
+fn delete(sql: &Connection, session: SessionRow, filter: &str) -> Result<(), Error> {
+    sql.execute(
+        "DELETE FROM subscription WHERE session = ? AND filter = ?",
+        values![session, filter],
+    )
 }

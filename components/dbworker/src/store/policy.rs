@@ -1,0 +1,186 @@
+//! What the present settings say about a stored session, whether its client is there or not.
+
+use alloc::rc::Rc;
+
+use bulkhead_settings::{BACKEND_SHARE_PERCENT, Login, QueueFull, Role, StoreSettings};
+use bulkhead_topic::{Names, covers};
+
+use crate::store::columns::Size;
+use crate::store::key;
+
+/// Which role a session has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Standing {
+    /// An index into the settings' roles.
+    Role(u8),
+    /// No listener would let its client in.
+    WithoutRights,
+    /// It could have one of several, so it gets the terms under which it loses nothing.
+    Unknown,
+}
+
+impl Standing {
+    /// `port` is that of the listener by which its client last came, or zero.
+    pub fn resolve(settings: &StoreSettings, key: &[u8], port: u16) -> Self {
+        let Some((login, names)) = key::client(key) else {
+            let name = key::group_role(key);
+            let mut roles = (0..=u8::MAX).zip(&settings.roles);
+            let found = roles.find(|(_, role)| Some(role.name.as_str()) == name);
+            return found.map_or(Self::Unknown, |(index, _)| Self::Role(index));
+        };
+        let Some(login) = Login::from_number(login) else { return Self::Unknown };
+        if let Some(role) = settings.role_naming(login, names.identity) {
+            return Self::Role(role);
+        }
+        let mut alike = settings.listeners.iter().filter(|(_, listener)| listener.login == login);
+        if let Some((_, listener)) = alike.clone().find(|(number, _)| *number == port) {
+            return Self::Role(listener.role);
+        }
+        match alike.next() {
+            None => Self::WithoutRights,
+            Some((_, first)) if alike.all(|(_, it)| it.role == first.role) => {
+                Self::Role(first.role)
+            }
+            Some(_) => Self::Unknown,
+        }
+    }
+}
+
+pub struct Policy {
+    pub settings: Rc<StoreSettings>,
+    pub standing: Standing,
+    pub key: Rc<[u8]>,
+}
+
+impl Policy {
+    pub fn role(&self) -> Option<&Role> {
+        match self.standing {
+            Standing::Role(index) => self.settings.roles.get(usize::from(index)),
+            Standing::WithoutRights | Standing::Unknown => None,
+        }
+    }
+
+    pub fn is_operator(&self) -> bool {
+        self.standing == Standing::Role(self.settings.operator_role)
+    }
+
+    pub fn share_percent(&self) -> u8 {
+        self.role().map_or(BACKEND_SHARE_PERCENT, |role| role.share_percent)
+    }
+
+    pub fn limit(&self) -> Size {
+        let Some(role) = self.role() else { return Size::UNLIMITED };
+        let messages = role.max_queued_messages.map_or(u64::MAX, u64::from);
+        Size { messages, bytes: role.max_queued_bytes.unwrap_or(u64::MAX) }
+    }
+
+    pub fn when_full(&self) -> QueueFull {
+        self.role().map_or(QueueFull::Refuse, |role| role.when_queue_full)
+    }
+
+    /// As [`Self::when_full`], but a message that is meant for this client is refused.
+    pub fn when_full_for(&self, topic: &str) -> QueueFull {
+        let is_meant_for_it = |role: &Role| match self.names() {
+            Some(names) => role.is_meant_for(names, topic),
+            None => role.subscribe.iter().any(|it| it.contains('{') && overlaps(it, None, topic)),
+        };
+        match self.when_full() {
+            QueueFull::EndSession if self.role().is_some_and(is_meant_for_it) => QueueFull::Refuse,
+            other => other,
+        }
+    }
+
+    /// Whether it may read a topic, or at least one of the topics that a filter matches.
+    pub fn may_read_any(&self, filter: &str) -> bool {
+        let Some(role) = self.role() else { return self.standing == Standing::Unknown };
+        let names = self.names();
+        let denies = |rule: &str| match names {
+            Some(names) => names.is_denied(rule, filter),
+            None => !rule.contains('{') && covers(rule, filter),
+        };
+        role.subscribe.iter().any(|rule| overlaps(rule, names, filter))
+            && !role.deny.iter().any(|rule| denies(rule))
+    }
+
+    /// Whether it may read every topic that the filter matches.
+    pub fn may_read_all(&self, filter: &str) -> bool {
+        let Some(role) = self.role() else { return self.standing == Standing::Unknown };
+        let grants = |rule: &str| match self.names() {
+            Some(names) => names.is_granted(rule, filter),
+            None => covers(rule, filter),
+        };
+        role.subscribe.iter().any(|rule| grants(rule))
+            && !role.deny.iter().any(|rule| overlaps(rule, None, filter))
+    }
+
+    /// A group has none.
+    fn names(&self) -> Option<Names<'_>> {
+        key::client(&self.key).map(|(_, names)| names)
+    }
+}
+
+/// Whether some topic falls under both. Without `names`, a placeholder stands for any level.
+fn overlaps(rule: &str, names: Option<Names<'_>>, filter: &str) -> bool {
+    let is_reserved_from =
+        |one: &str, other: &str| one.starts_with('$') && other.starts_with(['+', '#']);
+    if is_reserved_from(rule, filter) || is_reserved_from(filter, rule) {
+        return false;
+    }
+    let (mut rule, mut filter) = (rule.split('/'), filter.split('/'));
+    loop {
+        let fits = match (rule.next(), filter.next()) {
+            (Some("#"), _) | (_, Some("#")) | (None, None) => return true,
+            (None, Some(_)) | (Some(_), None) => false,
+            (Some("+"), Some(_)) | (Some(_), Some("+")) => true,
+            (Some(rule), Some(level)) if rule.contains('{') => {
+                names.is_none_or(|names| names.is_granted(rule, level))
+            }
+            (Some(rule), Some(level)) => rule == level,
+        };
+        if !fits {
+            return false;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use bulkhead_settings::BrokerListener;
+
+    use super::*;
+
+    const PUMP: &[u8] = b"\x01\x04pumppump";
+
+    #[test]
+    fn a_role_comes_from_its_members_then_from_the_port_and_is_never_guessed() {
+        let listener = |role| BrokerListener { role, ..BrokerListener::default() };
+        let mut settings = StoreSettings::default();
+        assert_eq!(Standing::resolve(&settings, PUMP, 1), Standing::WithoutRights);
+        settings.listeners = vec![(1, listener(4))];
+        assert_eq!(Standing::resolve(&settings, PUMP, 0), Standing::Role(4));
+        settings.listeners.push((2, listener(5)));
+        assert_eq!(Standing::resolve(&settings, PUMP, 2), Standing::Role(5));
+        assert_eq!(Standing::resolve(&settings, PUMP, 0), Standing::Unknown);
+        settings.roles = vec![Role { members: vec!["pu*".into()], ..Role::without_rights() }];
+        assert_eq!(Standing::resolve(&settings, PUMP, 2), Standing::Role(0));
+    }
+
+    #[test]
+    fn a_filter_may_be_readable_wholly_in_part_or_not_at_all() {
+        let subscribe = vec!["own/{id}/#".into(), "fleet/#".into()];
+        let role =
+            Role { subscribe, deny: vec!["fleet/secret/#".into()], ..Role::without_rights() };
+        let settings = Rc::new(StoreSettings { roles: vec![role], ..StoreSettings::default() });
+        let policy = Policy { settings, standing: Standing::Role(0), key: PUMP.into() };
+        let readable = |filter| (policy.may_read_any(filter), policy.may_read_all(filter));
+        for filter in ["own/pump/+", "own/pump", "fleet/all"] {
+            assert_eq!(readable(filter), (true, true), "{filter}");
+        }
+        for filter in ["own/+/x", "#", "fleet/#"] {
+            assert_eq!(readable(filter), (true, false), "{filter}");
+        }
+        for filter in ["own/fan/#", "own", "fleet/secret/+", "$SYS/#"] {
+            assert_eq!(readable(filter), (false, false), "{filter}");
+        }
+    }
+}
