@@ -40,15 +40,15 @@ impl ClosedStore {
 }
 
 fn answer_to(request: &Request) -> Answer {
-    let is_reserved_topic = request.tail().is_some_and(|tail| tail.starts_with(b"$"));
+    let is_about_system = request.tail().is_some_and(|tail| tail.starts_with(b"$SYS/"));
     match request.head() {
         // A clean start needs nothing from the disk. A session that it would have ended stays.
         ToStore::Ping | ToStore::Discard => Answer::Done,
         ToStore::PublishLostWills => {
             Answer::PublishedLostWills { has_more: false, is_recovered: false }
         }
-        // The operator's answers come on such a topic, where no client can retain anything.
-        ToStore::Scan { .. } if is_reserved_topic => Answer::Scanned { has_more: false },
+        // Nothing is stored under these topics, and monitoring must go on.
+        ToStore::Scan { .. } if is_about_system => Answer::Scanned { has_more: false },
         // An earlier life of the store may have committed it.
         ToStore::Publish { receipt: Some(_), .. } => Answer::InDoubt { was_in_failed_write: true },
         // Every request can be refused, and one that is new must be.

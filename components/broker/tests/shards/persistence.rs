@@ -1,7 +1,9 @@
 //! Persistent sessions and their queues.
 
+use bulkhead_disk_client::Volume;
 use bulkhead_disk_client::model::Operation;
 use bulkhead_mqtt::{Packet, PacketId};
+use bulkhead_protocol_control::operator::REQUEST_TOPIC;
 use bulkhead_settings::{QueueFull, WhenDenied};
 
 use crate::rig::{Id, Rig, clean, lasting, settings, up_to};
@@ -268,4 +270,25 @@ fn a_large_retained_set_goes_on_after_a_disconnect_and_stays_ahead_of_live_messa
     let reader = come_back(&mut rig, 1);
     assert_eq!(rig[reader].numbers(), up_to(701));
     assert_eq!(rig.store_counter("queued_messages"), 0);
+}
+
+#[test]
+fn a_database_that_cannot_be_opened_lets_the_operator_in_and_acknowledges_no_message() {
+    let mut rig = Rig::new(2);
+    subscribe_and_leave(&mut rig);
+    rig.disk.lock().lose(Volume::Journal, 0..2048);
+    let mut rig = rig.after_power_cut(2);
+    assert_eq!(rig.store_counter("damaged"), 1);
+
+    let operator = rig.connect(0, "operator", clean(""));
+    assert_eq!(rig.subscribe(operator, "$SYS/#", 0), 0);
+    rig.publish(operator, REQUEST_TOPIC, "status", 1, false);
+    rig.ping(operator);
+
+    let writer = rig.backend(1);
+    rig[writer].publish("t", "the stored session wants this", 1, false);
+    rig.run();
+    assert!(rig[writer].is_closed && rig[writer].acknowledged().is_empty());
+    let (keeper, _) = rig.try_connect(0, "backend", lasting("keeper"));
+    assert!(rig[keeper].is_closed);
 }

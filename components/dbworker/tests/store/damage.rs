@@ -137,7 +137,7 @@ fn a_database_that_cannot_be_opened_is_left_as_it_is_and_only_clean_sessions_are
         assert_eq!(bench.answer(open(b"a", 9, false).0, b"a"), Answer::Full);
         assert_eq!(bench.answer(ToStore::Scan { filter_bytes: 1 }, b"#"), Answer::Full);
         assert_eq!(bench.answer(ToStore::Discard, b"operator"), Answer::Done);
-        let scanned = bench.answer(ToStore::Scan { filter_bytes: 2 }, b"$a");
+        let scanned = bench.answer(ToStore::Scan { filter_bytes: 6 }, b"$SYS/#");
         assert_eq!(scanned, Answer::Scanned { has_more: false });
         assert_eq!(bench.disk.lock().counts().writes, written);
     }

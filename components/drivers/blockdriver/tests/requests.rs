@@ -63,6 +63,13 @@ struct Rig {
     users: Vec<Channel<ToDisk, FromDisk>>,
 }
 
+/// Each has ten blocks.
+const RUNS: [(Volume, &str, u64); 3] = [
+    (Volume::Database, "dbworker", 100),
+    (Volume::Telemetry, "telemetry", 110),
+    (Volume::Database, "dbworker", 500),
+];
+
 impl Rig {
     fn new() -> Self {
         let (mut wiring, memory, rings) =
@@ -81,15 +88,15 @@ impl Rig {
         let mut rig =
             Self { driver, context, memory, rings, taken: 0, finished: 0, manager, users };
         rig.manager.send(ToDrives::Survey { disks: true }, &[]).unwrap();
-        rig.serve(&[
-            (Volume::Database, "dbworker", 100),
-            (Volume::Telemetry, "telemetry", 110),
-            (Volume::Database, "dbworker", 500),
-        ]);
+        rig.serve(&RUNS);
         rig
     }
 
     fn serve(&mut self, runs: &[(Volume, &str, u64)]) {
+        self.serve_on_trial(runs, false);
+    }
+
+    fn serve_on_trial(&mut self, runs: &[(Volume, &str, u64)], on_trial: bool) {
         for &(volume, owner, block) in runs {
             let run = ToDrives::Run {
                 volume,
@@ -99,9 +106,7 @@ impl Rig {
             };
             self.manager.send(run, &[]).unwrap();
         }
-        self.manager
-            .send(ToDrives::Serve { drive: DRIVE, on_trial: false, salt: [0; 16] }, &[])
-            .unwrap();
+        self.manager.send(ToDrives::Serve { drive: DRIVE, on_trial, salt: [0; 16] }, &[]).unwrap();
         self.run();
     }
 
@@ -252,4 +257,17 @@ fn a_restarted_user_is_attached_only_when_its_old_writes_have_landed() {
     assert_eq!(rig.heard(0), []);
     rig.finish(old, true);
     assert!(matches!(rig.heard(0)[..], [FromDisk::Size { .. }, FromDisk::Attached { .. }]));
+}
+
+#[test]
+fn a_user_hears_once_of_each_change_of_the_trial() {
+    let mut rig = Rig::new();
+    rig.heard(1);
+    for on_trial in [true, false] {
+        rig.serve_on_trial(&RUNS, on_trial);
+        let attached = FromDisk::Attached { durable: true, on_trial, salt: [0; 16] };
+        assert_eq!(rig.heard(1).last(), Some(&attached));
+        rig.serve_on_trial(&RUNS, on_trial);
+        assert_eq!(rig.heard(1), []);
+    }
 }

@@ -32,6 +32,8 @@ use counters::Readings;
 use upgrading::Upgrading;
 
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
+/// So that a lost copy of a table is mended before the other goes too.
+const BETWEEN_CHECKS: Duration = Duration::from_secs(24 * 60 * 60);
 const NOT_INSTALLED: &str = "it is not installed on its disk, so boot a new image instead";
 
 /// What was chosen at boot. It outlives a restart, so that no later choice can differ.
@@ -71,6 +73,7 @@ pub struct Volumes {
     trouble: Option<(Refusal, Option<Instant>)>,
     /// The last try has met a disk that it could not read.
     is_in_doubt: bool,
+    next_check: Instant,
     mended_tables: u64,
 }
 
@@ -92,6 +95,7 @@ impl Component for Volumes {
             upgrading: Upgrading::new(wiring),
             trouble: None,
             is_in_doubt: false,
+            next_check: Instant::ZERO,
             mended_tables: 0,
         })
     }
@@ -105,9 +109,12 @@ impl Component for Volumes {
             Some((_, Some(retry_at))) if context.now < retry_at && !self.driver.has_news => {
                 return Wake::At(retry_at);
             }
-            None if !self.driver.has_news => return Wake::OnEvent,
+            None if !self.driver.has_news && context.now < self.next_check => {
+                return Wake::At(self.next_check);
+            }
             _ => {}
         }
+        self.next_check = context.now + BETWEEN_CHECKS;
         let (reason, may_pass) = match self.set_up(context) {
             Ok(()) | Err(Failure::Driver(Error::Restarted)) => (None, true),
             Err(Failure::Driver(error)) => (Some(Refusal::new(error)), true),
