@@ -4,7 +4,7 @@ use alloc::collections::{BTreeSet, VecDeque};
 use alloc::vec::Vec;
 
 use bulkhead_fair_share::Pool;
-use bulkhead_ipc::OutOfMemory;
+use bulkhead_ipc::{Instant, OutOfMemory};
 use bulkhead_protocol_mqtt::shard::{Name, ShardMessage, Share};
 use bulkhead_protocol_mqtt::store::{
     MAX_IN_FLIGHT, Options, PAGE_BYTES, PAGE_MESSAGES, Position, SessionId,
@@ -14,7 +14,7 @@ use super::members::{Entry, Member, MemberAccount, choose};
 use super::output::{Assignment, Output};
 use crate::accounts::{AccountKey, RequestKind};
 use crate::ids::GlobalId;
-use crate::limits::ABANDON_AFTER;
+use crate::limits::{ABANDON_AFTER, REVIEW_INTERVAL};
 use crate::message::{Publication, Source};
 use crate::peers::Peers;
 use crate::shards::Shards;
@@ -40,6 +40,8 @@ struct Queue {
     /// It may have grown since it was last read.
     has_more: bool,
     is_reading: bool,
+    /// Its last page has found no memory, or the store waits for acknowledgements.
+    waits_until: Instant,
     /// Messages that no connected member could take may lie behind the cursor.
     has_declined: bool,
     /// A member has come since, so the next read starts at the beginning.
@@ -56,6 +58,7 @@ impl Queue {
             cursor: QueueCursor { session, after: None, after_retained: None },
             has_more: true,
             is_reading: false,
+            waits_until: Instant::ZERO,
             has_declined: false,
             must_rewind: false,
             furthest: None,
@@ -276,7 +279,8 @@ impl Group {
             return true;
         };
         let unsettled: usize = self.members.iter().map(Member::count).sum();
-        if !peers.store.may_read()
+        if turn.now < queue.waits_until
+            || !peers.store.may_read()
             || !peers.store_admits((key, quota), RequestKind::Read, turn)
             || !turn.memory.can_lend(PAGE_BYTES)
             || unsettled + PAGE_MESSAGES > MAX_IN_FLIGHT
@@ -314,6 +318,9 @@ impl Group {
         let in_hand = core::mem::take(&mut queue.in_hand);
         let Ok(page) = page else { return self.expel_all(&mut peers.shards, turn) };
         queue.has_more |= page.has_more || page.messages.is_none();
+        if page.messages.is_none() {
+            queue.waits_until = turn.now + REVIEW_INTERVAL;
+        }
         for queued in page.messages.unwrap_or_default() {
             let (message, position) = (queued.message, Some(queued.position));
             (queue.cursor.after, queue.furthest) = (position, queue.furthest.max(position));

@@ -2,7 +2,9 @@
 
 use alloc::rc::Rc;
 
-use bulkhead_settings::{BACKEND_SHARE_PERCENT, Login, QueueFull, Role, StoreSettings};
+use bulkhead_settings::{
+    BACKEND_SHARE_PERCENT, Login, QueueFull, Role, StoreSettings, group_owner,
+};
 use bulkhead_topic::{Names, covers};
 
 use crate::store::columns::Size;
@@ -92,25 +94,35 @@ impl Policy {
 
     /// Whether it may read a topic, or at least one of the topics that a filter matches.
     pub fn may_read_any(&self, filter: &str) -> bool {
-        let Some(role) = self.role() else { return self.standing == Standing::Unknown };
         let names = self.names();
         let denies = |rule: &str| match names {
             Some(names) => names.is_denied(rule, filter),
             None => !rule.contains('{') && covers(rule, filter),
         };
-        role.subscribe.iter().any(|rule| overlaps(rule, names, filter))
-            && !role.deny.iter().any(|rule| denies(rule))
+        self.has_reader(|role| {
+            role.subscribe.iter().any(|rule| overlaps(rule, names, filter))
+                && !role.deny.iter().any(|rule| denies(rule))
+        })
     }
 
     /// Whether it may read every topic that the filter matches.
     pub fn may_read_all(&self, filter: &str) -> bool {
-        let Some(role) = self.role() else { return self.standing == Standing::Unknown };
         let grants = |rule: &str| match self.names() {
             Some(names) => names.is_granted(rule, filter),
             None => covers(rule, filter),
         };
-        role.subscribe.iter().any(|rule| grants(rule))
-            && !role.deny.iter().any(|rule| overlaps(rule, None, filter))
+        self.has_reader(|role| {
+            role.subscribe.iter().any(|rule| grants(rule))
+                && !role.deny.iter().any(|rule| overlaps(rule, None, filter))
+        })
+    }
+
+    /// Asks its role, and for a group also each role that can join it.
+    fn has_reader(&self, may_read: impl Fn(&Role) -> bool) -> bool {
+        let Some(own) = self.role() else { return self.standing == Standing::Unknown };
+        let roles = &self.settings.roles;
+        let can_join = |role: &&Role| group_owner(roles, role).name == own.name;
+        may_read(own) || (key::is_group(&self.key) && roles.iter().filter(can_join).any(may_read))
     }
 
     /// A group has none.
@@ -182,5 +194,27 @@ mod tests {
         for filter in ["own/fan/#", "own", "fleet/secret/+", "$SYS/#"] {
             assert_eq!(readable(filter), (false, false), "{filter}");
         }
+    }
+
+    #[test]
+    fn a_group_queues_what_any_role_that_can_join_it_may_read() {
+        let role = |name: &str| Role {
+            name: name.into(),
+            subscribe: vec![name.into()],
+            ..Role::without_rights()
+        };
+        let roles = vec![
+            role("owner"),
+            Role { groups_with: vec!["owner".into()], ..role("guest") },
+            role("other"),
+        ];
+        let settings = Rc::new(StoreSettings { roles, ..StoreSettings::default() });
+        let key = &b"\xff\x01$share/g/#\0owner"[..];
+        let policy =
+            Policy { standing: Standing::resolve(&settings, key, 0), settings, key: key.into() };
+        assert_eq!(
+            ["owner", "guest", "other"].map(|it| policy.may_read_any(it)),
+            [true, true, false]
+        );
     }
 }

@@ -98,6 +98,8 @@ pub struct Workload {
     chance: ChaCha8Rng,
     ids: BTreeMap<u8, SessionId>,
     last_number: u32,
+    /// It has subscribed, and has yet to fetch its retained messages.
+    scanning: Option<SessionId>,
     /// As of the last acknowledgement, and then after each request that was not acknowledged.
     pub allowed: Vec<Model>,
     pub flushed_log: BTreeMap<u64, Vec<u8>>,
@@ -109,6 +111,7 @@ impl Workload {
             chance: ChaCha8Rng::seed_from_u64(seed),
             ids: BTreeMap::new(),
             last_number: 0,
+            scanning: None,
             allowed: vec![Model::default()],
             flushed_log: BTreeMap::new(),
         }
@@ -121,6 +124,11 @@ impl Workload {
     /// Does a few things at once, and says whether all were acknowledged.
     pub fn step(&mut self, bench: &mut Bench) -> bool {
         self.allowed.truncate(1);
+        // A retained message that is replaced before it is fetched would be left out.
+        if self.scanning.is_some_and(|session| !bench.is_fetched_whole(session)) {
+            return false;
+        }
+        self.scanning = None;
         let (key, filter) = (self.roll(KEYS.into()) as u8, FILTERS[self.roll(2)]);
         let (mut requests, mut has_scan) = (Vec::new(), false);
         match (self.roll(20), self.ids.get(&key).copied()) {
@@ -176,8 +184,10 @@ impl Workload {
         } else if let Some(&Answer::Opened { session, .. }) = acknowledged.first() {
             self.ids.entry(key).or_insert(session);
         }
-        // A retained message that is replaced before it is fetched is left out.
-        acknowledged.len() == count && (!has_scan || bench.is_fetched_whole(self.ids[&key]))
+        if has_scan && !acknowledged.is_empty() {
+            self.scanning = self.ids.get(&key).copied();
+        }
+        acknowledged.len() == count
     }
 
     fn next(&mut self) -> &mut Model {

@@ -117,3 +117,22 @@ fn a_system_on_trial_leaves_a_released_disk_alone_until_it_is_confirmed() {
     bench.greet(2, 0);
     assert_eq!(bench.fetch(SessionId::new(2).unwrap()).len(), 3);
 }
+
+#[test]
+fn a_power_cut_at_any_point_of_a_released_disks_first_boot_loses_nothing() {
+    let (released, session) = (released_disk(), SessionId::new(2).unwrap());
+    let expected = Bench::on(released.clone()).fetch(session);
+    assert_eq!(expected.len(), 3);
+    for operations in 0.. {
+        let mut disk = released.clone();
+        disk.cut_power_at(operations);
+        let mut bench = Bench::on(disk);
+        // Its first request makes the store go through the subscriptions.
+        bench.ask(ToStore::Ping, &[]);
+        let disk = bench.disk.lock().clone();
+        assert_eq!(Bench::on(disk.rebooted(operations)).fetch(session), expected, "{operations}");
+        if !disk.is_cut() {
+            return;
+        }
+    }
+}

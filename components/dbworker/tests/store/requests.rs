@@ -154,3 +154,20 @@ fn a_packet_id_that_is_never_acknowledged_is_never_given_again() {
     }
     assert_eq!(ids[65_534..65_537], [65_535, 2, 3]);
 }
+
+#[test]
+fn a_commit_carries_little_of_a_long_deletion_but_more_than_it_adds() {
+    let mut bench = Bench::on(disk_of(4096, 2048));
+    bench.subscriber(b"a", u32::MAX, false);
+    bench.ask_all((0..5000).map(|_| record("t", b"x", false)));
+    bench.answer(ToStore::Discard, &key_of(b"a", u32::MAX, false));
+    let mut deleted_beside = |publishes| {
+        let before = bench.counter("queued_messages");
+        bench.ask_all((0..publishes).map(|_| record("other", b"x", true)));
+        before - bench.counter("queued_messages")
+    };
+    assert!((32..=64).contains(&deleted_beside(1)));
+    assert!((400..500).contains(&deleted_beside(200)));
+    bench.pass_seconds(1);
+    assert_eq!(bench.counter("queued_messages"), 0);
+}

@@ -4,7 +4,7 @@ use std::io::ErrorKind;
 use std::time::Duration;
 
 use bulkhead_mqtt::{Connect, Packet, Publish, QoS, Version};
-use bulkhead_tests::{Client, Guest, eventually};
+use bulkhead_tests::{Client, Guest};
 
 use super::Witness;
 
@@ -68,12 +68,12 @@ pub fn subscriptions(guest: &Guest<'_>, witness: &Witness) {
     client.disconnect();
 }
 
-/// They fill the store, and then many ask for all of them at once.
+/// They fill their identity's share, and then many ask for all of them at once.
 pub fn retained_messages(guest: &Guest<'_>, witness: &Witness) {
     let (mut writer, topic) = (guest.client(), |number: usize| format!("kept/{number}"));
     let is_kept = |&number: &usize| writer.publish_retained(&topic(number), &[7; 20_000]).is_ok();
     let count = (0..10_000).take_while(is_kept).count();
-    assert!((50..10_000).contains(&count) && guest.status()["storage"] == "full", "{count}");
+    assert!((30..10_000).contains(&count) && guest.status()["storage"] == "memory", "{count}");
     witness.is_served();
 
     let mut readers = clients(guest, 50);
@@ -85,6 +85,5 @@ pub fn retained_messages(guest: &Guest<'_>, witness: &Witness) {
 
     let mut cleaner = guest.client();
     (0..count).for_each(|number| cleaner.publish_retained(&topic(number), b"").unwrap());
-    eventually("the store has room", || guest.status()["storage"] == "memory");
-    cleaner.publish_retained("kept/again", b"x").unwrap();
+    cleaner.publish_retained("kept/again", &[7; 20_000]).unwrap();
 }

@@ -70,20 +70,20 @@ fn a_disk_that_fails_during_the_boot_is_used_once_it_works() {
 }
 
 #[test]
-fn a_disk_that_is_full() {
+fn a_queue_that_has_used_up_its_share() {
     let site = site();
     let guest = boot(&site);
     let mut writer = guest.client();
     let stored =
         (0..1000).take_while(|_| writer.publish("queue", &[b'x'; 200_000]).is_ok()).count();
-    assert!((20..1000).contains(&stored));
-    assert_eq!(guest.status()["storage"], "full");
+    assert!((15..1000).contains(&stored));
+    assert_eq!(guest.status()["storage"], "disk");
+    guest.client().publish_retained("other", b"x").unwrap();
     guest.assert_serves();
 
     let mut keeper = guest.persistent_client("keeper");
     keeper.texts(1 + stored);
     keeper.ping().unwrap();
-    eventually("there is room again", || guest.status()["durable"] == true);
     guest.client().publish("queue", b"after").unwrap();
     assert_eq!(keeper.texts(1), ["after"]);
 }

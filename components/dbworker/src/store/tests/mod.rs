@@ -2,6 +2,7 @@
 
 mod delivery;
 mod determinism;
+mod released;
 mod shares;
 mod work;
 

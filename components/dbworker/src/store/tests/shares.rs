@@ -202,3 +202,31 @@ fn the_members_of_a_group_that_is_ended_are_ended_too() {
     fixture.sweep();
     assert_eq!((fixture.store.sessions.count(), fixture.used_bytes()), (0, 0));
 }
+
+#[test]
+fn a_purge_takes_one_identitys_part_of_a_shared_log_and_leaves_the_others() {
+    let mut fixture = Fixture::new(PAGES);
+    let [gone, kept] = ["gone", "kept"].map(|it| fixture.subscriber(it, "", "fleet/all"));
+    assert!((0..100).all(|_| fixture.publish("backend", "fleet/all", 10)));
+    assert!(fixture.retain("gone", "fleet/own", 10));
+    assert_eq!(fixture.drain(kept).len(), 100);
+    assert!(fixture.publish("backend", "fleet/all", 10));
+    let mut done = Default::default();
+    while !fixture.store.purge(1, "gone", &mut done).unwrap() {}
+    assert_eq!((done.sessions, done.retained_messages, fixture.exists(gone)), (1, 1, false));
+    assert_eq!(
+        fixture.store.txn.sql().integers("SELECT count(*) FROM message", &[]),
+        Ok(Some([1]))
+    );
+    assert_eq!(fixture.drain(kept).len(), 1);
+}
+
+#[test]
+fn a_session_that_unsubscribes_from_more_than_its_share_is_ended() {
+    let mut fixture = Fixture::new(PAGES);
+    let [backend, device] = ["backend", "pump"].map(|it| fixture.subscriber(it, "", "fleet/all"));
+    let count = fixture.fill("meter", "fleet/all", 10_000);
+    assert!(fixture.exists(device));
+    fixture.ask(ToStore::Unsubscribe { session: device }, b"fleet/all");
+    assert_eq!((fixture.exists(device), fixture.drain(backend).len()), (false, count));
+}

@@ -78,3 +78,44 @@ fn a_root_that_the_first_release_has_lost_is_not_taken_for_a_new_disk() {
         assert_eq!(Root::read(&mut disk), Err(Error::Damaged(Damage::Root)));
     }
 }
+
+/// Each of 40 owners has retained 10 messages, and only the sixteenth that the release kept is free.
+fn full_disk_of_retained_messages() -> ModelDisk {
+    let retain = |sql: &Connection| {
+        for id in 0..400u64 {
+            let (topic, owner, payload) = (format!("t/{id}"), 1 + id % 40, &content(id, 3700)[..]);
+            let insert = "INSERT INTO message VALUES (?, 0, 1, 1, ?, 0, NULL, ?, 0)";
+            sql.execute(insert, values![id, topic.as_str(), payload]).unwrap();
+            let insert = "INSERT INTO retained VALUES (?, ?, 1, ?, 0)";
+            sql.execute(insert, values![topic.as_str(), id, owner]).unwrap();
+            sql.execute("INSERT OR REPLACE INTO owner VALUES (?, 10)", values![owner]).unwrap();
+        }
+    };
+    let roomy = released(blank(1024, 192), retain, |_| {});
+    let pages = u64::from(Root::read(&mut roomy.clone()).unwrap().0.unwrap().pages);
+    released(blank(pages + 32, 192), retain, |_| {})
+}
+
+#[test]
+fn a_full_disk_is_added_up_exactly_once_wherever_the_power_is_cut() {
+    let released = full_disk_of_retained_messages();
+    let sums = |database: &Database| {
+        let select = "SELECT used_bytes, (SELECT sum(bytes) FROM owner), unsummed_topic IS NULL, \
+                      (SELECT count(*) FROM retained) FROM state";
+        database.sql().integers(select, &[]).unwrap().unwrap()
+    };
+    let topic_bytes = (0..400).map(|id| format!("t/{id}").len() as u64);
+    let used =
+        topic_bytes.clone().map(|it| footprint::message(it + 3700) + footprint::keyed_row(it));
+    let owned = topic_bytes.map(|it| footprint::retained(it, it + 3700));
+    let expected = [used.sum(), owned.sum(), 1, 400];
+    for operations in (0..).step_by(stride(13)) {
+        let mut disk = released.clone();
+        disk.cut_power_at(operations);
+        let (model, outcome) = try_open(disk);
+        assert_eq!(sums(&open(model.borrow().rebooted(operations)).1), expected, "{operations}");
+        if let Ok(database) = outcome {
+            return assert!(database.state().commits > 5, "it was not done in pages");
+        }
+    }
+}

@@ -1,0 +1,65 @@
+//! Rows as schema 2 left them, which have none of the columns of schema 3.
+
+use bulkhead_sqlite::values;
+
+use super::*;
+
+/// Devices that subscribe to `fleet/all`. The first has so many messages of 30,000 bytes queued.
+fn migrated(devices: u64, queued: u64) -> Fixture {
+    let Fixture { mut store, disk, .. } = Fixture::new(1024);
+    let database = store.database();
+    database.begin().unwrap();
+    let sql = database.sql();
+    for id in 1..=devices {
+        let messages = if id == 1 { queued } else { 0 };
+        let insert = "INSERT INTO session (id, key, max_messages, max_bytes, refuses, \
+                      subscriptions, messages, bytes) VALUES (?, ?, 10, 10, 0, 1, ?3, ?3 * 30009)";
+        sql.execute(insert, values![id, &key(&id.to_string(), "")[..], messages]).unwrap();
+        let insert = "INSERT INTO subscription (session, filter, qos) VALUES (?, 'fleet/all', 1)";
+        sql.execute(insert, values![id]).unwrap();
+    }
+    for id in devices + 1..=devices + queued {
+        let insert =
+            "INSERT INTO message VALUES (?, 0, 1, 0, 'fleet/all', 0, NULL, zeroblob(30000), 0)";
+        sql.execute(insert, values![id]).unwrap();
+        let insert = "INSERT INTO queue (session, position, message, bytes, qos, is_retained) \
+                      VALUES (1, ?1, ?1, 30009, 1, 0)";
+        sql.execute(insert, values![id]).unwrap();
+    }
+    sql.execute("UPDATE state SET unsummed_topic = ''", &[]).unwrap();
+    let mut state = database.state();
+    (state.position, state.queued) = (devices + queued, queued);
+    database.commit(state).unwrap();
+    drop(store);
+    Fixture::on(disk, 64 << 20, 1)
+}
+
+#[test]
+fn a_session_that_is_far_over_its_share_is_not_ended_for_that_and_drains() {
+    // Two thirds of the disk, and all but its reserve.
+    for (queued, has_room) in [(90, true), (130, false)] {
+        let (mut fixture, session) = (migrated(1, queued), SessionId::new(1).unwrap());
+        fixture.sweep();
+        assert_eq!(fixture.publish("backend", "fleet/all", 30_000), has_room);
+        assert_eq!(fixture.try_open("1", ""), Some((session, true)));
+        assert!(fixture.subscribe(session, "fleet/all"));
+        assert_eq!(fixture.drain(session).len() as u64, queued + u64::from(has_room));
+        fixture.ask(ToStore::Discard, &key("1", ""));
+        assert_eq!((fixture.used_bytes(), fixture.store.txn.accounts.count()), (0, 0));
+    }
+}
+
+#[test]
+fn a_shared_filter_gets_its_log_in_pages_and_misses_nothing_meanwhile() {
+    let mut fixture = migrated(300, 2);
+    let count =
+        |it: &Fixture, select| it.store.txn.sql().integers::<1>(select, &[]).unwrap().unwrap()[0];
+    assert!(fixture.publish("backend", "fleet/all", 1));
+    assert!((1..100).contains(&count(&fixture, "SELECT count(*) FROM cursor")));
+    fixture.sweep();
+    let rows = count(&fixture, "SELECT count(*) FROM queue");
+    assert!(fixture.publish("backend", "fleet/all", 1));
+    assert_eq!(count(&fixture, "SELECT count(*) FROM queue"), rows);
+    let lengths = [1, 2, 300].map(|id| fixture.drain(SessionId::new(id).unwrap()).len());
+    assert_eq!(lengths, [4, 2, 2]);
+}
