@@ -107,7 +107,12 @@ impl Parts {
                 }
             }
             Completion::Opened(id, opened) => {
+                let before = peers.store.load();
                 let next = self.sessions.on_opened(id, opened, connections, &mut peers.store, turn);
+                // The next page of its filters keeps further CONNECTs of the account waiting.
+                if let Some(slot) = connections.find(id) {
+                    peers.charge(connections.account(slot), RequestKind::Write, before, turn);
+                }
                 self.go_on_connecting(id.slot, next, turn);
             }
             Completion::FilterRefused(filter) => {

@@ -34,6 +34,7 @@ use crate::outbox::Item;
 use crate::peers::Peers;
 use crate::step::Step;
 use crate::store::{OpenedSession, Opening, Refused, Store};
+use crate::subscriptions::stored_filter_bytes;
 use crate::terms::Expiry;
 use crate::turn::Turn;
 pub use claims::Claims;
@@ -265,6 +266,7 @@ impl Sessions {
             return Next::Nothing;
         };
         let next_after = page.last().filter(|_| session.has_more).map(|(last, _)| last.clone());
+        connections.touch(slot).filter_bytes += stored_filter_bytes(&page);
         subscriptions.append(&mut page);
         let Some(after) = next_after else { return Next::Restore(subscriptions) };
         store.list_subscriptions(id, session.id, after);

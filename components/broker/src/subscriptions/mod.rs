@@ -40,6 +40,7 @@ use figures::Figures;
 use filters::FilterTexts;
 use filters_left::FiltersLeft;
 pub use memberships::{Memberships, on_share_moved};
+pub use pages::stored_filter_bytes;
 
 /// What a member takes in its group's home, with the whole group if it is the only one.
 const MEMBERSHIP_BYTES: usize = 1024;

@@ -1,8 +1,9 @@
 //! Works through the filters of a packet or a stored session a page at a time, in turns among the
 //! accounts, and only as fast as the store and the other shards take them.
 
-use bulkhead_ipc::WORK_PER_PASS;
+use bulkhead_ipc::{Shared, WORK_PER_PASS};
 use bulkhead_protocol_mqtt::shard::{Depth, Slot};
+use bulkhead_protocol_mqtt::store::Options;
 
 use super::{Pending, Subscriptions, defer_suback};
 use crate::accounts::RequestKind;
@@ -41,11 +42,14 @@ impl Pending {
     fn heap_bytes(&self) -> usize {
         match self {
             Self::Subscribe(_, left) | Self::Unsubscribe(_, _, left) => left.heap_bytes(),
-            Self::Restore(stored) => {
-                stored.as_slice().iter().map(|(it, _)| it.len() + STORED_OVERHEAD_BYTES).sum()
-            }
+            Self::Restore(stored) => stored_filter_bytes(stored.as_slice()),
         }
     }
+}
+
+/// What the subscriptions of a stored session take until they have had their turn.
+pub fn stored_filter_bytes(stored: &[(Shared, Options)]) -> usize {
+    stored.iter().map(|(filter, _)| filter.len() + STORED_OVERHEAD_BYTES).sum()
 }
 
 impl Subscriptions {

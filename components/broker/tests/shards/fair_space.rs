@@ -197,3 +197,18 @@ fn what_an_identity_leaves_unsettled_in_all_of_its_groups_gives_way_when_the_hea
     rig.pass_ms(100);
     assert!(rig[hog].is_closed && !rig[worker].is_closed);
 }
+
+#[test]
+fn a_stored_sessions_filters_are_charged_while_their_pages_arrive() {
+    let mut rig = Rig::new(1);
+    let stored = rig.connect(0, "backend", lasting("stored"));
+    (0..300).for_each(|number| _ = rig.subscribe(stored, &format!("{number:0>400}"), 1));
+    rig.disconnect(stored);
+    rig.shards[0].set_free_percent(90);
+    let back = rig.open(0, "backend");
+    rig[back].send(bulkhead_mqtt::Packet::Connect(lasting("stored")));
+    while rig.counter("largest_account_bytes") < 10_000 {
+        assert!(rig.step());
+    }
+    assert_eq!(rig.counter("subscriptions"), 0);
+}
