@@ -180,7 +180,10 @@ impl Greed {
                 let packets = (0..repeats.div_ceil(100)).map(move |number| {
                     subscribe(number, (0..filters).map(|it| format!("devices/hog/+/none{it}")))
                 });
-                let visits = [hog().asking(messages).pipelined(500), hog().asking(packets)];
+                let visits = [
+                    hog().asking(messages).pipelined(500),
+                    hog().asking(packets).ending(Ending::Stay),
+                ];
                 Box::new(visits.into_iter())
             }
             Self::DeepFilters => {

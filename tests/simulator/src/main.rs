@@ -21,7 +21,7 @@ struct Options {
     /// With --seed: show every message on every ring too
     #[arg(long, requires = "seed")]
     trace: bool,
-    /// One kind of greedy or absent client in place of faults, or damage to the disk beside them
+    /// In place of faults, one kind of greedy or absent client
     #[arg(long, value_name = "NAME", value_parser = PossibleValuesParser::new(Plan::names()))]
     plan: Option<String>,
     /// How many seeds to run

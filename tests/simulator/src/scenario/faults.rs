@@ -53,6 +53,7 @@ impl Fault {
 /// Those whose state the promises rest on.
 const KEEPERS: [&str; 6] = ["broker", "broker", "dbworker", "dbworker", "telemetry", "blockdriver"];
 const DAMAGE_BYTES: usize = 64 << 10;
+const LONGEST_SILENCE: Duration = Duration::from_secs(10);
 const DAY: Duration = Duration::from_secs(86_400);
 /// How long a subscriber that lagged while memory was short may go on pausing its publishers.
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
@@ -105,6 +106,12 @@ impl Scenario {
                 self.clients[client].hang_up(farewell, around);
             }
             Fault::DeafClient => self.clients[client].is_deaf_until = now + length * 3,
+        }
+        // A disk that is silent for long counts as failing too.
+        if fault == Fault::FailingDisk
+            || (fault == Fault::SlowDisk && length * 4 >= LONGEST_SILENCE)
+        {
+            self.ledger.excuse_wills();
         }
         let disturbance = match fault {
             Fault::Stall | Fault::FailingDisk => length,

@@ -131,11 +131,16 @@ pub struct Arrival<'a> {
 pub struct Ledger {
     /// The posts below this number came before a restart that may have found a failed write landed.
     pub doubtful_refusals: usize,
+    /// A will below this number may have reached clean sessions just before its shard restarted, and
+    /// so before the store knew of that.
+    pub repeatable_wills: usize,
     pub posts: Vec<Post>,
     pub deliveries: usize,
     readers: Vec<Reader>,
     /// The numbers of the wills that are due.
     due_wills: Vec<usize>,
+    /// The wills below this number may have met a failing disk.
+    excused_wills: usize,
 }
 
 impl Ledger {
@@ -185,7 +190,17 @@ impl Ledger {
         self.readers[reader].has_ended = true;
     }
 
+    /// A connection that ends while the disk fails has its will sent to live subscribers at once,
+    /// and again when the disk works, unless its client is back by then.
+    pub fn excuse_wills(&mut self) {
+        self.excused_wills = self.posts.len();
+        self.due_wills.drain(..).for_each(|number| self.posts[number].fate = Fate::Will);
+    }
+
     pub fn expect_will(&mut self, number: usize) {
+        if number < self.excused_wills {
+            return;
+        }
         self.posts[number].fate = Fate::DueWill { before: self.posts.len() };
         self.due_wills.push(number);
     }
@@ -209,7 +224,9 @@ impl Ledger {
         let Some(granted) = reader.granted(post) else { accuse("against the rules") };
         self.deliveries += 1;
         if post.fate.is_will() {
-            if !reader.had.insert(number) && qos == QoS::ExactlyOnce {
+            let may_repeat = number < self.excused_wills
+                || (number < self.repeatable_wills && !reader.is_persistent);
+            if !reader.had.insert(number) && qos == QoS::ExactlyOnce && !may_repeat {
                 accuse("twice");
             }
             return;

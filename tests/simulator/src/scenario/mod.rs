@@ -229,7 +229,10 @@ impl Scenario {
             acknowledged.extend(self.conversations.observe(&happening, machine.blueprint, now));
             self.summary.crossings +=
                 usize::from(self.crossings.observe(&happening, machine.blueprint));
-            if let Happening::Restarted { .. } = happening {
+            if let Happening::Restarted { task } = happening {
+                if machine.blueprint.tasks[task].instance.program == "broker" {
+                    self.ledger.repeatable_wills = self.ledger.posts.len();
+                }
                 self.disturbed_until = self.disturbed_until.max(now);
             }
             if let Happening::Accused { end } = happening {

@@ -10,7 +10,6 @@ use super::faults::Fault;
 use crate::chance::Dice;
 use crate::devices::Equipment;
 
-const DAMAGE: &str = "damage";
 const ABSENT_DEVICE: &str = "absent-device";
 const ABSENT_WALLBOARD: &str = "absent-wallboard";
 
@@ -57,7 +56,7 @@ impl Plan {
         let lost_pubrecs = Dice::new(("lost PUBRECs", seed)).pick(&[0, 2, 4]);
         parts.iter_mut().for_each(|part| part.max_lost_pubrecs = lost_pubrecs);
         let kinds = [(); 4].map(|()| dice.pick(&Fault::ALL));
-        Self {
+        let mut plan = Self {
             seed,
             cores: dice.pick(&[1, 2, 2, 3, 4]),
             equipment: Equipment {
@@ -76,24 +75,22 @@ impl Plan {
             polls_between_faults: dice.pick(&[200, 500, 1500]),
             mishap_in: dice.pick(&[None, None, Some(500), Some(100), Some(30)]),
             disk_latency_us: Some(dice.pick(&[50, 2000, 20_000])),
+        };
+        // Only once, as more damage could hit the other copy before the first has been mended.
+        let (dice, count) = (&mut Dice::new(("damage", seed)), plan.faults.len());
+        if dice.one_in(2) {
+            // Faults strike from the end of the list, and a short run does not reach its start.
+            plan.faults.insert(count - dice.below(count.min(4)), Fault::Damage);
         }
-    }
-
-    /// Only once, as more damage could hit the other copy before the first has been mended.
-    fn with_damage(mut self) -> Self {
-        let (dice, count) = (&mut Dice::new(("damage", self.seed)), self.faults.len());
-        // Faults strike from the end of the list, and a short run does not reach its start.
-        self.faults.insert(count - dice.below(count.min(4)), Fault::Damage);
-        self
+        plan
     }
 
     /// The names of the plans that a seed can have in place of its own.
     pub fn names() -> impl Iterator<Item = &'static str> {
-        Greed::ALL.map(Greed::name).into_iter().chain([ABSENT_DEVICE, ABSENT_WALLBOARD, DAMAGE])
+        Greed::ALL.map(Greed::name).into_iter().chain([ABSENT_DEVICE, ABSENT_WALLBOARD])
     }
 
-    /// The seed's own run with damage to the disk, or one without faults that has one kind of greedy
-    /// or absent client.
+    /// A run without faults, with one kind of greedy or absent client.
     ///
     /// # Panics
     /// If it is none of [`Self::names`].
@@ -107,7 +104,6 @@ impl Plan {
             ..Self::new(seed)
         };
         match name {
-            DAMAGE => Self::new(seed).with_damage(),
             ABSENT_DEVICE => Self { parts: cast::commands(12_000, dice).into(), ..calm },
             ABSENT_WALLBOARD => Self { parts: cast::ballast(WALLBOARD, dice).into(), ..calm },
             _ => {

@@ -33,6 +33,21 @@ fn others_are_served_beside_a_flood_of_durable_messages() {
 }
 
 #[test]
+fn others_are_served_beside_large_retained_messages() {
+    reaches_its_limit("large-retained");
+}
+
+#[test]
+fn others_are_served_beside_a_forgotten_session() {
+    reaches_its_limit("forgotten-session");
+}
+
+#[test]
+fn others_are_served_beside_a_huge_subscribe() {
+    is_granted("huge-subscribe", 3000);
+}
+
+#[test]
 fn others_are_served_beside_deep_filters() {
     reaches_its_limit("deep-filters");
 }
@@ -60,6 +75,12 @@ fn others_are_served_beside_a_device_that_keeps_connecting() {
 #[test]
 fn others_are_served_beside_broadcasts_to_absent_sessions() {
     is_granted("broadcast", 180);
+}
+
+#[test]
+fn a_session_that_lags_on_a_common_topic_is_ended_and_refuses_no_publisher() {
+    runs("absent-wallboard")
+        .for_each(|it| assert!(it.ended_sessions > 0 && it.refused == 0, "{it:?}"));
 }
 
 #[test]

@@ -15,6 +15,7 @@ fn the_first_seeds_keep_every_promise_under_load_and_faults() {
     let sum = |figure: fn(&Summary) -> usize| all.iter().map(figure).sum::<usize>();
     assert!(sum(|it| it.acknowledged) > 300 && sum(|it| it.delivered) > 1000, "{all:?}");
     assert!(sum(|it| it.faults) > 30 && sum(|it| it.boots) > all.len(), "{all:?}");
+    assert!(sum(|it| it.damages) > 2, "{all:?}");
     assert!(sum(|it| it.overheard) > 300 && sum(|it| it.crossings) > 100, "{all:?}");
     assert!(sum(|it| it.lost_pubrecs) > 10 && sum(|it| it.wills) > 10, "{all:?}");
 }
