@@ -10,7 +10,7 @@ use std::alloc::System;
 
 use bulkhead_abi::PAGE_BYTES;
 
-use crate::HeapGauge;
+use crate::HeapUsage;
 use crate::heap::{Heap, Tags};
 
 const MAX_ARENAS: usize = 1024;
@@ -54,9 +54,9 @@ impl Arena {
         result
     }
 
-    /// Reads whichever arena has been entered.
-    pub fn gauge() -> HeapGauge {
-        HeapGauge::new(|| CURRENT.get().expect("an arena is entered").heap.borrow().usage())
+    /// Of whichever arena has been entered.
+    pub fn usage() -> HeapUsage {
+        CURRENT.get().expect("an arena is entered").heap.borrow().usage()
     }
 }
 

@@ -5,7 +5,7 @@ use core::time::Duration;
 
 use bulkhead_abi::Notifications;
 
-use crate::{Inbox, Instant, Random};
+use crate::{HeapUsage, Inbox, Instant, Random};
 
 /// The fields are public so that they can be borrowed apart, and so that a test can set them.
 pub struct Context {
@@ -52,15 +52,6 @@ pub enum Discontinuity {
     NewGeneration,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct HeapUsage {
-    pub capacity_bytes: usize,
-    /// What live allocations occupy.
-    pub used_bytes: usize,
-    /// What an allocation of any size could draw on. It may lie in several pieces.
-    pub free_bytes: usize,
-}
-
 /// Tells how full the heap is at this moment.
 ///
 /// An infallible allocation that fails is a panic. So whatever a client can make grow is admitted
@@ -87,7 +78,7 @@ impl HeapGauge {
     /// For code that cannot survive a failed allocation: free bytes alone may lie in small pieces.
     #[cfg(target_os = "none")]
     pub fn can_allocate(bytes: usize) -> bool {
-        crate::runtime::has_block(bytes)
+        crate::allocator::has_block(bytes)
     }
 
     #[cfg(not(target_os = "none"))]

@@ -155,7 +155,7 @@ impl<C: Component> Instance<C> {
     pub fn component(&mut self) -> Option<&mut C> {
         match &mut self.phase {
             Phase::Started { component, .. } => Some(component),
-            _ => None,
+            Phase::Waiting(_) | Phase::Refused => None,
         }
     }
 

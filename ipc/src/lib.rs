@@ -14,6 +14,9 @@ extern crate alloc;
 #[cfg(all(feature = "hosting", not(test)))]
 extern crate std;
 
+#[cfg(target_os = "none")]
+#[allow(unsafe_code)]
+mod allocator;
 #[cfg(feature = "hosting")]
 #[allow(unsafe_code)]
 pub mod arena;
@@ -27,6 +30,7 @@ mod hardware;
 #[cfg(any(test, feature = "hosting", target_os = "none"))]
 #[allow(unsafe_code)]
 mod heap;
+mod heap_usage;
 mod instance;
 mod log_throttle;
 mod mailbox;
@@ -57,9 +61,10 @@ pub use buffered_channel::{Arrival, BufferedChannel, Frame, Shared, TRUNCATED_BY
 pub use bulkhead_abi as abi;
 pub use bulkhead_admin as admin;
 pub use component::{AdminProgress, Component, WORK_PER_PASS, Wake};
-pub use context::{Context, Discontinuity, HeapGauge, HeapUsage, OutOfMemory};
+pub use context::{Context, Discontinuity, HeapGauge, OutOfMemory};
 pub use device_memory::DeviceMemory;
 pub use hardware::{Device, Dma, Hardware, Kept, Ports, Supervised, Surveyor, TaskControl};
+pub use heap_usage::HeapUsage;
 pub use instance::Instance;
 pub use log_throttle::LogThrottle;
 pub use mailbox::{Mail, Mailbox};

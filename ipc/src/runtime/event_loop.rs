@@ -9,7 +9,8 @@ use bulkhead_abi::{Board, Clock, NO_DEADLINE, Notifications};
 use spin::mutex::SpinMutex;
 
 use super::grants::Bell;
-use super::{allocator, arch, drill, logger, syscall};
+use super::{arch, drill, logger, syscall};
+use crate::allocator;
 use crate::services::{Drill, Notice};
 use crate::{
     Component, Context, Doorbell, HeapGauge, Inbox, Instance, Instant, Random, Waiter, Wake, Wiring,
@@ -69,10 +70,10 @@ pub(super) fn run<C: Component>(start: &Start<'_>, mut wiring: Wiring, bells: Ve
         wake = poll(&mut instance, &mut context);
         scheduling.lock().accuse(|notice| instance.notify(&notice));
         if let Some((drill, foreign_address)) = instance.take_drill() {
-            match drill {
-                Drill::CorruptRing => scheduling.lock().corrupt_rings(),
-                _ => drill::commit(drill, foreign_address),
+            if drill == Drill::CorruptRing {
+                scheduling.lock().corrupt_rings();
             }
+            drill::commit(drill, foreign_address);
             instance.notify(&Notice::Unharmed);
         }
         if start.holds_keys && instance.component().is_none_or(C::has_retired_a_key) {

@@ -7,7 +7,7 @@ use alloc::vec::Vec;
 use bulkhead_abi::CapabilityIndex;
 use bulkhead_abi::start::{Grant, Instance, Start};
 
-use super::start::{memory, wipe};
+use super::memory::{memory, wipe};
 use super::syscall::{PortCapability, SurveyCapability, TaskCapability};
 use crate::{Device, DeviceMemory, Dma, Doorbell, Link, Peer, Supervised, Wiring};
 

@@ -1,6 +1,5 @@
-//! What a component links to run in the image: start-up, heap, logger and event loop.
+//! What a component links to run in the image: start-up, logger and event loop.
 
-mod allocator;
 #[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
 #[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
 mod arch;
@@ -8,10 +7,10 @@ pub mod drill;
 mod event_loop;
 mod grants;
 mod logger;
+mod memory;
 mod start;
 pub mod syscall;
 
-pub(crate) use allocator::has_block;
 #[doc(hidden)]
 pub use start::run;
 

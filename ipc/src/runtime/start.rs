@@ -3,17 +3,14 @@
 //! The kernel has reset the registers and nothing else. Memory holds whatever the firmware or the
 //! previous instance left, secrets included, so all of it is wiped here, before any input is read.
 
-use core::ptr::{self, NonNull};
 use core::sync::atomic::{AtomicU64, Ordering, compiler_fence};
 
-use bulkhead_abi::PAGE_BYTES;
-use bulkhead_abi::start::{Span, Start};
+use bulkhead_abi::start::Start;
 
-use super::{allocator, arch, event_loop, grants};
+use super::memory::{memory, wipe, wipe_tagged};
+use super::{arch, event_loop, grants};
 use crate::heap::{Heap, Tags};
-use crate::{Component, Random};
-
-const PAGES_PER_HEARTBEAT: usize = 4096;
+use crate::{Component, Random, allocator};
 
 /// What functions of Rust and C put below their return addresses. Each life has another.
 #[unsafe(export_name = "__stack_chk_guard")]
@@ -60,42 +57,4 @@ fn secrets_of_this_life(start: &Start<'_>, epoch: u16) -> [u64; 3] {
     let mut random = Random::default();
     random.reseed(zerocopy::transmute!([start.secret, [epoch.into(), arch::ticks()]]));
     [(); 3].map(|()| u64::from_le_bytes(random.bytes()))
-}
-
-/// # Safety
-/// As for [`wipe`], and the memory must be mapped with tags.
-unsafe fn wipe_tagged(memory: NonNull<[u8]>, seed: u64) -> Tags {
-    const STEP_BYTES: usize = PAGES_PER_HEARTBEAT * PAGE_BYTES as usize / 16;
-    let tags = Tags::from_seed(seed);
-    for offset in (0..memory.len()).step_by(STEP_BYTES) {
-        // SAFETY: the caller's promise, and the step lies within the memory.
-        unsafe { tags.clear(memory.cast().add(offset), STEP_BYTES.min(memory.len() - offset)) };
-        super::syscall::wait(0);
-    }
-    tags
-}
-
-pub(super) fn memory(span: Span) -> NonNull<[u8]> {
-    let start = NonNull::new(ptr::with_exposed_provenance_mut(span.address as usize));
-    NonNull::slice_from_raw_parts(start.unwrap_or(NonNull::dangling()), span.bytes as usize)
-}
-
-/// Leaves a page that is already zero unwritten, so that the hypervisor need not back it.
-///
-/// # Safety
-/// `memory` must be whole pages that are writable and not in use.
-pub(super) unsafe fn wipe(memory: NonNull<[u8]>) {
-    type Page = [u64; PAGE_BYTES as usize / 8];
-    let pages = NonNull::slice_from_raw_parts(memory.cast(), memory.len() / size_of::<Page>());
-    // SAFETY: the caller's promise. Memory from the kernel is initialised, if only with rubbish.
-    let pages: &mut [Page] = unsafe { &mut *pages.as_ptr() };
-    for (index, page) in pages.iter_mut().enumerate() {
-        if page.iter().fold(0, |bits, word| bits | word) != 0 {
-            page.fill(0);
-        }
-        // A large heap takes longer than the supervisor waits for a heartbeat.
-        if index % PAGES_PER_HEARTBEAT == PAGES_PER_HEARTBEAT - 1 {
-            super::syscall::wait(0);
-        }
-    }
 }

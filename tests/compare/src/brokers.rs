@@ -8,7 +8,7 @@ use std::process::{Command, Stdio};
 use bulkhead_tests::{Guest, Hardware, Process, eventually, succeed};
 use serde_json::Value;
 
-use crate::{Bench, linux};
+use crate::{Bench, linux, mosquitto};
 
 pub const ON_TAP: &str = "192.0.2.2:8883";
 
@@ -45,16 +45,6 @@ pub fn yield_cpu_to_other_threads() {
     succeed(Command::new("chrt").args(["--idle", "--pid", "0"]).arg(thread_id()));
 }
 
-/// Without limits on queues, which would only make it drop messages.
-pub fn mosquitto_settings(keys: &Path, port: u16) -> String {
-    let keys = keys.display();
-    format!(
-        "user root\nlistener {port} 0.0.0.0\ncafile {keys}/ca.crt\ncertfile {keys}/server.crt\n\
-         keyfile {keys}/server.key\nrequire_certificate true\nuse_identity_as_username true\n\
-         set_tcp_nodelay true\nmax_queued_messages 0\nmax_inflight_messages 0\nlog_dest none\n"
-    )
-}
-
 impl Bench {
     pub fn rig(&self, cores: u8, memory_mib: u32) -> Broker<'_> {
         self.rig_from(&self.options.rig, cores, memory_mib)
@@ -86,7 +76,7 @@ impl Bench {
 
     pub fn for_mosquitto<'c>(&self, command: &'c mut Command) -> &'c mut Command {
         let settings = self.site.scratch().join("mosquitto.conf");
-        fs::write(&settings, mosquitto_settings(&self.site.path, 8884)).unwrap();
+        fs::write(&settings, mosquitto::settings(&self.site.path, 8884)).unwrap();
         command.arg("-c").arg(settings)
     }
 

@@ -6,6 +6,7 @@ use std::path::Path;
 use serde_json::json;
 
 use crate::plot;
+use crate::samples::{median, rounded};
 
 #[derive(Default)]
 pub struct Table {
@@ -13,16 +14,6 @@ pub struct Table {
     pub columns: Vec<String>,
     /// Each has the samples of each column, in ascending order.
     pub rows: Vec<(String, Vec<Vec<f64>>)>,
-}
-
-pub fn median(samples: &[f64]) -> Option<f64> {
-    samples.get(samples.len() / 2).copied()
-}
-
-/// With about three digits.
-pub fn rounded(value: f64) -> String {
-    let decimals = [100.0, 10.0, 1.0].iter().take_while(|&&bound| value < bound).count();
-    format!("{value:.0$}", if value == 0.0 { 0 } else { decimals })
 }
 
 impl Table {
@@ -66,9 +57,11 @@ impl Table {
         println!("\n{text}");
         let samples = json!({ "title": self.title, "columns": self.columns, "rows": self.rows });
         fs::create_dir_all(path.parent().unwrap()).unwrap();
-        for (ending, content) in
-            [("md", text), ("json", samples.to_string()), ("svg", plot::bars(self))]
-        {
+        for (ending, content) in [
+            ("md", text),
+            ("json", samples.to_string()),
+            ("svg", plot::bars(self.title, &self.columns, &self.rows)),
+        ] {
             fs::write(path.with_extension(ending), content).unwrap();
         }
     }

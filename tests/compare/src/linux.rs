@@ -6,8 +6,7 @@ use std::process::Command;
 
 use bulkhead_tests::{Guest, Hardware, eventually, succeed};
 
-use crate::Bench;
-use crate::brokers::mosquitto_settings;
+use crate::{Bench, mosquitto};
 
 /// One that is built in has no file.
 const MODULES: [&str; 8] = [
@@ -65,7 +64,7 @@ pub fn boot(bench: &Bench, hardware: Hardware) -> Guest<'_> {
     for file in ["ca.crt", "server.crt", "server.key"] {
         copy(&bench.site.path.join(file), file.as_ref());
     }
-    fs::write(root.join("mosquitto.conf"), mosquitto_settings("".as_ref(), 8883)).unwrap();
+    fs::write(root.join("mosquitto.conf"), mosquitto::settings("".as_ref(), 8883)).unwrap();
     fs::write(root.join("program"), program.to_str().unwrap()).unwrap();
     fs::write(root.join("init"), INIT).unwrap();
     let pack = "chmod +x init; find . | cpio --quiet --create --format=newc > ../linux.cpio";

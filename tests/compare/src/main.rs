@@ -12,8 +12,10 @@ mod greedy;
 mod linux;
 mod loads;
 mod loss;
+mod mosquitto;
 mod plot;
 mod queues;
+mod samples;
 mod scale;
 
 use std::path::{Path, PathBuf};

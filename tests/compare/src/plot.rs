@@ -1,21 +1,21 @@
 //! Bars of the medians, with whiskers for the spread. Each row has a scale of its own.
 
-use crate::figures::{Table, median, rounded};
+use crate::samples::{median, rounded};
 
 const COLOURS: [&str; 4] = ["#0072b2", "#e69f00", "#009e73", "#cc79a7"];
 const LABELS_WIDTH: f64 = 330.0;
 const BARS_WIDTH: f64 = 370.0;
 const BAR_HEIGHT: usize = 13;
 
-pub fn bars(table: &Table) -> String {
-    let mut body = format!("<text x='8' y='20' font-weight='bold'>{}</text>\n", table.title);
-    for (place, (name, colour)) in table.columns.iter().zip(COLOURS).enumerate() {
+pub fn bars(title: &str, columns: &[String], rows: &[(String, Vec<Vec<f64>>)]) -> String {
+    let mut body = format!("<text x='8' y='20' font-weight='bold'>{title}</text>\n");
+    for (place, (name, colour)) in columns.iter().zip(COLOURS).enumerate() {
         let x = 8 + 150 * place;
         body += &format!("<rect x='{x}' y='30' width='10' height='10' fill='{colour}'/>");
         body += &format!("<text x='{}' y='39'>{name}</text>\n", x + 14);
     }
     let mut y = 54;
-    for (name, cells) in &table.rows {
+    for (name, cells) in rows {
         body += &format!("<text x='8' y='{}'>{name}</text>\n", y + 10);
         let longest = cells.iter().flatten().copied().fold(f64::MIN_POSITIVE, f64::max);
         let x = |value: f64| (LABELS_WIDTH + value.max(0.0) / longest * BARS_WIDTH).round();

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use bulkhead_ipc::abi::Notifications;
 use bulkhead_ipc::arena::Arena;
-use bulkhead_ipc::{Context, Doorbell, Instant, Random, Waiter, Wake};
+use bulkhead_ipc::{Context, Doorbell, HeapGauge, Instant, Random, Waiter, Wake};
 use bulkhead_programs::Program;
 use bulkhead_programs::blueprint::{TaskPlan, far};
 use rustix::event::{PollFd, PollFlags, poll};
@@ -105,8 +105,11 @@ impl Thread {
             tap::PROGRAM => tap::start(wiring, &board.tap),
             program => bulkhead_programs::start(program, wiring),
         };
-        let context =
-            Context { random: Random::default(), heap: Arena::gauge(), ..Context::seeded(0) };
+        let context = Context {
+            random: Random::default(),
+            heap: HeapGauge::new(Arena::usage),
+            ..Context::seeded(0)
+        };
         let wiped_kib = if plan.manifest.holds_keys { plan.manifest.memory.stack_kib } else { 0 };
         Self {
             index,

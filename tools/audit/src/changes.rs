@@ -2,17 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use serde::Serialize;
-
-use crate::{Component, Report};
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub struct Change {
-    pub program: String,
-    pub added: Vec<String>,
-    pub dropped: Vec<String>,
-    pub code_changed: bool,
-}
+use crate::{Change, Component, Report};
 
 /// Both must be planned for the same cores.
 pub fn changes(old: &Report, new: &Report) -> Vec<Change> {

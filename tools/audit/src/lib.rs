@@ -2,6 +2,7 @@
 //! the image's own manifests. It does no I/O, and trusts no text in an image.
 
 mod changes;
+mod component;
 mod graph;
 mod hardening;
 mod html;
@@ -13,10 +14,11 @@ mod report;
 mod route;
 mod text;
 
-pub use changes::{Change, changes};
+pub use changes::changes;
+pub use component::Component;
 pub use graph::{dot, svg};
 pub use html::html;
 pub use invariants::Invariant;
 pub use live::{compare, machine_in};
-pub use report::{Component, Report};
+pub use report::{Change, Report};
 pub use text::{size, text};

@@ -19,12 +19,8 @@ const MAX_REGISTER_RUNS: usize = 4;
 
 /// From the kernel's own sights.
 pub fn machine_in(sights: &[SurveyEntry]) -> Option<(Architecture, u16)> {
-    match *sights.first()? {
-        SurveyEntry::Kernel { cores, is_aarch64 } => {
-            Some((Architecture::ALL[usize::from(is_aarch64)], cores))
-        }
-        _ => None,
-    }
+    let SurveyEntry::Kernel { cores, is_aarch64 } = *sights.first()? else { return None };
+    Some((Architecture::ALL[usize::from(is_aarch64)], cores))
 }
 
 /// `subjects` holds the kernel's sights, and then each task's.

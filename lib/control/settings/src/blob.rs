@@ -1,6 +1,5 @@
 //! The blob: a version byte, the postcard form of a list of sections, and the SHA-256 of both.
 
-use alloc::string::String;
 use alloc::vec;
 use alloc::vec::Vec;
 use core::fmt;
@@ -8,13 +7,7 @@ use core::fmt;
 use sha2::{Digest, Sha256};
 
 use crate::sections::{Stored, decode};
-use crate::{Flaw, Settings, version_3};
-
-/// Of the list itself. Each section has a version of its own.
-pub const FORMAT_VERSION: u8 = 4;
-
-/// The longest blob, and so a bound on each component's part.
-pub const MAX_BLOB_BYTES: usize = 256 * 1024;
+use crate::{BlobError, FORMAT_VERSION, MAX_BLOB_BYTES, Settings, version_3};
 
 /// Names one set of settings. It is also the blob's checksum.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,26 +24,6 @@ impl fmt::Display for Fingerprint {
         f.write_str("sha256:")?;
         self.0.iter().try_for_each(|byte| write!(f, "{byte:02x}"))
     }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum BlobError {
-    #[error("the settings are empty")]
-    Empty,
-    #[error("the settings take {bytes} bytes, and at most {MAX_BLOB_BYTES} fit")]
-    TooLarge { bytes: usize },
-    #[error("the settings are damaged: their checksum is wrong")]
-    Damaged,
-    #[error("the settings have format {0}, and this release reads 3 to {FORMAT_VERSION}")]
-    UnknownVersion(u8),
-    #[error(
-        "the settings have version {version} of the section {name:?}, which this release does not read"
-    )]
-    UnknownSection { name: String, version: u8 },
-    #[error("the settings do not follow their format")]
-    Malformed,
-    #[error("the settings are invalid: {0}")]
-    Invalid(Flaw),
 }
 
 impl Settings {

@@ -12,6 +12,7 @@ mod admission;
 mod blob;
 mod broker;
 mod edition;
+mod error;
 mod listener;
 mod live;
 mod login;
@@ -33,13 +34,14 @@ use serde::{Deserialize, Serialize};
 
 pub use address::AddressError;
 pub use admission::{Chain, Credential, Exclusion, Lists};
-pub use blob::{BlobError, FORMAT_VERSION, Fingerprint, MAX_BLOB_BYTES, has_current_format};
+pub use blob::{Fingerprint, has_current_format};
 pub use broker::{BrokerSection, DEFAULT_LOGIN_SECONDS, DEFAULT_RECEIVE_MAXIMUM};
 pub use edition::{Edition, Lineage, MAX_EDITION_BYTES};
+pub use error::{BlobError, FORMAT_VERSION, Flaw, MAX_BLOB_BYTES};
 pub use listener::{ANY_ORIGIN, Listener, Port};
 pub use login::Login;
 pub use marks::{MARK_BYTES, MAX_MARKS, Mark, MarkSet};
-pub use network::{Addressing, Addressing6, NetworkSettings, StaticAddress};
+pub use network::{Addressing, Addressing6, MIN_IPV6_MTU, MTUS, NetworkSettings, StaticAddress};
 pub use parts::*;
 pub use passwords::{
     MAX_ITERATIONS, MAX_PASSWORD_BYTES, MAX_USERS, Trace, User, decode_users, encode_users,

@@ -7,7 +7,7 @@ use der::{Decode, Reader, SliceReader};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use crate::{CertificateId, Login};
+use crate::Login;
 
 pub const MARK_BYTES: usize = 10;
 /// Of the revocations, and of an allow-list.
@@ -72,12 +72,6 @@ fn subject_and_key(certificate: &[u8]) -> der::Result<[&[u8]; 2]> {
     // The serial number, the algorithm, the issuer and the validity.
     (0..4 + usize::from(has_version)).try_for_each(|_| reader.tlv_bytes().map(drop))?;
     Ok([reader.tlv_bytes()?, reader.tlv_bytes()?])
-}
-
-impl From<CertificateId> for Mark {
-    fn from(id: CertificateId) -> Self {
-        Self(core::array::from_fn(|at| id.0[at]))
-    }
 }
 
 /// A packed list, in pieces.

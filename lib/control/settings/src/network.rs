@@ -1,10 +1,16 @@
 //! The `network` section: the machine's addresses.
 
 use core::net::{Ipv4Addr, Ipv6Addr};
+use core::ops::RangeInclusive;
 
 use serde::{Deserialize, Serialize};
 
 use crate::{Cidr, Prefix};
+
+/// From what every host takes (RFC 791, 3.1) to what Ethernet carries.
+pub const MTUS: RangeInclusive<u16> = 576..=1500;
+/// RFC 8200, 5.
+pub const MIN_IPV6_MTU: u16 = 1280;
 
 /// `dhcp` decides the addresses by these, and tells the netstacks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -17,7 +23,7 @@ pub struct NetworkSettings {
 
 impl From<Addressing> for NetworkSettings {
     fn from(ipv4: Addressing) -> Self {
-        Self { ipv4, ipv6: Addressing6::Off, mtu: *crate::MTUS.end() }
+        Self { ipv4, ipv6: Addressing6::Off, mtu: *MTUS.end() }
     }
 }
 

@@ -27,6 +27,12 @@ impl CertificateId {
     }
 }
 
+impl From<CertificateId> for Mark {
+    fn from(id: CertificateId) -> Self {
+        Self(core::array::from_fn(|at| id.0[at]))
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Revocations {
     /// In order.

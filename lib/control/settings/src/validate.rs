@@ -7,15 +7,11 @@ use core::net::IpAddr;
 use core::ops::RangeInclusive;
 
 use crate::{
-    Addressing, Addressing6, Authorities, BrokerSection, Host, Listener, Login, MAX_NAME_SERVERS,
-    MAX_REVOCATIONS, MAX_TIME_SERVERS, NetworkSettings, Port, Role, Settings, TelemetrySettings,
-    TlsSettings, group_owner, is_ipv6_host,
+    Addressing, Addressing6, Authorities, BrokerSection, Flaw, Host, Listener, Login,
+    MAX_NAME_SERVERS, MAX_REVOCATIONS, MAX_TIME_SERVERS, MIN_IPV6_MTU, MTUS, NetworkSettings, Port,
+    Role, Settings, TelemetrySettings, TlsSettings, group_owner, is_ipv6_host,
 };
 
-/// From what every host takes (RFC 791, 3.1) to what Ethernet carries.
-pub const MTUS: RangeInclusive<u16> = 576..=1500;
-/// RFC 8200, 5.
-pub const MIN_IPV6_MTU: u16 = 1280;
 pub const MAX_LISTENERS: usize = 16;
 /// Of one listener. They are searched for every SYN.
 pub const MAX_ALLOWED_NETWORKS: usize = 256;
@@ -38,11 +34,6 @@ pub const PACKET_LIMIT_BYTES: RangeInclusive<u32> = 64..=268_435_455 + 5;
 pub const MAX_TELEMETRY_TOPICS: usize = 64;
 /// The log gives up its oldest messages in large pieces, so it cannot keep to a smaller limit.
 pub const MIN_TELEMETRY_BYTES: u64 = 1 << 20;
-
-/// The first thing found that makes settings unusable.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{0}")]
-pub struct Flaw(String);
 
 macro_rules! require {
     ($condition:expr, $($flaw:tt)+) => {

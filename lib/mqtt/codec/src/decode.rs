@@ -3,7 +3,9 @@
 use bulkhead_topic::{TopicError, validate_filter, validate_name};
 
 use crate::field::Reader;
-use crate::header::{PUBLISH_DUP, PUBLISH_QOS, PUBLISH_RETAIN, places};
+use crate::header::{PUBLISH_DUP, PUBLISH_QOS, PUBLISH_RETAIN};
+use crate::kind::places;
+use crate::list::Item;
 use crate::packet::{PROTOCOL_NAME, connect_flags, options};
 use crate::{
     Ack, ConnAck, Connect, Delivery, Error, FixedHeader, Kind, List, Notice, Packet, PacketId,
@@ -115,7 +117,7 @@ fn conn_ack<'a>(reader: &mut Reader<'a>) -> Result<ConnAck<'a>, Error> {
         Version::V3 => {
             *Reason::OLD_CONNACK.get(usize::from(code)).ok_or(Error::UnknownReturnCode)?
         }
-        Version::V5 => Reason::decode(code, places::CONNACK)?,
+        Version::V5 => reason(code, places::CONNACK)?,
     };
     if session_present && reason.is_failure() {
         return Err(Error::SessionPresentInRefusal);
@@ -153,7 +155,7 @@ fn ack(reader: &mut Reader<'_>, place: u16) -> Result<Ack, Error> {
 fn notice<'a>(reader: &mut Reader<'a>, place: u16) -> Result<Notice<'a>, Error> {
     let mut notice = Notice::default();
     if !reader.bytes.is_empty() {
-        notice.reason = Reason::decode(reader.read()?, place)?;
+        notice.reason = reason(reader.read()?, place)?;
     }
     if !reader.bytes.is_empty() {
         notice.properties = Properties::decode(reader, place)?;
@@ -161,14 +163,14 @@ fn notice<'a>(reader: &mut Reader<'a>, place: u16) -> Result<Notice<'a>, Error> 
     Ok(notice)
 }
 
+#[inline]
+fn reason(code: u8, place: u16) -> Result<Reason, Error> {
+    Reason::decode(code, place).ok_or(Error::UnknownReturnCode)
+}
+
 fn id_before_list(reader: &mut Reader<'_>, place: u16) -> Result<PacketId, Error> {
     let packet_id = reader.packet_id()?;
     Properties::decode(reader, place).map(|_| packet_id)
-}
-
-/// Something that a [`List`] holds.
-pub trait Item<'a>: Copy + 'a {
-    fn read(reader: &mut Reader<'a>) -> Result<Self, Error>;
 }
 
 impl<'a> Item<'a> for &'a str {
@@ -210,13 +212,13 @@ impl<'a> Item<'a> for SubscribeCode {
             Err(_) if reader.version == Version::V3 && code != Reason::Unspecified as u8 => {
                 Err(Error::UnknownReturnCode)
             }
-            Err(_) => Reason::decode(code, places::SUBACK).map(Self::Refused),
+            Err(_) => reason(code, places::SUBACK).map(Self::Refused),
         }
     }
 }
 
 impl<'a> Item<'a> for Reason {
     fn read(reader: &mut Reader<'a>) -> Result<Self, Error> {
-        Self::decode(reader.read()?, places::UNSUBACK)
+        reason(reader.read()?, places::UNSUBACK)
     }
 }

@@ -63,9 +63,10 @@ impl Packet<'_> {
     /// If a string is longer than 65,535 bytes, or the body than [`crate::MAX_BODY_BYTES`].
     #[inline]
     pub fn encode(&self, version: Version, sink: impl FnMut(&[u8])) {
-        let flags = match self {
-            Self::Publish(publish) => publish_flags(publish),
-            _ => self.kind().fixed_flags(),
+        let flags = if let Self::Publish(publish) = self {
+            publish_flags(publish)
+        } else {
+            self.kind().fixed_flags()
         };
         let mut writer = Writer { sink, version };
         writer.write((self.kind() as u8) << 4 | flags);

@@ -65,7 +65,25 @@ impl Error {
             | Self::EmptyList
             | Self::ZeroPacketId
             | Self::Topic(TopicError::Empty) => Reason::ProtocolError,
-            _ => Reason::MalformedPacket,
+            Self::ReservedPacketType
+            | Self::ReservedFlags
+            | Self::LengthTooLong
+            | Self::WrongLength
+            | Self::Truncated
+            | Self::TrailingBytes
+            | Self::InvalidUtf8
+            | Self::NullCharacter
+            | Self::InvalidQoS
+            | Self::DuplicateAtQoS0
+            | Self::Topic(_)
+            | Self::UnknownProtocol
+            | Self::UnsupportedVersion(_)
+            | Self::WillFlagsWithoutWill
+            | Self::PasswordWithoutUserName
+            | Self::UnknownReturnCode
+            | Self::SessionPresentInRefusal
+            | Self::PaddedNumber
+            | Self::MisplacedProperty => Reason::MalformedPacket,
         }
     }
 }

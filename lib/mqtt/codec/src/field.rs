@@ -2,10 +2,15 @@
 
 use core::num::{NonZeroU16, NonZeroU32};
 
-use crate::{Error, MAX_BODY_BYTES, PacketId, Version};
+use crate::{Error, Version};
 
+/// The largest number of variable length.
+pub const MAX_BODY_BYTES: usize = (1 << 28) - 1;
 const CONTINUES: u8 = 0x80;
 const MAX_VARIABLE_BYTES: usize = 4;
+
+/// Never zero (2.2.1).
+pub type PacketId = NonZeroU16;
 
 /// What is left of a packet's body.
 pub struct Reader<'a> {

@@ -22,15 +22,22 @@ mod encode;
 mod error;
 mod field;
 mod header;
+mod kind;
+mod list;
 mod packet;
 mod property;
 mod reason;
+mod version;
 
 pub use error::Error;
-pub use header::{FixedHeader, Kind, MAX_BODY_BYTES, MAX_HEADER_BYTES};
+pub use field::{MAX_BODY_BYTES, PacketId};
+pub use header::{FixedHeader, MAX_HEADER_BYTES};
+pub use kind::Kind;
+pub use list::List;
 pub use packet::{
-    Ack, ConnAck, Connect, Delivery, List, Notice, Packet, PacketId, Publish, QoS, RetainHandling,
-    SubAck, Subscribe, SubscribeCode, Subscription, UnsubAck, Unsubscribe, Version, Will,
+    Ack, ConnAck, Connect, Delivery, Notice, Packet, Publish, QoS, RetainHandling, SubAck,
+    Subscribe, SubscribeCode, Subscription, UnsubAck, Unsubscribe, Will,
 };
 pub use property::{Properties, Property, SubscriptionId};
 pub use reason::Reason;
+pub use version::Version;

@@ -1,23 +1,8 @@
 //! What each packet holds (3.1 to 3.15).
 
-use core::fmt;
-use core::num::NonZeroU16;
-
-use crate::decode::Item;
-use crate::field::Reader;
-use crate::{Error, Properties, Reason};
+use crate::{Error, List, PacketId, Properties, Reason, Version};
 
 pub(crate) const PROTOCOL_NAME: &str = "MQTT";
-
-/// Each is its protocol level.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[repr(u8)]
-pub enum Version {
-    /// 3.1.1.
-    #[default]
-    V3 = 4,
-    V5 = 5,
-}
 
 /// The subscription options (3.8.3.1), beside the QoS.
 pub(crate) mod options {
@@ -38,9 +23,6 @@ pub(crate) mod connect_flags {
     pub const PASSWORD: u8 = 0x40;
     pub const USER_NAME: u8 = 0x80;
 }
-
-/// Never zero (2.2.1).
-pub type PacketId = NonZeroU16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Packet<'a> {
@@ -242,48 +224,4 @@ pub struct UnsubAck<'a> {
     pub packet_id: PacketId,
     /// 3.1.1 has none.
     pub reasons: List<'a, Reason>,
-}
-
-/// The items at the end of a packet. Make one from a slice, with `List::from`.
-#[derive(Clone, Copy)]
-pub struct List<'a, T> {
-    given: &'a [T],
-    /// Items as they arrived, all of which were found valid.
-    encoded: &'a [u8],
-}
-
-impl<'a, T> From<&'a [T]> for List<'a, T> {
-    fn from(given: &'a [T]) -> Self {
-        Self { given, encoded: &[] }
-    }
-}
-
-impl<'a, T: Item<'a>> List<'a, T> {
-    pub(crate) fn decode(reader: &mut Reader<'a>) -> Result<Self, Error> {
-        let encoded = reader.bytes;
-        while !reader.bytes.is_empty() {
-            T::read(reader)?;
-        }
-        if encoded.is_empty() { Err(Error::EmptyList) } else { Ok(Self { given: &[], encoded }) }
-    }
-
-    pub fn iter(&self) -> impl Iterator<Item = T> + use<'a, T> {
-        // An item of 3.1.1 means the same in version 5.
-        let mut reader = Reader { bytes: self.encoded, version: Version::V5 };
-        self.given.iter().copied().chain(core::iter::from_fn(move || T::read(&mut reader).ok()))
-    }
-}
-
-impl<'a, T: Item<'a> + PartialEq> PartialEq for List<'a, T> {
-    fn eq(&self, other: &Self) -> bool {
-        self.iter().eq(other.iter())
-    }
-}
-
-impl<'a, T: Item<'a> + Eq> Eq for List<'a, T> {}
-
-impl<'a, T: Item<'a> + fmt::Debug> fmt::Debug for List<'a, T> {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.debug_list().entries(self.iter()).finish()
-    }
 }

@@ -7,7 +7,7 @@ use core::num::{NonZeroU16, NonZeroU32};
 use bulkhead_topic::validate_name;
 
 use crate::field::{Field, Reader, Writer};
-use crate::header::places::*;
+use crate::kind::places::*;
 use crate::{Error, Version};
 
 /// From 1 to 268,435,455.
@@ -132,13 +132,16 @@ impl<'a> Properties<'a> {
         while !reader.bytes.is_empty() {
             let property: Property<'_> = reader.read()?;
             let (id, places) = property.id_and_places();
-            match property {
-                _ if places & place == 0 => return Err(Error::MisplacedProperty),
-                Property::User(_) => {}
-                Property::SubscriptionId(_) if place == PUBLISH => {}
-                _ if seen >> id & 1 == 1 => return Err(Error::RepeatedProperty),
-                Property::ResponseTopic(topic) => validate_name(topic)?,
-                _ => {}
+            if places & place == 0 {
+                return Err(Error::MisplacedProperty);
+            }
+            let may_repeat = matches!(property, Property::User(_))
+                || (matches!(property, Property::SubscriptionId(_)) && place == PUBLISH);
+            if !may_repeat && seen >> id & 1 == 1 {
+                return Err(Error::RepeatedProperty);
+            }
+            if let Property::ResponseTopic(topic) = property {
+                validate_name(topic)?;
             }
             seen |= 1 << id;
         }
@@ -176,9 +179,8 @@ impl<'a> Properties<'a> {
 #[macro_export]
 macro_rules! find {
     ($properties:expr, $name:ident) => {
-        $properties.iter().find_map(|property| match property {
-            $crate::Property::$name(value) => Some(value),
-            _ => None,
+        $properties.iter().find_map(|property| {
+            if let $crate::Property::$name(value) = property { Some(value) } else { None }
         })
     };
 }

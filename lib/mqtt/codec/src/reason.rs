@@ -2,8 +2,7 @@
 
 use core::fmt;
 
-use crate::Error;
-use crate::header::places::*;
+use crate::kind::places::*;
 
 macro_rules! reasons {
     ($($(#[$meta:meta])* $code:literal $name:ident $text:literal in $places:expr;)*) => {
@@ -14,10 +13,10 @@ macro_rules! reasons {
         }
 
         impl Reason {
-            pub(crate) fn decode(code: u8, place: u16) -> Result<Self, Error> {
+            pub(crate) fn decode(code: u8, place: u16) -> Option<Self> {
                 match code {
-                    $($code if ($places) & place != 0 => Ok(Self::$name),)*
-                    _ => Err(Error::UnknownReturnCode),
+                    $($code if ($places) & place != 0 => Some(Self::$name),)*
+                    _ => None,
                 }
             }
         }

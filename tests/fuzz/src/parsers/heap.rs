@@ -37,7 +37,7 @@ pub fn seeds() -> Vec<Script> {
 
 /// A step's place counts the blocks, its kind aligns them, and its body has their size.
 pub fn run(script: &Script) {
-    let (arena, gauge) = (ARENA.with(|arena| *arena), Arena::gauge());
+    let (arena, gauge) = (ARENA.with(|arena| *arena), HeapGauge::new(Arena::usage));
     let mut blocks = Vec::<Block>::new();
     for (fill, step) in (1..).zip(script.steps.iter().take(MAX_STEPS)) {
         let (count, bytes) = (1 + step.place % 16, step.number(0, 2).max(1) as usize);

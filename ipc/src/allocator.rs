@@ -7,7 +7,7 @@ use spin::mutex::SpinMutex;
 
 use crate::heap::Heap;
 
-pub(super) static HEAP: SpinMutex<Heap> = SpinMutex::new(Heap::empty());
+pub static HEAP: SpinMutex<Heap> = SpinMutex::new(Heap::empty());
 
 pub fn has_block(bytes: usize) -> bool {
     HEAP.lock().has_block(bytes)
