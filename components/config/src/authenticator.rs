@@ -28,7 +28,7 @@ impl Authenticator {
         let keys = Vec::from_iter(settings.control_keys.iter().map(|key| key.0));
         let command = signed.open(&keys).map_err(|why| match why {
             Unreadable::Forged => Reason::NotSigned,
-            _ => Reason::NotUnderstood,
+            Unreadable::Version(_) | Unreadable::Malformed => Reason::NotUnderstood,
         })?;
         self.0.spend(command.nonce, now).then_some(command).ok_or(Reason::StaleNonce)
     }

@@ -163,7 +163,7 @@ impl Recipient {
             Stage::Adopting(_) | Stage::Handling(_) => return None,
             Stage::Sending(begun, sent) if begun == stamp => sent,
             _ if self.adopted != Some(stamp) => 0,
-            _ => {
+            Stage::Idle | Stage::Sending(..) => {
                 let (job, request) = jobs.next_for(number)?;
                 self.stage = Stage::Handling(job);
                 return Some(FromConfig::AdminRequest(request));

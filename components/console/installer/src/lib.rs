@@ -60,7 +60,9 @@ impl Component for Installer {
     fn poll(&mut self, context: &mut Context) -> Wake {
         let line = match self.step {
             Step::Look => Some(String::new()),
-            _ => self.terminal.read_line(&mut context.inbox),
+            Step::Choose(_) | Step::Confirm(_) | Step::Stuck | Step::Done => {
+                self.terminal.read_line(&mut context.inbox)
+            }
         };
         let Some(line) = line else {
             return if self.driver.listen() { Wake::Now } else { Wake::OnEvent };

@@ -138,7 +138,7 @@ impl Jobs {
             let status = match job.stage {
                 Stage::Finished(status) => status,
                 Stage::AtDevice { is_late: true, .. } => Status::Failed,
-                _ => continue,
+                Stage::Waiting | Stage::AtDevice { .. } => continue,
             };
             let has_data = (job.request.kind, status) == (Kind::Read, Status::Done);
             let data = &mut scratch[..if has_data { job.request.bytes as usize } else { 0 }];
@@ -197,7 +197,7 @@ impl Jobs {
             Stage::AtDevice { since, is_late, .. } => {
                 Some(since + if is_late { GIVE_UP } else { TIMEOUT })
             }
-            _ => None,
+            Stage::Waiting | Stage::Finished(_) => None,
         });
         deadlines.min()
     }
@@ -211,7 +211,11 @@ impl Jobs {
             CommandStatus::Again if !is_late && job.attempts < MAX_ATTEMPTS => {
                 job.stage = Stage::Waiting
             }
-            _ => self.finish(index, Status::Failed),
+            CommandStatus::Done
+            | CommandStatus::Failed
+            | CommandStatus::Again
+            | CommandStatus::Absent
+            | CommandStatus::Unsupported => self.finish(index, Status::Failed),
         }
     }
 
@@ -254,7 +258,7 @@ impl Jobs {
         let affected = self.writers.iter().filter(|&&writer| match request.kind {
             Kind::Flush => writer != request.asker,
             Kind::Write => writer == request.asker && is_flushing,
-            _ => false,
+            Kind::Read | Kind::Discard | Kind::Measure => false,
         });
         self.let_down.extend(affected.filter(|it| !self.let_down.contains(it)).collect::<Vec<_>>());
     }
@@ -303,7 +307,7 @@ impl Jobs {
         let max_bytes = match request.kind {
             Kind::Discard => drive.max_discard_bytes / BLOCK_BYTES as u32 * BLOCK_BYTES as u32,
             Kind::Flush if !drive.needs_flushes => 0,
-            _ => u32::MAX,
+            Kind::Read | Kind::Write | Kind::Flush | Kind::Measure => u32::MAX,
         };
         if max_bytes == 0 {
             self.finish(index, Status::Done);

@@ -129,7 +129,7 @@ pub fn discover(
             let count = (u32::from_be_bytes(slot.read(0)) as usize / 8).min(MAX_LUNS);
             (1..=count).map(|index| u16::from_be_bytes(slot.read(8 * index)) & 0x3fff).collect()
         }
-        _ => Vec::from([0]),
+        CommandStatus::Failed | CommandStatus::Again | CommandStatus::Unsupported => Vec::from([0]),
     };
     luns.into_iter().filter_map(|lun| describe(DriveId { lun, ..id }, slot, ask)).collect()
 }

@@ -171,7 +171,9 @@ impl Ipv4Layer {
             }
             PROTOCOL_TCP => counters.bad_checksums += 1,
             PROTOCOL_ICMP => {
-                return self.receive_icmp(&packet, limits, link, now, counters).map(Arrival::TooBig);
+                return self
+                    .receive_icmp(&packet, limits, link, now, counters)
+                    .map(Arrival::TooBig);
             }
             PROTOCOL_UDP => {
                 let (udp, data) = packet.udp(counters)?;

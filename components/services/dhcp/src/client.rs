@@ -182,7 +182,7 @@ impl Client {
             State::Requesting { .. } if self.attempts == MAX_REQUESTS => {
                 self.enter(State::Selecting, now);
             }
-            _ => {}
+            State::Selecting | State::Requesting { .. } | State::Extending(_) => {}
         }
         if self.attempts == 0 && !matches!(self.state, State::Requesting { .. }) {
             (self.transaction, self.began_at) = (random.bytes(), now);

@@ -279,7 +279,7 @@ impl Child {
                 self.restart(now);
                 Wake::OnEvent
             }
-            _ => Wake::OnEvent,
+            Phase::Restarting | Phase::Starting | Phase::Running | Phase::Refusing => Wake::OnEvent,
         }
     }
 

@@ -305,7 +305,14 @@ impl Handshakes {
             let listener = &self.listeners[usize::from(place.listener)];
             let mut session = match mem::replace(&mut place.stage, Stage::Hello) {
                 Stage::Running(session) => session,
-                _ => Box::new(Session::new(listener.tls.as_ref().ok_or(Cause::Internal)?)?),
+                Stage::Proxy
+                | Stage::Hello
+                | Stage::Queued
+                | Stage::Releasing(_)
+                | Stage::HandingOver { .. }
+                | Stage::Lent => {
+                    Box::new(Session::new(listener.tls.as_ref().ok_or(Cause::Internal)?)?)
+                }
             };
             let time = context.unix_time();
             let outcome = session.advance(&self.shared, time, &mut place.input, &mut output);

@@ -152,7 +152,11 @@ impl Connection {
             Suite::Tls12Aes128Gcm | Suite::Tls12Aes256Gcm => {
                 self.sending.records() >= TLS_1_2_GCM_RECORDS
             }
-            _ => self.sending.records() >= u32::MAX - RECORDS_PER_KEY,
+            Suite::Aes128GcmSha256
+            | Suite::Aes256GcmSha384
+            | Suite::ChaCha20Poly1305Sha256
+            | Suite::Tls12ChaCha20Poly1305
+            | Suite::Plain => self.sending.records() >= u32::MAX - RECORDS_PER_KEY,
         }
     }
 

@@ -53,7 +53,12 @@ impl Traffic {
     fn schedule(&self, suite: Suite) -> hkdf::Prk {
         let hash = match suite {
             Suite::Aes256GcmSha384 => hkdf::HKDF_SHA384,
-            _ => hkdf::HKDF_SHA256,
+            Suite::Aes128GcmSha256
+            | Suite::ChaCha20Poly1305Sha256
+            | Suite::Tls12Aes128Gcm
+            | Suite::Tls12Aes256Gcm
+            | Suite::Tls12ChaCha20Poly1305
+            | Suite::Plain => hkdf::HKDF_SHA256,
         };
         hkdf::Prk::new_less_safe(hash, &self.secret[..suite.secret_bytes()])
     }

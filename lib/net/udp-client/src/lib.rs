@@ -70,7 +70,7 @@ impl UdpClient {
                 tries: 0,
                 next_question: Instant::ZERO,
             }),
-            _ => None,
+            Host::Address(_) | Host::Name(_) => None,
         };
         (self.lookups, self.name_servers[0]) =
             (destinations.filter_map(lookup).collect(), name_servers.into());

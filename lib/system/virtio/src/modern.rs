@@ -47,7 +47,13 @@ impl Modern {
     pub fn new(device: &Device, has_line: bool) -> Result<Self, Error> {
         let notify = device.windows.iter().find_map(|(role, window)| match role {
             WindowRole::VirtioNotify { stride } => Some((window.clone(), *stride)),
-            _ => None,
+            WindowRole::VirtioCommon
+            | WindowRole::VirtioDevice
+            | WindowRole::VirtioInterruptStatus
+            | WindowRole::Registers
+            | WindowRole::Pixels { .. }
+            | WindowRole::EventSelector { .. }
+            | WindowRole::GpioPin { .. } => None,
         });
         let (common, (notify, notify_stride)) =
             device.window(WindowRole::VirtioCommon).zip(notify).ok_or(Error::BadRegisters)?;
