@@ -92,8 +92,11 @@ impl LogEntry {
     }
 }
 
-/// The entry that expires first, as its log and its number, and its last Unix millisecond.
-pub fn first_to_expire(sql: &Connection) -> Result<Option<(u64, (LogId, u64))>, Error> {
+/// A log, and a number in it.
+type EntryKey = (LogId, u64);
+
+/// The entry that expires first, and its last Unix millisecond.
+pub fn first_to_expire(sql: &Connection) -> Result<Option<(u64, EntryKey)>, Error> {
     let select = "SELECT expires_ms, log, number FROM entry WHERE expires_ms > 0 ORDER BY expires_ms LIMIT 1";
     Ok(sql.integers(select, &[])?.map(|[last_ms, log, number]| (last_ms, (LogId(log), number))))
 }

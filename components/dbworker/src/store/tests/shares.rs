@@ -71,7 +71,8 @@ fn a_full_queue_refuses_what_is_meant_for_it_and_is_ended_by_what_is_not() {
     assert_eq!(fixture.try_open("pump", "pump").map(|(_, is_resumed)| is_resumed), Some(false));
     let mut ended = Vec::new();
     let visited = endings::visit(fixture.store.txn.sql(), |it| {
-        Continue(ended.push((it.key.to_vec(), it.unix_ms, it.lost.messages)))
+        ended.push((it.key.to_vec(), it.unix_ms, it.lost.messages));
+        Continue(())
     });
     assert_eq!((visited, ended), (Ok(()), vec![(key("pump", "pump"), 1000, count as u64)]));
     assert_eq!(fixture.store.commit().unwrap().evictions.len(), 1);

@@ -55,9 +55,8 @@ fn a_backlog_drains_at_a_steady_rate_and_is_deleted_in_pages() {
         let readers: Vec<_> =
             (0..sessions).map(|it| fixture.subscriber("backend", &it.to_string(), "t")).collect();
         assert!((0..count).all(|_| fixture.publish("meter", "t", 1)));
-        let mut page = |fixture: &mut Fixture| _ = fixture.take_page(readers[0], &mut Vec::new());
-        let pages: Vec<_> =
-            (0..count / 512).map(|_| cost(&mut fixture, &mut page).pages_read).collect();
+        let page = |fixture: &mut Fixture| _ = fixture.take_page(readers[0], &mut Vec::new());
+        let pages: Vec<_> = (0..count / 512).map(|_| cost(&mut fixture, page).pages_read).collect();
         assert!(
             pages.iter().all(|&it| it < pages[0] * 3 / 2 && pages[0] < it * 3 / 2),
             "{pages:?}"
