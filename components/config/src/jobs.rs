@@ -14,8 +14,8 @@ use crate::dispatcher::{Caller, Dispatcher};
 const MAX_JOBS: usize = 8;
 /// An operator's tool asks again while it waits, so a job that nobody asks about is given up.
 const ABANDON_AFTER: Duration = Duration::from_secs(60);
-/// `status` does not wait for its warnings, so they must not fill the table while the store is busy.
-const ABANDON_WARNINGS_AFTER: Duration = Duration::from_secs(5);
+/// The tool soon does without some answers. Those must not fill the table while the store is down.
+const ABANDON_OPTIONAL_AFTER: Duration = Duration::from_secs(5);
 /// The short answers of so many commands are kept for their retries.
 const MAX_REMEMBERED: usize = 16;
 const MAX_REMEMBERED_BYTES: usize = 512;
@@ -54,8 +54,13 @@ impl Jobs {
         recipients: Vec<usize>,
         now: Instant,
     ) -> Option<Answer> {
-        let is_for_status = request == AdminRequest::Warnings;
-        let deadline = now + if is_for_status { ABANDON_WARNINGS_AFTER } else { ABANDON_AFTER };
+        let is_optional = matches!(
+            request,
+            AdminRequest::Warnings
+                | AdminRequest::StoreRejections(_)
+                | AdminRequest::NamedSessions(_)
+        );
+        let deadline = now + if is_optional { ABANDON_OPTIONAL_AFTER } else { ABANDON_AFTER };
         if let Some((_, findings)) = self.finished.iter().find(|(known, _)| *known == id) {
             return Some(Answer::Findings(findings.clone()));
         }

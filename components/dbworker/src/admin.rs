@@ -1,35 +1,74 @@
-//! What operators ask of the store: its sessions, a purge, and a copy of the database.
+//! What operators ask of the store: what it holds, deletions, a purge, and a copy of the database.
+
+use alloc::vec::Vec;
 
 use bulkhead_database::{Database, Error, has_room_for_backups, read_backup};
-use bulkhead_ipc::admin::{AdminRequest, AdminResponse};
-use bulkhead_ipc::{AdminProgress, Instant, Wake};
+use bulkhead_ipc::admin::{AdminRequest, AdminResponse, MAX_DELETED_SESSIONS, TopicCursor, Totals};
+use bulkhead_ipc::{AdminProgress, Context, Instant, Wake};
+use bulkhead_topic::validate_filter;
 
 use crate::commit::commit;
 use crate::maintenance::Maintenance;
+use crate::monitor::Monitor;
 use crate::shards::Shards;
-use crate::store::Store;
+use crate::store::{Deletion, Store};
+
+/// In one commit, for which every client waits.
+const SESSIONS_PER_STEP: usize = 64;
 
 pub fn handle(
     request: &mut AdminRequest,
     store: &mut Store,
     maintenance: &mut Maintenance,
+    monitor: &mut Monitor,
     shards: &mut Shards,
-    now: Instant,
+    context: &Context,
 ) -> Result<AdminProgress, Error> {
+    let (now, unix_ms) = (context.now, context.unix_time().as_millis() as u64);
+    store.set_time(unix_ms);
     Ok(AdminProgress::Done(match request {
         AdminRequest::Sessions { pattern, after } => store.list_sessions(pattern, *after)?,
+        AdminRequest::StoredSessions { query, after } => {
+            store.inspect(|it| it.sessions(query, *after))?
+        }
+        AdminRequest::NamedSessions(names) => store.inspect(|it| it.named_sessions(names))?,
+        &mut AdminRequest::Peek { session, messages, payload_bytes } => {
+            store.inspect(|it| it.peek(session, messages, payload_bytes))?
+        }
+        AdminRequest::Retained { filter, .. } | AdminRequest::DeleteRetained { filter, .. }
+            if validate_filter(filter).is_err() =>
+        {
+            return Ok(AdminProgress::failed("the filter is not valid"));
+        }
+        AdminRequest::Retained { filter, from } => store.inspect(|it| it.retained(filter, from))?,
+        AdminRequest::Usage => match monitor.usage(store, unix_ms)? {
+            Some(usage) => AdminResponse::Usage(usage),
+            None => return Ok(AdminProgress::Later(Wake::Now)),
+        },
+        AdminRequest::Warnings => AdminResponse::Warnings(Monitor::warnings(store)?),
+        AdminRequest::StoreRejections(pattern) => {
+            store.inspect(|it| it.rejections(pattern, now.as_millis()))?
+        }
         _ if !store.is_writable() => return Ok(AdminProgress::failed("the disk takes no writes")),
         AdminRequest::Purge { login, identity, done } => {
-            // Zeroing what it deletes may take most of the log.
-            store.database().checkpoint()?;
-            let is_last = (store.purge(*login, identity, done))
-                .and_then(|is_last| commit(store, shards).map(|()| is_last))
-                .inspect_err(|_| store.roll_back())?;
-            if !is_last {
+            if !delete(store, shards, |store| store.purge(*login, identity, done))? {
                 return Ok(AdminProgress::Later(Wake::Now));
             }
             maintenance.begin_erasure(store.database(), now)?;
             AdminResponse::Purged(done.clone())
+        }
+        AdminRequest::DeleteSessions { ids, .. } if ids.len() > MAX_DELETED_SESSIONS => {
+            return Ok(AdminProgress::failed("too many sessions for one request"));
+        }
+        AdminRequest::DeleteSessions { ids, away_for_s, done } => {
+            done.add(delete(store, shards, |store| delete_sessions(store, ids, *away_for_s))?);
+            if !ids.is_empty() {
+                return Ok(AdminProgress::Later(Wake::Now));
+            }
+            AdminResponse::DeletedSessions(*done)
+        }
+        AdminRequest::DeleteRetained { filter, from, latest } => {
+            delete(store, shards, |store| delete_retained(store, filter, from, *latest))?
         }
         AdminRequest::Snapshot { has_begun } => {
             return snapshot(store.database(), maintenance, has_begun, now);
@@ -54,6 +93,57 @@ pub fn handle(
         }
         _ => return Ok(AdminProgress::failed("the store has no such request")),
     }))
+}
+
+/// Runs one step of a deletion in a transaction of its own.
+fn delete<T>(
+    store: &mut Store,
+    shards: &mut Shards,
+    step: impl FnOnce(&mut Store) -> Result<T, Error>,
+) -> Result<T, Error> {
+    // Zeroing what it deletes may take most of the log.
+    store.database().checkpoint()?;
+    (step(store).and_then(|outcome| commit(store, shards).map(|()| outcome)))
+        .inspect_err(|_| store.roll_back())
+}
+
+/// Takes those that it has dealt with out of `ids`.
+fn delete_sessions(
+    store: &mut Store,
+    ids: &mut Vec<u64>,
+    away_for_s: Option<u64>,
+) -> Result<Totals, Error> {
+    let mut deleted = Totals::default();
+    for _ in 0..SESSIONS_PER_STEP {
+        let Some(id) = ids.pop() else { break };
+        if let Some((session, totals)) = store.inspect(|it| it.deletable(id, away_for_s))? {
+            store.delete(Deletion::Session(session))?;
+            deleted.add(totals);
+        }
+        if store.is_transaction_large() {
+            break;
+        }
+    }
+    Ok(deleted)
+}
+
+fn delete_retained(
+    store: &mut Store,
+    filter: &str,
+    from: &TopicCursor,
+    latest: u64,
+) -> Result<AdminResponse, Error> {
+    let (page, mut next) = store.inspect(|it| it.deletable_retained(filter, from, latest))?;
+    let (mut messages, mut bytes) = (0, 0);
+    for found in page {
+        if messages > 0 && store.is_transaction_large() {
+            next = Some(found.place);
+            break;
+        }
+        store.delete(Deletion::Retained(found.topic))?;
+        (messages, bytes) = (messages + 1, bytes + found.bytes);
+    }
+    Ok(AdminResponse::DeletedRetained { messages, bytes, next })
 }
 
 fn snapshot(

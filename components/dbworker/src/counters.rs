@@ -20,7 +20,7 @@ bulkhead_ipc::counters! {
     pub struct StoreReadings {
         /// Stored sessions and shared groups.
         sessions: Gauge as "sessions",
-        /// Messages in the queues of stored sessions.
+        /// Messages in the queues of stored sessions and groups.
         queued_messages: Gauge as "queued_messages",
         /// Retained messages.
         retained_messages: Gauge as "retained_messages",
@@ -49,7 +49,7 @@ bulkhead_ipc::counters! {
         /// Stored sessions that have expired.
         expired_sessions: Counter,
         /// Stored sessions that were ended because their queue, or that of their group, was full.
-        ended_sessions: Counter,
+        ended_sessions: Counter as "ended_sessions",
         /// Delayed and recovered wills that the rules denied when they came due.
         denied_wills: Counter,
         /// Wills of connections that a power cut or a shard's restart has ended.
@@ -58,6 +58,15 @@ bulkhead_ipc::counters! {
         unreadable_scans: Counter,
         /// Damaged blocks of the database, its journal and its root that were mended.
         mended_pages: Counter,
+    }
+
+    pub struct WarningReadings {
+        /// Queues that have lately refused a publisher. This and the next two count 32 at most.
+        queues_refusing: Gauge as "queues_refusing",
+        /// Other queues that are at half of their limit or more.
+        queues_filling: Gauge as "queues_filling",
+        /// Identities that hold half of their share of the store or more.
+        shares_filling: Gauge as "store_shares_filling",
     }
 
     pub struct MaintenanceReadings {

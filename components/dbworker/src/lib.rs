@@ -25,6 +25,7 @@ mod commit;
 mod counters;
 mod feed;
 mod maintenance;
+mod monitor;
 mod shards;
 mod store;
 mod worker;

@@ -19,6 +19,7 @@ use crate::commit::GroupCommit;
 use crate::counters::WorkerReadings;
 use crate::feed::Feed;
 use crate::maintenance::Maintenance;
+use crate::monitor::Monitor;
 use crate::shards::Shards;
 use crate::store::{Store, memory};
 
@@ -36,6 +37,7 @@ pub struct DbWorker {
     shards: Shards,
     feed: Feed,
     group_commit: GroupCommit,
+    monitor: Monitor,
     open: Option<(Store, Maintenance)>,
     /// Stands in for a store that cannot be opened, for the rest of this life.
     closed: Option<ClosedStore>,
@@ -75,6 +77,7 @@ impl Component for DbWorker {
             shards: Shards::new(links, &context.heap),
             feed: Feed::new(wiring.link("journal")?, &context.heap),
             group_commit: GroupCommit::default(),
+            monitor: Monitor::default(),
             open: None,
             closed: None,
             fault: None,
@@ -116,14 +119,13 @@ impl Component for DbWorker {
                 None => AdminProgress::failed("the store is not open"),
             };
         };
-        admin::handle(request, store, maintenance, &mut self.shards, context.now).unwrap_or_else(
-            |error| {
+        admin::handle(request, store, maintenance, &mut self.monitor, &mut self.shards, context)
+            .unwrap_or_else(|error| {
                 if error != Error::NoRoom {
                     self.fail(error, context.now);
                 }
                 AdminProgress::failed(error)
-            },
-        )
+            })
     }
 
     fn is_ready(&self) -> bool {
@@ -144,6 +146,7 @@ impl Component for DbWorker {
         if let Some((store, maintenance)) = &self.open {
             store.report(report);
             maintenance.report(report);
+            self.monitor.report(report);
         }
         let readings = WorkerReadings {
             on_disk: (!is_waiting).then(|| self.disk.borrow().is_durable().into()),
@@ -196,6 +199,7 @@ impl DbWorker {
             self.was_full = store.is_full();
             log::warn!("the store {}", if self.was_full { "is full" } else { "has room again" });
         }
+        wake = wake.min(self.monitor.step(store, now, unix_ms)?);
         if store.database().needs_checkpoint() {
             store.database().checkpoint()?;
         }

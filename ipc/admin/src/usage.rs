@@ -25,6 +25,7 @@ pub struct Resource {
     /// Otherwise the numbers are counts.
     pub is_bytes: bool,
     pub used: u64,
+    /// Without the reserve.
     pub capacity: u64,
     /// How much `used` has lately changed in an hour, where that is measured.
     pub growth_per_hour: Option<i64>,

@@ -48,7 +48,7 @@ impl AccountName<'_> {
         })
     }
 
-    fn to_owned(self) -> (Login, String) {
+    pub fn to_owned(self) -> (Login, String) {
         match self {
             Self::Identity(login, identity) => (login, identity.into()),
             Self::Address(source) => {

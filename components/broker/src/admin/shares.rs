@@ -46,7 +46,7 @@ pub fn usage(core: u8, connections: &Connections, auth: &Auth, memory: &Memory) 
     let resources = resources.map(|(name, is_bytes, pool, mut holders)| {
         holders.sort_by_key(|holder| Reverse(holder.held));
         holders.truncate(MAX_HOLDERS);
-        let (name, used, capacity) = (name.into(), pool.used, pool.capacity);
+        let (name, used, capacity) = (name.into(), pool.used, pool.unreserved());
         Resource { name, is_bytes, used, capacity, growth_per_hour: None, holders }
     });
     Usage { component: format!("broker.{core}"), resources: resources.into() }

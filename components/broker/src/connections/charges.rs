@@ -89,6 +89,10 @@ impl Connections {
         self.owners.last_key(slot).unwrap_or_else(|| owner().key)
     }
 
+    pub fn account_name(&self, slot: Slot) -> AccountName<'_> {
+        self.owners.owner(&self[slot], &self.accounts, &self.addresses).name
+    }
+
     #[inline]
     pub fn quota(&self, slot: Slot) -> Quota {
         self.owners.quota(&self[slot], &self.accounts)

@@ -6,6 +6,7 @@
 
 mod acks;
 mod duplicates;
+mod owners;
 #[cfg(test)]
 mod tests;
 pub mod unrouted;
@@ -33,6 +34,7 @@ use crate::turn::Turn;
 use acks::acknowledge;
 pub use acks::{on_pubrel, send_deferred_ack, send_pubcomp};
 use duplicates::Duplicates;
+use owners::OwnerNames;
 
 /// How a PUBLISH has come.
 #[derive(Clone, Copy)]
@@ -47,6 +49,7 @@ pub struct Publishers {
     /// The highest Receive Maximum that any client has been promised.
     receive_maximum: u16,
     pub duplicates: Duplicates,
+    owner_names: OwnerNames,
 }
 
 impl Publishers {
@@ -57,7 +60,7 @@ impl Publishers {
     /// Gives the message's source if it is to be routed now. Otherwise the store has it first.
     #[inline]
     pub fn accept(
-        &self,
+        &mut self,
         Incoming { slot, delivery, pace }: Incoming,
         grant: &PublishGrant<'_>,
         destinations: Destinations,
@@ -97,6 +100,9 @@ impl Publishers {
             Keeping { publisher, share_percent: grant.share_percent(), receipt, previous, refuse }
         });
         peers.store.publish(PendingPublish { message: owned, source, delivery }, keeping);
+        if message.retain {
+            self.owner_names.on_retained(slot, message, connections, &mut peers.store, turn.now);
+        }
         Ok(None)
     }
 
@@ -158,6 +164,8 @@ impl Publishers {
             return Some((pending, None));
         }
         if let Some(slot) = slot {
+            let words = "the store has refused its message; `bulkhead status` names what is full";
+            connections.note_rejection(slot, words, pending.message.get().topic, turn);
             refuse(slot, delivery, connections, peers, turn);
         } else {
             publisher.into_iter().for_each(|id| peers.store.note_refused(id));

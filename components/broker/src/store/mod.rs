@@ -308,6 +308,11 @@ impl Store {
         self.push(Some(ToStore::Scan { filter_bytes }), Some(cursor), Purpose::Scan(reader));
     }
 
+    /// `name` is a kind of login, and an identity or an address.
+    pub fn name_owner(&mut self, owner: u64, name: Shared) {
+        self.push(Some(ToStore::NameOwner { owner }), Some(name), Purpose::Nothing);
+    }
+
     /// Takes a message out of a queue.
     pub fn acknowledge(&mut self, session: SessionId, position: Position) {
         self.push(Some(ToStore::Acknowledge { session, position }), None, Purpose::Nothing);

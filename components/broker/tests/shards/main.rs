@@ -17,6 +17,7 @@ mod layers;
 mod limits;
 mod logins;
 mod misbehaving;
+mod operating;
 mod packets;
 mod persistence;
 mod presence;

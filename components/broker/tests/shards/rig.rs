@@ -328,6 +328,20 @@ impl Rig {
         }
     }
 
+    pub fn ask_store(&mut self, mut request: AdminRequest) -> AdminResponse {
+        let now = self.now;
+        loop {
+            self.run();
+            self.store().poll_at(now);
+            let progress = self.store().handle_admin(&mut request);
+            self.store().poll();
+            if let AdminProgress::Done(response) = progress {
+                self.run();
+                return response;
+            }
+        }
+    }
+
     pub fn connections(&self) -> u64 {
         self.shards.iter().map(|shard| shard.report().connections).sum()
     }

@@ -47,8 +47,8 @@ impl Accounts {
         self.held.get(&owner).copied().unwrap_or_default()
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (Owner, Holding)> {
-        self.held.iter().map(|(owner, held)| (*owner, *held))
+    pub fn iter_from(&self, first: Owner) -> impl Iterator<Item = (Owner, Holding)> {
+        self.held.range(first..).map(|(owner, held)| (*owner, *held))
     }
 
     /// For what was committed before, so that a rollback leaves it.
@@ -107,8 +107,8 @@ mod tests {
         accounts.charge(two, Holding::on_disk(5));
         accounts.refund(one, Holding::on_disk(30));
         accounts.refund(one, Holding::on_disk(40));
-        assert!(accounts.iter().eq([(two, Holding::on_disk(5))]));
+        assert!(accounts.iter_from(Owner(0)).eq([(two, Holding::on_disk(5))]));
         accounts.roll_back();
-        assert!(accounts.iter().eq([(one, Holding::on_disk(70))]));
+        assert!(accounts.iter_from(Owner(0)).eq([(one, Holding::on_disk(70))]));
     }
 }

@@ -5,6 +5,7 @@
 //!
 //! | Parts | Job |
 //! |---|---|
+//! | `inspect` | what an operator is told |
 //! | `identities`, `sweep`, `ledger` | an operator's commands, expiry and garbage, repeated records |
 //! | `departures`, `groups` | the will of a connection that has ended; a group's members that are away |
 //! | `publish` | one message's way into the parts below |
@@ -13,7 +14,7 @@
 //! | `wills`, `connection_wills`, `retained`, `telemetry`, `receipts`, `endings` | a table each |
 //! | `shares`, `policy` | how much an identity may hold, and what its role says |
 //! | `messages`, `owners`, `contributions` | payloads by reference count, and who holds how much |
-//! | `transaction` | the database, the time, counters, `accounts`, `space` and the `schedule` |
+//! | `transaction` | the database, the time, counters, `accounts`, `space`, `pressure` and the `schedule` |
 //!
 //! A part that keeps state in memory has `commit` and `roll_back`, which [`Store`] calls.
 
@@ -26,6 +27,7 @@ mod departures;
 mod endings;
 mod groups;
 mod identities;
+mod inspect;
 mod key;
 mod ledger;
 mod logs;
@@ -33,6 +35,7 @@ pub mod memory;
 mod messages;
 mod owners;
 mod policy;
+mod pressure;
 mod publish;
 mod queues;
 mod receipts;
@@ -70,11 +73,15 @@ use self::columns::Owner;
 use self::connection_wills::ConnectionWill;
 use self::delivery::Subscriber;
 use self::departures::{Departures, LiveShards};
+use self::endings::Ending;
 pub use self::endings::Eviction;
+pub use self::inspect::{Inspector, Survey, WarningKind};
 use self::ledger::{Ledgers, Outcome};
 pub use self::messages::Stored;
+pub use self::pressure::Trend;
 use self::publish::{Sender, publish, publish_due_wills, publish_once};
 use self::queues::{Fetched, Wanted};
+pub use self::record::Deletion;
 use self::record::{Action, Condition, Effect, Record};
 pub use self::reply::Reply;
 use self::reply::{Failure, Page};
@@ -103,6 +110,7 @@ pub struct Store {
     must_review: bool,
     /// For the records that it makes.
     unix_ms: u64,
+    last_welcome_ms: u64,
     unreadable_scans: u64,
 }
 
@@ -127,6 +135,7 @@ impl Store {
             turns: Turns::default(),
             must_review: false,
             unix_ms: txn.now_ms(),
+            last_welcome_ms: txn.now_ms(),
             txn,
             unreadable_scans: 0,
         };
@@ -158,11 +167,30 @@ impl Store {
                     done,
                 }
             }
+            Action::Delete(deletion) => {
+                self.apply_deletion(deletion).map_err(|failure| self.explain_failure(failure))?;
+                Effect::None
+            }
             Action::Condition(condition) => {
                 self.set_condition(condition);
                 Effect::None
             }
         })
+    }
+
+    fn apply_deletion(&mut self, deletion: Deletion) -> Result<(), Failure> {
+        let Self { txn, sessions, backlog, wills, .. } = self;
+        match deletion {
+            Deletion::Session(session) => {
+                sessions.end(txn, wills, session, Ending::Deleted)?;
+                Ok(publish_due_wills(txn, sessions, backlog, wills)?)
+            }
+            Deletion::Retained(topic) => {
+                let old = retained::find(txn.sql(), &topic)?;
+                txn.begin()?;
+                Ok(retained::replace(txn, &topic, old, None)?)
+            }
+        }
     }
 
     fn set_condition(&mut self, condition: Condition) {
@@ -196,7 +224,7 @@ impl Store {
                 matches!(request.head(), ToStore::Open { .. } | ToStore::Subscribe { .. }),
             ),
             Action::Sweep(job) => (0, *job == Job::Review),
-            Action::Purge { .. } | Action::Condition(_) => (0, false),
+            Action::Purge { .. } | Action::Delete(_) | Action::Condition(_) => (0, false),
         };
         let disk = match self.is_writable() && !matches!(action, Action::Condition(_)) {
             true => self.txn.measure_room(bytes).map_err(|error| self.explain(error))?,
@@ -231,6 +259,7 @@ impl Store {
 
     /// A shard has said hello. Not within a transaction.
     pub fn welcome(&mut self, core: usize, incarnation: u64) {
+        self.last_welcome_ms = self.unix_ms;
         self.submit_condition(Condition::Welcome { core, incarnation });
     }
 
@@ -347,8 +376,14 @@ impl Store {
         let answer = match request.head() {
             ToStore::Hello { .. } | ToStore::Ping => Answer::Done,
             ToStore::Open { owner, listener, creates, is_held, expiry_s } => {
+                let opener = holder;
                 let (owner, holder) = (creates.then_some(Owner(owner)), is_held.then_some(holder));
-                return sessions.open(txn, wills, tail, Open { owner, listener, holder, expiry_s });
+                return sessions.open(
+                    txn,
+                    wills,
+                    tail,
+                    Open { owner, listener, holder, opener, expiry_s },
+                );
             }
             ToStore::Subscriptions { session } => {
                 return sessions.list_subscriptions(txn, session, text(tail));
@@ -387,6 +422,10 @@ impl Store {
             }
             ToStore::EndWill { will, end } => self.departures().end_will(holder, will, end)?,
             ToStore::PublishLostWills => self.departures().publish_lost_of(tail)?,
+            ToStore::NameOwner { owner } => {
+                owners::set_name(txn, Owner(owner), tail)?;
+                Answer::Done
+            }
             ToStore::Discard => {
                 sessions.discard(txn, wills, tail)?;
                 Answer::Done
@@ -516,6 +555,25 @@ impl Store {
             Effect::Swept { rows } => Ok(rows),
             Effect::Reply(_) | Effect::Purged { .. } | Effect::None => unreachable!("it is a job"),
         }
+    }
+
+    pub fn inspect<T>(
+        &self,
+        read: impl FnOnce(Inspector<'_>) -> Result<T, sqlite::Error>,
+    ) -> Result<T, Error> {
+        let Self { txn, sessions, last_welcome_ms, .. } = self;
+        let inspector = Inspector { txn, sessions, last_welcome_ms: *last_welcome_ms };
+        read(inspector).map_err(|error| self.explain(error))
+    }
+
+    /// What the identities hold of the disk.
+    pub fn held_bytes(&self) -> u64 {
+        self.txn.disk_pool().used
+    }
+
+    /// After an error, call [`Self::roll_back`].
+    pub fn delete(&mut self, deletion: Deletion) -> Result<(), Error> {
+        self.submit(Action::Delete(deletion)).map(drop)
     }
 
     pub fn list_sessions(&self, pattern: &Pattern, after: u64) -> Result<AdminResponse, Error> {

@@ -179,9 +179,19 @@ fn judge_queue(
     }
     let (charge, inherited) = (queue.held(), queue.inherited());
     let size = limited_size(txn, sessions, &queue, &policy)?;
-    let load = Load { id: queue.session.0, owner: queue.owner, size, charge, inherited };
+    let load = Load {
+        id: queue.session.0,
+        session: queue.session,
+        owner: queue.owner,
+        size,
+        charge,
+        inherited,
+    };
     match shares::judge(txn, &policy, &load, offer)? {
-        Verdict::Refuse => Err(Failure::Full),
+        Verdict::Refuse => {
+            shares::note_refusal(txn, &load, offer.topic);
+            Err(Failure::Full)
+        }
         verdict => Ok(Some(Recipient { subscriber, queue, limit: policy.limit(), verdict })),
     }
 }
@@ -198,7 +208,10 @@ fn judge_log(
     // The log may go beyond its laggard's share for a while, but not beyond what the store has.
     let (verdict, held) = match verdict {
         Verdict::Take | Verdict::TakeCounted => return Ok(verdict),
-        Verdict::Refuse if policy.may_read_any(offer.topic) => return Err(Failure::Full),
+        Verdict::Refuse if policy.may_read_any(offer.topic) => {
+            shares::note_refusal(txn, &load, offer.topic);
+            return Err(Failure::Full);
+        }
         Verdict::Refuse => (Verdict::Take, load.charge),
         Verdict::EndSession | Verdict::DropOldest { .. } => (verdict, 0),
     };
@@ -215,7 +228,8 @@ fn laggard(
     let queue = Queue::load(txn.sql(), session)?;
     let policy = sessions.policy(&queue);
     let size = limited_size(txn, sessions, &queue, &policy)?;
-    let load = Load { id: id.0, owner: queue.owner, size, charge: log.charge(), inherited: 0 };
+    let load =
+        Load { id: id.0, session, owner: queue.owner, size, charge: log.charge(), inherited: 0 };
     Ok(Some((session, policy, load)))
 }
 
@@ -273,9 +287,15 @@ fn admit_retained(
         return Err(Failure::Full);
     }
     let owner = Owner(publisher.owner.map_or(0, |owner| owner.get()));
+    let name = || owners::name_in_topic(owner, topic);
     if txn.room.disk == DiskRoom::Enough
         && shares::has_ample_room(txn, owner, share_percent, charge)
     {
+        // It may be halfway there all the same.
+        if old.is_none() && !shares::has_ample_room(txn, owner, share_percent / 2, charge) {
+            let held = (txn.disk_pool(), shares::disk_held(txn, owner)? + charge);
+            shares::note_account(txn, (owner, share_percent), held, name, None);
+        }
         return Ok(true);
     }
     let freed = old.map_or(Ok(0), |old| retained::charge(txn.sql(), topic, old))?;
@@ -289,7 +309,10 @@ fn admit_retained(
     let allowance = shares::allowance(pool, share_percent, held, part);
     let takes_will =
         is_will && part < allowance + MINIMUM_DISK_SHARE && pool.admits_reserved(wanted);
-    if part + wanted <= allowance || takes_will { Ok(true) } else { Err(Failure::Full) }
+    let is_admitted = part + wanted <= allowance || takes_will;
+    let refused = (!is_admitted).then_some(topic);
+    shares::note_account(txn, (owner, share_percent), (pool, held), name, refused);
+    if is_admitted { Ok(true) } else { Err(Failure::Full) }
 }
 
 /// For QoS 2. If the publisher's session holds the packet id already, it only gives that record.

@@ -10,6 +10,7 @@ use alloc::string::String;
 use bulkhead_ipc::admin::Purged;
 use bulkhead_settings::StoreSettings;
 
+use crate::store::columns::SessionRow;
 use crate::store::reply::Reply;
 use crate::store::request::Request;
 use crate::store::sweep::Job;
@@ -33,7 +34,15 @@ pub enum Action {
         identity: String,
         done: Purged,
     },
+    Delete(Deletion),
     Condition(Condition),
+}
+
+/// By an operator. It does nothing if there is no such thing.
+#[derive(Clone)]
+pub enum Deletion {
+    Session(SessionRow),
+    Retained(String),
 }
 
 /// It writes nothing, and holds until the next of its kind. The tables do not have it, so a store

@@ -24,6 +24,8 @@ pub enum Malformed {
     Topic,
     #[error("a scan's cursor is no topic")]
     Cursor,
+    #[error("an owner's name is empty, too long or no text")]
+    OwnerName,
 }
 
 #[derive(Clone)]
@@ -93,6 +95,12 @@ fn check(head: ToStore, tail: &[u8]) -> Result<(), Malformed> {
             key::group_filter(tail).map(drop).ok_or(Malformed::GroupKey)
         }
         ToStore::Publish { .. } => check_message(tail),
+        ToStore::NameOwner { .. } => match tail {
+            [_login, name @ ..] if name.len() <= u8::MAX.into() && str::from_utf8(name).is_ok() => {
+                Ok(())
+            }
+            _ => Err(Malformed::OwnerName),
+        },
         ToStore::KeepWill { key_bytes, authorities, .. } => {
             check_message(WillTail::split(tail, key_bytes, authorities)?.message)
         }

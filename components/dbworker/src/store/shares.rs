@@ -3,12 +3,15 @@
 //! All follows from the pools of `bulkhead_fair_share`, applied at three levels: among identities,
 //! among the parts that one identity holds, and among the publishers of one queue.
 
+use alloc::string::String;
+
 use bulkhead_fair_share::Pool;
 use bulkhead_settings::QueueFull;
 use bulkhead_sqlite::Error;
 
-use crate::store::columns::{Owner, Size};
+use crate::store::columns::{Owner, SessionRow, Size};
 use crate::store::policy::Policy;
+use crate::store::pressure::{Subject, WARNING_FILL, fill};
 use crate::store::transaction::{MINIMUM_DISK_SHARE, Transaction};
 use crate::store::{contributions, owners};
 
@@ -30,6 +33,8 @@ pub struct Offer<'a> {
 pub struct Load {
     /// Its number in `contribution`.
     pub id: u64,
+    /// Whose queue it is, or who is furthest behind in it.
+    pub session: SessionRow,
     pub owner: Owner,
     /// All that its session has queued. It matters only if the role has a limit.
     pub size: Size,
@@ -101,6 +106,7 @@ pub fn judge(
     let is_within_limit = load.size.plus(Size::of_one(offer.bytes)).is_within(policy.limit());
     let is_small = load.charge + offer.charge <= MINIMUM_DISK_SHARE / 4;
     if is_within_limit && is_small && has_ample_room(txn, load.owner, percent, offer.charge) {
+        note_queue(txn, load, fill_of_limit(load.size.plus(Size::of_one(offer.bytes)), policy));
         return Ok(Verdict::Take);
     }
 
@@ -111,6 +117,10 @@ pub fn judge(
     let part = load.charge - excused;
     let max_charge = allowance(pool, percent, held, part);
     let is_within_share = part + offer.charge <= max_charge;
+    let of_limit = fill_of_limit(load.size.plus(Size::of_one(offer.bytes)), policy);
+    note_queue(txn, load, fill(part + offer.charge, max_charge).max(of_limit));
+    let name = || Some(owners::name_in_key(load.owner, &policy.key));
+    note_account(txn, (load.owner, percent), (pool, held), name, None);
     if is_within_limit && is_within_share {
         return match policy.when_full() {
             QueueFull::Refuse => judge_by_publisher(txn, load.id, part, max_charge, offer),
@@ -129,6 +139,50 @@ pub fn judge(
         QueueFull::DropOldest | QueueFull::EndSession | QueueFull::Refuse => {
             refuse_unless_will(txn, load.id, offer)
         }
+    }
+}
+
+/// Of the nearer of its role's two limits.
+pub fn fill_of_limit(size: Size, policy: &Policy) -> u64 {
+    match policy.limit() {
+        Size::UNLIMITED => 0,
+        limit => fill(size.messages, limit.messages).max(fill(size.bytes, limit.bytes)),
+    }
+}
+
+fn note_queue(txn: &Transaction, load: &Load, fill: u64) {
+    if fill >= WARNING_FILL {
+        txn.pressure.note(Subject::Queue(load.session), load.charge, fill, txn.now_ms());
+    }
+}
+
+/// For a warning, and for `bulkhead why`.
+pub fn note_refusal(txn: &Transaction, load: &Load, topic: &str) {
+    let (subject, now_ms) = (Subject::Queue(load.session), txn.now_ms());
+    if let Some(mut entry) = txn.pressure.note(subject, load.charge, WARNING_FILL, now_ms) {
+        entry.note_refusal(topic, now_ms);
+    }
+}
+
+/// Has a warning made if the identity holds much of its share of the pool, or if it is `refused`
+/// that topic or filter while it holds more than an ordinary device.
+pub fn note_account(
+    txn: &Transaction,
+    (owner, share_percent): (Owner, u8),
+    (pool, held): (Pool, u64),
+    name: impl FnOnce() -> Option<(u8, String)>,
+    refused: Option<&str>,
+) {
+    if held <= pool.minimum_share {
+        return;
+    }
+    let (fill, now_ms) = (fill(held, pool.limit(share_percent, held)), txn.now_ms());
+    if (fill >= WARNING_FILL || refused.is_some())
+        && let Some(mut entry) = txn.pressure.note(Subject::Account(owner), held, fill, now_ms)
+    {
+        entry.share_percent = share_percent;
+        entry.name = entry.name.take().or_else(name);
+        refused.into_iter().for_each(|detail| entry.note_refusal(detail, now_ms));
     }
 }
 

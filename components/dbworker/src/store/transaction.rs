@@ -8,6 +8,7 @@ use bulkhead_protocol_mqtt::store::Position;
 use bulkhead_sqlite::{Connection, Error, values};
 
 use crate::store::accounts::Accounts;
+use crate::store::pressure::Pressure;
 use crate::store::reply::Failure;
 use crate::store::schedule::Schedule;
 use crate::store::space::{DiskRoom, Space};
@@ -87,6 +88,7 @@ pub struct Transaction {
     pub schedule: Schedule,
     pub accounts: Accounts,
     pub capacity: Capacity,
+    pub pressure: Pressure,
     /// That of the record which is being applied.
     pub room: Room,
     committed: Counters,
@@ -120,6 +122,7 @@ impl Transaction {
             schedule: Schedule::AT_ONCE,
             accounts: Accounts::default(),
             capacity: Capacity::default(),
+            pressure: Pressure::default(),
             room: Room::ENOUGH,
             committed: counters,
             database,

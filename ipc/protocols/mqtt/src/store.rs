@@ -168,6 +168,9 @@ pub mod health {
 #[repr(transparent)]
 pub struct Interest(pub u64);
 
+/// See [`ToStore::NameOwner`].
+pub const NAMING_LEVELS: usize = 8;
+
 /// The expiry interval of a session that lasts for ever (MQTT 5, 3.1.2.11.2).
 pub const NEVER: u32 = u32::MAX;
 
@@ -354,6 +357,9 @@ protocol! {
         /// No connected member of the group can take that message. The tail has the [`SessionId`]s
         /// of the persistent ones. It stays in the queue if the group has any other member.
         33 => Decline { group: SessionId, position: Position },
+        /// Follows a retained message whose topic does not have its owner's identity among its first
+        /// [`NAMING_LEVELS`]. The tail is the kind of login, and the identity or the address.
+        40 => NameOwner { owner: u64 },
     }
 }
 
@@ -462,6 +468,7 @@ impl Answer {
             ToStore::Discard
             | ToStore::KeepWill { .. }
             | ToStore::Decline { .. }
+            | ToStore::NameOwner { .. }
             | ToStore::Subscribe { .. }
             | ToStore::Unsubscribe { .. }
             | ToStore::Acknowledge { .. }

@@ -25,6 +25,7 @@ ALTER TABLE state ADD COLUMN unsummed_topic TEXT;
 ALTER TABLE session ADD COLUMN owner INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE session ADD COLUMN port INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE session ADD COLUMN left_ms INTEGER NOT NULL DEFAULT 1;
+ALTER TABLE session ADD COLUMN last_holder INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE session ADD COLUMN charge INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE session ADD COLUMN cursors INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE session ADD COLUMN scans INTEGER NOT NULL DEFAULT 0;
@@ -105,6 +106,6 @@ CREATE TABLE ending (
     bytes INTEGER NOT NULL
 );
 
-UPDATE state SET migrated_ms = unix_ms, unsummed_topic = '' WHERE position > 0;
+UPDATE state SET unsummed_topic = '' WHERE position > 0;
 
 PRAGMA user_version = 3;

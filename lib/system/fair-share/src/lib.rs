@@ -38,6 +38,11 @@ impl Pool {
         held.saturating_add(wanted) <= self.limit(share_percent, held)
     }
 
+    /// All that identities can get together.
+    pub fn unreserved(&self) -> u64 {
+        self.capacity / 16 * 15
+    }
+
     /// Whether there is room for what may use the reserve.
     pub fn admits_reserved(&self, wanted: u64) -> bool {
         self.used.saturating_add(wanted) <= self.capacity
@@ -77,6 +82,7 @@ mod tests {
     fn no_number_of_identities_gets_the_reserve() {
         let mut pool = EMPTY;
         while fill(&mut pool, 100) > 0 {}
+        assert_eq!(pool.used, pool.unreserved());
         assert!(pool.admits_reserved(10_000));
         assert!(!pool.admits_reserved(10_001));
     }

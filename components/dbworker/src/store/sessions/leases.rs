@@ -31,6 +31,10 @@ impl Holder {
         Instance { core, incarnation: column % (1 << Self::CORE_SHIFT) }
     }
 
+    pub fn from_column(column: u64) -> Option<Self> {
+        NonZeroU64::new(column).map(Self)
+    }
+
     pub fn to_column(holder: Option<Self>) -> u64 {
         holder.map_or(0, |holder| holder.0.get())
     }
@@ -50,7 +54,7 @@ impl Lease {
         let select = "SELECT holder, expiry_s, expires_ms FROM session WHERE id = ?";
         let [holder, expiry_s, expires_ms] =
             sql.integers(select, values![session])?.ok_or(Error::Corrupt)?;
-        let holder = NonZeroU64::new(holder).map(Holder);
+        let holder = Holder::from_column(holder);
         Ok(Self { holder, expiry_s: expiry_s as u32, expiry: Expiry(expires_ms) })
     }
 

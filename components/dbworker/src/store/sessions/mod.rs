@@ -45,6 +45,8 @@ pub struct Open {
     /// An index into the settings' listeners.
     pub listener: u8,
     pub holder: Option<Holder>,
+    /// The shard that opens it, whether it holds a lease or not.
+    pub opener: Holder,
     pub expiry_s: u32,
 }
 
@@ -139,6 +141,15 @@ impl Sessions {
     pub fn forget_role(&mut self, txn: &mut Transaction, session: SessionRow) -> Result<(), Error> {
         self.index.forget_standing(self.index.slot_of(session).ok_or(Error::Corrupt)?);
         review::order_for(txn, session)
+    }
+
+    pub fn settings(&self) -> &Rc<StoreSettings> {
+        &self.settings
+    }
+
+    /// For the column `last_holder`, which is the shard that last opened a session.
+    pub fn is_holder_gone(&self, column: u64) -> bool {
+        Holder::from_column(column).is_none_or(|holder| self.holders.is_gone(holder))
     }
 
     pub fn heap_pool(&self, txn: &Transaction) -> Pool {
@@ -257,10 +268,14 @@ impl Sessions {
             lease.save(txn, session)?;
         }
         let queue = Queue::load(txn.sql(), session)?;
-        if txn.is_writable() && (queue.port != port || left_ms(txn.sql(), session)? != 0) {
+        let opener = Holder::to_column(Some(open.opener));
+        let select = "SELECT port, left_ms, last_holder FROM session WHERE id = ?";
+        if txn.is_writable()
+            && txn.sql().integers(select, values![session])? != Some([port.into(), 0, opener])
+        {
             txn.begin()?;
-            let update = "UPDATE session SET port = ?, left_ms = 0 WHERE id = ?";
-            txn.sql().execute(update, values![port, session])?;
+            let update = "UPDATE session SET port = ?, left_ms = 0, last_holder = ? WHERE id = ?";
+            txn.sql().execute(update, values![port, opener, session])?;
         }
         if txn.is_writable()
             && queue.port != port
@@ -309,8 +324,16 @@ impl Sessions {
         self.subscriptions(txn).charge(slot, cost(key));
         txn.sql().execute(
             "INSERT INTO session (id, key, max_messages, max_bytes, refuses, holder, expiry_s, \
-             owner, port, left_ms) VALUES (?, ?, 0, 0, 0, ?, ?, ?, ?, 0)",
-            values![session, key, Holder::to_column(open.holder), open.expiry_s, owner, port],
+             owner, port, left_ms, last_holder) VALUES (?, ?, 0, 0, 0, ?, ?, ?, ?, 0, ?)",
+            values![
+                session,
+                key,
+                Holder::to_column(open.holder),
+                open.expiry_s,
+                owner,
+                port,
+                Holder::to_column(Some(open.opener))
+            ],
         )?;
         if let Some(filter) = group_filter {
             // Each member's own options apply when it is given a message.
@@ -696,7 +719,13 @@ mod tests {
         /// Gives the session, and whether it was there already.
         fn open(&mut self, key: &[u8], expiry_s: u32) -> (SessionRow, bool) {
             let holder = Some(Holder::new(0, 1));
-            let open = Open { owner: Some(Owner(1)), listener: 0, holder, expiry_s };
+            let open = Open {
+                owner: Some(Owner(1)),
+                listener: 0,
+                holder,
+                opener: Holder::new(0, 1),
+                expiry_s,
+            };
             match self.sessions.open(&mut self.txn, &mut self.wills, key, open).unwrap().answer {
                 Answer::Opened { session, is_resumed, .. } => {
                     (self.sessions.locate(session).unwrap(), is_resumed)

@@ -43,6 +43,9 @@ pub fn step(
     if reviewed != digest && !is_new {
         txn.begin()?;
         txn.sql().execute("UPDATE state SET settings = ?", values![digest])?;
+        // The migration has no clock, and clients may have stayed long after schema 2's last commit.
+        let update = "UPDATE state SET migrated_ms = ? WHERE migrated_ms = 0";
+        txn.sql().execute(update, values![txn.now_ms()])?;
         save(txn.sql(), MAX_INTEGER, SessionRow(0), "")?;
     }
     let select = "SELECT last_session, session, filter FROM review ORDER BY last_session LIMIT 1";

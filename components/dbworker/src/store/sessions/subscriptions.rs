@@ -26,7 +26,7 @@ use crate::store::request::text;
 use crate::store::sessions::index::{Index, Slot};
 use crate::store::space::DiskRoom;
 use crate::store::transaction::Transaction;
-use crate::store::{memory, retained, shares};
+use crate::store::{memory, owners, retained, shares};
 
 /// Of one session. That bounds the work of a fetch. Its further subscriptions get rows.
 pub const MAX_CURSORS: u64 = 128;
@@ -195,6 +195,12 @@ impl Subscriptions<'_> {
                 && self.txn.accounts.get(owner).heap <= 16 * MINIMUM_HEAP_SHARE
                 && disk.admits_reserved(wanted.disk)
                 && heap.admits_reserved(wanted.heap));
+        let (held, name) =
+            (self.txn.accounts.get(owner), || Some(owners::name_in_key(owner, &policy.key)));
+        let lacks_heap = part.heap + wanted.heap > max_heap;
+        let share = if lacks_heap || is_admitted { (heap, held.heap) } else { (disk, held.disk) };
+        let refused = (!is_admitted).then_some("a new session or subscription");
+        shares::note_account(self.txn, (owner, percent), share, name, refused);
         match (is_admitted && self.txn.room.has_heap, policy.is_operator()) {
             (false, _) => Err(Failure::Full),
             (true, true) => self.txn.begin_adding_reserved(wanted.disk as usize, 1),

@@ -242,7 +242,7 @@ fn follow(history: &[(Record, String)], checkpoints: &BTreeMap<usize, Tables>, s
             let totals = |it: &Fixture| {
                 let Store { txn, sessions, .. } = &it.store;
                 (
-                    Vec::from_iter(txn.accounts.iter()),
+                    Vec::from_iter(txn.accounts.iter_from(crate::store::columns::Owner(0))),
                     txn.disk_pool().used,
                     sessions.heap_pool(txn).used,
                 )

@@ -3,6 +3,7 @@
 use bulkhead_sqlite::values;
 
 use super::*;
+use crate::store::Survey;
 
 /// Devices that subscribe to `fleet/all`. The first has so many messages of 30,000 bytes queued.
 fn migrated(devices: u64, queued: u64) -> Fixture {
@@ -62,4 +63,24 @@ fn a_shared_filter_gets_its_log_in_pages_and_misses_nothing_meanwhile() {
     assert_eq!(count(&fixture, "SELECT count(*) FROM queue"), rows);
     let lengths = [1, 2, 300].map(|id| fixture.drain(SessionId::new(id).unwrap()).len());
     assert_eq!(lengths, [4, 2, 2]);
+}
+
+#[test]
+fn a_session_counts_as_away_from_the_upgrade_on_and_is_named_as_a_holder() {
+    const DAY_MS: u64 = 86_400_000;
+    let mut fixture = migrated(1, 2);
+    fixture.store.set_time(100 * DAY_MS);
+    let is_away_for = |it: &Fixture, days: u64| {
+        let found = it.store.inspect(|inspector| inspector.deletable(1, Some(days * 86_400)));
+        found.unwrap().is_some()
+    };
+    assert!(!is_away_for(&fixture, 1));
+    fixture.sweep();
+    fixture.store.set_time(102 * DAY_MS);
+    assert_eq!([2, 3].map(|days| is_away_for(&fixture, days)), [true, false]);
+
+    let mut survey = Survey::default();
+    let step = || Some(fixture.store.inspect(|inspector| inspector.survey(&mut survey)).unwrap());
+    let usage = std::iter::from_fn(step).flatten().next().unwrap();
+    assert_eq!(usage.resources[0].holders[0].name, "1");
 }
