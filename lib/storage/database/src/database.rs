@@ -93,8 +93,19 @@ impl Database {
             mended_journal_blocks: damaged_blocks,
         };
         database.recover(budget)?;
-        migration::finish(&mut database)?;
+        database.finish_migration()?;
         Ok(database)
+    }
+
+    fn finish_migration(&mut self) -> Result<(), Error> {
+        while let Some(from) = migration::next_topic(self.sql()).map_err(|it| self.explain(it))? {
+            let max_pages = self.max_changed_pages();
+            (self.begin().and_then(|()| migration::sum_page(self.sql(), &from, max_pages)))
+                .map_err(|error| self.explain(error))?;
+            self.commit(self.state())?;
+            self.checkpoint()?;
+        }
+        Ok(())
     }
 
     fn recover(&mut self, budget: Budget) -> Result<(), Error> {

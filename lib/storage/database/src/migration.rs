@@ -9,8 +9,6 @@ use core::ops::ControlFlow::{Break, Continue};
 
 use bulkhead_sqlite::{self as sqlite, Connection, values};
 
-use crate::database::Database;
-use crate::error::Error;
 use crate::footprint;
 
 /// An owner with no more messages than this, each within a page, holds what any device may. Its
@@ -18,22 +16,16 @@ use crate::footprint;
 const FEW_MESSAGES: u64 = 8;
 const MAX_OWNERS_PER_COMMIT: u64 = 1024;
 
-pub(crate) fn finish(database: &mut Database) -> Result<(), Error> {
-    loop {
-        let select = "SELECT unsummed_topic FROM state WHERE unsummed_topic IS NOT NULL";
-        let from = database.sql().first(select, &[], |row| row.text(0).map(String::from));
-        let Some(from) = from.map_err(|error| database.explain(error))? else { return Ok(()) };
-        // Each owner may lie in a page of its own, and split it.
-        let max_owners = (database.max_changed_pages() / 4).clamp(1, MAX_OWNERS_PER_COMMIT);
-        (database.begin().and_then(|()| sum_page(database.sql(), &from, max_owners as usize)))
-            .map_err(|error| database.explain(error))?;
-        database.commit(database.state())?;
-        database.checkpoint()?;
-    }
+/// The topic at which the next page begins, while there is one.
+pub(crate) fn next_topic(sql: &Connection) -> Result<Option<String>, sqlite::Error> {
+    let select = "SELECT unsummed_topic FROM state WHERE unsummed_topic IS NOT NULL";
+    sql.first(select, &[], |row| row.text(0).map(String::from))
 }
 
-/// Charges retained messages to their owners, from a topic on.
-fn sum_page(sql: &Connection, from: &str, max_owners: usize) -> Result<(), sqlite::Error> {
+/// Charges retained messages to their owners, from a topic on, in at most so many changed pages.
+pub(crate) fn sum_page(sql: &Connection, from: &str, max_pages: u64) -> Result<(), sqlite::Error> {
+    // Each owner may lie in a page of its own, and split it.
+    let max_owners = (max_pages / 4).clamp(1, MAX_OWNERS_PER_COMMIT) as usize;
     let (mut sums, mut next) = (BTreeMap::<u64, u64>::new(), None);
     let select = "SELECT retained.owner, owner.retained, octet_length(message.topic), \
                   length(message.properties), length(message.payload), retained.topic \
