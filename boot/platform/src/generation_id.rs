@@ -6,6 +6,7 @@
 
 use bulkhead_abi::start::{DeviceKind, WindowRole};
 
+use crate::aml::{Code, PACKAGE};
 use crate::{Device, MemoryMap};
 
 const ID_BYTES: u64 = 16;
@@ -16,15 +17,14 @@ const QEMU_OFFSET: u64 = 40;
 // ACPI 6.5, 20.2. The names follow their NameOp.
 const QEMU_BASE: &[u8] = b"\x08VGIA";
 const ADDRESS: &[u8] = b"\x08ADDR";
-const PACKAGE_OP: u8 = 0x12;
 
 /// `aml` is the body of the DSDT or of an SSDT.
 pub fn find(aml: &[u8], memory: &MemoryMap) -> Option<Device> {
     let rest_of_device = after(aml, COMPATIBLE_ID)?;
     let address = match after(aml, QEMU_BASE) {
-        Some(mut base) => {
+        Some(base) => {
             // It stays zero if the firmware has set no memory aside.
-            let base = integer(&mut base).filter(|&base| base != 0)?;
+            let base = Code(base).integer().map(|(base, _)| base).filter(|&base| base != 0)?;
             base.checked_add(QEMU_OFFSET)?
         }
         None => two_halves(after(rest_of_device, ADDRESS)?)?,
@@ -46,23 +46,10 @@ fn after<'a>(aml: &'a [u8], pattern: &[u8]) -> Option<&'a [u8]> {
 
 /// A package of the low and the high 32 bits. It is short, so its length takes one byte.
 fn two_halves(aml: &[u8]) -> Option<u64> {
-    let [PACKAGE_OP, 0..0x40, 2, elements @ ..] = aml else { return None };
-    let mut elements = elements;
-    let low = u32::try_from(integer(&mut elements)?).ok()?;
-    let high = u32::try_from(integer(&mut elements)?).ok()?;
+    let [PACKAGE, 0..0x40, 2, elements @ ..] = aml else { return None };
+    let (low, rest) = Code(elements).integer()?;
+    let (low, high) = (u32::try_from(low).ok()?, u32::try_from(rest.integer()?.0).ok()?);
     Some(u64::from(high) << 32 | u64::from(low))
-}
-
-fn integer(aml: &mut &[u8]) -> Option<u64> {
-    let bytes = match *aml.split_off_first()? {
-        constant @ (0 | 1) => return Some(constant.into()),
-        0x0a => 1,
-        0x0b => 2,
-        0x0c => 4,
-        0x0e => 8,
-        _ => return None,
-    };
-    Some(aml.split_off(..bytes)?.iter().rfold(0, |number, &byte| number << 8 | u64::from(byte)))
 }
 
 #[cfg(test)]
