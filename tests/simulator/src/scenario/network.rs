@@ -1,7 +1,7 @@
 //! A bad wire, and at its far end the clients' host, whose TCP is smoltcp's.
 
 use std::collections::VecDeque;
-use std::net::{Ipv4Addr, Ipv6Addr};
+use std::net::Ipv6Addr;
 use std::time::Duration;
 
 use bulkhead_ipc::Instant;
@@ -12,14 +12,10 @@ use smoltcp::phy::{self, DeviceCapabilities};
 use smoltcp::socket::tcp::{Socket, SocketBuffer};
 use smoltcp::wire::{EthernetAddress, IpAddress, IpCidr};
 
-use super::router;
+use super::router::{self, BROKER, HOST, HOST_MAC, PREFIX};
 use crate::chance::Dice;
 use crate::devices::MAC;
 
-pub const HOST_MAC: [u8; 6] = [2, 0, 0, 0, 0, 2];
-pub const HOST: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 1);
-pub const BROKER: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 7);
-pub const PREFIX: [u8; 8] = [0x20, 0x01, 0x0d, 0xb8, 0, 0, 0, 0];
 /// From here on a checksum covers every frame that is so long.
 const SUMMED_FROM: usize = 90;
 

@@ -1,8 +1,14 @@
 //! The link's DHCP server (RFC 2131) and IPv6 router (RFC 4861).
 
-use super::network::{BROKER, HOST, HOST_MAC, PREFIX};
+use std::net::Ipv4Addr;
+
 use crate::checksums::mend_frame;
 use crate::devices::MAC;
+
+pub const HOST_MAC: [u8; 6] = [2, 0, 0, 0, 0, 2];
+pub const HOST: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 1);
+pub const BROKER: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 7);
+pub const PREFIX: [u8; 8] = [0x20, 0x01, 0x0d, 0xb8, 0, 0, 0, 0];
 
 const ETHERNET_BYTES: usize = 14;
 const DHCP_AT: usize = ETHERNET_BYTES + 20 + 8;
