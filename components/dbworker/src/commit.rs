@@ -103,9 +103,10 @@ fn apply(
 
 /// Commits, and tells the shards what they must know before any answer.
 pub fn commit(store: &mut Store, shards: &mut Shards) -> Result<(), Error> {
-    let Changes { interests, evictions } = store.commit()?;
+    let Changes { interests, evictions, groups } = store.commit()?;
     shards.notify_of_interests(interests);
     evictions.iter().for_each(|eviction| shards.evict(eviction));
+    groups.iter().for_each(|key| shards.notify_of_group(key));
     store.take_unrouted_wills().iter().for_each(|will| shards.send_will(will));
     store.pause_wills(!shards.take_wills());
     Ok(())

@@ -303,7 +303,8 @@ impl Parts {
                 let roles = &auth.settings().roles;
                 let role = roles.get(usize::from(role));
                 let account = MemberAccount::new(AccountKey(account), role);
-                let applicant = Applicant { id, options, session, affinity, account };
+                let is_guest = role.is_some_and(|role| !role.groups_with.is_empty());
+                let applicant = Applicant { id, options, session, affinity, account, is_guest };
                 groups.on_join(applicant, key, routing, peers, turn);
             }
             ShardMessage::Joined { member, group, is_admitted, session } => {

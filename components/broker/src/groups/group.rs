@@ -32,6 +32,8 @@ pub struct Applicant {
     pub session: Option<SessionId>,
     pub affinity: u32,
     pub account: MemberAccount,
+    /// Its role joins the groups of another, which pays for their queues.
+    pub is_guest: bool,
 }
 
 /// The group's session in the store.

@@ -16,7 +16,8 @@ use bulkhead_fair_share::Pool;
 use bulkhead_ipc::{OutOfMemory, Shared};
 use bulkhead_protocol_mqtt::group::GroupKey;
 use bulkhead_protocol_mqtt::shard::{Depth, Name, ShardMessage, Share};
-use bulkhead_protocol_mqtt::store::{Options, SessionId};
+use bulkhead_protocol_mqtt::store::{GROUP_KEY, Options, SessionId};
+use bulkhead_routing::owner_of;
 use bulkhead_tables::Slab;
 
 use crate::accounts::{AccountKey, RequestKind};
@@ -94,7 +95,7 @@ impl Groups {
             self.all[id.0].begin_opening();
             let creates = applicant.session.is_some();
             let opening = Opening {
-                account: applicant.account.key,
+                account: queue_account(applicant, &key),
                 listener: 0,
                 creates,
                 is_held: true,
@@ -290,6 +291,15 @@ impl Groups {
             self.all.remove(id.0);
             self.output.events.push(GroupEvent::Ended(id));
         }
+    }
+}
+
+/// The identity that makes a group's queue is charged for it, unless it is of another role. Then
+/// what it holds must not shorten the backlog, so the role that owns the group has an account.
+fn queue_account(applicant: Applicant, key: &[u8]) -> AccountKey {
+    match GroupKey::parse(key) {
+        Some(key) if applicant.is_guest => AccountKey(owner_of(GROUP_KEY, key.role)),
+        Some(_) | None => applicant.account.key,
     }
 }
 

@@ -13,8 +13,14 @@ fn group(fixture: &mut Fixture) -> Groups {
         let key = Shared::new(GroupKey { login: 1, filter: "$share/g/t", role: "device" }.to_vec());
         let options = Options::new(1, false, false, 0);
         let account = MemberAccount::new(AccountKey(1), auth.settings().roles.first());
-        let applicant =
-            Applicant { id: remote(slot), options, session: None, affinity: slot, account };
+        let applicant = Applicant {
+            id: remote(slot),
+            options,
+            session: None,
+            affinity: slot,
+            account,
+            is_guest: false,
+        };
         groups.on_join(applicant, key, routing, peers, turn);
     }
     groups

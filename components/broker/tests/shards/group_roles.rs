@@ -1,5 +1,10 @@
 //! Whose a shared group is, and what happens to messages that only some of its members can take.
 
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use bulkhead_database::{Budget, Database, Disk};
+use bulkhead_disk_client::model::ModelDisk;
 use bulkhead_mqtt::Property::MaximumPacketSize;
 use bulkhead_settings::{BrokerSettings, Role};
 
@@ -69,6 +74,19 @@ fn a_role_that_groups_with_another_shares_its_backlog_and_its_limits() {
 }
 
 #[test]
+fn a_backlog_is_not_charged_to_a_member_of_another_role_even_if_that_has_made_the_group() {
+    let settings = with_panel(|roles| {
+        join_backend(roles);
+        roles[PANEL].share_percent = 1;
+    });
+    let mut rig = Rig::with(1, settings, 1);
+    absent_member(&mut rig, "panel");
+    let (writer, panel) = (rig.backend(0), rig.connect(0, "panel", clean("other")));
+    (0..4).for_each(|_| rig.publish(writer, "t/a", vec![0; 500_000], 1, false));
+    rig.publish(panel, "state", "on", 1, true);
+}
+
+#[test]
 fn new_settings_close_the_members_whose_groups_are_another_roles_and_no_other() {
     let mut rig = Rig::with(2, with_panel(join_backend), 1);
     let [backend, panel] = ["backend", "panel"].map(|name| member(&mut rig, name));
@@ -116,4 +134,125 @@ fn a_message_that_is_too_large_for_all_is_dropped_only_if_no_member_is_away() {
     rig.publish(writer, "t/a", format!("{:<99}", 1), 1, false);
     assert!(rig[worker].messages.is_empty() && rig[small].messages.is_empty());
     assert_eq!(rig.store_counter("queued_messages"), 0);
+}
+
+fn rename_backend(roles: &mut Vec<Role>) {
+    roles[1].name = "ingest".into();
+}
+
+#[test]
+fn a_backlog_follows_its_members_when_their_role_is_renamed_or_they_move_to_another() {
+    let move_backend = |roles: &mut Vec<Role>| {
+        roles[1].members = vec!["successor".into()];
+        roles[PANEL].members.push("backend".into());
+    };
+    for change in [rename_backend, move_backend] {
+        let mut rig = Rig::with(2, with_panel(|_| {}), 1);
+        absent_member(&mut rig, "backend");
+        send(&mut rig, "t/a", 0..10);
+        rig.apply(with_panel(change));
+        send(&mut rig, "t/a", 10..20);
+        rig.pass_ms(100);
+        let visitor = rig.connect(0, "backend", clean("visitor"));
+        rig.subscribe(visitor, GROUP, 1);
+        rig.disconnect(visitor);
+        assert_eq!(rig[visitor].numbers(), up_to(20));
+        assert_eq!(rig.store_counter("sessions"), 2);
+    }
+}
+
+#[test]
+fn a_member_that_is_back_before_the_store_has_the_new_settings_loses_nothing() {
+    let mut rig = Rig::with(2, with_panel(|_| {}), 1);
+    absent_member(&mut rig, "backend");
+    send(&mut rig, "t/a", 0..10);
+    rig.apply_to_shards(with_panel(rename_backend));
+    absent_member(&mut rig, "backend");
+    rig.pass_ms(100);
+    let early = member(&mut rig, "backend");
+    rig.apply(with_panel(rename_backend));
+    rig.pass_ms(100);
+    assert!(rig[early].is_closed);
+    assert_eq!(resume(&mut rig, "backend"), up_to(10));
+}
+
+#[test]
+fn a_role_that_leaves_anothers_groups_takes_no_backlog_along_and_gets_a_queue_of_its_own() {
+    let mut rig = Rig::with(2, with_panel(join_backend), 1);
+    ["panel", "backend"].into_iter().for_each(|name| absent_member(&mut rig, name));
+    send(&mut rig, "t/a", 0..10);
+    rig.apply(with_panel(|_| {}));
+    rig.pass_ms(100);
+    send(&mut rig, "t/a", 10..20);
+    assert_eq!(resume(&mut rig, "panel"), Vec::from_iter(10..20));
+    assert_eq!(resume(&mut rig, "backend"), up_to(20));
+}
+
+#[test]
+fn two_groups_that_become_one_keep_the_longer_backlog_and_all_their_members() {
+    for (behind, ahead) in [("panel", "backend"), ("backend", "panel")] {
+        let mut rig = Rig::with(2, with_panel(|_| {}), 1);
+        for number in 0..40 {
+            let id = rig.connect(0, ahead, lasting(&number.to_string()));
+            rig.subscribe(id, GROUP, 1);
+            rig.disconnect(id);
+        }
+        [behind, ahead].into_iter().for_each(|name| absent_member(&mut rig, name));
+        send(&mut rig, "t/a", 0..10);
+        assert_eq!(resume(&mut rig, ahead), up_to(10));
+        send(&mut rig, "t/a", 10..20);
+        rig.apply(with_panel(join_backend));
+        rig.pass_ms(500);
+        assert_eq!(rig.store_counter("sessions"), 43);
+        assert_eq!(resume(&mut rig, ahead), up_to(20));
+        assert_eq!(resume(&mut rig, behind), []);
+    }
+}
+
+#[test]
+fn a_group_queues_what_a_role_that_joins_it_may_read_though_its_owner_may_not() {
+    let settings = with_panel(|roles| {
+        join_backend(roles);
+        roles[1].subscribe = vec!["other".into()];
+    });
+    let mut rig = Rig::with(2, settings, 1);
+    absent_member(&mut rig, "panel");
+    send(&mut rig, "t/a", 0..10);
+    assert_eq!(resume(&mut rig, "panel"), up_to(10));
+}
+
+/// The disk with its one group's key as schema 2 has it, and never reviewed.
+fn as_released(disk: ModelDisk) -> ModelDisk {
+    let disk = Rc::new(RefCell::new(disk));
+    let budget = Budget { cache_bytes: 1 << 20, log_bytes: 1 << 20 };
+    let mut database = Database::open(&(disk.clone() as Disk), budget).unwrap();
+    database.begin().unwrap();
+    let script = c"UPDATE session SET key = CAST(x'ff01' || '$share/ingest/t/+' AS BLOB) \
+                   WHERE key > x'ff'; UPDATE session SET port = 0, owner = 0; \
+                   UPDATE state SET settings = 0";
+    database.sql().run_script(script).unwrap();
+    database.commit(database.state()).unwrap();
+    disk.borrow().rebooted(0)
+}
+
+#[test]
+fn a_released_groups_backlog_goes_to_backend_or_else_its_oldest_member_and_all_stay_members() {
+    for (members, keeper, other) in
+        [(["panel", "backend"], "backend", "panel"), (["panel", "third"], "panel", "third")]
+    {
+        let with_third = |groups_with: &[&str]| {
+            with_panel(|roles| {
+                roles[PANEL].groups_with = groups_with.iter().map(|&it| it.into()).collect();
+                let (name, members) = ("third".into(), vec!["third".into()]);
+                roles.push(Role { name, members, ..roles[PANEL].clone() });
+            })
+        };
+        let mut rig = Rig::with(2, with_third(&["backend"]), 1);
+        members.into_iter().for_each(|name| absent_member(&mut rig, name));
+        send(&mut rig, "t/a", 0..10);
+        let mut rig = Rig::on(as_released(rig.disk.lock().rebooted(0)), 2, with_third(&[]), 2);
+        send(&mut rig, "t/a", 10..20);
+        assert_eq!(resume(&mut rig, other), Vec::from_iter(10..20));
+        assert_eq!(resume(&mut rig, keeper), up_to(20));
+    }
 }

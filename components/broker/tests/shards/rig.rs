@@ -246,6 +246,12 @@ impl Rig {
         self.allow_from(Vec::new());
     }
 
+    /// The store has yet to get them.
+    pub fn apply_to_shards(&mut self, settings: BrokerSettings) {
+        self.settings = settings;
+        self.allow_from(Vec::new());
+    }
+
     /// Gives the ends of the store's channels, for a test that plays the store from now on.
     pub fn replace_store(&mut self) -> Vec<Link> {
         self.store.take().unwrap().replace("store")

@@ -1,6 +1,7 @@
 //! Wills on disk: what a crash, a full store or a failing disk does to them.
 
-use bulkhead_disk_client::model::Operation;
+use bulkhead_disk_client::Volume;
+use bulkhead_disk_client::model::{ModelDisk, Operation};
 use bulkhead_ipc::AdminProgress;
 use bulkhead_ipc::admin::{AdminRequest, Purged};
 use bulkhead_mqtt::Property::{SessionExpiry, WillDelay};
@@ -191,6 +192,76 @@ fn neither_a_full_store_nor_its_owners_limit_refuses_a_will() {
         assert_eq!(retained(&mut rig, STATUS), ["offline"]);
         assert_eq!(queued(&mut rig), ["offline"]);
     }
+}
+
+/// Retains messages of ever smaller sizes, until each is refused.
+fn use_up_share(rig: &mut Rig, id: Id) {
+    let mut number = 0;
+    for size in [500_000, 20_000, 1000, 10] {
+        loop {
+            number += 1;
+            rig[id].publish(&format!("devices/pump/{number}"), vec![0; size], 1, true);
+            rig.run();
+            if rig[id].reasons()[0].1 == Reason::QuotaExceeded {
+                break;
+            }
+        }
+    }
+}
+
+#[test]
+fn an_identity_beyond_its_share_keeps_one_small_will_which_is_then_published() {
+    let mut rig = Rig::new(1);
+    let hog = rig.connect(0, "pump", modern("", &[]));
+    use_up_share(&mut rig, hog);
+    let pump = rig.connect(0, "pump", with_status(modern("pump", &[])));
+    let (_, second) = rig.try_connect(0, "pump", with_status(modern("", &[])));
+    assert_eq!(second.reason, Reason::QuotaExceeded);
+    // Its share shrinks as others take theirs.
+    rig.fill_store(100);
+    rig.connect(0, "fan", with_will(clean("fan"), "devices/fan/status", "offline"));
+    rig[pump].hang_up();
+    assert_eq!(retained(&mut rig, STATUS), ["offline"]);
+}
+
+#[test]
+fn wills_count_towards_their_identitys_share_until_they_are_gone() {
+    let mut limited = settings();
+    limited.roles[0].share_percent = 10;
+    let mut rig = Rig::on(
+        ModelDisk::new(&[(Volume::Database, 1024), (Volume::Journal, 2048)]),
+        1,
+        limited,
+        1,
+    );
+    let text = "x".repeat(30_000);
+    let connect = with_will(modern("", &[]), STATUS, &text);
+    let counts = [(); 2].map(|()| {
+        let attempts = std::iter::repeat_with(|| rig.try_connect(0, "pump", connect));
+        let admitted = Vec::from_iter(attempts.take_while(|(_, it)| it.reason == Reason::Success));
+        admitted.iter().for_each(|&(id, _)| rig.disconnect(id));
+        admitted.len()
+    });
+    assert!((5..15).contains(&counts[0]) && counts[1] == counts[0], "{counts:?}");
+    assert_eq!(rig.counter("refused_wills"), 2);
+}
+
+#[test]
+fn a_queue_that_takes_no_more_wills_does_not_keep_one_from_its_retained_topic() {
+    let mut limited = settings();
+    limited.roles[1].max_queued_messages = Some(1);
+    let mut rig = Rig::with(1, limited, 1);
+    leave_keeper(&mut rig);
+    let text = "x".repeat(40_000);
+    for connect in
+        [with_will(clean(""), STATUS, &text); 4].into_iter().chain([with_status(clean(""))])
+    {
+        let pump = rig.connect(0, "pump", connect);
+        rig[pump].hang_up();
+        rig.run();
+    }
+    assert_eq!(retained(&mut rig, STATUS), ["offline"]);
+    assert_eq!(queued(&mut rig).len(), 3);
 }
 
 fn fail_disk(rig: &mut Rig) {

@@ -4,7 +4,7 @@ mod shard;
 
 use alloc::vec::Vec;
 
-use bulkhead_ipc::{Context, HeapGauge, Link};
+use bulkhead_ipc::{Context, HeapGauge, Link, Shared};
 use bulkhead_protocol_mqtt::store::Notice;
 use bulkhead_routing::Trie;
 
@@ -107,6 +107,12 @@ impl Shards {
         for (listing, change) in changes {
             self.by_core.iter_mut().for_each(|shard| shard.notify_of_interest(listing, change));
         }
+    }
+
+    /// Only the group's home acts on it, and only the shards know which that is.
+    pub fn notify_of_group(&mut self, key: &Shared) {
+        let greeted = self.by_core.iter_mut().filter(|shard| shard.incarnation().is_some());
+        greeted.for_each(|shard| shard.notify(Notice::GroupChanged, Some(key)));
     }
 
     /// For each core, once its shard has said hello.

@@ -7,6 +7,7 @@
 use alloc::vec::Vec;
 use core::ops::Range;
 
+use bulkhead_database::footprint;
 use bulkhead_ipc::{Shared, join};
 use bulkhead_protocol_mqtt::message::Message;
 use bulkhead_protocol_mqtt::store::{Publisher, WillId};
@@ -14,11 +15,16 @@ use bulkhead_protocol_net::stream::Endpoint;
 use bulkhead_sqlite::{Connection, Error, values};
 use zerocopy::{FromBytes, IntoBytes};
 
+use crate::store::columns::Owner;
+use crate::store::owners::Owned;
 use crate::store::reply::Failure;
-use crate::store::transaction::Transaction;
+use crate::store::transaction::{MINIMUM_DISK_SHARE, Transaction};
+use crate::store::{owners, shares};
 
 /// A row is padded with its topic's length and this, for the rows that its publication adds.
 const ROOM_BYTES: usize = 64;
+/// The most that an ordinary device's will takes.
+const SMALL_FOOTPRINT: u64 = 2048;
 
 #[derive(Clone, Copy)]
 pub struct WillRow(u64);
@@ -56,22 +62,63 @@ impl ConnectionWill {
         let names = 2 * self.name.len() + self.assigned_id.len();
         names + self.origin.len() + self.message.len() + self.room_bytes()
     }
+
+    fn footprint(&self) -> u64 {
+        footprint::message(self.bytes() as u64) + 2 * footprint::ROW
+    }
+
+    fn owner(&self) -> Owner {
+        Owner(self.publisher.owner.map_or(0, |owner| owner.get()))
+    }
+
+    /// The name of its identity's clients without an id: the kind of login, a length, the identity.
+    fn identity(&self) -> &[u8] {
+        &self.name[..2 + usize::from(self.name[1])]
+    }
 }
 
-pub fn insert(txn: &mut Transaction, id: WillId, will: &ConnectionWill) -> Result<(), Failure> {
+/// An identity's only will, if it is small, is charged to nobody and may use half of the reserve. So
+/// an ordinary device needs no row in `owner`, and gets in when its share or the store is full.
+pub fn insert(
+    txn: &mut Transaction,
+    id: WillId,
+    will: &ConnectionWill,
+    share_percent: u8,
+) -> Result<(), Failure> {
     // A shard repeats its request to a store that has restarted.
     if find(txn.sql(), will.holder, id)?.is_some() {
         return Ok(());
     }
-    txn.begin_adding(will.bytes(), 2)?;
+    let (owner, bytes, pool) = (will.owner(), will.footprint(), txn.disk_pool());
+    let is_charged =
+        bytes > SMALL_FOOTPRINT || find_of_identity(txn.sql(), will.identity())?.is_some();
+    let is_admitted = shares::has_ample_room(txn, owner, share_percent, bytes) || {
+        let part = owners::find(txn.sql(), owner)?.bytes;
+        let allowance =
+            shares::allowance(pool, share_percent, shares::disk_held(txn, owner)?, part);
+        // Nothing refuses its retained message later, so this is what ends a series of them.
+        let may_retain = !will.message().retain || part < allowance + MINIMUM_DISK_SHARE;
+        part + bytes <= allowance
+            || (!is_charged && may_retain && pool.admits_reserved(bytes + pool.capacity / 32))
+    };
+    if !is_admitted {
+        return Err(Failure::Full);
+    } else if is_charged {
+        txn.begin_adding(will.bytes(), 2)?;
+        owners::add(txn.sql(), owner, Owned { retained: 0, bytes })?;
+    } else {
+        txn.begin_adding_reserved(will.bytes(), 2)?;
+    }
+    txn.counters.take(bytes);
     Ok(txn.sql().execute(
-        "INSERT INTO connection_will VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, zeroblob(?))",
+        "INSERT INTO connection_will VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, zeroblob(?))",
         values![
             will.holder,
             id.0,
             &will.name[..],
             &will.assigned_id[..],
             will.delay_s,
+            is_charged,
             will.address.as_bytes(),
             &will.origin[..],
             will.publisher.as_bytes(),
@@ -116,12 +163,12 @@ pub fn find_of_identity(sql: &Connection, name: &[u8]) -> Result<Option<WillRow>
 /// Deletes a will, and gives it.
 pub fn take(txn: &mut Transaction, WillRow(id): WillRow) -> Result<ConnectionWill, Failure> {
     txn.begin()?;
-    let select = "SELECT holder, delay_s, name, assigned_id, address, origin, author, message \
-                  FROM connection_will WHERE id = ?";
+    let select = "SELECT holder, delay_s, name, assigned_id, address, origin, author, message, \
+                  is_charged FROM connection_will WHERE id = ?";
     let found = txn.sql().first(select, values![id], |row| {
         let [holder, delay_s] = row.integers();
         Message::parse(row.bytes(7)?).ok_or(Error::Corrupt)?;
-        Ok(ConnectionWill {
+        let will = ConnectionWill {
             holder,
             delay_s: delay_s as u32,
             name: row.bytes(2)?.into(),
@@ -130,9 +177,14 @@ pub fn take(txn: &mut Transaction, WillRow(id): WillRow) -> Result<ConnectionWil
             origin: row.bytes(5)?.into(),
             publisher: Publisher::read_from_bytes(row.bytes(6)?).map_err(|_| Error::Corrupt)?,
             message: join(&[row.bytes(7)?], txn.heap()).map_err(|_| Error::NoMemory)?,
-        })
+        };
+        Ok((will, row.integer(8) != 0))
     })?;
-    let will = found.ok_or(Error::Corrupt)?;
+    let (will, is_charged) = found.ok_or(Error::Corrupt)?;
+    txn.counters.free(will.footprint());
+    if is_charged {
+        owners::remove(txn.sql(), will.owner(), Owned { retained: 0, bytes: will.footprint() })?;
+    }
     // Its pages are zeroed, which counts towards the size of the transaction.
     txn.reserve_zeroing(will.bytes());
     txn.sql().execute("DELETE FROM connection_will WHERE id = ?", values![id])?;

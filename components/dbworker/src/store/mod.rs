@@ -75,6 +75,7 @@ use self::delivery::Subscriber;
 use self::departures::{Departures, LiveShards};
 use self::endings::Ending;
 pub use self::endings::Eviction;
+use self::groups::{Regrouping, Witnesses};
 pub use self::inspect::{Inspector, Survey, WarningKind};
 use self::ledger::{Ledgers, Outcome};
 pub use self::messages::Stored;
@@ -105,6 +106,7 @@ pub struct Store {
     backlog: Backlog,
     wills: Wills,
     shards: LiveShards,
+    witnesses: Witnesses,
     turns: Turns,
     /// The settings have changed, so the review goes before the next request.
     must_review: bool,
@@ -132,6 +134,7 @@ impl Store {
             backlog: Backlog::load(&txn, Vec::new()),
             wills: Wills::new(Rc::default()),
             shards: LiveShards::new(cores),
+            witnesses: Witnesses::default(),
             turns: Turns::default(),
             must_review: false,
             unix_ms: txn.now_ms(),
@@ -148,7 +151,7 @@ impl Store {
     fn apply(&mut self, Record { unix_ms, room, action }: Record) -> Result<Effect, Error> {
         self.txn.set_time(unix_ms);
         self.txn.room = room;
-        Ok(match action {
+        let effect = match action {
             Action::Request(request) => Effect::Reply(self.apply_request(&request)?),
             Action::Sweep(job) => {
                 let Self { txn, sessions, backlog, wills, shards, turns, .. } = self;
@@ -175,7 +178,13 @@ impl Store {
                 self.set_condition(condition);
                 Effect::None
             }
-        })
+        };
+        let Self { txn, sessions, wills, witnesses, .. } = self;
+        match (Regrouping { txn, sessions, wills, witnesses }).run() {
+            // A session can be opened while the disk fails, and stays in its groups then.
+            Err(error) if self.is_writable() => Err(self.explain(error)),
+            Ok(()) | Err(_) => Ok(effect),
+        }
     }
 
     fn apply_deletion(&mut self, deletion: Deletion) -> Result<(), Failure> {
@@ -199,6 +208,7 @@ impl Store {
                 self.backlog.set_filters(settings.telemetry_topics.clone());
                 self.wills.set_settings(settings.clone());
                 self.sessions.set_settings(settings);
+                self.witnesses = Witnesses::default();
                 (self.must_review, self.txn.schedule.has_garbage) = (true, true);
             }
             Condition::Capacity(capacity) => self.txn.capacity = capacity,
@@ -376,7 +386,7 @@ impl Store {
         let answer = match request.head() {
             ToStore::Hello { .. } | ToStore::Ping => Answer::Done,
             ToStore::Open { owner, listener, creates, is_held, expiry_s } => {
-                let opener = holder;
+                let opener = Some(holder);
                 let (owner, holder) = (creates.then_some(Owner(owner)), is_held.then_some(holder));
                 return sessions.open(
                     txn,
@@ -417,7 +427,7 @@ impl Store {
                     publisher,
                     message: join(&[message], txn.heap())?,
                 };
-                connection_wills::insert(txn, id, &will)?;
+                connection_wills::insert(txn, id, &will, wills.share_percent(key, &will.origin))?;
                 Answer::Done
             }
             ToStore::EndWill { will, end } => self.departures().end_will(holder, will, end)?,

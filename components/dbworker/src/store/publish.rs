@@ -23,7 +23,7 @@ use crate::store::sessions::{Destinations, Sessions};
 use crate::store::shares::{self, Load, Offer, Verdict};
 use crate::store::space::DiskRoom;
 use crate::store::telemetry::Backlog;
-use crate::store::transaction::{MINIMUM_DISK_SHARE, Transaction};
+use crate::store::transaction::Transaction;
 use crate::store::wills::{DueWill, UnroutedWill, Wills};
 use crate::store::{messages, owners, receipts};
 
@@ -91,14 +91,18 @@ fn write(
     let mut recipients = Vec::new();
     recipients.try_reserve_exact(subscribers.len()).map_err(|_| Error::NoMemory)?;
     for subscriber in subscribers {
-        recipients.extend(judge_queue(txn, sessions, subscriber, &offer)?);
+        let judged = judge_queue(txn, sessions, subscriber, &offer);
+        recipients.extend(unless_skipped(judged, sender)?.flatten());
     }
     let mut verdicts = Vec::new();
-    for &log in &logs {
-        verdicts.push(judge_log(txn, sessions, log, &offer)?);
+    for log in logs {
+        let verdict = unless_skipped(judge_log(txn, sessions, log, &offer), sender)?;
+        verdicts.extend(verdict.map(|verdict| (log, verdict)));
     }
     let logged = match backlog.wants(topic) {
-        true => Some(backlog.judge(txn, &offer)?),
+        true => {
+            Some(backlog.judge(txn, &offer)?).filter(|&it| !sender.is_will || it != Verdict::Refuse)
+        }
         false => None,
     };
     let replaced = if retain { retained::find(txn.sql(), topic)? } else { None };
@@ -109,7 +113,7 @@ fn write(
     }
     let retained_grows =
         is_retained && admit_retained(txn, sender, topic, replaced, retained_charge)?;
-    let rows = recipients.len() + logs.len() + usize::from(logged.is_some());
+    let rows = recipients.len() + verdicts.len() + usize::from(logged.is_some());
     if rows == 0 && !is_retained && replaced.is_none() {
         return Ok(Overflow::default());
     }
@@ -137,7 +141,7 @@ fn write(
         let bounds = max_charge.map(|max_charge| (limit, max_charge));
         references += u64::from(queues::enqueue(txn, queue, entry, bounds)?);
     }
-    for (log, verdict) in logs.into_iter().zip(verdicts) {
+    for (log, verdict) in verdicts {
         let posting = Posting { message: id, bytes, qos, expiry, author };
         sessions.logs.append(txn, log, posting, verdict.counted(&offer))?;
         references += 1;
@@ -155,6 +159,14 @@ fn write(
     }
     messages::insert(txn, id, message, publisher.affinity, references)?;
     Ok(overflow)
+}
+
+/// A will goes past a queue that has no room even for wills, and still reaches the others.
+fn unless_skipped<T>(judged: Result<T, Failure>, sender: Sender) -> Result<Option<T>, Failure> {
+    match judged {
+        Err(Failure::Full) if sender.is_will => Ok(None),
+        judged => judged.map(Some),
+    }
 }
 
 fn offer(sender: Sender, topic: &str, bytes: u64) -> Offer<'_> {
@@ -307,8 +319,7 @@ fn admit_retained(
     let (pool, part) = (txn.disk_pool(), owners::find(txn.sql(), owner)?.bytes);
     let held = part + txn.accounts.get(owner).disk;
     let allowance = shares::allowance(pool, share_percent, held, part);
-    let takes_will =
-        is_will && part < allowance + MINIMUM_DISK_SHARE && pool.admits_reserved(wanted);
+    let takes_will = is_will && pool.admits_reserved(wanted);
     let is_admitted = part + wanted <= allowance || takes_will;
     let refused = (!is_admitted).then_some(topic);
     shares::note_account(txn, (owner, share_percent), (pool, held), name, refused);

@@ -6,20 +6,25 @@
 use alloc::rc::Rc;
 use alloc::vec::Vec;
 
+use bulkhead_database::footprint;
 use bulkhead_ipc::{Shared, join};
 use bulkhead_protocol_mqtt::message::Message;
 use bulkhead_protocol_mqtt::store::{Notice, Publisher};
-use bulkhead_settings::{Login, Mark, StoreSettings};
+use bulkhead_settings::{DEFAULT_SHARE_PERCENT, Login, Mark, StoreSettings};
 use bulkhead_sqlite::{Connection, Error, values};
 use zerocopy::{FromBytes, IntoBytes};
 
-use crate::store::columns::SessionRow;
+use crate::store::columns::{Owner, SessionRow};
 use crate::store::key;
+use crate::store::owners::{self, Owned};
 use crate::store::reply::Failure;
 use crate::store::transaction::Transaction;
 
 /// No more come due unasked in a commit whose wills take this much.
 const PAGE_BYTES: usize = 256 << 10;
+
+/// A delayed will up to this long is not charged. Its session is, and has only one.
+const UNCHARGED_BYTES: u64 = 256;
 
 /// One whose connection has ended.
 #[derive(Clone, Copy)]
@@ -68,6 +73,16 @@ impl Wills {
         [&listener.map_or(0, |(port, _)| *port).to_le_bytes(), authorities].concat()
     }
 
+    /// Of the client with that key and that origin.
+    pub fn share_percent(&self, key: &[u8], origin: &[u8]) -> u8 {
+        let port = origin.first_chunk().copied().map(u16::from_le_bytes);
+        let largest = key::client(key).and_then(|(login, names)| {
+            let roles = self.settings.roles_of(Login::from_number(login)?, port, names.identity);
+            roles.map(|role| role.share_percent).max()
+        });
+        largest.unwrap_or(DEFAULT_SHARE_PERCENT)
+    }
+
     /// It takes the room that its connection's will has just left.
     pub fn store(
         &self,
@@ -76,6 +91,10 @@ impl Wills {
         will: DelayedWill<'_>,
     ) -> Result<(), Failure> {
         txn.begin()?;
+        if let Some((owner, owned)) = charge(will.publisher, will.message.len() as u64) {
+            txn.counters.take(owned.bytes);
+            owners::add(txn.sql(), owner, owned)?;
+        }
         let due_ms = txn.now_ms() + u64::from(will.delay_s) * 1000;
         txn.schedule.add_due_after(due_ms);
         txn.sql().execute(
@@ -177,8 +196,23 @@ pub fn first_due(sql: &Connection) -> Result<Option<(u64, SessionRow)>, Error> {
     Ok(found.map(|[last_ms, session]| (last_ms, SessionRow(session))))
 }
 
+/// Who pays for a delayed will, and how much, unless it is small.
+fn charge(publisher: Publisher, message_bytes: u64) -> Option<(Owner, Owned)> {
+    let owner = publisher.owner.filter(|_| message_bytes > UNCHARGED_BYTES)?;
+    Some((Owner(owner.get()), Owned { retained: 0, bytes: footprint::message(message_bytes) }))
+}
+
 pub fn delete(txn: &mut Transaction, session: SessionRow) -> Result<(), Failure> {
     txn.begin()?;
+    let select = "SELECT length(message), author FROM will WHERE session = ?";
+    let charged = txn.sql().first(select, values![session], |row| {
+        let publisher = Publisher::read_from_bytes(row.bytes(1)?).map_err(|_| Error::Corrupt)?;
+        Ok(charge(publisher, row.integer(0)))
+    })?;
+    if let Some((owner, owned)) = charged.flatten() {
+        txn.counters.free(owned.bytes);
+        owners::remove(txn.sql(), owner, owned)?;
+    }
     Ok(txn.sql().execute("DELETE FROM will WHERE session = ?", values![session])?)
 }
 

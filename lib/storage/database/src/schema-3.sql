@@ -7,6 +7,7 @@ CREATE TABLE connection_will (
     name BLOB NOT NULL,
     assigned_id BLOB NOT NULL,
     delay_s INTEGER NOT NULL,
+    is_charged INTEGER NOT NULL,
     address BLOB NOT NULL,
     origin BLOB NOT NULL,
     author BLOB NOT NULL,

@@ -54,6 +54,7 @@ struct Member {
 enum Change {
     Added(Slot),
     Changed { slot: Slot, before: Member },
+    Rekeyed { slot: Slot, hash_before: u32 },
     Subscribed { slot: Slot, filter: Shared, before: Option<Options> },
 }
 
@@ -210,6 +211,13 @@ impl Index {
         Ok(slot)
     }
 
+    pub fn set_key(&mut self, slot: Slot, before: &[u8], after: &[u8]) -> Result<(), OutOfMemory> {
+        let [hash_before, hash] = [before, after].map(|key| self.hasher.hash(key) as u32);
+        self.undo.push(Change::Rekeyed { slot, hash_before });
+        self.by_key.remove(slot.0);
+        self.by_key.insert(hash, slot.0).inspect_err(|_| self.restore_key(slot, hash_before))
+    }
+
     /// It gets no more messages. Its filters stay until they are ended one by one.
     pub fn end(&mut self, slot: Slot) {
         self.change(slot).state = State::Ended;
@@ -339,6 +347,7 @@ impl Index {
         while let Some(change) = self.undo.pop() {
             match change {
                 Change::Added(slot) => self.free(slot),
+                Change::Rekeyed { slot, hash_before } => self.restore_key(slot, hash_before),
                 Change::Changed { slot: Slot(slot), before } => {
                     let is_live = |member: &Member| u32::from(member.state == State::Live);
                     self.live = self.live + is_live(&before) - is_live(&self.members[slot]);
@@ -356,6 +365,11 @@ impl Index {
     fn find(&self, id: u64, state: State) -> Option<Slot> {
         let is_it = |member: &Member| member.id == id && member.state == state;
         self.by_id.candidates(self.hash_id(id)).find(|&slot| is_it(&self.members[slot])).map(Slot)
+    }
+
+    fn restore_key(&mut self, Slot(slot): Slot, hash: u32) {
+        self.by_key.remove(slot);
+        self.by_key.insert(hash, slot).expect("its bucket is still there");
     }
 
     fn hash_id(&self, id: u64) -> u32 {

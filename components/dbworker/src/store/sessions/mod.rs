@@ -17,6 +17,7 @@ use bulkhead_protocol_mqtt::store::{Answer, NEVER, Options, RecordId, SessionId}
 use bulkhead_routing::Trie;
 use bulkhead_settings::{QueueFull, StoreSettings};
 use bulkhead_sqlite::{Connection, Error, values};
+use bulkhead_topic::is_shared;
 
 use self::index::Index;
 pub use self::index::{Destinations, InterestChanges};
@@ -32,6 +33,7 @@ use crate::store::logs::{Cursor, Logs};
 use crate::store::policy::{Policy, Standing};
 use crate::store::queues::{self, Fetched, Identifiers, Queue, Wanted};
 use crate::store::reply::{Failure, Page, Reply};
+use crate::store::request::text;
 use crate::store::transaction::{Budget, MINIMUM_DISK_SHARE, Transaction};
 use crate::store::wills::Wills;
 use crate::store::{key, memory, receipts, shares};
@@ -46,7 +48,7 @@ pub struct Open {
     pub listener: u8,
     pub holder: Option<Holder>,
     /// The shard that opens it, whether it holds a lease or not.
-    pub opener: Holder,
+    pub opener: Option<Holder>,
     pub expiry_s: u32,
 }
 
@@ -54,6 +56,8 @@ pub struct Open {
 pub struct Changes {
     pub interests: InterestChanges,
     pub evictions: Vec<Eviction>,
+    /// The keys of the groups that have another queue now, or none.
+    pub groups: Vec<Shared>,
 }
 
 pub struct Sessions {
@@ -65,6 +69,10 @@ pub struct Sessions {
     holders: Holders,
     deferred_closes: DeferredCloses,
     endings: Endings,
+    /// Those whose member may have another role than their group. Each record empties it.
+    unchecked_memberships: Vec<(SessionRow, Shared)>,
+    /// The keys that the open transaction has given to a group, or taken from one.
+    changed_groups: Vec<Shared>,
     /// The bits in which a [`SessionId`] differs from its row.
     losses_mask: u64,
 }
@@ -117,6 +125,8 @@ impl Sessions {
             holders: Holders::new(cores),
             deferred_closes: DeferredCloses::default(),
             endings: Endings::default(),
+            unchecked_memberships: Vec::new(),
+            changed_groups: Vec::new(),
             losses_mask: u64::from(txn.database().root().losses) << SessionId::LOSSES_SHIFT,
         })
     }
@@ -130,7 +140,10 @@ impl Sessions {
 
     pub fn review(&mut self, txn: &mut Transaction, budget: &mut Budget) -> Result<(), Failure> {
         let digest = self.settings_digest;
-        review::step(&mut self.subscriptions(txn), digest, budget)
+        let mut memberships = core::mem::take(&mut self.unchecked_memberships);
+        let outcome = review::step(&mut self.subscriptions(txn), digest, &mut memberships, budget);
+        self.unchecked_memberships = memberships;
+        outcome
     }
 
     pub fn policy(&self, queue: &Queue) -> Policy {
@@ -230,6 +243,9 @@ impl Sessions {
                 wills.cancel(txn, session)?;
                 self.resume(txn, session, open, port)?;
                 self.deferred_closes.cancel(session);
+                // It joins its groups next, which must not wait for the review to come to it.
+                let shared = items.iter().filter(|(_, filter)| is_shared(text(filter)));
+                self.unchecked_memberships.extend(shared.map(|(_, it)| (session, it.clone())));
                 session
             }
             None => self.create(txn, wills, key, open, port)?,
@@ -268,7 +284,7 @@ impl Sessions {
             lease.save(txn, session)?;
         }
         let queue = Queue::load(txn.sql(), session)?;
-        let opener = Holder::to_column(Some(open.opener));
+        let opener = Holder::to_column(open.opener);
         let select = "SELECT port, left_ms, last_holder FROM session WHERE id = ?";
         if txn.is_writable()
             && txn.sql().integers(select, values![session])? != Some([port.into(), 0, opener])
@@ -332,7 +348,7 @@ impl Sessions {
                 open.expiry_s,
                 owner,
                 port,
-                Holder::to_column(Some(open.opener))
+                Holder::to_column(open.opener)
             ],
         )?;
         if let Some(filter) = group_filter {
@@ -353,9 +369,15 @@ impl Sessions {
         txn: &mut Transaction,
         wills: &mut Wills,
         (session, filter): (SessionRow, &Shared),
-        subscription: Subscription,
+        mut subscription: Subscription,
         with_retained: bool,
     ) -> Result<(), Failure> {
+        // A shard may have new settings before the store. The member changes its group only when
+        // the store has them too, so that its backlog can follow it.
+        if subscription.group.is_some() {
+            let earlier = self.group_of(txn.sql(), session, text(filter))?;
+            subscription.group = earlier.or(subscription.group);
+        }
         let held = self.disk_held(txn, session)?;
         self.subscriptions(txn).subscribe(session, filter, subscription, with_retained)?;
         self.end_if_overdrawn(txn, wills, session, held)
@@ -373,6 +395,70 @@ impl Sessions {
             note_member_gone(txn, group)?;
         }
         self.end_if_overdrawn(txn, wills, session, held)
+    }
+
+    pub fn take_unchecked_memberships(&mut self) -> Vec<(SessionRow, Shared)> {
+        core::mem::take(&mut self.unchecked_memberships)
+    }
+
+    /// Has the review begin again, and so check every membership.
+    pub fn check_all_memberships(&self, txn: &mut Transaction) -> Result<(), Error> {
+        review::order_for_all(txn)
+    }
+
+    /// Unless that group has ended.
+    pub fn group_of(
+        &self,
+        sql: &Connection,
+        member: SessionRow,
+        filter: &str,
+    ) -> Result<Option<SessionRow>, Error> {
+        Ok(subscriptions::group_of(sql, member, filter)?.filter(|&group| self.contains(group)))
+    }
+
+    /// One that no shard has asked for. It must be given a member.
+    pub fn create_group(
+        &mut self,
+        txn: &mut Transaction,
+        wills: &mut Wills,
+        key: Shared,
+        owner: Owner,
+    ) -> Result<SessionRow, Failure> {
+        let open =
+            Open { owner: Some(owner), listener: 0, holder: None, opener: None, expiry_s: 0 };
+        let group = self.create(txn, wills, &key, open, 0)?;
+        self.changed_groups.push(key);
+        Ok(group)
+    }
+
+    pub fn move_member(
+        &mut self,
+        txn: &mut Transaction,
+        (member, filter): (SessionRow, &str),
+        from: SessionRow,
+        to: SessionRow,
+    ) -> Result<(), Failure> {
+        txn.begin()?;
+        subscriptions::set_group(txn.sql(), member, filter, to)?;
+        Ok(note_member_gone(txn, from)?)
+    }
+
+    /// No other session may have that key. The few bytes that it adds may use the reserve.
+    pub fn set_group_key(
+        &mut self,
+        txn: &mut Transaction,
+        group: SessionRow,
+        key: Shared,
+    ) -> Result<(), Failure> {
+        txn.begin()?;
+        let slot = self.index.slot_of(group).ok_or(Failure::NoSession)?;
+        let before = Queue::load(txn.sql(), group)?.key;
+        self.index.set_key(slot, &before, &key)?;
+        txn.sql().execute("UPDATE session SET key = ? WHERE id = ?", values![&key[..], group])?;
+        self.subscriptions(txn).refund(slot, cost(&before));
+        self.subscriptions(txn).charge(slot, cost(&key));
+        self.changed_groups.extend([Rc::new(before.to_vec()), key]);
+        Ok(self.forget_role(txn, group)?)
     }
 
     fn disk_held(&self, txn: &Transaction, session: SessionRow) -> Result<u64, Failure> {
@@ -657,7 +743,11 @@ impl Sessions {
     pub fn commit(&mut self) -> Changes {
         self.deferred_closes.commit();
         self.logs.commit();
-        Changes { interests: self.index.commit(), evictions: self.endings.commit() }
+        Changes {
+            interests: self.index.commit(),
+            evictions: self.endings.commit(),
+            groups: core::mem::take(&mut self.changed_groups),
+        }
     }
 
     pub fn roll_back(&mut self) {
@@ -666,6 +756,8 @@ impl Sessions {
         self.holders.roll_back();
         self.deferred_closes.roll_back();
         self.endings.roll_back();
+        self.unchecked_memberships.clear();
+        self.changed_groups.clear();
     }
 }
 
@@ -723,7 +815,7 @@ mod tests {
                 owner: Some(Owner(1)),
                 listener: 0,
                 holder,
-                opener: Holder::new(0, 1),
+                opener: Some(Holder::new(0, 1)),
                 expiry_s,
             };
             match self.sessions.open(&mut self.txn, &mut self.wills, key, open).unwrap().answer {

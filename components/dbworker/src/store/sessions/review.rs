@@ -6,8 +6,10 @@
 use alloc::rc::Rc;
 use alloc::vec::Vec;
 
+use bulkhead_ipc::Shared;
 use bulkhead_settings::StoreSettings;
 use bulkhead_sqlite::{Connection, Error, values};
+use bulkhead_topic::is_shared;
 use siphasher::sip::SipHasher13;
 
 use crate::store::columns::{MAX_INTEGER, SessionRow};
@@ -29,10 +31,16 @@ pub fn order_for(txn: &mut Transaction, session: SessionRow) -> Result<(), Error
     save(txn.sql(), session.0, session, "")
 }
 
-/// `digest` is that of the present settings.
+pub fn order_for_all(txn: &mut Transaction) -> Result<(), Error> {
+    txn.schedule.has_garbage = true;
+    save(txn.sql(), MAX_INTEGER, SessionRow(0), "")
+}
+
+/// `digest` is that of the present settings. The shared filters that it passes join `memberships`.
 pub fn step(
     subscriptions: &mut Subscriptions<'_>,
     digest: u64,
+    memberships: &mut Vec<(SessionRow, Shared)>,
     budget: &mut Budget,
 ) -> Result<(), Failure> {
     let txn = &mut *subscriptions.txn;
@@ -46,7 +54,7 @@ pub fn step(
         // The migration has no clock, and clients may have stayed long after schema 2's last commit.
         let update = "UPDATE state SET migrated_ms = ? WHERE migrated_ms = 0";
         txn.sql().execute(update, values![txn.now_ms()])?;
-        save(txn.sql(), MAX_INTEGER, SessionRow(0), "")?;
+        order_for_all(txn)?;
     }
     let select = "SELECT last_session, session, filter FROM review ORDER BY last_session LIMIT 1";
     let range = txn.sql().first(select, &[], |row| {
@@ -69,6 +77,9 @@ pub fn step(
             }
         }
         subscriptions.review(session, &filter)?;
+        if is_shared(text(&filter)) {
+            memberships.push((session, filter.clone()));
+        }
     }
     Ok(save(subscriptions.txn.sql(), last, session, text(&filter))?)
 }

@@ -151,6 +151,24 @@ pub fn find_member(
     })
 }
 
+pub fn group_of(
+    sql: &Connection,
+    member: SessionRow,
+    filter: &str,
+) -> Result<Option<SessionRow>, Error> {
+    Ok(Stored::find(sql, member, filter)?.and_then(|stored| stored.subscription.group))
+}
+
+pub fn set_group(
+    sql: &Connection,
+    member: SessionRow,
+    filter: &str,
+    group: SessionRow,
+) -> Result<(), Error> {
+    let update = "UPDATE subscription SET group_session = ? WHERE session = ? AND filter = ?";
+    sql.execute(update, values![group, member, filter])
+}
+
 pub fn first_filter(sql: &Connection, session: SessionRow) -> Result<Option<Shared>, Error> {
     let select = "SELECT filter FROM subscription WHERE session = ? LIMIT 1";
     sql.first(select, values![session], |row| Ok(Rc::new(row.text(0)?.into())))
