@@ -149,7 +149,7 @@ fn connections(
         let Some(AdminResponse::DetailedClients { clients, next }) = findings.pop() else {
             bail!(UNASKED)
         };
-        let row = |(client, details)| Presence::Connected(client, Some(details)).into();
+        let row = |(client, details)| Presence::Connected(client, Some(Box::new(details))).into();
         return Ok((clients.into_iter().map(row).collect(), next.map(u64::from)));
     }
     let request = AdminRequest::Clients { core, pattern: pattern.clone(), from };

@@ -12,7 +12,7 @@ use crate::terminal::align;
 
 pub enum Presence {
     /// An earlier release tells no details.
-    Connected(Client, Option<ClientDetails>),
+    Connected(Client, Option<Box<ClientDetails>>),
     Away(Session),
 }
 
@@ -55,7 +55,7 @@ impl Row {
 
     fn details(&self) -> Option<&ClientDetails> {
         match &self.presence {
-            Presence::Connected(_, details) => details.as_ref(),
+            Presence::Connected(_, details) => details.as_deref(),
             Presence::Away(_) => None,
         }
     }
