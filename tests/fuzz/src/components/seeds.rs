@@ -12,7 +12,7 @@ use super::setting::{BLANK_DISK, LINES, NO_DISK, OTHER_CORE, OTHER_MODEL, REAL_D
 use super::{SESSIONS, Setting, commands, perform, servers};
 use crate::script::{Script, Step, Verb};
 
-const PARTIES: [&[&str]; 8] = [
+const PARTIES: [&[&str]; 9] = [
     &["meter", "archive"],
     &["lamp", "watch"],
     &["gateway", "panel"],
@@ -21,6 +21,7 @@ const PARTIES: [&[&str]; 8] = [
     &["gateway", "worker-1", "worker-2"],
     &["orders", "worker-3"],
     &["panel", "operator", "lamp"],
+    &["meter", "twin-1", "twin-2"],
 ];
 
 /// Each with the variant that has its devices.

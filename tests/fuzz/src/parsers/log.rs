@@ -25,7 +25,10 @@ pub fn seeds() -> Vec<Script> {
             Repeat, Input,
         ]),
         seed(&[Repeat, Wait, Poke, Input, Lie, Restart, Input, Send]),
-        Script { variant: 192, ..seed(&[Repeat, Repeat, Wait, Restart, Repeat, Wait, Poke, Input]) },
+        Script {
+            variant: 192,
+            ..seed(&[Repeat, Repeat, Wait, Restart, Repeat, Wait, Poke, Input])
+        },
     ]
 }
 

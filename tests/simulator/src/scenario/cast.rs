@@ -119,6 +119,16 @@ pub fn everybody(messages: usize, dice: &mut Dice) -> Vec<Part> {
     parts
 }
 
+/// Two persistent sessions with the same filters, for which the store keeps shared logs.
+pub fn twins(dice: &mut Dice) -> [Part; 2] {
+    let twin = |name, dice: &mut Dice| {
+        let qos = dice.pick(&[AtLeastOnce, ExactlyOnce]);
+        let part = Part::new("backend", name, &[(LOGGED, qos), ("devices/#", AtLeastOnce)], dice);
+        Part { is_persistent: true, ..part }
+    };
+    [twin("twin-1", dice), Part { hoards: dice.one_in(3), ..twin("twin-2", dice) }]
+}
+
 /// It joins a group of the same name as the workers', but has another role.
 pub fn rival(dice: &mut Dice) -> Part {
     Part {

@@ -51,6 +51,9 @@ impl Plan {
         } else {
             let dice = &mut Dice::new(("rival", seed));
             parts.extend(dice.one_in(2).then(|| cast::rival(dice)));
+            if dice.one_in(3) {
+                parts.extend(cast::twins(dice));
+            }
         }
         // With dice of its own, so that the seeds that tests name keep their clients and faults.
         let lost_pubrecs = Dice::new(("lost PUBRECs", seed)).pick(&[0, 2, 4]);
@@ -124,7 +127,9 @@ impl Plan {
 
     /// A short run of some clients on two cores, without faults, from which the fuzzers' seeds are cut.
     pub fn tour(seed: u64, client_ids: &[&str], equipment: Equipment) -> Self {
-        let mut parts = cast::everybody(6, &mut Dice::new(("tour", seed)));
+        let dice = &mut Dice::new(("tour", seed));
+        let mut parts = cast::everybody(6, dice);
+        parts.extend(cast::twins(dice));
         parts.retain(|part| client_ids.contains(&&*part.client_id));
         parts.iter_mut().for_each(|part| part.filler_bytes = &[0, 0, 0, 10, 200]);
         let (faults, mishap_in, disk_latency_us) = Default::default();
