@@ -14,7 +14,7 @@ const GROUP: &str = "$share/ingest/t/+";
 const PANEL: usize = 3;
 
 /// The role `panel` may read all that `backend` may, and has a short queue.
-fn with_panel(change: impl FnOnce(&mut Vec<Role>)) -> BrokerSettings {
+fn with_panel(change: impl FnOnce(&mut [Role])) -> BrokerSettings {
     let mut settings = settings();
     let backend = settings.roles[1].clone();
     let (name, members) = ("panel".into(), vec!["panel".into()]);
@@ -23,7 +23,7 @@ fn with_panel(change: impl FnOnce(&mut Vec<Role>)) -> BrokerSettings {
     settings
 }
 
-fn join_backend(roles: &mut Vec<Role>) {
+fn join_backend(roles: &mut [Role]) {
     roles[PANEL].groups_with = vec!["backend".into()];
 }
 
@@ -136,13 +136,13 @@ fn a_message_that_is_too_large_for_all_is_dropped_only_if_no_member_is_away() {
     assert_eq!(rig.store_counter("queued_messages"), 0);
 }
 
-fn rename_backend(roles: &mut Vec<Role>) {
+fn rename_backend(roles: &mut [Role]) {
     roles[1].name = "ingest".into();
 }
 
 #[test]
 fn a_backlog_follows_its_members_when_their_role_is_renamed_or_they_move_to_another() {
-    let move_backend = |roles: &mut Vec<Role>| {
+    let move_backend = |roles: &mut [Role]| {
         roles[1].members = vec!["successor".into()];
         roles[PANEL].members.push("backend".into());
     };
@@ -241,11 +241,12 @@ fn a_released_groups_backlog_goes_to_backend_or_else_its_oldest_member_and_all_s
         [(["panel", "backend"], "backend", "panel"), (["panel", "third"], "panel", "third")]
     {
         let with_third = |groups_with: &[&str]| {
-            with_panel(|roles| {
+            let mut settings = with_panel(|roles| {
                 roles[PANEL].groups_with = groups_with.iter().map(|&it| it.into()).collect();
-                let (name, members) = ("third".into(), vec!["third".into()]);
-                roles.push(Role { name, members, ..roles[PANEL].clone() });
-            })
+            });
+            let (name, members) = ("third".into(), vec!["third".into()]);
+            settings.roles.push(Role { name, members, ..settings.roles[PANEL].clone() });
+            settings
         };
         let mut rig = Rig::with(2, with_third(&["backend"]), 1);
         members.into_iter().for_each(|name| absent_member(&mut rig, name));
