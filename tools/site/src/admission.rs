@@ -1,6 +1,6 @@
 //! Whether the appliance would accept a client's certificate, given all that is revoked.
 
-use bulkhead_settings::{Chain, Revocations};
+use bulkhead_settings::{Chain, Exceptions, Revocations};
 use time::OffsetDateTime;
 
 use crate::pki::trust::{serial_mark, verify_client, with_those_below};
@@ -9,6 +9,7 @@ use crate::{Certificate, Findings, Revoked};
 /// What a site's settings say of clients' certificates.
 pub(crate) struct Trusted<'a> {
     pub authorities: &'a [Certificate],
+    pub exceptions: &'a Exceptions,
     pub listed: &'a Revocations,
     pub revoked: &'a Revoked,
     pub now: OffsetDateTime,
@@ -24,7 +25,7 @@ pub(crate) enum Rejection {
 impl Trusted<'_> {
     /// Gives the path above a client's certificate.
     pub fn admit(&self, chain: &[Certificate]) -> Result<Chain, Rejection> {
-        let path = verify_client(chain, self.authorities, self.now);
+        let path = verify_client(chain, self.authorities, self.exceptions, self.now);
         let above = Vec::from_iter(path.iter().flat_map(Chain::marks));
         if self.listed.contains(chain[0].id()) || above.iter().any(|&it| self.listed.has_mark(it)) {
             return Err(Rejection::InCrl);

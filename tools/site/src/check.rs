@@ -4,8 +4,8 @@ use std::net::IpAddr;
 
 use bulkhead_control::SealKey;
 use bulkhead_settings::{
-    ControlKey, Fingerprint, KeyKind, Lineage, Revocations, Services, Settings, TlsSettings,
-    Validity,
+    ControlKey, Exceptions, Fingerprint, KeyKind, Lineage, Revocations, Services, Settings,
+    TlsSettings, Validity,
 };
 use time::OffsetDateTime;
 
@@ -16,7 +16,7 @@ use crate::operator_access::OperatorAccess;
 use crate::pki::{self, Certificate, PrivateKey, PublicKey, revocation, trust};
 use crate::{
     Files, Finding, Findings, Revoked, allow_list, files, layout, passwords, role_authorities,
-    signing, state_file,
+    self_signed, signing, state_file,
 };
 
 /// A site without a fault. It has no `Debug`, because it holds a secret.
@@ -63,6 +63,7 @@ pub fn check(files: &dyn Files, now: OffsetDateTime, findings: &mut Findings) ->
     let servers: Vec<_> = servers.collect();
     let passwords = passwords::read(files, config.password_file.as_ref(), findings);
     let authorities = read_certificates(files, config.tls.client_ca.as_ref(), findings);
+    let exceptions = self_signed::read_exceptions(files, &config.tls, now, findings);
     let control_keys = read_control_keys(files, &config.control_keys, findings);
     let answer_key = findings.note(signing::answer_key(files, &control_keys));
     let has_seal = files::exists(files, layout::SEAL_KEY);
@@ -78,7 +79,10 @@ pub fn check(files: &dyn Files, now: OffsetDateTime, findings: &mut Findings) ->
         if let Some(file) = &config.tls.crl {
             revocations = revocation::read(files, file, authorities, now, findings);
         }
-        let trusted = Trusted { authorities, listed: &revocations, revoked: &revoked, now };
+        // No exception counts towards an operator or a backend.
+        let exceptions = &Exceptions::default();
+        let trusted =
+            Trusted { authorities, exceptions, listed: &revocations, revoked: &revoked, now };
         trusted.check_revoked_authorities(findings);
         role_authorities::bind(files, &mut config, &trusted, findings);
         let access = OperatorAccess { config: &config, trusted: &trusted, allowed: &allowed };
@@ -107,6 +111,7 @@ pub fn check(files: &dyn Files, now: OffsetDateTime, findings: &mut Findings) ->
             client_authorities: ders(&authorities),
             allows_tls_1_2: config.tls.allows_tls_1_2,
             revocations,
+            exceptions,
         },
         broker: config.broker,
         storage: config.storage,

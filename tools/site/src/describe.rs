@@ -141,7 +141,8 @@ fn sections(settings: &Settings, role: impl Fn(usize, &Role) -> Section) -> Vec<
     let mut all = vec![
         network(settings),
         Section::new("tls")
-            .text("min_version", Some(if settings.tls.allows_tls_1_2 { "1.2" } else { "1.3" })),
+            .text("min_version", Some(if settings.tls.allows_tls_1_2 { "1.2" } else { "1.3" }))
+            .with("allow_x509_v1", Some(settings.tls.exceptions.allows_x509_v1)),
     ];
     all.extend(settings.listeners.iter().map(|it| listener(settings, it)));
     all.extend(broker.roles.iter().enumerate().map(|(index, it)| role(index, it)));
@@ -172,7 +173,8 @@ fn sections(settings: &Settings, role: impl Fn(usize, &Role) -> Section) -> Vec<
 /// The public files of a site with these settings, in `folder`.
 pub fn files_of(settings: &Settings, folder: &str) -> Vec<NewFile> {
     let mut text = String::from(
-        "# What was in force. It lacks tls.crl and [auth], whose files no appliance gives back.\n",
+        "# What was in force. It lacks tls.crl, tls.self_signed_clients and [auth], whose files\n\
+         # no appliance gives back.\n",
     );
     let names_its_own = |it: &Role| matches!(it.authorities, Authorities::Under(_));
     let with_file = |index, it: &Role| {
@@ -258,6 +260,10 @@ pub fn lines_of(settings: &Settings) -> Vec<String> {
             .control_keys
             .iter()
             .map(|key| format!("control.keys has the key {}", short(&key.0))),
+    );
+    let self_signed = tls.exceptions.self_signed_clients.iter();
+    lines.extend(
+        self_signed.map(|it| format!("tls.self_signed_clients has {}", crate::hex(&it.0[..8]))),
     );
     let (count, all) = (tls.revocations.certificates.len(), format!("{:?}", tls.revocations));
     let has_list = tls.revocations != Default::default();

@@ -2,14 +2,16 @@
 
 use std::io::ErrorKind;
 
-use bulkhead_settings::{Login, Mark, Revocations};
+use bulkhead_settings::{Exceptions, Login, Mark, Revocations};
 use time::OffsetDateTime;
 
 use crate::admission::{Rejection, Trusted};
 use crate::certificate_files::{read_at, read_certificates};
 use crate::config::Config;
 use crate::pki::revocation;
-use crate::{Certificate, Files, Finding, Findings, Listing, Revoked, allow_list, layout};
+use crate::{
+    Certificate, Files, Finding, Findings, Listing, Revoked, allow_list, layout, self_signed,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum CertificateStatus {
@@ -45,6 +47,7 @@ pub struct Holder {
 /// What the settings say of clients' certificates.
 pub(crate) struct ClientPolicy {
     authorities: Vec<Certificate>,
+    exceptions: Exceptions,
     revocations: Revocations,
     revoked: Revoked,
     /// Packed marks, if there is an allow-list.
@@ -58,12 +61,14 @@ impl ClientPolicy {
         let Config { tls, allow_list, .. } = Config::read(files, findings)?;
         let allowed = allow_list.and_then(|it| allow_list::read(files, &it, findings));
         let authorities = read_certificates(files, tls.client_ca.as_ref(), findings)?;
+        let exceptions = self_signed::read_exceptions(files, &tls, now, findings);
         let revocations =
             tls.crl.map(|it| revocation::read(files, &it, &authorities, now, findings));
         let revocations = revocations.unwrap_or_default();
         let revoked = findings.note(Revoked::read(files))?;
         (findings.error_count() == 0).then_some(Self {
             authorities,
+            exceptions,
             revocations,
             revoked,
             allowed,
@@ -73,19 +78,20 @@ impl ClientPolicy {
 
     pub fn holder(&self, files: &dyn Files, name: &str) -> Result<Holder, Finding> {
         let mut chain = read_at(files, &layout::client_certificate(name))?;
-        let Self { authorities, revocations: listed, revoked, allowed, now } = self;
+        let Self { authorities, exceptions, revocations: listed, revoked, allowed, now } = self;
         let name_mark = Mark::name(Login::Certificate, &chain[0].identity().unwrap_or_default());
-        let status = match (Trusted { authorities, listed, revoked, now: *now }).admit(&chain) {
-            Ok(_) if allowed.as_ref().is_some_and(|it| !name_mark.is_in(it)) => {
-                CertificateStatus::Unlisted
-            }
-            Ok(_) => CertificateStatus::Valid,
-            Err(Rejection::InCrl | Rejection::Revoked) => CertificateStatus::Revoked,
-            Err(Rejection::Untrusted(_)) if chain[0].not_after() < *now => {
-                CertificateStatus::Expired
-            }
-            Err(Rejection::Untrusted(_)) => CertificateStatus::Untrusted,
-        };
+        let status =
+            match (Trusted { authorities, exceptions, listed, revoked, now: *now }).admit(&chain) {
+                Ok(_) if allowed.as_ref().is_some_and(|it| !name_mark.is_in(it)) => {
+                    CertificateStatus::Unlisted
+                }
+                Ok(_) => CertificateStatus::Valid,
+                Err(Rejection::InCrl | Rejection::Revoked) => CertificateStatus::Revoked,
+                Err(Rejection::Untrusted(_)) if chain[0].not_after() < *now => {
+                    CertificateStatus::Expired
+                }
+                Err(Rejection::Untrusted(_)) => CertificateStatus::Untrusted,
+            };
         Ok(Holder { name: name.into(), certificate: chain.swap_remove(0), status })
     }
 }

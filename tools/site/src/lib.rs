@@ -26,6 +26,7 @@ mod renew;
 mod revoked;
 mod role_authorities;
 mod rotation;
+mod self_signed;
 mod signing;
 mod state_file;
 mod text;

@@ -16,6 +16,7 @@ pub const TO_RUN_ARM: &[Need] = &[
 pub const TO_TEST: &[Need] = &[
     ("/usr/share/ovmf/OVMF.fd", "ovmf"),
     ("openssl", "openssl"),
+    ("gnutls-cli", "gnutls-bin"),
     ("xorriso", "xorriso"),
     ("sgdisk", "gdisk"),
     ("sqlite3", "sqlite3"),

@@ -1,10 +1,12 @@
 //! Why handshakes fail, and the count and the log of each reason.
 
+use alloc::string::String;
 use core::net::SocketAddr;
 
 use bulkhead_ipc::admin::RejectionLog;
 use bulkhead_ipc::{Instant, LogThrottle, Report};
 use bulkhead_protocol_net::stream::Endpoint;
+use bulkhead_trust::Fault;
 use rustls::{AlertDescription, CertificateError, Error, PeerIncompatible};
 
 use crate::counters::RefusedHandshakes;
@@ -106,19 +108,49 @@ impl From<&Error> for Cause {
     }
 }
 
-impl From<&webpki::Error> for Cause {
-    fn from(error: &webpki::Error) -> Self {
-        use webpki::Error as Why;
-        match error {
-            Why::UnknownIssuer => Self::UnknownAuthority,
-            Why::CertExpired { .. } | Why::InvalidCertValidity => Self::Expired,
-            Why::CertNotValidYet { .. } => Self::NotYetValid,
-            Why::RequiredEkuNotFoundContext(_) => Self::WrongPurpose,
-            Why::InvalidSignatureForPublicKey => Self::BadSignature,
-            Why::UnsupportedCertVersion => Self::OldCertificate,
-            _ => Self::BadCertificate,
+impl From<&Fault> for Cause {
+    fn from(fault: &Fault) -> Self {
+        match fault {
+            Fault::UnknownAuthority | Fault::NotListed => Self::UnknownAuthority,
+            Fault::Version1 | Fault::OtherVersion => Self::OldCertificate,
+            Fault::Expired => Self::Expired,
+            Fault::NotYetValid => Self::NotYetValid,
+            Fault::AuthorityOutOfDate => Self::AuthorityOutOfDate,
+            Fault::Revoked => Self::Revoked,
+            Fault::WrongPurpose => Self::WrongPurpose,
+            Fault::BadSignature => Self::BadSignature,
+            Fault::IsAuthority | Fault::UnsupportedAlgorithm | Fault::Other(_) => {
+                Self::BadCertificate
+            }
         }
     }
+}
+
+/// What a cause leaves unsaid about a certificate, and the setting that would let it in.
+pub fn explain(fault: &Fault) -> &'static str {
+    match fault {
+        Fault::UnknownAuthority => "tls.client_ca lists the authorities that are trusted",
+        Fault::NotListed => "it is self-signed; add it to tls.self_signed_clients to let it in",
+        Fault::Version1 => "it is of version 1, which tls.allow_x509_v1 = true lets in",
+        Fault::IsAuthority => "it has CA:TRUE, so it is an authority's; issue one without",
+        Fault::UnsupportedAlgorithm => "its chain has an unsupported key or signature, like SHA-1",
+        Fault::OtherVersion
+        | Fault::Expired
+        | Fault::NotYetValid
+        | Fault::AuthorityOutOfDate
+        | Fault::Revoked
+        | Fault::WrongPurpose
+        | Fault::BadSignature
+        | Fault::Other(_) => "",
+    }
+}
+
+/// What is known of a client that is refused.
+#[derive(Default)]
+pub struct Particulars {
+    /// The name in its certificate, whether or not that is trusted.
+    pub identity: String,
+    pub detail: String,
 }
 
 #[derive(Default)]
@@ -130,7 +162,11 @@ pub struct Refusals {
 }
 
 impl Refusals {
-    pub fn record(&mut self, cause: Cause, peer: Endpoint, identity: &str, now: Instant) {
+    pub fn record(&mut self, cause: Cause, peer: Endpoint, now: Instant) {
+        self.record_with(cause, peer, &Particulars::default(), now);
+    }
+
+    pub fn record_with(&mut self, cause: Cause, peer: Endpoint, known: &Particulars, now: Instant) {
         let index = cause as usize;
         *self.counter(cause) += 1;
         // Health checks and port scans connect and leave all day.
@@ -138,7 +174,7 @@ impl Refusals {
             return;
         }
         let (peer, text, count) = (SocketAddr::from(peer), CAUSES[index], *self.counter(cause));
-        self.rejections.note(peer, [identity, ""], text, "", now.as_millis());
+        self.rejections.note(peer, [&known.identity, ""], text, &known.detail, now.as_millis());
         if self.throttle.allows(index, now) {
             log::warn!("refused {peer} because {text} ({count} so far)");
         }

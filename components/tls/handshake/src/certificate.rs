@@ -1,12 +1,12 @@
-//! What webpki does not tell of a certificate: its identity, its number and its dates.
+//! The identity in a client's certificate, and what else a shard is told of it.
 
 use alloc::string::String;
 use alloc::vec::Vec;
-use core::ops::RangeInclusive;
 
 use bulkhead_protocol_net::stream::{MAX_CREDENTIAL_BYTES, MAX_IDENTITY_BYTES};
-use bulkhead_settings::{CertificateId, Chain, Credential};
-use der::asn1::{AnyRef, GeneralizedTime, UtcTime};
+use bulkhead_settings::{Chain, Credential};
+use bulkhead_trust::{Fault, fields};
+use der::asn1::AnyRef;
 use der::{Decode, Reader, SliceReader, Tag, Tagged};
 use rustls::pki_types::CertificateDer;
 use webpki::EndEntityCert;
@@ -23,9 +23,12 @@ const MAX_ISSUER_BYTES: usize = 64;
 /// Rights hang on this, so nothing is guessed. Of several common names, some software takes the
 /// first and some the last, and an authority may have checked only one: they are refused.
 pub fn identity(certificate: &CertificateDer<'_>) -> Result<String, Cause> {
-    let parsed = EndEntityCert::try_from(certificate).map_err(|error| Cause::from(&error))?;
-    let identity = match common_names(parsed.subject()).map_err(|_| Cause::BadIdentity)?[..] {
-        [] => parsed.valid_uri_names().next().ok_or(Cause::NoIdentity)?.into(),
+    // Version 1 has no URI names, and webpki does not parse it.
+    let parsed = (!fields::is_version_1(certificate)).then(|| EndEntityCert::try_from(certificate));
+    let parsed = parsed.transpose().map_err(|error| Cause::from(&Fault::from(error)))?;
+    let subject = fields::subject(certificate).ok_or(Cause::BadCertificate)?;
+    let identity = match common_names(subject).map_err(|_| Cause::BadIdentity)?[..] {
+        [] => parsed.and_then(|it| it.valid_uri_names().next()).ok_or(Cause::NoIdentity)?.into(),
         [name] => text(name).ok_or(Cause::BadIdentity)?,
         _ => return Err(Cause::BadIdentity),
     };
@@ -39,8 +42,8 @@ pub(crate) fn credential(own: &[u8], chain: Chain) -> Result<Vec<u8>, Cause> {
     let mut issuer = issuer_name(own).unwrap_or_default();
     issuer.truncate(issuer.floor_char_boundary(MAX_ISSUER_BYTES));
     let credential = Credential {
-        certificate: id(own).ok_or(Cause::BadCertificate)?.into(),
-        ends_unix_s: *validity(own).ok_or(Cause::BadCertificate)?.end(),
+        certificate: fields::id(own).ok_or(Cause::BadCertificate)?.into(),
+        ends_unix_s: *fields::validity(own).ok_or(Cause::BadCertificate)?.end(),
         issuer,
         chain,
     };
@@ -48,46 +51,8 @@ pub(crate) fn credential(own: &[u8], chain: Chain) -> Result<Vec<u8>, Cause> {
     if bytes.len() > MAX_CREDENTIAL_BYTES { Err(Cause::TooLarge) } else { Ok(bytes) }
 }
 
-/// The places of fields after the version (RFC 5280, 4.1), which an authority of version 1 lacks.
-const SERIAL: usize = 0;
-const ISSUER: usize = 2;
-const VALIDITY: usize = 3;
-
-fn field(certificate: &[u8], index: usize) -> Option<AnyRef<'_>> {
-    let signed = element(AnyRef::from_der(certificate).ok()?, 0)?;
-    let has_version = element(signed, 0)?.tag().is_context_specific();
-    element(signed, index + usize::from(has_version))
-}
-
-/// What a revocation list knows it by.
-pub fn id(certificate: &[u8]) -> Option<CertificateId> {
-    Some(CertificateId::new(issuer(certificate)?, field(certificate, SERIAL)?.value()))
-}
-
-pub fn issuer(certificate: &[u8]) -> Option<&[u8]> {
-    Some(field(certificate, ISSUER)?.value())
-}
-
-pub fn issuer_name(certificate: &[u8]) -> Option<String> {
-    text(*common_names(issuer(certificate)?).ok()?.first()?)
-}
-
-/// In seconds of Unix time.
-pub type Validity = RangeInclusive<u64>;
-
-pub fn validity(certificate: &[u8]) -> Option<Validity> {
-    let dates = field(certificate, VALIDITY)?;
-    // Some makers' authorities start before 1970, which `der` does not read.
-    let start = unix_seconds(element(dates, 0)?).unwrap_or(0);
-    Some(start..=unix_seconds(element(dates, 1)?)?)
-}
-
-fn unix_seconds(time: AnyRef<'_>) -> Option<u64> {
-    let since_epoch = match time.tag() {
-        Tag::UtcTime => time.decode_as::<UtcTime>().ok()?.to_unix_duration(),
-        _ => time.decode_as::<GeneralizedTime>().ok()?.to_unix_duration(),
-    };
-    Some(since_epoch.as_secs())
+fn issuer_name(certificate: &[u8]) -> Option<String> {
+    text(*common_names(fields::issuer(certificate)?).ok()?.first()?)
 }
 
 /// A name is a sequence of sets of pairs of a type and a value (RFC 5280, 4.1.2.4).
@@ -129,8 +94,4 @@ fn text(name: AnyRef<'_>) -> Option<String> {
 fn elements(bytes: &[u8]) -> der::Result<impl Iterator<Item = der::Result<AnyRef<'_>>>> {
     let mut reader = SliceReader::new(bytes)?;
     Ok(core::iter::from_fn(move || (!reader.is_finished()).then(|| AnyRef::decode(&mut reader))))
-}
-
-fn element(parent: AnyRef<'_>, index: usize) -> Option<AnyRef<'_>> {
-    elements(parent.value()).ok()?.map_while(Result::ok).nth(index)
 }

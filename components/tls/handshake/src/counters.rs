@@ -33,7 +33,7 @@ bulkhead_ipc::counters! {
         refused_old_version: Counter,
         /// A client was refused because no cipher suite, group or signature scheme is in common.
         refused_incompatible: Counter,
-        /// A client was refused because its ALPN list lacks the listener's protocol.
+        /// A client was refused because its ALPN list lost the listener's protocol after a HelloRetryRequest.
         refused_alpn: Counter,
         /// A client was refused because it showed no certificate.
         refused_no_certificate: Counter,

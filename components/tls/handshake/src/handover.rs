@@ -52,6 +52,7 @@ impl KeysLink {
             listener,
             peer,
             suite: established.suite,
+            record_limit: established.record_limit,
             client_sequence: established.client_sequence,
             server_sequence: established.server_sequence,
             credential_bytes: established.credential.len() as u16,

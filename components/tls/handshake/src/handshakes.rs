@@ -1,7 +1,6 @@
 //! Moves each handshake through its stages as the netstack's messages arrive.
 
 use alloc::boxed::Box;
-use alloc::string::String;
 use alloc::vec::Vec;
 use core::mem;
 use core::net::SocketAddr;
@@ -15,18 +14,19 @@ use bulkhead_ipc::{
 use bulkhead_protocol_net::stream::{Down, Endpoint, Handle, Up};
 use bulkhead_protocol_net::tls::MAX_LEFTOVER_BYTES;
 use bulkhead_settings::{HandshakePart, Prefix};
-use rustls::{AlertDescription, ContentType};
 
 use crate::admission::{Deferrals, RESERVE_BYTES};
-use crate::cause::{Cause, Refusals};
+use crate::cause::{Cause, Particulars, Refusals};
 use crate::config::{self, Listener};
 use crate::counters::Readings;
+use crate::framing;
 use crate::handover::{KeysLink, close_lent};
+use crate::hello::MAX_HANDSHAKE_BYTES;
 use crate::notes::SharedNotes;
 use crate::outbox::Outbox;
 use crate::places::{Place, Places, Stage};
 use crate::proxy;
-use crate::session::{self, Established, MAX_HANDSHAKE_BYTES, Session};
+use crate::session::{self, Established, Session};
 use crate::signer::SharedSigner;
 
 /// How many turns one poll gives to new handshakes.
@@ -197,7 +197,7 @@ impl Handshakes {
         let has_room = context.heap.usage().free_bytes >= RESERVE_BYTES;
         let Some(Ok(index)) = has_room.then(|| self.places.insert(place, opened + self.login_time))
         else {
-            self.refusals.record(Cause::Overloaded, peer, "", context.now);
+            self.refusals.record(Cause::Overloaded, peer, context.now);
             return self.close_unseen(connection, listener, Cause::Overloaded);
         };
         if let Err(cause) = self.read_start(index, context.now) {
@@ -300,7 +300,7 @@ impl Handshakes {
         }
         self.has_handled_a_key = true;
         bulkhead_crypto_runtime::reseed(&mut context.random);
-        let (mut output, mut identity) = (Vec::new(), String::new());
+        let (mut output, mut particulars) = (Vec::new(), Particulars::default());
         let outcome = self.places.update(index, |place| {
             let listener = &self.listeners[usize::from(place.listener)];
             let mut session = match mem::replace(&mut place.stage, Stage::Hello) {
@@ -311,12 +311,13 @@ impl Handshakes {
                 | Stage::Releasing(_)
                 | Stage::HandingOver { .. }
                 | Stage::Lent => {
-                    Box::new(Session::new(listener.tls.as_ref().ok_or(Cause::Internal)?)?)
+                    let tls = listener.tls.as_ref().ok_or(Cause::Internal)?;
+                    Box::new(Session::new(tls, &place.input)?)
                 }
             };
             let time = context.unix_time();
             let outcome = session.advance(&self.shared, time, &mut place.input, &mut output);
-            identity = session.claimed_identity().into();
+            particulars = session.particulars(outcome.err());
             if outcome? {
                 let established = session.finish()?;
                 self.resumed_handshakes += u64::from(established.resumed);
@@ -343,7 +344,7 @@ impl Handshakes {
             }
             Err(cause) => {
                 self.places.remove(index);
-                self.refusals.record(cause, peer, &identity, context.now);
+                self.refusals.record_with(cause, peer, &particulars, context.now);
                 self.netstack.close(connection, &output);
             }
         }
@@ -391,7 +392,7 @@ impl Handshakes {
     /// Ends a handshake for a reason that is not rustls's.
     fn refuse(&mut self, index: u32, cause: Cause, now: Instant) {
         let place = self.places.remove(index);
-        self.refusals.record(cause, place.peer, "", now);
+        self.refusals.record(cause, place.peer, now);
         match place.stage {
             Stage::Hello | Stage::Queued => {
                 self.close_unseen(place.connection, place.listener, cause)
@@ -407,11 +408,8 @@ impl Handshakes {
 
     /// Closes a connection that has no keys yet, with an alert in the clear (RFC 8446, 5.1).
     fn close_unseen(&mut self, connection: Handle, listener: u8, cause: Cause) {
-        const FATAL: u8 = 2;
-        let record =
-            |alert: AlertDescription| [ContentType::Alert.into(), 3, 3, 0, 2, FATAL, alert.into()];
         let has_tls = self.listeners[usize::from(listener)].tls.is_some();
-        let record = cause.early_alert().filter(|_| has_tls).map(record);
+        let record = cause.early_alert().filter(|_| has_tls).map(framing::fatal_alert);
         self.netstack.close(connection, record.as_slice().as_flattened());
     }
 }

@@ -9,23 +9,28 @@
 extern crate alloc;
 
 mod admission;
-mod authorities;
 mod cause;
 pub mod certificate;
 mod config;
 mod counters;
 mod fairness;
+mod flight;
+mod framing;
 mod handover;
 mod handshakes;
+pub mod hello;
 mod hybrid;
 mod notes;
+pub mod offer;
 mod outbox;
 mod places;
 mod provider;
 pub mod proxy;
+pub mod record_limit;
 mod session;
 mod signer;
 mod tickets;
+mod transcript;
 mod verifier;
 
 use core::time::Duration;

@@ -18,14 +18,21 @@ use spin::{Mutex, MutexGuard};
 use zeroize::Zeroizing;
 
 use crate::cause::Cause;
+use crate::record_limit::Request;
 
 /// The labels of the key log format.
 const CLIENT_SECRET: &str = "CLIENT_TRAFFIC_SECRET_0";
 const SERVER_SECRET: &str = "SERVER_TRAFFIC_SECRET_0";
+const HANDSHAKE_SECRET: &str = "SERVER_HANDSHAKE_TRAFFIC_SECRET";
 
 #[derive(Default)]
 pub struct Notes {
     pub unix_time: Duration,
+    /// Whether rustls sees other messages than are on the wire. See [`crate::transcript`].
+    pub is_translated: bool,
+    pub record_limit: Option<Request>,
+    /// Only with a record limit, and until the flight that it protects has been rewritten.
+    pub handshake_secret: Option<Zeroizing<Vec<u8>>>,
     pub client_secret: Zeroizing<Vec<u8>>,
     pub server_secret: Zeroizing<Vec<u8>>,
     /// The Unix time, in seconds, from which this login may no longer be resumed.
@@ -34,6 +41,7 @@ pub struct Notes {
     pub chain: Option<Chain>,
     /// A more exact reason for a failure than rustls's error gives.
     pub cause: Option<Cause>,
+    pub detail: &'static str,
     /// The name in the client's certificate, before that is checked.
     pub claimed_identity: String,
 }
@@ -71,6 +79,7 @@ impl TimeProvider for SharedNotes {
 impl KeyLog for SharedNotes {
     fn will_log(&self, label: &str) -> bool {
         matches!(label, CLIENT_SECRET | SERVER_SECRET)
+            || (label == HANDSHAKE_SECRET && self.notes().record_limit.is_some())
     }
 
     fn log(&self, label: &str, _client_random: &[u8], secret: &[u8]) {
@@ -78,6 +87,8 @@ impl KeyLog for SharedNotes {
             self.notes().client_secret = secret.to_vec().into();
         } else if label == SERVER_SECRET {
             self.notes().server_secret = secret.to_vec().into();
+        } else if label == HANDSHAKE_SECRET {
+            self.notes().handshake_secret = Some(secret.to_vec().into());
         }
     }
 }

@@ -1,31 +1,32 @@
 //! One run of rustls, from a ClientHello to the traffic secrets.
 
 use alloc::string::String;
+use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::mem;
 use core::time::Duration;
 
 use bulkhead_ipc::HeapGauge;
-use bulkhead_protocol_net::tls::Suite;
+use bulkhead_protocol_net::tls::{RecordLimit, Suite};
 use rustls::server::{ServerConnectionData, UnbufferedServerConnection};
 use rustls::unbuffered::{ConnectionState, EncodeError, EncodeTlsData, UnbufferedStatus};
-use rustls::{CipherSuite, ConnectionTrafficSecrets, ContentType, HandshakeKind};
+use rustls::{
+    AlertDescription, CipherSuite, ConnectionTrafficSecrets, HandshakeKind, ServerConfig,
+    SupportedCipherSuite,
+};
 use zeroize::Zeroizing;
 
-use crate::cause::Cause;
+use crate::cause::{Cause, Particulars};
 use crate::config::Tls;
+use crate::framing::{self, HANDSHAKE, HEADER_BYTES, MAX_PLAINTEXT_BYTES, body_bytes};
+use crate::hello::{self, Arrival, ClientHello, MAX_HANDSHAKE_BYTES, MAX_HANDSHAKE_RECORDS};
 use crate::notes::{Notes, SharedNotes};
-use crate::{certificate, tickets};
+use crate::offer::Offer;
+use crate::record_limit::Request;
+use crate::{certificate, flight, tickets};
 
-/// A content type, a version and a length (RFC 8446, 5.1).
-const HEADER_BYTES: usize = 5;
-/// RFC 8446, 5.1 and 5.2.
-const MAX_PLAINTEXT_BYTES: usize = 1 << 14;
+/// RFC 8446, 5.2.
 const MAX_CIPHERTEXT_BYTES: usize = MAX_PLAINTEXT_BYTES + 256;
-
-/// What a client may send up to its Finished.
-pub const MAX_HANDSHAKE_BYTES: usize = 48 * 1024;
-const MAX_HANDSHAKE_RECORDS: usize = 1024;
 
 /// An upper estimate of rustls's state, without the transcript.
 const STATE_BYTES: usize = 8 * 1024;
@@ -34,10 +35,12 @@ const STATE_BYTES: usize = 8 * 1024;
 /// for each byte, because a list of one-byte names becomes a vector of vectors.
 const WORKING_BYTES: usize = 64 * 1024;
 const WORKING_BYTES_PER_BYTE: usize = 64;
+/// The same for the copies that are made here of a ClientHello, or of the answer to it.
+const EDITING_BYTES_PER_BYTE: usize = 8;
 
-/// Whether `input` begins with a whole record that may hold a ClientHello.
+/// Whether `input` begins with a whole message that may be a ClientHello, or never will.
 pub fn has_hello(input: &[u8]) -> Result<bool, Cause> {
-    let start = [u8::from(ContentType::Handshake), 3];
+    let start = [HANDSHAKE, 3];
     if input.iter().zip(start).any(|(&found, expected)| found != expected) {
         return Err(Cause::NotTls);
     }
@@ -45,18 +48,26 @@ pub fn has_hello(input: &[u8]) -> Result<bool, Cause> {
         None => Ok(false),
         Some(0) => Err(Cause::NotTls),
         Some(length) if length > MAX_PLAINTEXT_BYTES => Err(Cause::TooLarge),
-        Some(length) => Ok(input.len() >= HEADER_BYTES + length),
+        Some(_) => Ok(hello::arrival(input) != Arrival::Incomplete),
     }
 }
 
-fn body_bytes(record: &[u8]) -> Option<usize> {
-    let &[_, _, _, high, low] = record.first_chunk()?;
-    Some(u16::from_be_bytes([high, low]).into())
+fn gather(input: &[u8], records: usize) -> Result<Vec<u8>, Cause> {
+    ensure_room_to_edit(input)?;
+    Ok(hello::gather(input, records))
+}
+
+fn ensure_room_to_edit(records: &[u8]) -> Result<(), Cause> {
+    match HeapGauge::can_allocate(WORKING_BYTES + records.len() * EDITING_BYTES_PER_BYTE) {
+        true => Ok(()),
+        false => Err(Cause::Overloaded),
+    }
 }
 
 /// All that outlives a handshake.
 pub struct Established {
     pub suite: Suite,
+    pub record_limit: RecordLimit,
     pub client_secret: Zeroizing<Vec<u8>>,
     pub server_secret: Zeroizing<Vec<u8>>,
     pub client_sequence: u32,
@@ -70,6 +81,7 @@ impl Established {
     pub fn plain() -> Self {
         Self {
             suite: Suite::Plain,
+            record_limit: RecordLimit::NONE,
             client_secret: Zeroizing::default(),
             server_secret: Zeroizing::default(),
             client_sequence: 0,
@@ -83,8 +95,15 @@ impl Established {
 
 pub struct Session {
     tls: UnbufferedServerConnection,
+    config: Arc<ServerConfig>,
     needs_certificate: bool,
+    allows_tls_1_2: bool,
+    offer: Option<Offer>,
     notes: Notes,
+    /// There is a second one after a HelloRetryRequest.
+    translated_hellos: u8,
+    /// Whether the flight that grants a record limit has been made.
+    has_answered: bool,
     /// How much of the input rustls has seen, and still needs for a fragmented message.
     shown_bytes: usize,
     total_bytes: usize,
@@ -93,12 +112,32 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn new(Tls { config, needs_certificate }: &Tls) -> Result<Self, Cause> {
-        let tls = UnbufferedServerConnection::new(config.clone()).map_err(|_| Cause::Internal)?;
+    /// `input` is one of which [`has_hello`] holds.
+    pub fn new(listener: &Tls, input: &[u8]) -> Result<Self, Cause> {
+        // What cannot be read here is left to rustls, which knows the alert for it.
+        let message = match hello::arrival(input) {
+            Arrival::Whole(records) => gather(input, records)?,
+            Arrival::Incomplete | Arrival::Broken => Vec::new(),
+        };
+        let hello = ClientHello::parse(&message);
+        let request = hello.as_ref().map_or(Ok(None), Request::of);
+        let protocols = &listener.config.alpn_protocols;
+        let is_translated =
+            request != Ok(None) || hello.as_ref().is_some_and(|it| it.has_useless_names(protocols));
+        let config = if is_translated { &listener.translating_config } else { &listener.config };
         Ok(Self {
-            tls,
-            needs_certificate: *needs_certificate,
-            notes: Notes::default(),
+            tls: UnbufferedServerConnection::new(config.clone()).map_err(|_| Cause::Internal)?,
+            config: config.clone(),
+            needs_certificate: listener.needs_certificate,
+            allows_tls_1_2: listener.allows_tls_1_2,
+            offer: hello.map(|hello| Offer::of(&hello, listener.has_rsa_key)),
+            notes: Notes {
+                is_translated,
+                record_limit: request.unwrap_or(None),
+                ..Notes::default()
+            },
+            translated_hellos: 0,
+            has_answered: false,
             shown_bytes: 0,
             total_bytes: 0,
             total_records: 0,
@@ -106,8 +145,15 @@ impl Session {
         })
     }
 
-    pub fn claimed_identity(&self) -> &str {
-        &self.notes.claimed_identity
+    /// `failure` is that of [`Self::advance`].
+    pub fn particulars(&self, failure: Option<Cause>) -> Particulars {
+        let detail = match (failure, self.offer) {
+            (Some(Cause::OldVersion | Cause::Incompatible), Some(offer)) => {
+                offer.explain(self.allows_tls_1_2)
+            }
+            _ => self.notes.detail.into(),
+        };
+        Particulars { identity: self.notes.claimed_identity.clone(), detail }
     }
 
     pub fn held_bytes(&self) -> usize {
@@ -129,15 +175,29 @@ impl Session {
         if self.total_records == 0 {
             notes.resumable_until = unix_time.as_secs() + tickets::MAX_LIFETIME_SECONDS;
         }
-        let outcome = shared.lend(&mut notes, || self.show_records(input, output));
+        let outcome = shared.lend(&mut notes, || self.show_records(shared, input, output));
         self.notes = notes;
         self.sent_bytes += output.len();
-        outcome.map_err(|cause| self.notes.cause.unwrap_or(cause))
+        outcome.map_err(|cause| match self.notes.cause.unwrap_or(cause) {
+            // rustls misses the signature schemes, which came with TLS 1.2, before it sees the version.
+            Cause::Incompatible if self.offer.is_some_and(|it| it.is_below_tls_1_2()) => {
+                Cause::OldVersion
+            }
+            cause => cause,
+        })
     }
 
     /// rustls sees one record at a time, so that it never opens one that is the record layer's.
-    fn show_records(&mut self, input: &mut Vec<u8>, output: &mut Vec<u8>) -> Result<bool, Cause> {
+    fn show_records(
+        &mut self,
+        shared: &SharedNotes,
+        input: &mut Vec<u8>,
+        output: &mut Vec<u8>,
+    ) -> Result<bool, Cause> {
         while self.tls.is_handshaking() {
+            if !self.translate_hello(&mut shared.notes(), &mut input[self.shown_bytes..], output)? {
+                return Ok(false);
+            }
             let Some(length) = body_bytes(&input[self.shown_bytes..]) else { return Ok(false) };
             // The header of a record that is too long is enough for rustls to send its alert.
             let length = HEADER_BYTES + if length > MAX_CIPHERTEXT_BYTES { 0 } else { length };
@@ -154,12 +214,67 @@ impl Session {
             if !HeapGauge::can_allocate(WORKING_BYTES + self.shown_bytes * WORKING_BYTES_PER_BYTE) {
                 return Err(Cause::Overloaded);
             }
-            if let Err(cause) = self.process(input, output) {
-                self.take_alert(output);
+            let mut flight = Vec::new();
+            if let Err(cause) = self.process(input, &mut flight) {
+                self.take_alert(&mut flight);
+                output.append(&mut flight);
                 return Err(cause);
             }
+            let flight = self.grant_record_limit(&mut shared.notes(), flight)?;
+            if output.is_empty() { *output = flight } else { output.extend(flight) }
         }
         Ok(true)
+    }
+
+    /// Hides the useless names of a ClientHello that is next in `unseen`. Returns false while it
+    /// has not arrived whole.
+    fn translate_hello(
+        &mut self,
+        notes: &mut Notes,
+        unseen: &mut [u8],
+        output: &mut Vec<u8>,
+    ) -> Result<bool, Cause> {
+        let has_retried =
+            self.tls.handshake_kind() == Some(HandshakeKind::FullWithHelloRetryRequest);
+        let is_expected = self.translated_hellos <= u8::from(has_retried);
+        if !notes.is_translated || !is_expected || unseen.first() != Some(&HANDSHAKE) {
+            return Ok(true);
+        }
+        let message = match hello::arrival(unseen) {
+            Arrival::Incomplete => return Ok(false),
+            Arrival::Broken => Vec::new(),
+            Arrival::Whole(records) => gather(unseen, records)?,
+        };
+        let hello = ClientHello::parse(&message);
+        if hello.as_ref().is_some_and(|it| Request::of(it) != Ok(notes.record_limit)) {
+            notes.detail = "its max_fragment_length or record_size_limit is not valid";
+        } else if let Some(shown) =
+            hello.and_then(|it| it.hide_useless_names(&self.config.alpn_protocols))
+        {
+            hello::scatter(&shown, unseen);
+            self.translated_hellos += 1;
+            return Ok(true);
+        }
+        output.extend(framing::fatal_alert(AlertDescription::IllegalParameter));
+        Err(Cause::Malformed)
+    }
+
+    /// Gives `flight` as it is, unless it is the one that has to answer a request for small records.
+    fn grant_record_limit(&mut self, notes: &mut Notes, flight: Vec<u8>) -> Result<Vec<u8>, Cause> {
+        let Some(request) = notes.record_limit.filter(|_| !self.has_answered) else {
+            return Ok(flight);
+        };
+        ensure_room_to_edit(&flight)?;
+        let rewritten = match (self.tls.negotiated_cipher_suite(), notes.handshake_secret.take()) {
+            (Some(SupportedCipherSuite::Tls12(_)), _) => flight::in_the_clear(&flight, request),
+            (Some(suite), Some(secret)) => {
+                flight::protected(flight, request, suite.suite(), &secret)
+            }
+            // The ClientHello is not whole yet, or has been asked for again.
+            _ => return Ok(flight),
+        };
+        self.has_answered = true;
+        rewritten.ok_or(Cause::Internal)
     }
 
     fn process(&mut self, input: &mut Vec<u8>, output: &mut Vec<u8>) -> Result<(), Cause> {
@@ -226,6 +341,9 @@ impl Session {
         };
         Ok(Established {
             suite,
+            record_limit: notes
+                .record_limit
+                .map_or(RecordLimit::NONE, |it| RecordLimit::new(it.bytes())),
             client_secret,
             server_secret,
             client_sequence: sequence(keys.rx.0)?,

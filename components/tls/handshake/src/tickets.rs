@@ -11,6 +11,7 @@ use rustls::server::ProducesTickets;
 use zeroize::Zeroizing;
 
 use crate::notes::SharedNotes;
+use crate::record_limit::Request;
 use crate::signer::SharedSigner;
 
 /// How long after its certificate was checked a client may resume.
@@ -18,6 +19,9 @@ pub const MAX_LIFETIME_SECONDS: u64 = 24 * 60 * 60;
 
 /// A client with a longer chain gets no ticket, which would crowd its next ClientHello.
 const MAX_SESSION_BYTES: usize = 8 * 1024;
+
+/// More than the other fields of a NewSessionTicket take, in both versions.
+const MESSAGE_OVERHEAD_BYTES: usize = 64;
 
 const EXPIRY_BYTES: usize = size_of::<u64>();
 
@@ -34,6 +38,15 @@ impl Tickets {
     fn key(&self) -> Option<LessSafeKey> {
         let link = self.signer.link();
         UnboundKey::new(&CHACHA20_POLY1305, &**link.ticket_key.as_ref()?).ok().map(LessSafeKey::new)
+    }
+
+    fn record_limit(&self) -> Option<u16> {
+        self.shared.notes().record_limit.map(Request::bytes)
+    }
+
+    /// A resumed session keeps its limit (RFC 6066, 4), so one with another limit is not resumed.
+    fn associated_data(&self) -> Aad<Vec<u8>> {
+        Aad::from([&self.scope[..], &self.record_limit().unwrap_or(0).to_be_bytes()].concat())
     }
 }
 
@@ -60,16 +73,18 @@ impl ProducesTickets for Tickets {
         let mut ticket = [&nonce[..], &expiry, &chain, session].concat();
         let nonce = Nonce::assume_unique_for_key(nonce);
         let tag =
-            key.seal_in_place_separate_tag(nonce, Aad::from(&self.scope), &mut ticket[NONCE_LEN..]);
+            key.seal_in_place_separate_tag(nonce, self.associated_data(), &mut ticket[NONCE_LEN..]);
         ticket.extend_from_slice(tag.ok()?.as_ref());
-        Some(ticket)
+        // A client is better off without a ticket than with one that it may be unable to join.
+        let fits = |limit| ticket.len() + MESSAGE_OVERHEAD_BYTES <= usize::from(limit);
+        self.record_limit().is_none_or(fits).then_some(ticket)
     }
 
     fn decrypt(&self, ticket: &[u8]) -> Option<Vec<u8>> {
         let (nonce, sealed) = ticket.split_first_chunk()?;
         let mut opened = Zeroizing::new(sealed.to_vec());
         let nonce = Nonce::assume_unique_for_key(*nonce);
-        let opened = self.key()?.open_in_place(nonce, Aad::from(&self.scope), &mut opened).ok()?;
+        let opened = self.key()?.open_in_place(nonce, self.associated_data(), &mut opened).ok()?;
         let (expiry, session) = opened.split_first_chunk::<EXPIRY_BYTES>()?;
         let expiry = u64::from_be_bytes(*expiry);
         let (chain, session) = postcard::take_from_bytes(session).ok()?;

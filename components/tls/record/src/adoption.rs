@@ -82,6 +82,7 @@ impl Adoption {
                 listener,
                 peer,
                 suite,
+                record_limit,
                 client_sequence,
                 server_sequence,
                 credential_bytes,
@@ -93,7 +94,8 @@ impl Adoption {
                     Some([client, server, identity, credential]) => {
                         let receiving = Traffic::new(client, client_sequence);
                         let sending = Traffic::new(server, server_sequence);
-                        let mut state = Connection::new(connection, suite, receiving, sending);
+                        let mut state =
+                            Connection::new(connection, suite, record_limit, receiving, sending);
                         state.claimed = !ended;
                         if let Some(leftover) = self.adopt(state, table, peers, heap) {
                             inbound.begin_replay(connection, leftover, ended);

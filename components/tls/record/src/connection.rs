@@ -4,7 +4,7 @@ use alloc::vec::Vec;
 use core::ops::Range;
 
 use bulkhead_protocol_net::stream::Handle;
-use bulkhead_protocol_net::tls::Suite;
+use bulkhead_protocol_net::tls::{RecordLimit, Suite};
 use ring::aead::Aad;
 
 use crate::keys::{Direction, KeyCache, Traffic};
@@ -25,9 +25,20 @@ const MAX_RECORDS_WITHOUT_DATA: u8 = 32;
 /// The record layer's share of the memory of an idle connection.
 const _: () = assert!(size_of::<Option<Connection>>() <= 120);
 
+bitflags::bitflags! {
+    #[derive(Clone, Copy)]
+    struct KeyUpdates: u8 {
+        /// The peer has asked for one.
+        const OWED = 1;
+        /// The peer has been asked for one.
+        const AWAITED = 2;
+    }
+}
+
 pub struct Connection {
     pub handle: Handle,
     pub suite: Suite,
+    record_limit: RecordLimit,
     receiving: Traffic,
     sending: Traffic,
     /// Set once the broker has been told that nothing more will arrive.
@@ -39,15 +50,21 @@ pub struct Connection {
     /// How much of a fragmented KeyUpdate has arrived. It is the only message that may, and its
     /// header is fixed, so a count is all the buffer that it needs.
     key_update_bytes: u8,
-    owes_key_update: bool,
-    awaits_key_update: bool,
+    key_updates: KeyUpdates,
 }
 
 impl Connection {
-    pub fn new(handle: Handle, suite: Suite, receiving: Traffic, sending: Traffic) -> Self {
+    pub fn new(
+        handle: Handle,
+        suite: Suite,
+        record_limit: RecordLimit,
+        receiving: Traffic,
+        sending: Traffic,
+    ) -> Self {
         Self {
             handle,
             suite,
+            record_limit,
             receiving,
             sending,
             end: None,
@@ -55,8 +72,7 @@ impl Connection {
             paused: false,
             records_without_data: 0,
             key_update_bytes: 0,
-            owes_key_update: false,
-            awaits_key_update: false,
+            key_updates: KeyUpdates::empty(),
         }
     }
 
@@ -118,32 +134,45 @@ impl Connection {
         match bytes.as_slice() {
             [] => return Ok(()),
             [0] => {}
-            [1] => self.owes_key_update = true,
+            [1] => self.key_updates.insert(KeyUpdates::OWED),
             [_] => return Err(End::IllegalKeyUpdate),
             // A change of keys must end its record (RFC 8446, 5.1).
             _ => return Err(End::UnexpectedRecord),
         }
         self.key_update_bytes = 0;
-        self.awaits_key_update = false;
+        self.key_updates.remove(KeyUpdates::AWAITED);
         keys.update(self.handle.slot, Direction::Receive, self.suite, &mut self.receiving);
         Ok(())
     }
 
-    /// Appends a record of at most [`MAX_CONTENT_BYTES`], after a KeyUpdate if one is due.
+    /// Appends `data` in as few records as the peer's limit allows, after a KeyUpdate if one is due.
+    /// Returns how many they are.
     ///
     /// An update that the peer asked for waits until now, as RFC 8446, 4.6.3 allows. So a peer
     /// that does not read cannot make answers pile up.
-    pub fn seal_data(&mut self, data: &[u8], keys: &mut KeyCache, output: &mut Vec<u8>) {
-        let ask = self.receiving.records() >= RECORDS_PER_KEY && !self.awaits_key_update;
-        let is_due = ask || self.owes_key_update || self.sending.records() >= RECORDS_PER_KEY;
+    pub fn seal_data(&mut self, data: &[u8], keys: &mut KeyCache, output: &mut Vec<u8>) -> usize {
+        let ask = self.receiving.records() >= RECORDS_PER_KEY
+            && !self.key_updates.contains(KeyUpdates::AWAITED);
+        let is_due = ask
+            || self.key_updates.contains(KeyUpdates::OWED)
+            || self.sending.records() >= RECORDS_PER_KEY;
         if is_due && !self.suite.is_tls_1_2() {
             let [kind, high, middle, low] = KEY_UPDATE_HEADER;
             self.seal(content::HANDSHAKE, &[kind, high, middle, low, ask.into()], keys, output);
             keys.update(self.handle.slot, Direction::Send, self.suite, &mut self.sending);
-            self.owes_key_update = false;
-            self.awaits_key_update |= ask;
+            self.key_updates.remove(KeyUpdates::OWED);
+            if ask {
+                self.key_updates.insert(KeyUpdates::AWAITED);
+            }
         }
-        self.seal(content::APPLICATION_DATA, data, keys, output);
+        let (most_bytes, mut rest, mut count) = (self.record_limit.data_bytes(self.suite), data, 0);
+        while !rest.is_empty() {
+            let body;
+            (body, rest) = rest.split_at(rest.len().min(most_bytes));
+            self.seal(content::APPLICATION_DATA, body, keys, output);
+            count += 1;
+        }
+        count
     }
 
     /// Whether it must end. The records that the broker sends until it knows are still safe.

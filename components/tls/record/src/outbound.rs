@@ -9,11 +9,9 @@ use bulkhead_protocol_net::tls::Suite;
 use crate::keys::Direction;
 use crate::peers::{Peers, send_reserved};
 use crate::table::{Table, find};
-use crate::wire::{Alert, End, KEY_UPDATE_HEADER, OVERHEAD_BYTES};
+use crate::wire::{Alert, End, MAX_SEALED_BYTES};
 
-/// The most that one message from the broker becomes: a KeyUpdate and a full record.
-const MAX_SEALED_BYTES: usize = KEY_UPDATE_HEADER.len() + 1 + MAX_DATA_BYTES + 2 * OVERHEAD_BYTES;
-const _: () = assert!(MAX_SEALED_BYTES <= MAX_TAIL_BYTES);
+const _: () = assert!(MAX_SEALED_BYTES <= 2 * MAX_TAIL_BYTES);
 
 pub struct Outbound {
     /// Where records are sealed on their way to the netstack.
@@ -129,12 +127,17 @@ impl Outbound {
             );
         }
         self.sealed.clear();
-        connection.seal_data(data, &mut table.keys, &mut self.sealed);
-        table.counters.records_sealed += 1;
+        let records = connection.seal_data(data, &mut table.keys, &mut self.sealed);
+        table.counters.records_sealed += records as u64;
         if connection.is_worn_out() && connection.end.is_none() {
             table.worn_out = Some(handle);
         }
-        send_reserved(&mut peers.netstack, Down::Data { connection: handle, cost }, &self.sealed);
+        // Many small records can be too long for one message.
+        let (first, rest) = self.sealed.split_at(self.sealed.len().min(MAX_TAIL_BYTES));
+        send_reserved(&mut peers.netstack, Down::Data { connection: handle, cost }, first);
+        if !rest.is_empty() {
+            send_reserved(&mut peers.netstack, Down::Data { connection: handle, cost: 0 }, rest);
+        }
     }
 
     fn close(&mut self, handle: Handle, ending: Ending, table: &mut Table, peers: &mut Peers) {

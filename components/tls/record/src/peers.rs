@@ -5,6 +5,7 @@ use bulkhead_protocol_net::stream::{Down, Handle, Up};
 use bulkhead_protocol_net::tls::{Handover, Receipt};
 
 use crate::counters::Counters;
+use crate::wire::MAX_SEALED_BYTES;
 
 pub struct Peers {
     pub netstack: Channel<Down, Up>,
@@ -37,9 +38,10 @@ impl Peers {
         !self.owes_all_closed && self.broker.has_room(5, 2 * MAX_TAIL_BYTES)
     }
 
-    /// Whether all that one step can cause would fit: records, and a `Close` after them.
+    /// Whether all that one step can cause would fit: records in two messages, or an alert and a
+    /// `Close`.
     pub fn netstack_has_room(&mut self) -> bool {
-        self.netstack.has_room(2, MAX_TAIL_BYTES)
+        self.netstack.has_room(2, MAX_SEALED_BYTES)
     }
 
     /// Lets the handshake close a connection that had ended before its adoption.

@@ -1,6 +1,7 @@
 //! The constants of the record protocol, and the ways in which a connection can break it.
 
-use bulkhead_protocol_net::tls::Suite;
+use bulkhead_protocol_net::stream::MAX_DATA_BYTES;
+use bulkhead_protocol_net::tls::{RecordLimit, Suite};
 
 use crate::counters::Counters;
 
@@ -12,8 +13,13 @@ pub const TAG_BYTES: usize = 16;
 pub const MAX_CONTENT_BYTES: usize = 1 << 14;
 /// RFC 8446, 5.2.
 const MAX_CIPHERTEXT_BYTES: usize = MAX_CONTENT_BYTES + 256;
-/// What sealing adds to content: the header, the inner content type and the tag.
-pub const OVERHEAD_BYTES: usize = HEADER_BYTES + 1 + TAG_BYTES;
+/// The most that sealing adds to content: the header, the explicit nonce of TLS 1.2, and the tag.
+const OVERHEAD_BYTES: usize = HEADER_BYTES + 8 + TAG_BYTES;
+/// The most that one message from the broker becomes: a KeyUpdate, and the smallest records.
+pub const MAX_SEALED_BYTES: usize = {
+    let records = 1 + MAX_DATA_BYTES.div_ceil(RecordLimit::MIN_BYTES as usize - 1);
+    KEY_UPDATE_HEADER.len() + 1 + MAX_DATA_BYTES + records * OVERHEAD_BYTES
+};
 
 /// Content types (RFC 8446, 5.1).
 pub mod content {

@@ -6,9 +6,9 @@
 //! | `signing`, with the signer | [`SignRequest`] | [`FromSigner`] |
 
 use bulkhead_ipc::protocol;
-use zerocopy::{Immutable, IntoBytes, TryFromBytes};
+use zerocopy::{FromBytes, Immutable, IntoBytes, TryFromBytes};
 
-use crate::stream::{Endpoint, Handle};
+use crate::stream::{Endpoint, Handle, MAX_DATA_BYTES};
 
 /// The most [`Handover::Leftover`] bytes of one connection: twice what a stream's ring holds.
 pub const MAX_LEFTOVER_BYTES: usize = 256 * 1024;
@@ -53,6 +53,30 @@ impl Suite {
     }
 }
 
+/// The most plaintext that a client takes in one record (RFC 6066, 4, and RFC 8449). It is rounded
+/// down to fit one byte, which is all that an idle connection has to spare.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
+#[repr(transparent)]
+pub struct RecordLimit(u8);
+
+impl RecordLimit {
+    pub const NONE: Self = Self(0);
+    /// The least that a client may ask for, and the step between limits.
+    pub const MIN_BYTES: u16 = 64;
+
+    pub fn new(bytes: u16) -> Self {
+        Self((bytes / Self::MIN_BYTES).clamp(1, u8::MAX.into()) as u8)
+    }
+
+    /// The most application data in one record. In TLS 1.3, the content type takes a byte.
+    pub fn data_bytes(self, suite: Suite) -> usize {
+        if self == Self::NONE {
+            return MAX_DATA_BYTES;
+        }
+        usize::from(self.0) * usize::from(Self::MIN_BYTES) - usize::from(!suite.is_tls_1_2())
+    }
+}
+
 /// A signature scheme (RFC 8446, 4.2.3).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, TryFromBytes, IntoBytes, Immutable)]
 #[repr(u8)]
@@ -82,6 +106,7 @@ protocol! {
             listener: u8,
             peer: Endpoint,
             suite: Suite,
+            record_limit: RecordLimit,
             client_sequence: u32,
             server_sequence: u32,
             credential_bytes: u16,

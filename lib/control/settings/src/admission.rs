@@ -20,6 +20,7 @@ pub struct Credential {
 }
 
 /// The verified path above a client's certificate. What else the client has sent is no part of it.
+/// A self-signed client has one mark in each list, and both stand for its own certificate.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Chain {
     /// Each by its name and key: the issuer first, and the trusted authority last.
@@ -96,6 +97,8 @@ impl TlsSettings {
 
     /// The packed marks for [`Lists::authorities`].
     pub fn authority_marks(&self) -> Vec<u8> {
-        Mark::pack(self.client_authorities.iter().map(|der| Mark::authority(der)))
+        let authorities = self.client_authorities.iter().map(|der| Mark::authority(der));
+        let self_signed = self.exceptions.self_signed_clients.iter().map(|&hash| hash.into());
+        Mark::pack(authorities.chain(self_signed))
     }
 }

@@ -56,7 +56,7 @@ pub use role::{
 pub use sections::Settings;
 pub use services::*;
 pub use storage::{StorageMode, TelemetrySettings};
-pub use tls::{KeyKind, Server, TlsSettings};
+pub use tls::{CertificateHash, Exceptions, KeyKind, MAX_SELF_SIGNED_CLIENTS, Server, TlsSettings};
 pub use validate::*;
 
 /// An Ed25519 public key (RFC 8032, 5.1.5).

@@ -8,8 +8,9 @@ use core::ops::RangeInclusive;
 
 use crate::{
     Addressing, Addressing6, Authorities, BrokerSection, Flaw, Host, Listener, Login,
-    MAX_NAME_SERVERS, MAX_REVOCATIONS, MAX_TIME_SERVERS, MIN_IPV6_MTU, MTUS, NetworkSettings, Port,
-    Role, Settings, TelemetrySettings, TlsSettings, group_owner, is_ipv6_host,
+    MAX_NAME_SERVERS, MAX_REVOCATIONS, MAX_SELF_SIGNED_CLIENTS, MAX_TIME_SERVERS, MIN_IPV6_MTU,
+    MTUS, NetworkSettings, Port, Role, Settings, TelemetrySettings, TlsSettings, group_owner,
+    is_ipv6_host,
 };
 
 pub const MAX_LISTENERS: usize = 16;
@@ -152,6 +153,9 @@ fn validate_tls(tls: &TlsSettings) -> Result<(), Flaw> {
     let chains = tls.servers.iter().flat_map(|server| &server.certificate_chain);
     let mut certificates = chains.chain(&tls.client_authorities);
     require!(certificates.all(|der| !der.is_empty()), "a certificate is empty");
+    let self_signed = &tls.exceptions.self_signed_clients;
+    require!(self_signed.is_sorted(), "the self-signed clients are out of order");
+    count("self-signed clients", self_signed.len(), 0..=MAX_SELF_SIGNED_CLIENTS)?;
     let revoked = &tls.revocations.certificates;
     require!(revoked.is_sorted(), "the revocations are out of order");
     count("revocations", revoked.len(), 0..=MAX_REVOCATIONS)

@@ -8,8 +8,9 @@ use serde::Deserialize;
 
 use crate::{
     Authorities, BACKEND_SHARE_PERCENT, BlobError, BrokerSection, ClientIdRule, ControlKey,
-    DEFAULT_LOGIN_SECONDS, DEFAULT_SHARE_PERCENT, Limits, Listener, Login, NetworkSettings, Port,
-    Prefix, QueueFull, Revocations, Server, Services, StorageMode, TelemetrySettings, WhenDenied,
+    DEFAULT_LOGIN_SECONDS, DEFAULT_SHARE_PERCENT, Exceptions, Limits, Listener, Login,
+    NetworkSettings, Port, Prefix, QueueFull, Revocations, Server, Services, StorageMode,
+    TelemetrySettings, WhenDenied,
 };
 
 #[derive(Deserialize)]
@@ -166,6 +167,7 @@ impl TryFrom<Settings> for crate::Settings {
                 client_authorities: old.tls.client_authorities,
                 allows_tls_1_2: old.tls.allows_tls_1_2,
                 revocations: old.tls.revocations,
+                exceptions: Exceptions::default(),
             },
             broker: BrokerSection {
                 roles: old.broker.roles.into_iter().map(Into::into).collect(),

@@ -53,6 +53,7 @@ fn small() -> Settings {
             client_authorities: vec![vec![3]],
             allows_tls_1_2: false,
             revocations: Revocations::default(),
+            exceptions: Exceptions::default(),
         },
         broker: BrokerSection {
             roles: vec![device, operator],

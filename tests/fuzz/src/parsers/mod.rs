@@ -8,6 +8,7 @@ mod commands;
 mod datagrams;
 mod firmware;
 mod heap;
+mod hellos;
 mod kernel;
 mod log;
 mod memory;
@@ -35,6 +36,7 @@ pub fn target(name: &str) -> Option<Target> {
         "datagrams" => Target::of_bytes(datagrams::run, datagrams::seeds),
         "firmware" => Target::of_scripts(firmware::run, firmware::seeds),
         "heap" => Target::of_scripts(heap::run, heap::seeds),
+        "hellos" => Target::of_bytes(hellos::run, hellos::seeds),
         "kernel" => Target::of_scripts(kernel::run, kernel::seeds),
         "log" => Target::of_scripts(log::run, log::seeds),
         "memory" => Target::of_scripts(memory::run, memory::seeds),

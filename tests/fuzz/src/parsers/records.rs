@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bulkhead_ipc::{MAX_HEAD_BYTES, Protocol};
 use bulkhead_protocol_net::stream::{Endpoint, Handle, MAX_DATA_BYTES, Up};
-use bulkhead_protocol_net::tls::{Handover, Suite};
+use bulkhead_protocol_net::tls::{Handover, RecordLimit, Suite};
 use ring::aead::{AES_128_GCM, Aad, CHACHA20_POLY1305, LessSafeKey, Nonce, UnboundKey};
 use ring::hkdf::{HKDF_SHA256, KeyType, Prk};
 
@@ -103,6 +103,7 @@ pub fn run(script: &Script) {
         listener: 0,
         peer: Endpoint::default(),
         suite,
+        record_limit: RecordLimit::NONE,
         client_sequence: 0,
         server_sequence: 0,
         credential_bytes: 0,

@@ -1,9 +1,13 @@
 //! The first byte says what the rest is. Whatever the tool accepts, the image opens.
 
-use bulkhead_settings::{Edition, Lineage, Login, Mark, Settings, decode_users, encode_users};
+use bulkhead_settings::{
+    Edition, Exceptions, Lineage, Login, Mark, Revocations, Settings, decode_users, encode_users,
+};
 use bulkhead_simulator::site::{SITE, UNIX_START};
 use bulkhead_site::{Findings, OffsetDateTime, check, layout};
 use bulkhead_tls_handshake::certificate;
+use bulkhead_trust::{Trust, fields};
+use rustls_pki_types::UnixTime;
 use sha2::{Digest, Sha256};
 
 const BLOB: u8 = 0;
@@ -22,6 +26,10 @@ const FILES: [&str; 8] = [
     layout::GENERATION,
 ];
 
+/// The fields of a certificate of version 1, most of them empty.
+const VERSION_1: &[u8] =
+    b"\x30\x17\x30\x10\x02\x01\x01\x30\0\x30\x03\x0c\x01a\x30\0\x30\0\x30\0\x30\0\x03\x01\0";
+
 pub fn seeds() -> Vec<Vec<u8>> {
     let unsummed = |blob: &[u8]| blob[..blob.len() - 32].to_vec();
     let der = |path: &str| SITE.certificate(path).to_vec();
@@ -34,6 +42,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
         (EDITION, SITE.editions[0].clone()),
         (USERS, SITE.blob("passwords").into()),
         (CERTIFICATE, der(&layout::client_certificate("meter"))),
+        (CERTIFICATE, VERSION_1.into()),
         (FIRST_FILE, defaults.replace("# ", "").into()),
         (FIRST_FILE + 2, der(layout::SERVER_CERTIFICATE)),
         (FIRST_FILE + 4, der(layout::CA_CERTIFICATE)),
@@ -74,7 +83,15 @@ pub fn run(input: &[u8]) {
             }
         }
         [CERTIFICATE, ref content @ ..] => {
-            let _ = (certificate::id(content), certificate::validity(content));
+            // Only the site's own certificates may pass, also where version 1 is allowed.
+            let exceptions = Exceptions { allows_x509_v1: true, ..Exceptions::default() };
+            let mut trust = Trust::new(exceptions, Revocations::default());
+            trust.add_authority(&SITE.certificate(layout::CA_CERTIFICATE)).expect("it is sound");
+            if trust.verify(content, &[], UnixTime::since_unix_epoch(UNIX_START)).is_ok() {
+                let issued = SITE.files.keys().filter(|path| path.ends_with(".crt"));
+                let mut issued = issued.map(|path| SITE.certificate(path));
+                assert!(issued.any(|it| fields::subject(&it) == fields::subject(content)));
+            }
             if let Ok(identity) = certificate::identity(&content.into()) {
                 assert!(!identity.is_empty() && !identity.contains(char::is_control));
             }

@@ -69,7 +69,7 @@ impl ServerCertVerifier for SiteVerifier {
     ) -> Result<ServerCertVerified, Error> {
         if self.own_if(presented).is_none() && !self.accepts_any {
             let parsed = ParsedCertificate::try_from(presented)?;
-            let (roots, all) = (&self.authorities, self.algorithms.all);
+            let (roots, all) = (&self.authorities, &bulkhead_trust::ALGORITHMS);
             verify_server_cert_signed_by_trust_anchor(&parsed, roots, intermediates, now, all)?;
             verify_server_name(&parsed, host)?;
         }

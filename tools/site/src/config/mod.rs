@@ -47,6 +47,8 @@ pub(crate) struct TlsFiles {
     pub client_ca: Option<NamedFile>,
     pub crl: Option<NamedFile>,
     pub allows_tls_1_2: bool,
+    pub allows_x509_v1: bool,
+    pub self_signed_clients: Option<NamedFile>,
 }
 
 impl Config {
@@ -132,8 +134,18 @@ impl Config {
 }
 
 fn read_tls(tls: Option<Value>) -> TlsFiles {
-    let [certificate, key, client_ca, min_version, crl] =
-        section(tls, ["certificate", "key", "client_ca", "min_version", "crl"]);
+    let [certificate, key, client_ca, min_version, crl, version_1, self_signed] = section(
+        tls,
+        [
+            "certificate",
+            "key",
+            "client_ca",
+            "min_version",
+            "crl",
+            "allow_x509_v1",
+            "self_signed_clients",
+        ],
+    );
     let server = ServerFiles {
         certificate: NamedFile::new("tls.certificate", certificate, layout::SERVER_CERTIFICATE),
         key: NamedFile::new("tls.key", key, layout::SERVER_KEY),
@@ -143,6 +155,9 @@ fn read_tls(tls: Option<Value>) -> TlsFiles {
         client_ca: NamedFile::new("tls.client_ca", client_ca, layout::CA_CERTIFICATE),
         crl: crl.and_then(|path| NamedFile::given("tls.crl", &path)),
         allows_tls_1_2: min_version.is_some_and(|it| it.choice(&["1.3", "1.2"]) == Some("1.2")),
+        allows_x509_v1: version_1.and_then(|it| it.boolean()).unwrap_or(false),
+        self_signed_clients: self_signed
+            .and_then(|path| NamedFile::given("tls.self_signed_clients", &path)),
     }
 }
 

@@ -1,12 +1,24 @@
 //! The keys, certificates and passwords that are copied into the site's `mosquitto/`.
 
+use bulkhead_settings::Login;
+
+use super::acl::Acl;
 use super::lines::Line;
 use super::listeners::{Listener, Server};
 use super::origin::Origin;
+use super::trust;
 use crate::certificate_files::read_optional;
 use crate::create::{failure, open_authority, pair};
 use crate::pki::authority::random;
 use crate::{Certificate, Files, Finding, Findings, Life, NewFile, layout, text};
+
+/// The paths of the files that say whose certificates get in.
+#[derive(Default)]
+pub(super) struct ClientTrust {
+    /// With a listener's authorities and the site's, if `ca.crt` is not that.
+    pub client_ca: Option<String>,
+    pub self_signed_clients: Option<String>,
+}
 
 pub(super) struct Copies<'a> {
     origin: &'a Origin<'a>,
@@ -80,22 +92,36 @@ impl<'a> Copies<'a> {
         Ok(all)
     }
 
-    /// The path of a file with the listener's authorities and the site's, if `ca.crt` is not that.
-    pub fn client_authorities(
+    pub fn client_trust(
         &mut self,
         site: &dyn Files,
         listener: &Listener,
-    ) -> Result<Option<String>, Finding> {
+        findings: &mut Findings,
+    ) -> Result<ClientTrust, Finding> {
         let (own, mut all) =
             (read_optional(site, layout::CA_CERTIFICATE), self.authorities(listener)?);
         let line = listener.trust.file.as_ref().or(listener.trust.folder.as_ref());
         let line = line.filter(|_| !all.is_empty()).ok_or_else(|| listener.missing_authority())?;
         all.retain(|authority| !authority.is_among(&own));
-        if all.is_empty() {
-            return Ok(None);
-        }
-        let contents = Certificate::join_as_pem(all.iter().chain(&own));
-        Ok(Some(self.add("authorities.crt", line, |path| NewFile::public(path, contents))))
+
+        // The faults of these two files are told where they are imported.
+        let server =
+            listener.server.as_ref().and_then(|it| self.certificates(&it.certificate).ok());
+        let acl = listener.acl.as_ref().and_then(|it| self.origin.read(it).ok());
+        let acl = Acl::read("", &acl.unwrap_or_default(), &mut Findings::default());
+        let is_user =
+            |name: &str| listener.login == Login::Certificate && acl.users.contains_key(name);
+        let trusted = trust::sort(&all, &server.unwrap_or_default(), is_user, findings);
+
+        let mut copy = |name, certificates: &[Certificate], more: &[Certificate]| {
+            let contents = Certificate::join_as_pem(certificates.iter().chain(more));
+            (!certificates.is_empty())
+                .then(|| self.add(name, line, |path| NewFile::public(path, contents)))
+        };
+        Ok(ClientTrust {
+            client_ca: copy("authorities.crt", &trusted.authorities, &own),
+            self_signed_clients: copy("self-signed.crt", &trusted.self_signed, &[]),
+        })
     }
 
     /// Issues the operator a name that no certificate of another authority has by chance.

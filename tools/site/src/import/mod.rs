@@ -12,6 +12,7 @@ mod listeners;
 mod origin;
 mod roles;
 mod settings;
+mod trust;
 
 use crate::certificate_files::read_optional;
 use crate::{Amended, Files, Finding, Findings, Life, NewFile, layout};
@@ -50,7 +51,7 @@ pub fn import_mosquitto(
     let present = read_optional(site, &layout::client_certificate(layout::OPERATOR));
     let present = present.first().and_then(|certificate| certificate.identity());
     let mut operator = present.unwrap_or(layout::OPERATOR.into());
-    if draft.client_ca.is_some() {
+    if draft.trust.client_ca.is_some() || draft.trust.self_signed_clients.is_some() {
         if operator == layout::OPERATOR {
             let renamed = copies.rename_operator(site, life, findings);
             operator = findings.note(renamed)?;
@@ -99,10 +100,11 @@ fn copy_files<'a>(
     let verifier = listeners.iter().find(|listener| listener.login.needs_certificate());
     let passwords = listeners.iter().find_map(|listener| listener.passwords.as_ref());
     let crl = verifier.and_then(|listener| listener.trust.revoked.as_ref());
+    let trust = verifier.map(|it| copies.client_trust(site, it, findings));
     Draft {
         listeners,
         servers,
-        client_ca: verifier.and_then(|it| findings.note(copies.client_authorities(site, it))?),
+        trust: trust.and_then(|it| findings.note(it)).unwrap_or_default(),
         crl: crl.and_then(|line| findings.note(copies.text("revoked.crl", line))),
         passwords: passwords.and_then(|line| findings.note(copies.text("passwords", line))),
         roles: Roles::default(),
@@ -116,7 +118,7 @@ fn warn_of_additions(draft: &Draft<'_>, findings: &mut Findings) {
     if let Some(port) = draft.operators_port() {
         warn(format!("port {port} is added for the operator; other logins get no more by it"));
     }
-    if let Some(file) = &draft.client_ca {
+    if let Some(file) = &draft.trust.client_ca {
         warn(format!("{file} also holds the site's authority, whose certificates get in too"));
     }
     let mut with_tls = draft.listeners.iter().filter(|listener| listener.server.is_some());

@@ -3,6 +3,7 @@
 use bulkhead_settings::{BACKEND_SHARE_PERCENT, Login};
 use toml_edit::{Array, ArrayOfTables, DocumentMut, Item, Table, value};
 
+use super::copies::ClientTrust;
 use super::limits::Limits;
 use super::listeners::Listener;
 use super::roles::Roles;
@@ -17,7 +18,7 @@ pub(super) struct Draft<'a> {
     pub listeners: &'a [Listener],
     /// For each listener, the paths of its chain and its key.
     pub servers: Vec<Option<[String; 2]>>,
-    pub client_ca: Option<String>,
+    pub trust: ClientTrust,
     pub crl: Option<String>,
     pub passwords: Option<String>,
     pub roles: Roles,
@@ -77,10 +78,13 @@ impl Draft<'_> {
 
     fn tls(&self) -> Table {
         let needs_1_3 = self.listeners.iter().any(|listener| listener.needs_tls_1_3);
+        let has_certificates = self.listeners.iter().any(|it| it.login.needs_certificate());
         table([
             ("certificate", self.first_server().map(|[chain, _]| value(chain))),
             ("key", self.first_server().map(|[_, key]| value(key))),
-            ("client_ca", self.client_ca.as_ref().map(value)),
+            ("client_ca", self.trust.client_ca.as_ref().map(value)),
+            ("self_signed_clients", self.trust.self_signed_clients.as_ref().map(value)),
+            ("allow_x509_v1", has_certificates.then(|| value(true))),
             ("crl", self.crl.as_ref().map(value)),
             ("min_version", (self.first_server().is_some() && !needs_1_3).then(|| value("1.2"))),
         ])

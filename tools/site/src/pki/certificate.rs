@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::net::IpAddr;
 
 use bulkhead_settings::{CertificateId, Mark};
+use bulkhead_trust::Curve;
 use time::OffsetDateTime;
 use x509_parser::asn1_rs::Any;
 use x509_parser::prelude::{
@@ -163,6 +164,14 @@ impl Certificate {
         PublicKey::from_info(&self.public_key_info()).map_err(|why| self.error(why))
     }
 
+    /// Whether the appliance can verify its key's signatures. It makes none with P-521 itself.
+    pub(crate) fn check_key_verifies(&self) -> Result<(), Finding> {
+        match signature::curve_of(self.parsed().public_key()) {
+            Some(Curve::P521) => Ok(()),
+            Some(Curve::P256 | Curve::P384) | None => self.public_key().map(drop),
+        }
+    }
+
     pub(crate) fn id(&self) -> CertificateId {
         let parsed = self.parsed();
         certificate_id(parsed.issuer(), parsed.raw_serial())
@@ -224,6 +233,10 @@ impl Certificate {
         let parsed = self.parsed();
         let may_sign = parsed.key_usage().is_ok_and(|u| u.is_none_or(|u| u.value.key_cert_sign()));
         parsed.is_ca() && may_sign
+    }
+
+    pub(crate) fn has_key_usage(&self) -> bool {
+        matches!(self.parsed().key_usage(), Ok(Some(_)))
     }
 
     pub(crate) fn may_sign_authorities(&self) -> bool {

@@ -1,7 +1,7 @@
 //! Verifies the signature of a certificate, a revocation list or a signing request.
 
-use p256::ecdsa::signature::hazmat::PrehashVerifier;
-use ring::digest::{SHA256, SHA384, SHA512, digest};
+use bulkhead_trust::{Curve, Ecdsa, Hash};
+use rustls_pki_types::SignatureVerificationAlgorithm;
 use x509_parser::asn1_rs::BitString;
 use x509_parser::error::X509Error;
 use x509_parser::oid_registry::{
@@ -44,26 +44,22 @@ fn verify_ecdsa(
     signed: &[u8],
 ) -> Result<(), SignatureError> {
     let hash = match &algorithm.algorithm {
-        it if *it == OID_SIG_ECDSA_WITH_SHA256 => digest(&SHA256, signed),
-        it if *it == OID_SIG_ECDSA_WITH_SHA384 => digest(&SHA384, signed),
-        it if *it == OID_SIG_ECDSA_WITH_SHA512 => digest(&SHA512, signed),
+        it if *it == OID_SIG_ECDSA_WITH_SHA256 => Hash::Sha256,
+        it if *it == OID_SIG_ECDSA_WITH_SHA384 => Hash::Sha384,
+        it if *it == OID_SIG_ECDSA_WITH_SHA512 => Hash::Sha512,
         _ => return Err(SignatureError::UnsupportedAlgorithm),
     };
-    let (hash, point) = (hash.as_ref(), &*key.subject_public_key.data);
-    let verified = match key.algorithm.parameters.as_ref().and_then(|it| it.as_oid().ok()) {
-        Some(curve) if curve == OID_EC_P256 => p256::ecdsa::VerifyingKey::from_sec1_bytes(point)
-            .and_then(|it| it.verify_prehash(hash, &p256::ecdsa::Signature::from_der(signature)?)),
-        Some(curve) if curve == OID_NIST_EC_P384 => {
-            p384::ecdsa::VerifyingKey::from_sec1_bytes(point).and_then(|it| {
-                it.verify_prehash(hash, &p384::ecdsa::Signature::from_der(signature)?)
-            })
-        }
-        Some(curve) if curve == OID_NIST_EC_P521 => {
-            p521::ecdsa::VerifyingKey::from_sec1_bytes(point).and_then(|it| {
-                it.verify_prehash(hash, &p521::ecdsa::Signature::from_der(signature)?)
-            })
-        }
-        _ => return Err(SignatureError::UnsupportedAlgorithm),
-    };
+    let curve = curve_of(key).ok_or(SignatureError::UnsupportedAlgorithm)?;
+    let verified =
+        Ecdsa(curve, hash).verify_signature(&key.subject_public_key.data, signed, signature);
     verified.map_err(|_| SignatureError::Wrong)
+}
+
+pub(super) fn curve_of(key: &SubjectPublicKeyInfo<'_>) -> Option<Curve> {
+    match key.algorithm.parameters.as_ref()?.as_oid().ok()? {
+        curve if curve == OID_EC_P256 => Some(Curve::P256),
+        curve if curve == OID_NIST_EC_P384 => Some(Curve::P384),
+        curve if curve == OID_NIST_EC_P521 => Some(Curve::P521),
+        _ => None,
+    }
 }

@@ -2,10 +2,12 @@
 
 use std::time::Duration as StdDuration;
 
-use bulkhead_settings::{Chain, MAX_AUTHORITIES, MAX_CHAIN_CERTIFICATES, Mark};
+use bulkhead_settings::{
+    Chain, Exceptions, MAX_AUTHORITIES, MAX_CHAIN_CERTIFICATES, Mark, Revocations,
+};
+use bulkhead_trust::{Fault, Trust};
 use rustls_pki_types::{CertificateDer, UnixTime};
 use time::{Duration, OffsetDateTime};
-use webpki::{EndEntityCert, KeyUsage};
 
 use super::Certificate;
 use super::signature::{SignatureError, UNSUPPORTED_ALGORITHM};
@@ -50,7 +52,7 @@ pub(crate) fn check_authorities(all: &[Certificate], now: OffsetDateTime, findin
     check_count(all, MAX_AUTHORITIES, findings);
     for authority in all {
         check_dates(authority, now, findings);
-        findings.note(authority.public_key());
+        findings.note(authority.check_key_verifies());
         if !authority.is_authority() {
             findings.push(not_an_authority(authority));
         } else if let Err(why) = webpki::anchor_from_trusted_cert(&authority.der().into()) {
@@ -62,11 +64,12 @@ pub(crate) fn check_authorities(all: &[Certificate], now: OffsetDateTime, findin
 pub(crate) fn not_an_authority(certificate: &Certificate) -> Finding {
     certificate.error(
         "is no certificate authority (it lacks CA:TRUE or keyCertSign); give the certificate \
-         that signs the clients' certificates",
+         that signs the clients' certificates, and put a self-signed client's into \
+         tls.self_signed_clients",
     )
 }
 
-fn check_count(certificates: &[Certificate], most: usize, findings: &mut Findings) {
+pub(crate) fn check_count(certificates: &[Certificate], most: usize, findings: &mut Findings) {
     if let Some(extra) = certificates.get(most) {
         let message = format!("holds {} certificates; keep to {most}", certificates.len());
         findings.push(Finding::error(extra.file(), message));
@@ -114,7 +117,7 @@ pub fn path_under(
     now: OffsetDateTime,
 ) -> Option<Chain> {
     let parsed = authorities.iter().filter_map(|der| Certificate::read_all("", der).ok());
-    verify_client(chain, &Vec::from_iter(parsed.flatten()), now).ok()
+    verify_client(chain, &Vec::from_iter(parsed.flatten()), &Exceptions::default(), now).ok()
 }
 
 /// Judges a client's chain as the appliance does. The error continues a sentence about the
@@ -122,47 +125,30 @@ pub fn path_under(
 pub(crate) fn verify_client(
     chain: &[Certificate],
     authorities: &[Certificate],
+    exceptions: &Exceptions,
     now: OffsetDateTime,
 ) -> Result<Chain, String> {
-    let presented = Vec::from_iter(chain.iter().map(|it| CertificateDer::from(it.der())));
-    let (authorities, anchors): (Vec<_>, Vec<_>) = (authorities.iter())
-        .filter(|it| it.not_after() >= now)
-        .filter_map(|it| {
-            Some((it, webpki::anchor_from_trusted_cert(&it.der().into()).ok()?.to_owned()))
-        })
-        .unzip();
+    let mut trust = Trust::new(exceptions.clone(), Revocations::default());
+    for authority in authorities {
+        // One that is malformed vouches for nobody, and `check_authorities` says so.
+        let _ = trust.add_authority(authority.der());
+    }
+    let intermediates = Vec::from_iter(chain[1..].iter().map(|it| CertificateDer::from(it.der())));
     let seconds = now.unix_timestamp().try_into().unwrap_or(0);
     let time = UnixTime::since_unix_epoch(StdDuration::from_secs(seconds));
-    let verdict = EndEntityCert::try_from(&presented[0]).and_then(|own| {
-        let (algorithms, usage) = (webpki::ALL_VERIFICATION_ALGS, KeyUsage::client_auth());
-        let path =
-            own.verify_for_usage(algorithms, &anchors, &presented[1..], time, usage, None, None)?;
-        let intermediates = path.intermediate_certificates();
-        let intermediates = Vec::from_iter(
-            intermediates.filter_map(|used| chain.iter().find(|it| *it.der() == *used.der())),
-        );
-        let index = anchors.iter().position(|it| std::ptr::eq(it, path.anchor()));
-        let anchor = authorities[index.expect("a path ends at one of the anchors")];
-        let ids = intermediates.iter().map(|it| it.id().into());
-        let ends = intermediates.iter().map(|it| it.not_after());
-        Ok(Chain {
-            authorities: intermediates
-                .iter()
-                .chain([&anchor])
-                .map(|it| it.authority_mark())
-                .collect(),
-            certificates: ids.chain(serial_mark(anchor)).collect(),
-            ends_unix_s: ends.fold(anchor.not_after(), Ord::min).unix_timestamp() as u64,
-        })
-    });
-    verdict.map_err(|error| match error {
-        webpki::Error::CertExpired { .. } => "has expired".into(),
-        webpki::Error::CertNotValidYet { .. } => "is not valid yet".into(),
-        webpki::Error::UnknownIssuer | webpki::Error::InvalidSignatureForPublicKey => {
-            "was not issued by a valid authority in tls.client_ca".into()
-        }
-        webpki::Error::UnsupportedCertVersion => "is not of X.509 version 3".into(),
-        webpki::Error::RequiredEkuNotFoundContext(_) => "lacks the clientAuth usage".into(),
-        other => format!("would be refused ({other})"),
+    let verified = trust.verify(chain[0].der(), &intermediates, time);
+    verified.map(|it| it.chain).map_err(|fault| match fault {
+        Fault::Expired => "has expired".into(),
+        Fault::NotYetValid => "is not valid yet".into(),
+        Fault::UnknownAuthority
+        | Fault::NotListed
+        | Fault::AuthorityOutOfDate
+        | Fault::BadSignature => "was not issued by a valid authority in tls.client_ca".into(),
+        Fault::Version1 | Fault::OtherVersion => "is not of X.509 version 3".into(),
+        Fault::Revoked => "is revoked".into(),
+        Fault::WrongPurpose => "lacks the clientAuth usage".into(),
+        Fault::IsAuthority => "has CA:TRUE, which no client's may have".into(),
+        Fault::UnsupportedAlgorithm => "has a signature that cannot be verified".into(),
+        Fault::Other(error) => format!("would be refused ({error})"),
     })
 }

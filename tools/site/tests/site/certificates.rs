@@ -130,3 +130,36 @@ fn a_login_with_a_certificate_of_version_1_is_refused_by_name() {
     let fault = bulkhead_site::credentials(&site, "old.crt", "clients/backend.key").err().unwrap();
     assert!(fault.to_string().contains("X.509 version 1"), "{fault}");
 }
+
+#[test]
+fn only_a_self_signed_client_can_be_listed_and_the_list_makes_no_operator() {
+    let site = Fixture::new();
+    assert_eq!(site.valid().settings.tls.exceptions, Default::default());
+    site.configure("tls.self_signed_clients = 'listed.crt'");
+    site.sign("listed", "/CN=pump", "ca", P256, CLIENT);
+    site.fails_with(&["listed.crt", "is not self-signed"]);
+    site.sign("listed", "/CN=pump", "listed", P256, SERVER);
+    site.fails_with(&["listed.crt", "clientAuth"]);
+    site.sign("listed", "/CN=operator", "listed", "ec -pkeyopt ec_paramgen_curve:P-521", CLIENT);
+    let tls = site.valid().settings.tls;
+    assert_eq!(tls.authority_marks().len(), 2 * bulkhead_settings::MARK_BYTES);
+    site.join("clients/operator.crt", &["listed.crt"]);
+    site.fails_with(&["clients/operator.crt", "no way in"]);
+}
+
+#[test]
+fn an_authority_with_p_521_vouches_for_clients() {
+    let site = Fixture::new();
+    site.sign(
+        "factory",
+        "/CN=Factory",
+        "factory",
+        "ec -pkeyopt ec_paramgen_curve:P-521",
+        AUTHORITY,
+    );
+    site.sign("pump", "/CN=pump", "factory", P256, CLIENT);
+    site.join("both.crt", &["ca.crt", "factory.crt"]);
+    let tls = site.configure("tls.client_ca = 'both.crt'").valid().settings.tls;
+    let chain = bulkhead_site::certificates(&site, "pump.crt").unwrap();
+    assert!(bulkhead_site::path_under(&chain, &tls.client_authorities, now()).is_some());
+}

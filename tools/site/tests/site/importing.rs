@@ -248,3 +248,71 @@ fn the_operators_added_port_is_no_way_round_a_bound_address() {
     assert_eq!(access(&settings, added.port, "panel", "a"), "rw");
     assert!(!added.allow_from.is_empty() && added.allow_from == imported.allow_from);
 }
+
+/// As `openssl req -x509` makes one: with CA:TRUE.
+fn self_signed(site: &Fixture, name: &str, options: &str) {
+    site.openssl(&format!(
+        "req -x509 -nodes -newkey {P256} -subj /CN={name} -keyout old/{name}.key \
+         -out old/{name}.crt {options}"
+    ));
+}
+
+#[test]
+fn a_self_signed_device_logs_in_and_is_no_authority_where_the_setup_shows_what_it_is() {
+    let site = Fixture::new();
+    site.write("old/acl", "user pump\ntopic pump/#\nuser root\ntopic #\n");
+    ["root", "pump", "unknown"].iter().for_each(|name| self_signed(&site, name, ""));
+    site.sign("old/operator", "/CN=operator", "old/operator", P256, CLIENT);
+    site.sign("old/server", "/CN=Server", "old/root", P256, SERVER);
+    let all = ["root", "pump", "unknown", "operator", "server"].map(|it| format!("old/{it}.crt"));
+    site.join("old/ca.crt", &all.each_ref().map(String::as_str));
+    let said = import(&site, MUTUAL.replace("../", "") + "acl_file acl").unwrap();
+
+    let names = |path| {
+        let all = bulkhead_site::certificates(&site, path).unwrap();
+        Vec::from_iter(all.iter().map(|it| it.identity().unwrap()))
+    };
+    assert_eq!(names("mosquitto/self-signed.crt"), ["root", "pump", "unknown", "operator"]);
+    assert_eq!(names("mosquitto/authorities.crt")[..2], ["root", "unknown"]);
+    for words in ["pump\" is taken for a device's", "unknown\" can sign", "Server\" is left out"] {
+        assert!(said.contains(words), "{said}");
+    }
+    assert!(!said.contains("CN=root"), "{said}");
+    let settings = site.valid().settings;
+    assert_eq!(settings.tls.client_authorities.len(), 3);
+    assert!(settings.tls.exceptions.allows_x509_v1);
+    assert_eq!(role(&settings, 8883, "operator").name, "port-8883");
+}
+
+#[test]
+fn more_self_signed_certificates_than_a_site_has_authorities_are_devices() {
+    let site = Fixture::new();
+    let device = |number| {
+        let mut params = rcgen::CertificateParams::default();
+        params.distinguished_name.push(rcgen::DnType::CommonName, format!("pump-{number}"));
+        params.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
+        let made = params.self_signed(&rcgen::KeyPair::generate().unwrap()).unwrap();
+        let digits = base64::Engine::encode(&base64::prelude::BASE64_STANDARD, made.der());
+        format!("-----BEGIN CERTIFICATE-----\n{digits}\n-----END CERTIFICATE-----\n")
+    };
+    site.write("old/ca.crt", String::from_iter((0..64).map(device)));
+    import(&site, MUTUAL.replace("../ca", "ca")).unwrap();
+    let tls = site.valid().settings.tls;
+    assert_eq!((tls.client_authorities.len(), tls.exceptions.self_signed_clients.len()), (1, 64));
+}
+
+#[test]
+fn a_server_may_be_self_signed_with_its_key_in_the_same_file_or_of_version_1() {
+    let site = Fixture::new();
+    site.write("old/README", "");
+    for options in ["", "-config /dev/null"] {
+        self_signed(&site, "localhost", options);
+        site.join("old/all.pem", &["old/localhost.key", "old/localhost.crt"]);
+        let files = "cafile all.pem\ncertfile all.pem\nkeyfile all.pem\n";
+        import(&site, format!("allow_anonymous true\nlistener 8883\n{files}")).unwrap();
+        let checked = site.valid();
+        assert_eq!(checked.settings.tls.exceptions, Default::default());
+        let known = bulkhead_site::operator_login(&site).unwrap().server.unwrap();
+        assert_eq!(known.der(), checked.server_certificate.der());
+    }
+}

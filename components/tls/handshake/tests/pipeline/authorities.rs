@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bulkhead_settings::{CertificateId, Chain, KeyKind, Mark};
-use bulkhead_tls_handshake::certificate::{id, validity};
+use bulkhead_trust::fields::{id, validity};
 use rustls::{AlertDescription as Alert, ClientConfig, Error};
 
 use crate::pki::{Authority, ClientOptions, Credentials, named};

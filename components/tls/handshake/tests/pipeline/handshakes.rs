@@ -98,14 +98,15 @@ fn a_client_with_nothing_in_common_is_told_so() {
 }
 
 #[test]
-fn alpn_selects_mqtt_and_refuses_a_list_without_it() {
+fn alpn_selects_mqtt_and_ignores_a_list_without_it() {
     let mut rig = Rig::new();
     let mut config = rig.device("oven");
     config.alpn_protocols = vec![b"h2".to_vec(), b"mqtt".to_vec()];
     assert_eq!(rig.connect(&config).unwrap().tls.alpn_protocol(), Some(&b"mqtt"[..]));
     config.alpn_protocols.pop();
-    let alert = Error::AlertReceived(AlertDescription::NoApplicationProtocol);
-    assert_eq!(rig.connect(&config).err(), Some(alert));
+    let mut client = rig.connect(&config).unwrap();
+    assert_eq!(client.tls.alpn_protocol(), None);
+    rig.assert_echoes(&mut client);
 }
 
 #[test]

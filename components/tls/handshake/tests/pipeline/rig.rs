@@ -7,7 +7,10 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use bulkhead_harness::{Host, connect};
-use bulkhead_ipc::{Channel, Component, Context, Event, Inbox, Instant, Protocol, Waiter, Wiring};
+use bulkhead_ipc::admin::{AdminRequest, AdminResponse, Pattern};
+use bulkhead_ipc::{
+    AdminProgress, Channel, Component, Context, Event, Inbox, Instant, Protocol, Waiter, Wiring,
+};
 use bulkhead_protocol_net::stream::{Down, EVERY_SOURCE, Ending, Handle, MAX_DATA_BYTES, Up};
 use bulkhead_settings::{
     Credential, DEFAULT_LOGIN_SECONDS, HandshakePart, KeyKind, Server, TlsListener, TlsSettings,
@@ -52,7 +55,7 @@ pub struct Core {
     pub record: Host<RecordLayer>,
     pub handshakes: Channel<Up, Down>,
     ciphertext: Channel<Up, Down>,
-    plaintext: Channel<Down, Up>,
+    pub plaintext: Channel<Down, Up>,
     pub streams: HashMap<Handle, Stream>,
     pub admits: bool,
     pub is_deferring: bool,
@@ -85,6 +88,7 @@ pub fn settings(server: &Credentials, kind: KeyKind, authorities: &[&Authority])
         }],
         allows_tls_1_2: false,
         revocations: Default::default(),
+        exceptions: Default::default(),
         client_authorities: authorities.iter().map(|it| it.chain[0].to_vec()).collect(),
     };
     HandshakePart {
@@ -165,6 +169,14 @@ impl Rig {
 
     pub fn counter(&self, name: &str) -> u64 {
         self.cores.iter().map(|core| core.handshake.counter(name)).sum()
+    }
+
+    /// The cause and the detail of the first core's latest refusal.
+    pub fn why(&mut self) -> String {
+        let answer =
+            self.cores[0].handshake.handle_admin(&mut AdminRequest::Why(Pattern::default()));
+        let AdminProgress::Done(AdminResponse::Rejections(all)) = answer else { panic!() };
+        format!("{}: {}", all[0].cause, all[0].detail)
     }
 
     pub fn options(&self, name: &str) -> ClientOptions {

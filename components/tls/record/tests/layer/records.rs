@@ -1,7 +1,7 @@
 //! What a client can send, and what it gets back.
 
-use bulkhead_protocol_net::stream::{Down, Ending};
-use bulkhead_protocol_net::tls::Suite;
+use bulkhead_protocol_net::stream::{Down, Ending, MAX_DATA_BYTES};
+use bulkhead_protocol_net::tls::{RecordLimit, Suite};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -257,4 +257,24 @@ fn a_tls_1_2_connection_ends_before_its_key_wears_out_though_its_client_is_silen
         assert_eq!(rig.delivered().1, is_ended);
     }
     assert_eq!(rig.counter("ended_key_worn_out"), 1);
+}
+
+#[test]
+fn no_record_exceeds_the_clients_limit_and_credit_is_spent_once() {
+    let mut rig = Rig::new();
+    let data = Vec::from_iter((0..MAX_DATA_BYTES).map(|at| at as u8));
+    for (slot, (limit, longest)) in (0..).zip([(64, 63), (127, 63), (512, 511), (16384, 16319)]) {
+        let record_limit = RecordLimit::new(limit);
+        let mut client = rig.adopt(Client { record_limit, ..Client::new(slot, SUITES[0]) });
+        let connection = client.connection;
+        // As many as the broker's ring holds, which is more than the netstack's does once sealed.
+        (0..7).for_each(|_| rig.broker.send(Down::Data { connection, cost: 5 }, &data).unwrap());
+        let (costs, sealed): (Vec<_>, Vec<_>) = (0..3).flat_map(|_| rig.downwards()).unzip();
+        let spent = costs.iter().filter(|&&it| it != Down::Data { connection, cost: 0 });
+        assert!(spent.eq(&[Down::Data { connection, cost: 5 }; 7]));
+        let bodies = client.receiving.open_all(&sealed.concat()).into_iter().map(|(_, body)| body);
+        let bodies = Vec::from_iter(bodies);
+        assert_eq!(bodies.iter().map(Vec::len).max(), Some(longest));
+        assert!(bodies.concat() == data.repeat(7));
+    }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use bulkhead_harness::{Host, connect};
 use bulkhead_ipc::{Channel, Context, Event, Inbox, Protocol, Wake, Wiring};
 use bulkhead_protocol_net::stream::{Down, Ending, Endpoint, Handle, MAX_DATA_BYTES, Up};
-use bulkhead_protocol_net::tls::{Handover, Receipt, Suite};
+use bulkhead_protocol_net::tls::{Handover, Receipt, RecordLimit, Suite};
 use bulkhead_tls_record::RecordLayer;
 use ring::{aead, hmac};
 
@@ -84,6 +84,7 @@ pub struct Client {
     pub connection: Handle,
     pub sending: Cipher,
     pub receiving: Cipher,
+    pub record_limit: RecordLimit,
 }
 
 impl Client {
@@ -93,7 +94,12 @@ impl Client {
             Cipher { suite, secret: secret.take(suite.secret_bytes()).collect(), sequence: 0 }
         };
         let connection = Handle { slot, generation: 1, epoch: 0 };
-        Self { connection, sending: cipher(1), receiving: cipher(2) }
+        Self {
+            connection,
+            sending: cipher(1),
+            receiving: cipher(2),
+            record_limit: RecordLimit::NONE,
+        }
     }
 }
 
@@ -143,6 +149,7 @@ impl Rig {
             listener: 0,
             peer: Endpoint::default(),
             suite: client.sending.suite,
+            record_limit: client.record_limit,
             client_sequence: if leftover.is_empty() { client.sending.sequence } else { 0 },
             server_sequence: client.receiving.sequence,
             credential_bytes: 0,
