@@ -79,6 +79,12 @@ pub mod names {
         format!("blob/{name}")
     }
 
+    /// The name of a blob by which a site enlarges the heap of a program that lists it. It holds the
+    /// KiB that are added, in four bytes, little-endian.
+    pub fn extra_heap(program: &str) -> String {
+        format!("{program}-heap")
+    }
+
     pub fn secret(name: &str) -> String {
         format!("secret/{name}")
     }

@@ -117,7 +117,20 @@ impl Manifest {
         let manifests: Option<Vec<_>> = encoded.and_then(|bytes| postcard::from_bytes(bytes).ok());
         let manifests = manifests.ok_or_else(|| Error::BadEntry(names::MANIFESTS.into()))?;
         check_manifests(&manifests)?;
-        Ok(manifests.into_iter().filter(|manifest| manifest.modes.contains(&mode)).collect())
+        let running = manifests.into_iter().filter(|manifest| manifest.modes.contains(&mode));
+        running.map(|manifest| manifest.with_extra_heap(bundle)).collect()
+    }
+
+    fn with_extra_heap(mut self, bundle: &Bundle<'_>) -> Result<Self, Error> {
+        let name = names::extra_heap(&self.name);
+        let entry = names::blob(&name);
+        if let Some(bytes) = bundle.get(&entry).filter(|_| self.blobs.contains(&name)) {
+            let kib = u32::from_le_bytes(bytes.try_into().map_err(|_| Error::BadEntry(entry))?);
+            // The allocator's map of the heap grows too.
+            let kib = kib.saturating_add(kib.div_ceil(1024));
+            self.memory.heap_min_kib = self.memory.heap_min_kib.saturating_add(kib);
+        }
+        Ok(self)
     }
 
     /// This side's end of the channel `name` to `other`, if both have agreed to it.

@@ -33,6 +33,10 @@ fn platform(cores: u32, memory_mib: u64) -> Platform {
 }
 
 fn plan_for(platform: &Platform) -> Result<Layout, Error> {
+    plan_with(platform, &[])
+}
+
+fn plan_with(platform: &Platform, blobs: &[(&str, &[u8])]) -> Result<Layout, Error> {
     let manifests = manifests::<Manifest>();
     let code = vec![0x90; 400 << 10];
     let program = Program { code: &code, data_bytes: 4096, ..Program::default() }.to_bytes();
@@ -42,6 +46,7 @@ fn plan_for(platform: &Platform) -> Result<Layout, Error> {
     let encoded = postcard::to_allocvec(&manifests).unwrap();
     entries.push((names::MANIFESTS.into(), &encoded));
     entries.push((names::secret("server-key"), b"key"));
+    entries.extend(blobs.iter().map(|&(name, content)| (names::blob(name), content)));
     plan(&Bundle { entries: entries.iter().map(|(name, e)| (&**name, *e)).collect() }, platform)
 }
 
@@ -133,5 +138,22 @@ fn a_manifest_cannot_take_what_is_anothers() {
         change(broker);
         let error = check_manifests(&manifests).unwrap_err().to_string();
         assert!(error.contains(cause), "{error}");
+    }
+}
+
+#[test]
+fn a_site_can_enlarge_only_the_heap_of_a_program_that_lets_it() {
+    let heap_mib = |layout: &Layout, name: &str| {
+        layout.regions.iter().find(|region| region.name == name).unwrap().bytes() / MIB
+    };
+    let (smallest, extra) = (platform(1, 128), 47_104_u32.to_le_bytes());
+    let usual = plan_for(&smallest).unwrap();
+    let enlarged =
+        plan_with(&smallest, &[("login-heap", &extra), ("signer-heap", &extra)]).unwrap();
+    assert_eq!(heap_mib(&enlarged, "login.heap"), heap_mib(&usual, "login.heap") + 46);
+    assert_eq!(heap_mib(&enlarged, "signer.heap"), heap_mib(&usual, "signer.heap"));
+    for kib in [128 << 10, u32::MAX] {
+        let refusal = plan_with(&smallest, &[("login-heap", &kib.to_le_bytes())]).unwrap_err();
+        assert_eq!(refusal, Error::TooLittleMemory { cores: 1, available_mib: 127 });
     }
 }

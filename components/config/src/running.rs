@@ -145,6 +145,8 @@ impl RunningConfig {
                 let mut reading = Reading::of(&stored, None).map_err(|_| mirrored::Error::Newer)?;
                 // It was needed to find the disk.
                 reading.settings.storage = self.reading.settings.storage;
+                // The loader has set aside what the image asks for.
+                reading.settings.password_memory_kib = self.reading.settings.password_memory_kib;
                 log::info!(
                     "using the disk's settings, of generation {}",
                     stored.lineage.generation

@@ -13,6 +13,7 @@ use crate::admission::Trusted;
 use crate::certificate_files::{read_certificates, read_optional};
 use crate::config::{Config, NamedFile, ServerFiles};
 use crate::operator_access::OperatorAccess;
+use crate::passwords::Passwords;
 use crate::pki::{self, Certificate, PrivateKey, PublicKey, revocation, trust};
 use crate::{
     Files, Finding, Findings, Revoked, allow_list, files, layout, passwords, role_authorities,
@@ -61,7 +62,8 @@ pub fn check(files: &dyn Files, now: OffsetDateTime, findings: &mut Findings) ->
     let mut config = Config::read(files, findings)?;
     let servers = config.tls.servers.iter().map(|named| read_server(files, named, now, findings));
     let servers: Vec<_> = servers.collect();
-    let passwords = passwords::read(files, config.password_file.as_ref(), findings);
+    let Passwords { secret: passwords, memory_kib: password_memory_kib } =
+        passwords::read(files, config.password_file.as_ref(), findings);
     let authorities = read_certificates(files, config.tls.client_ca.as_ref(), findings);
     let exceptions = self_signed::read_exceptions(files, &config.tls, now, findings);
     let control_keys = read_control_keys(files, &config.control_keys, findings);
@@ -119,6 +121,7 @@ pub fn check(files: &dyn Files, now: OffsetDateTime, findings: &mut Findings) ->
         drills_enabled: config.drills_enabled,
         control_keys,
         services: with_dates(config.services, &servers, &authorities),
+        password_memory_kib,
     };
     let encoded =
         settings.to_blob().map_err(|why| Finding::error(layout::SETTINGS, why.to_string()));

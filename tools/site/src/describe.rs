@@ -265,6 +265,8 @@ pub fn lines_of(settings: &Settings) -> Vec<String> {
     lines.extend(
         self_signed.map(|it| format!("tls.self_signed_clients has {}", crate::hex(&it.0[..8]))),
     );
+    let kib = settings.password_memory_kib;
+    lines.extend((kib > 0).then(|| format!("auth.password_file needs {kib} KiB for Argon2id")));
     let (count, all) = (tls.revocations.certificates.len(), format!("{:?}", tls.revocations));
     let has_list = tls.revocations != Default::default();
     lines

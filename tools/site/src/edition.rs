@@ -20,6 +20,9 @@ impl Site {
         let lists = [("allowed", self.allowed.clone()), ("revoked", self.revoked.packed())];
         let lists = lists.into_iter().filter(|(_, content)| !content.is_empty());
         entries.extend(lists.map(|(name, content)| (names::blob(name), content)));
+        let kib = self.settings.password_memory_kib;
+        let heap = (names::blob(&names::extra_heap("login")), kib.to_le_bytes().into());
+        entries.extend((kib > 0).then_some(heap));
         // With these, their holders open what is sealed.
         let seal = |it: Holder| Some((names::secret(it.secret()), self.seal?.of(it).0.into()));
         entries.extend(Holder::ALL.into_iter().filter_map(seal));

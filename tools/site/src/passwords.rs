@@ -2,11 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroU32;
+use std::ops::RangeInclusive;
 
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, STANDARD_NO_PAD};
 use bulkhead_settings::{
-    Login, MAX_ITERATIONS, MAX_MEMBER_BYTES, MAX_PASSWORD_BYTES, MAX_USERS, User, encode_users,
+    Login, MAX_ARGON2_WORK_KIB, MAX_ITERATIONS, MAX_MEMBER_BYTES, MAX_PASSWORD_BYTES, MAX_USERS,
+    Scheme, User, encode_users,
 };
 use ring::digest::SHA512_OUTPUT_LEN;
 use ring::pbkdf2;
@@ -19,10 +21,15 @@ use crate::{Files, Finding, Findings, MAX_FILE_BYTES, NewFile, files, layout, te
 const ITERATIONS: NonZeroU32 = NonZeroU32::new(10_000).unwrap();
 /// The only length that every version of Mosquitto reads.
 const SALT_BYTES: usize = 12;
+/// That of Mosquitto 2.1.
 const MAX_SALT_BYTES: usize = 64;
+/// Argon2 takes no shorter salt, and a shorter hash is too easy to hit by chance.
+const MIN_ARGON2_SALT_BYTES: usize = 8;
+const MIN_ARGON2_HASH_BYTES: usize = 16;
+const SET_AGAIN: &str = "set the password again with `bulkhead user add`";
 
 struct Hash {
-    iterations: u32,
+    scheme: Scheme,
     salt: Vec<u8>,
     hash: Vec<u8>,
 }
@@ -69,31 +76,63 @@ fn check_name(name: &str) -> Result<(), &'static str> {
 
 /// No message quotes the text, which may be a password.
 fn parse_hash(text: &str) -> Result<Hash, String> {
-    let (iterations, salt, hash) = match text.split('$').collect::<Vec<_>>()[..] {
-        ["", "6", salt, hash] => (0, salt, hash),
-        ["", "7", count, salt, hash] => match count.parse() {
-            Ok(count @ 1..=MAX_ITERATIONS) => (count, salt, hash),
-            _ => return Err(format!("the hash must have 1 to {MAX_ITERATIONS} iterations")),
-        },
-        ["", "argon2id", ..] => {
-            return Err("argon2id takes more memory than the appliance sets aside; set the password again with `bulkhead user add`".into());
+    let (scheme, salt, hash) = match text.split('$').collect::<Vec<_>>()[..] {
+        ["", "6", salt, hash] => (Scheme::Sha512, salt, hash),
+        ["", "7", count, salt, hash] => {
+            let scheme = count.parse().ok().map(|iterations| Scheme::Pbkdf2 { iterations });
+            let why = || format!("the hash must have 1 to {MAX_ITERATIONS} iterations");
+            (scheme.filter(|it| it.is_within_limits()).ok_or_else(why)?, salt, hash)
         }
-        _ => return Err("the password is not hashed as $6$ or $7$; run `mosquitto_passwd -U` on a file of plain passwords".into()),
+        ["", "argon2id", "v=19", costs, salt, hash] => (parse_argon2id(costs)?, salt, hash),
+        ["", "argon2id", ..] => return Err(format!("the argon2id hash is damaged, or not of version 19; {SET_AGAIN}")),
+        _ => return Err("the password is not hashed as $6$, $7$ or $argon2id$; run `mosquitto_passwd -U` on a file of plain passwords".into()),
     };
-    let decode = |digits: &str| STANDARD_NO_PAD.decode(digits.trim_end_matches('=')).ok();
-    let salt = decode(salt).filter(|salt| (1..=MAX_SALT_BYTES).contains(&salt.len()));
-    let both = salt.zip(decode(hash).filter(|hash| hash.len() == SHA512_OUTPUT_LEN));
-    let (salt, hash) = both.ok_or("the hash is damaged; set the password again")?;
-    Ok(Hash { iterations, salt, hash })
+    let (salt_bytes, hash_bytes) = match scheme {
+        Scheme::Sha512 | Scheme::Pbkdf2 { .. } => (1, SHA512_OUTPUT_LEN),
+        Scheme::Argon2id { .. } => (MIN_ARGON2_SALT_BYTES, MIN_ARGON2_HASH_BYTES),
+    };
+    let decode = |digits: &str, lengths: RangeInclusive<usize>| {
+        let bytes = STANDARD_NO_PAD.decode(digits.trim_end_matches('=')).ok();
+        let bytes = bytes.filter(|bytes| lengths.contains(&bytes.len()));
+        bytes.ok_or("the hash is damaged; set the password again")
+    };
+    let salt = decode(salt, salt_bytes..=MAX_SALT_BYTES)?;
+    Ok(Hash { scheme, salt, hash: decode(hash, hash_bytes..=SHA512_OUTPUT_LEN)? })
 }
 
-/// Gives the `passwords` secret.
+/// `costs` is such as `m=47104,t=1,p=1`.
+fn parse_argon2id(costs: &str) -> Result<Scheme, String> {
+    let number = |text: &str, key| text.strip_prefix(key)?.parse().ok();
+    let parse = || {
+        let [memory, passes, lanes] = costs.split(',').collect::<Vec<_>>().try_into().ok()?;
+        Some(Scheme::Argon2id {
+            memory_kib: number(memory, "m=")?,
+            passes: number(passes, "t=")?,
+            lanes: number(lanes, "p=")?,
+        })
+    };
+    parse().filter(|it| it.is_within_limits()).ok_or_else(|| {
+        format!(
+            "the argon2id hash must have valid costs m, t and p, and m times t at most \
+             {MAX_ARGON2_WORK_KIB}; {SET_AGAIN}"
+        )
+    })
+}
+
+pub(crate) struct Passwords {
+    pub secret: Vec<u8>,
+    /// The most that one hash needs.
+    pub memory_kib: u32,
+}
+
 pub(crate) fn read(
     files: &dyn Files,
     file: Option<&NamedFile>,
     findings: &mut Findings,
-) -> Vec<u8> {
-    let Some(file) = file else { return encode_users(Vec::new()) };
+) -> Passwords {
+    let Some(file) = file else {
+        return Passwords { secret: encode_users(Vec::new()), memory_kib: 0 };
+    };
     let bytes = file.read(files).map_err(|fault| Finding {
         message: format!("{}; `bulkhead user add` makes one", fault.message),
         ..fault
@@ -115,13 +154,23 @@ pub(crate) fn read(
         let message = format!("has {} users; keep to {MAX_USERS}", users.len());
         findings.push(Finding::error(&file.path, message));
     }
-    let users = users.iter().map(|(name, (Hash { iterations, salt, hash }, _))| User {
+    let largest = users.values().map(|(hash, line)| (hash.scheme.memory_kib(), *line)).max();
+    let (memory_kib, line) = largest.unwrap_or_default();
+    if memory_kib > 0 {
+        let mib = memory_kib.div_ceil(1024);
+        let message = format!(
+            "this Argon2id hash sets {mib} MiB aside, so give the machine that much more memory \
+             than it would need otherwise; `bulkhead user add` makes hashes that need none"
+        );
+        findings.push(Finding::warning(&file.path, message).on_line(Some(line)));
+    }
+    let users = users.iter().map(|(name, (Hash { scheme, salt, hash }, _))| User {
         name,
-        iterations: *iterations,
+        scheme: *scheme,
         salt,
         hash,
     });
-    encode_users(users.collect())
+    Passwords { secret: encode_users(users.collect()), memory_kib }
 }
 
 pub struct PasswordChange {

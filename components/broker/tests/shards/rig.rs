@@ -22,8 +22,8 @@ use bulkhead_protocol_control::operator::Exchange;
 use bulkhead_protocol_net::stream::{Down, Handle, Up};
 use bulkhead_settings::{
     Authorities, BrokerListener, BrokerPart, BrokerSettings, ClientIdRule, DEFAULT_LOGIN_SECONDS,
-    Limits, OriginPolicy, Prefix, QueueFull, Role, StoreSettings, User, WebSocketPart, WhenDenied,
-    encode_users,
+    Limits, OriginPolicy, Prefix, QueueFull, Role, Scheme, StoreSettings, User, WebSocketPart,
+    WhenDenied, encode_users,
 };
 use bulkhead_websocket::WebSockets;
 use rand_chacha::ChaCha8Rng;
@@ -558,7 +558,7 @@ fn start_parser(link: Link) -> Host<WebSockets> {
 
 fn add_passwords(wiring: &mut Wiring) {
     let hash = ring::digest::digest(&ring::digest::SHA512, format!("{USER}salt").as_bytes());
-    let user = User { name: USER, iterations: 0, salt: b"salt", hash: hash.as_ref() };
+    let user = User { name: USER, scheme: Scheme::Sha512, salt: b"salt", hash: hash.as_ref() };
     wiring.add_blob("passwords", encode_users(vec![user]).leak());
 }
 

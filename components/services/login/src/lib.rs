@@ -9,6 +9,7 @@ extern crate alloc;
 
 mod counters;
 mod guard;
+mod hasher;
 mod users;
 mod withdrawals;
 
@@ -33,12 +34,15 @@ use zeroize::Zeroizing;
 
 use counters::{Counters, Readings};
 use guard::{Guard, Suspect};
+use hasher::Hasher;
 use users::Users;
 use withdrawals::Announced;
 
 const MAX_WAITING: usize = 1024;
 /// An attempt is answered by then, within the time that a shard gives a CONNECT.
 const PATIENCE: Duration = Duration::from_secs(8);
+/// A check cannot be interrupted, and Argon2id takes long. So others go ahead of it, but only so many.
+const QUICK_CHECKS_PER_SLOW: u32 = 16;
 
 struct Attempt {
     shard: usize,
@@ -47,6 +51,7 @@ struct Attempt {
     name: Vec<u8>,
     password: Zeroizing<Vec<u8>>,
     deadline: Instant,
+    is_slow: bool,
 }
 
 pub struct Logins {
@@ -58,6 +63,8 @@ pub struct Logins {
     guard: Guard,
     /// Oldest first.
     waiting: Vec<Attempt>,
+    /// The checks that have gone ahead of a slow one that waits.
+    quick_checks: u32,
     /// By verdict.
     counters: Counters,
 }
@@ -67,14 +74,18 @@ impl Component for Logins {
 
     fn start(wiring: &mut Wiring, (): (), context: &mut Context) -> Result<Self, Refusal> {
         let links = wiring.links("logins").into_iter();
+        let extra_heap = wiring.blob("login-heap").and_then(|bytes| bytes.try_into().ok());
+        let hasher = Hasher::new(extra_heap.map_or(0, u32::from_le_bytes));
+        let hasher = hasher.ok_or_else(|| Refusal::new("the heap has no room for Argon2id"))?;
         let mut logins = Self {
             shards: links.map(|(_, link)| BufferedChannel::new(link, &context.heap)).collect(),
             in_image: wiring.blob("passwords").unwrap_or_default(),
             seal: SealKey::from_secret(wiring.blob(Holder::Login.secret())),
-            users: Users::none(context.random.bytes()),
+            users: Users::none(context.random.bytes(), hasher),
             announced: Announced::new(wiring.hardware.kept.take()),
             guard: Guard::new(0, context.random.bytes()),
             waiting: Vec::with_capacity(MAX_WAITING + 1),
+            quick_checks: 0,
             counters: Counters::default(),
         };
         logins.reconfigure((), core::mem::take(&mut wiring.delivery), context)?;
@@ -101,7 +112,13 @@ impl Component for Logins {
         let after = self.users.traces();
         let withdrawn = Rc::new(withdrawals::between(&before, &after));
         self.guard.forget_regulars(self.users.count());
-        self.waiting.iter_mut().for_each(|it| it.suspect.user = self.users.find(&it.name));
+        for attempt in &mut self.waiting {
+            attempt.suspect.user = self.users.find(&attempt.name);
+            attempt.is_slow = self.users.needs_argon2(attempt.suspect.user, attempt.suspect.name);
+        }
+        if let count @ 1.. = self.users.count_too_large() {
+            log::error!("{count} user(s) cannot log in: their Argon2id hashes need a new image");
+        }
         if !withdrawn.is_empty() {
             self.shards.iter_mut().for_each(|it| it.send(FromLogin::Withdrawn, Some(&withdrawn)));
             self.announced.postpone(context.now);
@@ -143,7 +160,12 @@ impl Component for Logins {
         // A check is slow, so a poll makes one. Among equals, the oldest is next.
         let open = self.waiting.iter().enumerate().rev();
         let open = open.filter(|(_, attempt)| self.guard.opens_at(&attempt.suspect) <= now);
-        if let Some((place, attempt)) = open.max_by_key(|(_, it)| self.guard.rank(&it.suspect)) {
+        let has_slow = open.clone().any(|(_, attempt)| attempt.is_slow);
+        let is_slow_due = self.quick_checks >= QUICK_CHECKS_PER_SLOW;
+        let rank = |it: &Attempt| (it.is_slow == is_slow_due, self.guard.rank(&it.suspect));
+        if let Some((place, attempt)) = open.max_by_key(|(_, attempt)| rank(attempt)) {
+            self.quick_checks =
+                if has_slow && !attempt.is_slow { self.quick_checks + 1 } else { 0 };
             let suspect = attempt.suspect;
             let is_right = self.users.verify(suspect.user, suspect.name, &attempt.password);
             self.guard.note(&suspect, is_right, now);
@@ -192,6 +214,7 @@ impl Logins {
                     };
                     let suspect =
                         self.guard.suspect(self.users.find(name), name, peer.source(), client);
+                    let is_slow = self.is_slow(&suspect, password);
                     let (password, deadline) = (password.to_vec().into(), context.now + PATIENCE);
                     let name = name.into();
                     self.waiting.push(Attempt {
@@ -201,12 +224,21 @@ impl Logins {
                         name,
                         password,
                         deadline,
+                        is_slow,
                     });
                     self.make_room();
                 }
             }
         }
         true
+    }
+
+    /// A password that is remembered is quick, unless a guess at it waits. Else a guesser could send
+    /// many at once, and have the right one answered before any wrong one is counted.
+    fn is_slow(&self, suspect: &Suspect, password: &[u8]) -> bool {
+        let is_guess = |it: &Attempt| it.is_slow && it.suspect.name == suspect.name;
+        self.users.needs_argon2(suspect.user, suspect.name)
+            && (self.waiting.iter().any(is_guess) || !self.users.remembers(suspect.user, password))
     }
 
     /// The source with the most attempts gives up its newest, and a regular's only as its last.

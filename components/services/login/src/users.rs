@@ -3,11 +3,12 @@
 use alloc::borrow::Cow;
 use alloc::vec;
 use alloc::vec::Vec;
-use core::num::NonZeroU32;
 
 use bulkhead_settings::{Trace, User, places_of_users};
-use ring::{digest, hmac, pbkdf2};
+use ring::hmac;
 use subtle::ConstantTimeEq;
+
+use crate::hasher::Hasher;
 
 pub struct Users {
     secret: Cow<'static, [u8]>,
@@ -16,12 +17,13 @@ pub struct Users {
     /// reconnects the slow one, which every wrong guess still costs.
     remembered: Vec<Option<[u8; 16]>>,
     key: hmac::Key,
+    hasher: Hasher,
 }
 
 impl Users {
-    pub fn none(key: [u8; 32]) -> Self {
+    pub fn none(key: [u8; 32], hasher: Hasher) -> Self {
         let (secret, places, remembered) = Default::default();
-        Self { secret, places, remembered, key: hmac::Key::new(hmac::HMAC_SHA256, &key) }
+        Self { secret, places, remembered, key: hmac::Key::new(hmac::HMAC_SHA256, &key), hasher }
     }
 
     /// The heap has no room for both secrets, so `read` is called when the old one has been dropped.
@@ -53,35 +55,40 @@ impl Users {
         self.places.binary_search_by_key(&name, name_at).ok()
     }
 
-    /// A name that is nobody's takes as long as that of the user whom `decoy` picks.
-    pub fn verify(&mut self, user: Option<usize>, decoy: u64, password: &[u8]) -> bool {
-        let Some(index) = user else {
-            let decoy = (decoy as usize).checked_rem(self.count());
-            core::hint::black_box(decoy.map(|index| is_right(&self.get(index), password)));
-            return false;
-        };
-        let tag = hmac::sign(&self.key, password);
-        let quick = *tag.as_ref().first_chunk().expect("a tag has 32 bytes");
-        let is_right = self.remembered[index].is_some_and(|known| known.ct_eq(&quick).into())
-            || is_right(&self.get(index), password);
-        if is_right {
-            self.remembered[index] = Some(quick);
-        }
-        is_right
+    /// How many cannot log in, as the image has set too little memory aside for their hashes.
+    pub fn count_too_large(&self) -> usize {
+        (0..self.count()).filter(|&it| !self.hasher.has_memory_for(self.get(it).scheme)).count()
     }
-}
 
-fn is_right(user: &User<'_>, password: &[u8]) -> bool {
-    match NonZeroU32::new(user.iterations) {
-        Some(rounds) => {
-            pbkdf2::verify(pbkdf2::PBKDF2_HMAC_SHA512, rounds, user.salt, password, user.hash)
-                .is_ok()
+    /// Whose hash is computed. For a name that is nobody's, that is the user whom `decoy` picks.
+    fn hashed(&self, user: Option<usize>, decoy: u64) -> Option<usize> {
+        user.or((decoy as usize).checked_rem(self.count()))
+    }
+
+    pub fn needs_argon2(&self, user: Option<usize>, decoy: u64) -> bool {
+        self.hashed(user, decoy).is_some_and(|index| self.get(index).scheme.memory_kib() > 0)
+    }
+
+    fn quick_hash(&self, password: &[u8]) -> [u8; 16] {
+        *hmac::sign(&self.key, password).as_ref().first_chunk().expect("a tag has 32 bytes")
+    }
+
+    pub fn remembers(&self, user: Option<usize>, password: &[u8]) -> bool {
+        let (known, quick) = (user.and_then(|it| self.remembered[it]), self.quick_hash(password));
+        known.is_some_and(|known| known.ct_eq(&quick).into())
+    }
+
+    /// A name that is nobody's takes as long as a wrong password.
+    pub fn verify(&mut self, user: Option<usize>, decoy: u64, password: &[u8]) -> bool {
+        if self.remembers(user, password) {
+            return true;
         }
-        None => {
-            let mut hash = digest::Context::new(&digest::SHA512);
-            hash.update(password);
-            hash.update(user.salt);
-            hash.finish().as_ref().ct_eq(user.hash).into()
+        let Some(hashed) = self.hashed(user, decoy) else { return false };
+        let is_right = self.hasher.is_right(&User::at(&self.secret, self.places[hashed]), password);
+        if !core::hint::black_box(is_right) || user.is_none() {
+            return false;
         }
+        self.remembered[hashed] = Some(self.quick_hash(password));
+        true
     }
 }

@@ -44,8 +44,8 @@ pub use marks::{MARK_BYTES, MAX_MARKS, Mark, MarkSet};
 pub use network::{Addressing, Addressing6, MIN_IPV6_MTU, MTUS, NetworkSettings, StaticAddress};
 pub use parts::*;
 pub use passwords::{
-    MAX_ITERATIONS, MAX_PASSWORD_BYTES, MAX_USERS, Trace, User, decode_users, encode_users,
-    places_of_users,
+    MAX_ARGON2_WORK_KIB, MAX_ITERATIONS, MAX_PASSWORD_BYTES, MAX_USERS, Scheme, Trace, User,
+    decode_users, encode_users, places_of_users,
 };
 pub use prefix::{Cidr, PRIVATE_NETWORKS, Prefix, is_allowed_by, is_ipv4_host, is_ipv6_host};
 pub use revocations::{CertificateId, MAX_REVOCATIONS, Revocations, STORED_LIST_HEAD_BYTES};

@@ -7,11 +7,12 @@ use crate::{Listener, Login, Port, Prefix, Role, Settings};
 impl Settings {
     /// What is in force when these settings are applied to a machine that started with `booted`.
     ///
-    /// It keeps its addresses and its storage, and opens no port. A listener that has moved to a new
+    /// It keeps its addresses, storage and memory, and opens no port. A listener that has moved to a new
     /// port is served on its old one, under its new rules. One that these settings lack, or give
     /// another transport or login, is closed. The same goes for the port of the metrics.
     pub fn on_top_of(mut self, booted: &Self) -> Self {
         (self.network, self.storage) = (booted.network, booted.storage);
+        self.password_memory_kib = booted.password_memory_kib;
         self.broker.telemetry_topics.clone_from(&booted.broker.telemetry_topics);
         let metrics = self.services.metrics.take();
         self.services.metrics = booted.services.metrics.as_ref().map(|old| match metrics {

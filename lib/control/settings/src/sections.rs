@@ -78,6 +78,8 @@ sections! {
         /// Any of them may sign commands.
         control_keys: Vec<ControlKey> = 1;
         services: Services = 1;
+        /// What the largest hash of a password needs. Only a new image can set more aside.
+        password_memory_kib: u32 = 1;
     }
 }
 

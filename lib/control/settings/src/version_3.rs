@@ -183,6 +183,7 @@ impl TryFrom<Settings> for crate::Settings {
             drills_enabled: old.drills_enabled,
             control_keys: old.control_keys,
             services: old.services,
+            password_memory_kib: 0,
         })
     }
 }

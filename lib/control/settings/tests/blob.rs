@@ -69,6 +69,7 @@ fn small() -> Settings {
         drills_enabled: true,
         control_keys: vec![ControlKey([9; 32])],
         services: Services::default(),
+        password_memory_kib: 0,
     }
 }
 

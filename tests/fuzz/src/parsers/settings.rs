@@ -41,6 +41,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
         (BLOB, unsummed(include_bytes!("../../../../lib/control/settings/tests/version-3.blob"))),
         (EDITION, SITE.editions[0].clone()),
         (USERS, SITE.blob("passwords").into()),
+        (USERS, b"\x02\x01\x01a\x02\x40\x02\x01\x01s\x01h".into()),
         (CERTIFICATE, der(&layout::client_certificate("meter"))),
         (CERTIFICATE, VERSION_1.into()),
         (FIRST_FILE, defaults.replace("# ", "").into()),

@@ -69,3 +69,31 @@ fn a_fleet_of_another_authority_connects_with_either_version_unless_revoked() {
     assert_eq!(guest.counter("tls-handshake", "refused_revoked"), 2);
     guest.wait_for("revoked");
 }
+
+/// Of the password `secret`, with the costs of Mosquitto 2.1.
+const ARGON2ID: &str = "$argon2id$v=19$m=47104,t=1,p=1$c2FsdHNhbHRzYWx0$BEXwm69M682Pbijhw1tW8ud9T0hXQ+aJdTpzgaNojtuhJlrbVtrqShC3YAEbhk/alYscJLAA/Fx/8Y4CAF1IXA";
+
+#[test]
+fn a_device_with_p_521_small_records_and_an_argon2id_password_gets_in() {
+    let site = Site::new(
+        r#"
+        tls.self_signed_clients = "pump.crt"
+        listener = [{ port = 8883 }, { port = 8884, login = "certificate+password" }]
+        "#,
+    );
+    let files = format!(
+        "echo 'pump:{ARGON2ID}' > passwords
+         openssl req -x509 -noenc -subj /CN=pump -newkey ec -pkeyopt group:P-521 \
+             -keyout pump.key -out pump.crt -days 30"
+    );
+    shell(&site, &files);
+    let guest = Guest::boot(&site, Hardware { ports: &[8884], ..Hardware::default() });
+    // A CONNECT with the user and the password, and a DISCONNECT.
+    let script = format!(
+        r"printf '\020\036\000\004MQTT\004\302\000\000\000\004pump\000\004pump\000\006secret\340\000' |
+          timeout 120 openssl s_client -quiet -maxfraglen 512 -alpn x-amzn-mqtt-ca -connect {} \
+              -cert pump.crt -key pump.key | od -An -tx1",
+        guest.address_of(8884)
+    );
+    assert_eq!(shell(&site, &script).trim(), "20 02 00 00");
+}

@@ -101,6 +101,13 @@ impl Plan {
         if let Some(fault) = &site.own_login_fault {
             bail!("{}", commander.folder.locate(fault));
         }
+        let needed_kib = site.settings.password_memory_kib;
+        ensure!(
+            needed_kib <= self.booted.password_memory_kib,
+            "an Argon2id hash among the passwords needs {} MiB, which its image has not set aside; \
+             run `bulkhead upgrade`, or boot a new image",
+            needed_kib.div_ceil(1024)
+        );
         let at_hand = control_key(&commander.folder, None).ok().map(|key| key.public());
         let mut keys = site.settings.control_keys.iter();
         ensure!(

@@ -1,6 +1,6 @@
 //! Listeners of every kind, the password file, and revocation lists.
 
-use bulkhead_settings::{Login, decode_users};
+use bulkhead_settings::{Login, Scheme, decode_users};
 use bulkhead_site::{Severity, change_password};
 
 use crate::fixture::{AUTHORITY, Fixture, P256, SERVER, now, resaved};
@@ -78,8 +78,9 @@ fn a_password_file_is_read_however_it_was_saved() {
     for saved in resaved(&text) {
         site.write("passwords", saved);
         let secret = site.valid().passwords;
-        let users = decode_users(&secret).unwrap().into_iter().map(|it| (it.name, it.iterations));
-        assert_eq!(Vec::from_iter(users), [("al", 0), ("zoë b", 101)]);
+        let users = decode_users(&secret).unwrap().into_iter().map(|it| (it.name, it.scheme));
+        let pbkdf2 = Scheme::Pbkdf2 { iterations: 101.try_into().unwrap() };
+        assert_eq!(Vec::from_iter(users), [("al", Scheme::Sha512), ("zoë b", pbkdf2)]);
     }
 }
 
@@ -93,6 +94,11 @@ fn a_bad_line_is_named_and_never_quoted() {
         ("b:$argon2id$v=19$hunter2".into(), "argon2id"),
         ("b:$6$hunter2$AAAA".into(), "damaged"),
         (line("b", "$7$250001"), "iterations"),
+        (line("b", "$argon2id$v=16$m=64,t=1,p=1"), "version 19"),
+        (line("b", "$argon2id$v=19$m=131073,t=2,p=1"), "m times t at most 262144"),
+        (line("b", "$argon2id$v=19$m=64,t=0,p=1"), "valid costs"),
+        (line("b", "$argon2id$v=19$m=64,t=1,p=9"), "valid costs"),
+        ("b:$argon2id$v=19$m=64,t=1,p=1$c2FsdHNhbHQ$AAAAAAAA".into(), "damaged"),
         (line("a", "$6"), "line 1 too"),
     ] {
         site.write("passwords", line("a", "$6") + &second);
@@ -151,4 +157,24 @@ fn a_revocation_list_is_checked_and_only_warns_when_it_has_expired() {
     revoke(&site, "fake", "fake");
     site.configure("tls = { crl = 'revoked.crl', client_ca = 'both.crt' }")
         .fails_with(&["not signed"]);
+}
+
+#[test]
+fn only_a_site_with_argon2id_hashes_sets_memory_aside() {
+    let site = Fixture::new();
+    let extra_heap = || {
+        let mut entries = site.valid().entries().into_iter();
+        entries.find(|(name, _)| name == "blob/login-heap").map(|(_, kib)| kib)
+    };
+    let long_salt = format!("lamp:$7$1000${0}==${0}==\n", "A".repeat(86));
+    site.configure(PASSWORD_LISTENER).write("passwords", &long_salt);
+    assert_eq!(extra_heap(), None);
+
+    let small = line("bell", "$argon2id$v=19$m=64,t=3,p=4");
+    site.write("passwords", long_salt + &line("fan", "$argon2id$v=19$m=47104,t=1,p=1") + &small);
+    assert_eq!(extra_heap(), Some(47_104_u32.to_le_bytes().into()));
+    let bell = Scheme::Argon2id { memory_kib: 64, passes: 3, lanes: 4 };
+    assert_eq!(decode_users(&site.valid().passwords).unwrap()[0].scheme, bell);
+    let warnings = site.findings(Severity::Warning, now()).concat();
+    assert!(warnings.contains("passwords:2") && warnings.contains("46 MiB"), "{warnings}");
 }
