@@ -34,15 +34,26 @@ struct Timed {
     deadline: Instant,
 }
 
-/// Unix reports a socket's time-out as `WouldBlock`.
-fn name_timeout(error: io::Error) -> io::Error {
-    if error.kind() == ErrorKind::WouldBlock { ErrorKind::TimedOut.into() } else { error }
+impl Timed {
+    /// Makes a call with the time that is left. A signal interrupts any socket that has a time-out,
+    /// and Unix reports the time-out itself as `WouldBlock`.
+    fn call(
+        &mut self,
+        mut call: impl FnMut(&mut TcpStream, Duration) -> io::Result<usize>,
+    ) -> io::Result<usize> {
+        loop {
+            match call(&mut self.stream, time_left(self.deadline)?) {
+                Err(error)
+                    if matches!(error.kind(), ErrorKind::Interrupted | ErrorKind::WouldBlock) => {}
+                outcome => return outcome,
+            }
+        }
+    }
 }
 
 impl Read for Timed {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.stream.set_read_timeout(Some(time_left(self.deadline)?))?;
-        self.stream.read(buffer).map_err(name_timeout)
+        self.call(|it, left| it.set_read_timeout(Some(left)).and_then(|()| it.read(buffer)))
     }
 }
 
@@ -52,8 +63,9 @@ impl Write for Timed {
     }
 
     fn write_vectored(&mut self, pieces: &[IoSlice<'_>]) -> io::Result<usize> {
-        self.stream.set_write_timeout(Some(time_left(self.deadline)?))?;
-        self.stream.write_vectored(pieces).map_err(name_timeout)
+        self.call(|it, left| {
+            it.set_write_timeout(Some(left)).and_then(|()| it.write_vectored(pieces))
+        })
     }
 
     fn flush(&mut self) -> io::Result<()> {
