@@ -111,7 +111,7 @@ impl Scenario {
         if fault == Fault::FailingDisk
             || (fault == Fault::SlowDisk && length * 4 >= LONGEST_SILENCE)
         {
-            self.ledger.excuse_wills();
+            self.ledger.note_disk_failure();
         }
         let disturbance = match fault {
             Fault::Stall | Fault::FailingDisk => length,

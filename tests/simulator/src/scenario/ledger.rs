@@ -139,8 +139,8 @@ pub struct Ledger {
     readers: Vec<Reader>,
     /// The numbers of the wills that are due.
     due_wills: Vec<usize>,
-    /// The wills below this number may have met a failing disk.
-    excused_wills: usize,
+    /// The posts below this number may have met a failing disk.
+    before_disk_failure: usize,
 }
 
 impl Ledger {
@@ -192,13 +192,13 @@ impl Ledger {
 
     /// A connection that ends while the disk fails has its will sent to live subscribers at once,
     /// and again when the disk works, unless its client is back by then.
-    pub fn excuse_wills(&mut self) {
-        self.excused_wills = self.posts.len();
+    pub fn note_disk_failure(&mut self) {
+        self.before_disk_failure = self.posts.len();
         self.due_wills.drain(..).for_each(|number| self.posts[number].fate = Fate::Will);
     }
 
     pub fn expect_will(&mut self, number: usize) {
-        if number < self.excused_wills {
+        if number < self.before_disk_failure {
             return;
         }
         self.posts[number].fate = Fate::DueWill { before: self.posts.len() };
@@ -224,7 +224,7 @@ impl Ledger {
         let Some(granted) = reader.granted(post) else { accuse("against the rules") };
         self.deliveries += 1;
         if post.fate.is_will() {
-            let may_repeat = number < self.excused_wills
+            let may_repeat = number < self.before_disk_failure
                 || (number < self.repeatable_wills && !reader.is_persistent);
             if !reader.had.insert(number) && qos == QoS::ExactlyOnce && !may_repeat {
                 accuse("twice");
@@ -250,10 +250,13 @@ impl Ledger {
             accuse("twice");
         }
         // A publisher's repeat at QoS 2 has no effect, whatever QoS the subscriber has asked for. A
-        // shard itself sends a message again only on a new connection, or to a group.
+        // shard itself sends a message again only on a new connection, to a group, or when a failing
+        // disk has not taken the subscriber's acknowledgement.
+        let may_repeat = qos == QoS::AtLeastOnce && number < self.before_disk_failure;
         if post.qos == QoS::ExactlyOnce
             && reader.source == Source::Subscription
             && reader.had_on.insert(number, connection) == Some(connection)
+            && !may_repeat
         {
             accuse("twice on one connection");
         }
