@@ -9,7 +9,7 @@ use bulkhead_ipc::admin::{MAX_WARNINGS, Usage};
 use bulkhead_ipc::{Instant, Report, Wake};
 
 use crate::counters::WarningReadings;
-use crate::store::{Store, Survey, Trend, WarningKind};
+use crate::store::{Search, Store, Survey, Trend, WarningKind};
 
 const REVIEW_INTERVAL: Duration = Duration::from_secs(10);
 const KINDS: [WarningKind; 3] =
@@ -20,16 +20,27 @@ pub struct Monitor {
     /// Of what the identities hold of the disk.
     growth: Option<Trend>,
     survey: Survey,
+    search: Search,
     next_review: Instant,
     /// For each of the kinds.
     counts: [u64; 3],
 }
 
 impl Monitor {
+    /// The limits may have changed.
+    pub fn restart_search(&mut self) {
+        self.search = Search::default();
+    }
+
     pub fn step(&mut self, store: &Store, now: Instant, unix_ms: u64) -> Result<Wake, Error> {
         let held = store.held_bytes();
         self.growth.get_or_insert(Trend::new(held, unix_ms)).sample(held, unix_ms);
         store.inspect(|inspector| {
+            // After an error it begins again.
+            self.search = inspector.search(core::mem::take(&mut self.search))?;
+            if !matches!(self.search, Search::Done) {
+                return Ok(Wake::Now);
+            }
             if !inspector.has_warnings() {
                 self.counts = [0; 3];
                 return Ok(Wake::OnEvent);

@@ -106,6 +106,7 @@ impl Component for DbWorker {
         self.settings = Rc::new(settings);
         if let Some((store, _)) = &mut self.open {
             store.set_settings(self.settings.clone());
+            self.monitor.restart_search();
         }
         Ok(())
     }

@@ -76,7 +76,7 @@ use self::departures::{Departures, LiveShards};
 use self::endings::Ending;
 pub use self::endings::Eviction;
 use self::groups::{Regrouping, Witnesses};
-pub use self::inspect::{Inspector, Survey, WarningKind};
+pub use self::inspect::{Inspector, Search, Survey, WarningKind};
 use self::ledger::{Ledgers, Outcome};
 pub use self::messages::Stored;
 pub use self::pressure::Trend;
@@ -216,6 +216,7 @@ impl Store {
             Condition::Welcome { core, incarnation } => {
                 self.ledgers.welcome(core, incarnation);
                 self.sessions.welcome(&mut self.txn, core, incarnation);
+                self.turns.restart_disconnected();
             }
             Condition::LogFlushed(offset) => self.backlog.set_flushed(&mut self.txn, offset),
         }
@@ -635,6 +636,7 @@ impl Store {
         self.backlog.roll_back(&self.txn);
         self.wills.roll_back();
         self.shards.roll_back();
+        self.turns.restart_disconnected();
         self.must_review = true;
     }
 

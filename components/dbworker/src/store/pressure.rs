@@ -1,4 +1,4 @@
-//! The queues and identities that are near a limit, as the messages for them have shown.
+//! The queues and identities that are near a limit, as the messages for them or a search have shown.
 //!
 //! It serves warnings alone. No record reads it, so it is neither stored nor rolled back.
 

@@ -73,9 +73,43 @@ pub fn allowance(pool: Pool, share_percent: u8, held: u64, part: u64) -> u64 {
     left(share_percent).max(left(share_percent.saturating_add(share_percent / 4)) / 2)
 }
 
+/// What an identity holds of the disk.
+#[derive(Clone, Copy)]
+pub struct Held {
+    /// With their queues.
+    sessions: u64,
+    /// With its larger wills.
+    retained: u64,
+}
+
+impl Held {
+    pub fn find(txn: &Transaction, owner: Owner) -> Result<Self, Error> {
+        let retained = owners::find(txn.sql(), owner)?.bytes;
+        Ok(Self { sessions: txn.accounts.get(owner).disk, retained })
+    }
+
+    /// As if so much of its queues were somebody else's.
+    pub fn without(self, queued: u64) -> Self {
+        Self { sessions: self.sessions.saturating_sub(queued), ..self }
+    }
+
+    fn total(self) -> u64 {
+        self.sessions + self.retained
+    }
+
+    /// The [`allowance`] of one of its queues or logs, which is charged `part` now.
+    ///
+    /// A share shrinks as others grow, so retained messages can come to lie far beyond it. Its
+    /// sessions keep a quarter of its percentage even then, or any message would end them.
+    pub fn queue_allowance(self, pool: Pool, share_percent: u8, part: u64) -> u64 {
+        let apart = allowance(pool, share_percent / 4, self.sessions, part);
+        allowance(pool, share_percent, self.total(), part).max(apart)
+    }
+}
+
 /// All that an identity holds of the disk.
 pub fn disk_held(txn: &Transaction, owner: Owner) -> Result<u64, Error> {
-    Ok(txn.accounts.get(owner).disk + owners::find(txn.sql(), owner)?.bytes)
+    Held::find(txn, owner).map(Held::total)
 }
 
 /// Whether there would be room even if the identity held all that is stored. It reads no table.
@@ -112,15 +146,17 @@ pub fn judge(
 
     // What was acknowledged before there were shares is no reason to lose anything.
     let when_full = policy.when_full_for(offer.topic);
-    let excused = if when_full == QueueFull::Refuse { 0 } else { load.inherited };
-    let held = disk_held(txn, load.owner)?.saturating_sub(excused);
+    let (mut held, mut excused) = (Held::find(txn, load.owner)?, 0);
+    if when_full != QueueFull::Refuse {
+        (held, excused) = (held.without(txn.inherited.get(load.owner).disk), load.inherited);
+    }
     let part = load.charge - excused;
-    let max_charge = allowance(pool, percent, held, part);
+    let max_charge = held.queue_allowance(pool, percent, part);
     let is_within_share = part + offer.charge <= max_charge;
     let of_limit = fill_of_limit(load.size.plus(Size::of_one(offer.bytes)), policy);
     note_queue(txn, load, fill(part + offer.charge, max_charge).max(of_limit));
     let name = || Some(owners::name_in_key(load.owner, &policy.key));
-    note_account(txn, (load.owner, percent), (pool, held), name, None);
+    note_account(txn, (load.owner, percent), (pool, held.total()), name, None);
     if is_within_limit && is_within_share {
         return match policy.when_full() {
             QueueFull::Refuse => judge_by_publisher(txn, load.id, part, max_charge, offer),
@@ -130,7 +166,8 @@ pub fn judge(
 
     // Then no session is to blame, and none would make room by losing its messages.
     let is_store_full = !is_within_share
-        && (held <= MINIMUM_DISK_SHARE || offer.charge > pool.limit(percent, held));
+        && (held.total().min(held.sessions + offer.charge) <= MINIMUM_DISK_SHARE
+            || offer.charge > pool.limit(percent, held.total()));
     match when_full {
         QueueFull::DropOldest if !is_store_full && (is_within_share || !offer.is_will) => {
             Ok(Verdict::DropOldest { max_charge: max_charge + excused })

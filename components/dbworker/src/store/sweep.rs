@@ -3,7 +3,7 @@
 
 use bulkhead_sqlite::Error;
 
-use crate::store::columns::{LogId, SessionRow};
+use crate::store::columns::{LogId, MAX_INTEGER, SessionRow};
 use crate::store::departures::Departures;
 use crate::store::publish::{publish_due_wills, relieve_log};
 use crate::store::reply::Failure;
@@ -20,6 +20,10 @@ pub enum Job {
     LostWill,
     /// A session that such a shard has held.
     Orphan,
+    /// The time since which its other sessions have been away, from this one on.
+    Disconnected {
+        first: SessionRow,
+    },
     /// The messages that the telemetry log has flushed.
     Flushed,
     /// The rows of a session that has ended: the first beyond this one, or else the very first.
@@ -42,16 +46,23 @@ pub struct Turns {
     last: usize,
     last_abandoned: u64,
     last_log: u64,
+    next_disconnected: u64,
 }
 
 impl Turns {
-    const JOBS: usize = 6;
+    const JOBS: usize = 7;
     const EXPIRY: usize = 0;
 
     fn jobs(&self) -> [Job; Self::JOBS] {
         let abandoned = Job::Abandoned { after: SessionRow(self.last_abandoned) };
         let log = Job::Log { after: LogId(self.last_log) };
-        [Job::Expiry, Job::Orphan, Job::Flushed, abandoned, log, Job::Review]
+        let disconnected = Job::Disconnected { first: SessionRow(self.next_disconnected) };
+        [Job::Expiry, Job::Orphan, disconnected, Job::Flushed, abandoned, log, Job::Review]
+    }
+
+    /// A shard has started, or what was noted of an earlier one may have been rolled back.
+    pub fn restart_disconnected(&mut self) {
+        self.next_disconnected = 0;
     }
 
     pub fn is_due(&self, txn: &Transaction, wills: &Wills) -> bool {
@@ -106,6 +117,10 @@ fn run(
         }
         Job::LostWill => budget.spend(parts.publish_lost()?.into()),
         Job::Orphan => budget.spend(sessions.release_orphan(txn, wills)?.into()),
+        Job::Disconnected { first } => {
+            let next = sessions.note_disconnected(txn, first, budget)?;
+            turns.next_disconnected = next.map_or(MAX_INTEGER, |session| session.0);
+        }
         Job::Flushed => {
             while !budget.is_spent(txn) && backlog.collect_one(txn)? {
                 budget.spend(1);

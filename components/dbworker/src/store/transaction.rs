@@ -87,6 +87,8 @@ pub struct Transaction {
     pub counters: Counters,
     pub schedule: Schedule,
     pub accounts: Accounts,
+    /// The part of each account that a release without shares has queued.
+    pub inherited: Accounts,
     pub capacity: Capacity,
     pub pressure: Pressure,
     /// That of the record which is being applied.
@@ -121,6 +123,7 @@ impl Transaction {
             counters,
             schedule: Schedule::AT_ONCE,
             accounts: Accounts::default(),
+            inherited: Accounts::default(),
             capacity: Capacity::default(),
             pressure: Pressure::default(),
             room: Room::ENOUGH,
@@ -264,6 +267,7 @@ impl Transaction {
         }
         self.committed = self.counters;
         self.accounts.commit();
+        self.inherited.commit();
         Ok(())
     }
 
@@ -282,6 +286,7 @@ impl Transaction {
         self.space.end_transaction();
         self.counters = self.committed;
         self.accounts.roll_back();
+        self.inherited.roll_back();
         self.schedule = Schedule::AT_ONCE;
     }
 }

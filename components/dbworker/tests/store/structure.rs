@@ -19,6 +19,7 @@ const ORDER: &[&str] = &[
     "store",
     "store::record",
     "store::inspect",
+    "store::inspect::search",
     "store::inspect::warnings",
     "store::inspect::usage",
     "store::inspect::retained",

@@ -28,6 +28,12 @@ pub fn queued(content_bytes: u64) -> u64 {
     message(content_bytes) + ROW
 }
 
+/// What so many bytes of subscription identifiers add to a message's place in a queue.
+pub fn identifiers(bytes: u64) -> u64 {
+    let numbers = ROW - FIXED_BYTES;
+    keyed_row(numbers + bytes) - keyed_row(numbers)
+}
+
 /// A row in a table that is ordered by a text. Such rows come in any order, and so fill their pages
 /// to about two thirds.
 pub fn keyed_row(text_bytes: u64) -> u64 {

@@ -22,7 +22,8 @@ pub const PAGE_WORK: u64 = 8192;
 pub struct Inspector<'a> {
     pub txn: &'a Transaction,
     pub sessions: &'a Sessions,
-    /// When a shard last said hello. A connection that a crash has ended was gone by then.
+    /// When a shard last said hello. It stands in for the time at which a crash has ended a
+    /// connection, until the sweep has noted that.
     pub last_welcome_ms: u64,
 }
 

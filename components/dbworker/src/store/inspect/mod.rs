@@ -3,10 +3,12 @@
 
 mod inspector;
 mod retained;
+mod search;
 mod sessions;
 mod usage;
 mod warnings;
 
 pub use self::inspector::Inspector;
+pub use self::search::Search;
 pub use self::usage::Survey;
 pub use self::warnings::WarningKind;

@@ -16,7 +16,7 @@ use crate::store::columns::{Owner, SessionRow};
 use crate::store::inspect::inspector::{Inspector, PAGE_WORK, work_of};
 use crate::store::policy::{Policy, Standing};
 use crate::store::queues::Queue;
-use crate::store::{key, owners, retained};
+use crate::store::{key, owners, retained, shares};
 
 /// Each has where it goes on.
 enum Stage {
@@ -41,13 +41,27 @@ pub struct Survey {
     heap: Vec<(u64, Owner)>,
     /// All of those.
     accounts: Vec<Account>,
+    /// Whether it leaves out ordinary devices, whose names may take long to find.
+    skips_minimum_shares: bool,
 }
 
 impl Default for Survey {
     fn default() -> Self {
         let (disk, heap, accounts) = Default::default();
         // SQLite takes a hash for a signed number.
-        Self { stage: Stage::Owners(i64::MIN as u64), disk, heap, accounts }
+        Self {
+            stage: Stage::Owners(i64::MIN as u64),
+            disk,
+            heap,
+            accounts,
+            skips_minimum_shares: false,
+        }
+    }
+}
+
+impl Survey {
+    pub(super) fn beyond_minimum_shares() -> Self {
+        Self { skips_minimum_shares: true, ..Self::default() }
     }
 }
 
@@ -69,6 +83,19 @@ impl Inspector<'_> {
             }
         };
         Ok(None)
+    }
+
+    /// Has a warning made for each identity of a finished survey that is near its share.
+    pub(super) fn note_largest(self, survey: &Survey) {
+        let (disk, heap) = (self.txn.disk_pool(), self.sessions.heap_pool(self.txn));
+        for (pool, largest) in [(disk, &survey.disk), (heap, &survey.heap)] {
+            for &(held, owner) in largest {
+                if let Some(account) = survey.accounts.iter().find(|it| it.owner == owner) {
+                    let (share, name) = ((owner, self.share_of(account)), || account.name.clone());
+                    shares::note_account(self.txn, share, (pool, held), name, None);
+                }
+            }
+        }
     }
 
     fn weigh_owners(self, survey: &mut Survey, from: u64) -> Result<Stage, Error> {
@@ -95,6 +122,10 @@ impl Inspector<'_> {
         }
         if let Some((next, _)) = accounts.next() {
             return Ok(Stage::Accounts(next));
+        }
+        if survey.skips_minimum_shares {
+            survey.disk.retain(|&(held, _)| held > self.txn.disk_pool().minimum_share);
+            survey.heap.retain(|&(held, _)| held > self.sessions.heap_pool(self.txn).minimum_share);
         }
         for &(_, owner) in survey.disk.iter().chain(&survey.heap) {
             if survey.accounts.iter().all(|account| account.owner != owner) {
@@ -166,8 +197,7 @@ impl Inspector<'_> {
         let holder = |&(held, owner): &(u64, Owner)| {
             let account = accounts.iter().find(|account| account.owner == owner)?;
             let (login, name) = account.name.clone().unwrap_or((0, "(unknown)".into()));
-            let share_percent =
-                account.share_percent.unwrap_or_else(|| self.share_of(login, &name));
+            let share_percent = self.share_of(account);
             Some(Holder {
                 login,
                 name,
@@ -186,7 +216,11 @@ impl Inspector<'_> {
         }
     }
 
-    fn share_of(self, login: u8, name: &str) -> u8 {
+    fn share_of(self, account: &Account) -> u8 {
+        if let Some(share_percent) = account.share_percent {
+            return share_percent;
+        }
+        let (login, name) = account.name.as_ref().map_or((0, ""), |(login, name)| (*login, name));
         let identity = if login == Login::Anonymous as u8 { "" } else { name };
         let (settings, key) = (self.sessions.settings().clone(), key::of_identity(login, identity));
         let standing = Standing::resolve(&settings, &key, 0);

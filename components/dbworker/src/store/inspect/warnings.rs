@@ -12,7 +12,7 @@ use bulkhead_ipc::admin::{
 use bulkhead_settings::{Login, QueueFull};
 use bulkhead_sqlite::Error;
 
-use crate::store::columns::{Owner, SessionRow};
+use crate::store::columns::{Owner, SessionRow, Size};
 use crate::store::inspect::inspector::{Inspector, names_of};
 use crate::store::pressure::{Entry, FULL, Subject, WARNING_FILL, fill};
 use crate::store::queues::{self, Queue};
@@ -37,6 +37,13 @@ pub struct Warning {
     pub kind: WarningKind,
     pub text: String,
     subject: Subject,
+}
+
+/// How full a queue is.
+pub(super) struct Level {
+    pub size: Size,
+    pub charge: u64,
+    pub fill: u64,
 }
 
 impl Inspector<'_> {
@@ -147,6 +154,15 @@ impl Inspector<'_> {
         Ok(AdminResponse::Rejections(found))
     }
 
+    pub(super) fn level_of(self, queue: &Queue) -> Result<Level, Error> {
+        let (sql, logs) = (self.txn.sql(), &self.sessions.logs);
+        let (policy, size) = (self.sessions.policy(queue), queues::backlog(sql, logs, queue)?);
+        let charge = queues::largest_charge(sql, logs, queue)?;
+        let allowance = queues::allowance(self.txn, queue, &policy, charge)?;
+        let fill = fill(charge, allowance).max(shares::fill_of_limit(size, &policy));
+        Ok(Level { size, charge, fill })
+    }
+
     fn of_queue(
         self,
         session: SessionRow,
@@ -155,14 +171,10 @@ impl Inspector<'_> {
         if !self.sessions.contains(session) {
             return Ok(None);
         }
-        let (sql, logs) = (self.txn.sql(), &self.sessions.logs);
-        let queue = Queue::load(sql, session)?;
-        let (policy, size) = (self.sessions.policy(&queue), queues::backlog(sql, logs, &queue)?);
-        let charge = queues::largest_charge(sql, logs, &queue)?;
-        let allowance = queues::allowance(self.txn, &queue, &policy, charge)?;
-        let fill = fill(charge, allowance).max(shares::fill_of_limit(size, &policy));
+        let queue = Queue::load(self.txn.sql(), session)?;
+        let Level { size, charge, fill } = self.level_of(&queue)?;
         let Some(outlook) = self.outlook(entry, charge, fill) else { return Ok(None) };
-        let (kind, state) = match (&entry.refusal, policy.when_full()) {
+        let (kind, state) = match (&entry.refusal, self.sessions.policy(&queue).when_full()) {
             (Some(_), _) => (WarningKind::QueueRefusing, "refuses publishers".into()),
             (None, QueueFull::DropOldest) if fill == FULL => {
                 (WarningKind::QueueFilling, "drops its oldest".into())

@@ -15,6 +15,18 @@ pub struct Totals {
     pub charge: u64,
 }
 
+impl Totals {
+    pub(super) fn add(&mut self, posting: &Posting) {
+        self.size = self.size.plus(Size::of_one(posting.bytes));
+        self.charge += posting.charge();
+    }
+
+    pub(super) fn remove(&mut self, posting: &Posting) {
+        self.size = self.size.minus(Size::of_one(posting.bytes));
+        self.charge = self.charge.saturating_sub(posting.charge());
+    }
+}
+
 /// What a log knows of a message.
 #[derive(Clone, Copy, Debug)]
 pub struct Posting {

@@ -52,6 +52,8 @@ struct Trim {
 #[derive(Clone, Copy, Default)]
 pub struct Log {
     tail: Totals,
+    /// Of the entries that it still has.
+    kept: Totals,
     /// Of its row.
     footprint: u64,
     cursors: u32,
@@ -77,7 +79,19 @@ impl Log {
 
     /// What the laggard's owner is charged.
     pub fn charge(&self) -> u64 {
-        self.laggard.map_or(0, |it| self.footprint + self.tail.charge - it.charge_before)
+        self.laggard.map_or(0, |laggard| self.charge_from(laggard.charge_before))
+    }
+
+    /// Of the entries between two of its totals. Some may have expired, so this is an upper bound.
+    pub fn size_between(&self, before: Size, end: Size) -> Size {
+        let Size { messages, bytes } = end.minus(before);
+        let kept = self.kept.size;
+        Size { messages: messages.min(kept.messages), bytes: bytes.min(kept.bytes) }
+    }
+
+    /// Likewise the charge for its row and its entries from that total on.
+    fn charge_from(&self, charge_before: u64) -> u64 {
+        self.footprint + (self.tail.charge - charge_before).min(self.kept.charge)
     }
 
     /// No open cursor covers an entry up to this number.
@@ -105,13 +119,18 @@ impl Logs {
     pub fn load(txn: &mut Transaction) -> Result<Self, Error> {
         let (mut logs, heap) = (Self::default(), txn.heap().clone());
         let (sql, counters, accounts) = txn.sql_and_totals();
-        let select = "SELECT id, messages, bytes, charge, trim_passes, trim_next, trim_reach, \
-                      is_over, octet_length(filter) FROM log";
+        let select = "SELECT id, trim_passes, trim_next, trim_reach, is_over, \
+                      octet_length(filter), messages, bytes, charge, \
+                      kept_messages, kept_bytes, kept_charge FROM log";
         sql.query(select, &[], |row| {
-            let [id, messages, bytes, charge, passes, next, reach, is_over, filter] =
-                row.integers();
+            let [id, passes, next, reach, is_over, filter] = row.integers();
+            let totals_at = |column| Totals {
+                size: Size { messages: row.integer(column), bytes: row.integer(column + 1) },
+                charge: row.integer(column + 2),
+            };
             let mut log = Log {
-                tail: Totals { size: Size { messages, bytes }, charge },
+                tail: totals_at(6),
+                kept: totals_at(9),
                 footprint: footprint_of(filter),
                 trim: Trim { passes: passes as u8, next, reach },
                 is_over: is_over != 0,
@@ -134,7 +153,7 @@ impl Logs {
             log.cursors += 1;
             log.open_cursors += u32::from(cursor.until.is_none());
             counters.session_bytes += CURSOR_BYTES;
-            accounts.restore(cursor.owner, Holding::on_disk(cursor.charge));
+            accounts.restore(cursor.owner, holding_of(&cursor));
             Ok(())
         })?;
         Ok(logs)
@@ -158,7 +177,7 @@ impl Logs {
         txn.sql().execute("INSERT INTO log (id, filter) VALUES (?, ?)", values![id, filter])?;
         let log = Log { footprint: footprint_of(filter.len() as u64), ..Log::default() };
         txn.counters.session_bytes += log.footprint;
-        self.set(id, Some(log));
+        self.set(txn, id, Some(log));
         Ok(id)
     }
 
@@ -170,14 +189,13 @@ impl Logs {
         posting: Posting,
         counted: Option<Owner>,
     ) -> Result<(), Error> {
-        let (mut log, charge) = (self.get(id)?, posting.charge());
-        let publisher = contributions::add(txn, id.0, counted, charge)?;
+        let mut log = self.get(id)?;
+        let publisher = contributions::add(txn, id.0, counted, posting.charge())?;
         LogEntry { before: log.tail, posting, publisher }.insert(txn, id)?;
-        log.tail.size = log.tail.size.plus(Size::of_one(posting.bytes));
-        log.tail.charge += charge;
+        log.tail.add(&posting);
+        log.kept.add(&posting);
         txn.counters.queued_messages += u64::from(log.open_cursors);
-        txn.accounts.charge(log.laggard.ok_or(Error::Corrupt)?.owner, Holding::on_disk(charge));
-        self.set(id, Some(log));
+        self.set(txn, id, Some(log));
         Ok(())
     }
 
@@ -210,7 +228,7 @@ impl Logs {
             Cursor { session, log: id, start, number: start, until: None, options, owner, charge };
         cursor.save(txn.sql())?;
         txn.counters.session_bytes += CURSOR_BYTES;
-        txn.accounts.charge(owner, Holding::on_disk(charge));
+        txn.accounts.charge(owner, holding_of(&cursor));
         (log.cursors, log.open_cursors) = (log.cursors + 1, log.open_cursors + 1);
         self.set_with_new_laggard(txn, id, log)
     }
@@ -226,12 +244,12 @@ impl Logs {
         let Some(next) = self.next_entry(txn.sql(), &cursor, cursor.number)? else {
             return self.delete_cursor(txn, cursor).map(|()| false);
         };
+        let while_open = holding_of(&cursor);
         if is_charged {
-            let backlog = log.footprint + log.tail.charge - next.before.charge;
-            txn.accounts.charge(cursor.owner, Holding::on_disk(backlog));
-            cursor.charge += backlog;
+            cursor.charge += log.charge_from(next.before.charge);
         }
         cursor.until = Some(log.tail.size);
+        txn.accounts.replace(cursor.owner, while_open, holding_of(&cursor));
         cursor.save(txn.sql())?;
         log.open_cursors -= 1;
         self.set_with_new_laggard(txn, cursor.log, log).map(|()| true)
@@ -242,7 +260,7 @@ impl Logs {
         cursor.delete(txn.sql())?;
         count_as_read(txn, self.end_of(&cursor)?.messages - cursor.number);
         txn.counters.session_bytes -= CURSOR_BYTES;
-        txn.accounts.refund(cursor.owner, Holding::on_disk(cursor.charge));
+        txn.accounts.refund(cursor.owner, holding_of(&cursor));
         log.cursors -= 1;
         log.open_cursors -= u32::from(cursor.until.is_none());
         if cursor.until.is_some() || log.cursors == 0 {
@@ -266,7 +284,7 @@ impl Logs {
         let mut log = self.get(cursor.log)?;
         if cursor.until.is_some() {
             order_trim(txn, &mut log);
-            self.set(cursor.log, Some(log));
+            self.set(txn, cursor.log, Some(log));
         } else if log.laggard() == Some(cursor.session) {
             self.set_with_new_laggard(txn, cursor.log, log)?;
         }
@@ -288,8 +306,8 @@ impl Logs {
             let middle = low.midpoint(high);
             let before =
                 self.next_entry(txn.sql(), &cursor, middle)?.map_or(log.tail, |it| it.before);
-            let charge = log.footprint + log.tail.charge - before.charge;
-            if log.tail.size.minus(before.size).is_within(limit) && charge <= max_charge {
+            let size = log.size_between(before.size, log.tail.size);
+            if size.is_within(limit) && log.charge_from(before.charge) <= max_charge {
                 high = middle;
             } else {
                 low = middle + 1;
@@ -301,8 +319,10 @@ impl Logs {
 
     pub fn expire(&mut self, txn: &mut Transaction, id: LogId, number: u64) -> Result<(), Error> {
         let entry = LogEntry::next(txn.sql(), id, number - 1, number)?.ok_or(Error::Corrupt)?;
+        let mut log = self.get(id)?;
         entry.delete(txn, id)?;
-        self.set_with_new_laggard(txn, id, self.get(id)?)?;
+        log.kept.remove(&entry.posting);
+        self.set_with_new_laggard(txn, id, log)?;
         for _ in 0..MAX_MOVED_BY_EXPIRY {
             let Some(cursor) = Cursor::laggard(txn.sql(), id)? else { break };
             let next = self.next_entry(txn.sql(), &cursor, cursor.number)?;
@@ -323,7 +343,7 @@ impl Logs {
         is_over: bool,
     ) -> Result<(), Error> {
         txn.schedule.has_garbage |= is_over;
-        self.set(id, Some(Log { is_over, ..self.get(id)? }));
+        self.set(txn, id, Some(Log { is_over, ..self.get(id)? }));
         Ok(())
     }
 
@@ -355,6 +375,7 @@ impl Logs {
             budget.spend(1);
             if let Some(entry) = LogEntry::next(txn.sql(), id, log.trim.reach, gap_end)? {
                 entry.delete(txn, id)?;
+                log.kept.remove(&entry.posting);
             } else if let Some([number, until]) = closed {
                 (log.trim.next, log.trim.reach) = (number + 1, log.trim.reach.max(until));
             } else {
@@ -362,23 +383,35 @@ impl Logs {
             }
         }
         if log.cursors > 0 || log.trim.passes > 0 {
-            self.set(id, Some(log));
+            self.set(txn, id, Some(log));
             return Ok(());
         }
         txn.counters.session_bytes -= log.footprint;
-        self.set(id, None);
+        self.set(txn, id, None);
         txn.sql().execute("DELETE FROM log WHERE id = ?", values![id])
     }
 
     /// Writes the rows of those that have changed, before a commit.
     pub fn save(&self, sql: &Connection) -> Result<(), Error> {
         for (&id, log) in self.undo.keys().filter_map(|id| self.all.get_key_value(id)) {
-            let Log { tail: Totals { size, charge }, trim, is_over, .. } = *log;
-            let Trim { passes, next, reach } = trim;
+            let Log { tail, kept, trim, is_over, .. } = *log;
             sql.execute(
-                "UPDATE log SET messages = ?, bytes = ?, charge = ?, trim_passes = ?, \
-                 trim_next = ?, trim_reach = ?, is_over = ? WHERE id = ?",
-                values![size.messages, size.bytes, charge, passes, next, reach, is_over, id],
+                "UPDATE log SET messages = ?, bytes = ?, charge = ?, \
+                 kept_messages = ?, kept_bytes = ?, kept_charge = ?, \
+                 trim_passes = ?, trim_next = ?, trim_reach = ?, is_over = ? WHERE id = ?",
+                values![
+                    tail.size.messages,
+                    tail.size.bytes,
+                    tail.charge,
+                    kept.size.messages,
+                    kept.size.bytes,
+                    kept.charge,
+                    trim.passes,
+                    trim.next,
+                    trim.reach,
+                    is_over,
+                    id
+                ],
             )?;
         }
         Ok(())
@@ -394,7 +427,7 @@ impl Logs {
         }
     }
 
-    /// Moves the log's charge to whoever is furthest behind now.
+    /// Like [`Self::set`], after a cursor has come, gone or moved.
     fn set_with_new_laggard(
         &mut self,
         txn: &mut Transaction,
@@ -402,22 +435,24 @@ impl Logs {
         mut log: Log,
     ) -> Result<(), Error> {
         let passed = log.passed_by_all();
-        if let Some(old) = log.laggard {
-            txn.accounts.refund(old.owner, Holding::on_disk(log.charge()));
-        }
         log.laggard = find_laggard(txn.sql(), id, log.tail)?;
-        if let Some(new) = log.laggard {
-            txn.accounts.charge(new.owner, Holding::on_disk(log.charge()));
-        }
         if log.passed_by_all() > passed {
             order_trim(txn, &mut log);
         }
-        self.set(id, Some(log));
+        self.set(txn, id, Some(log));
         Ok(())
     }
 
-    fn set(&mut self, id: LogId, log: Option<Log>) {
+    /// Every change goes through here, so the laggard's owner is always charged [`Log::charge`].
+    fn set(&mut self, txn: &mut Transaction, id: LogId, log: Option<Log>) {
         let before = self.place(id, log);
+        let charged = |log: Log| Some((log.laggard?.owner, Holding::on_disk(log.charge())));
+        if let Some((owner, holding)) = before.and_then(charged) {
+            txn.accounts.refund(owner, holding);
+        }
+        if let Some((owner, holding)) = log.and_then(charged) {
+            txn.accounts.charge(owner, holding);
+        }
         self.undo.entry(id).or_insert(before);
     }
 
@@ -441,6 +476,11 @@ pub fn find(sql: &Connection, filter: &str) -> Result<Option<LogId>, Error> {
 pub fn filter(sql: &Connection, id: LogId) -> Result<Shared, Error> {
     let select = "SELECT filter FROM log WHERE id = ?";
     sql.first(select, values![id], |row| Ok(Rc::new(row.text(0)?.into())))?.ok_or(Error::Corrupt)
+}
+
+/// A closed one has no subscription that is charged for the heap, and may be all that keeps its log.
+fn holding_of(cursor: &Cursor) -> Holding {
+    Holding { disk: cursor.charge, heap: if cursor.until.is_some() { Logs::BYTES } else { 0 } }
 }
 
 /// The filter is in the row, and in its index.

@@ -15,15 +15,16 @@ use bulkhead_sqlite::{Connection, Error, Row, values};
 use crate::store::columns::{self, Expiry, MAX_INTEGER, MessageId, SessionRow, Size};
 use crate::store::delivery::{Delivery, Subscriber};
 use crate::store::logs::Logs;
+use crate::store::messages;
 use crate::store::policy::Policy;
 use crate::store::queues::merge::Merge;
 use crate::store::queues::queue::{Entry, Queue, packet_id};
 use crate::store::queues::scans::{Found, Scan};
 use crate::store::reply::{Failure, Page};
 use crate::store::retained::MAX_TOPICS_SCANNED;
+use crate::store::shares::Held;
 use crate::store::space::DiskRoom;
 use crate::store::transaction::{MINIMUM_DISK_SHARE, Transaction};
-use crate::store::{messages, shares};
 
 /// Which part of a queue a shard asks for.
 #[derive(Clone, Copy)]
@@ -182,8 +183,7 @@ pub fn allowance(
     policy: &Policy,
     part: u64,
 ) -> Result<u64, Error> {
-    let held = shares::disk_held(txn, queue.owner)?;
-    Ok(shares::allowance(txn.disk_pool(), policy.share_percent(), held, part))
+    Ok(Held::find(txn, queue.owner)?.queue_allowance(txn.disk_pool(), policy.share_percent(), part))
 }
 
 /// Beyond this, a client gets more from its logs and scans only as it acknowledges. Otherwise one
@@ -281,14 +281,8 @@ impl Reader<'_, '_> {
             self.excess = self.excess.minus(Size::of_one(posting.bytes));
             delivery = subscriber.delivery(posting.qos);
         }
-        // From here on it does not expire, as its delivery has begun.
-        let (sent, session) = (self.queue.next_sent(&self.ids_in_use), self.queue.session);
-        let Delivery { qos, keeps_retain, properties, .. } = delivery;
-        self.txn.sql().execute(
-            "UPDATE queue SET sent = ?, expires_ms = 0, qos = ?, keeps_retain = ?, properties = ? \
-             WHERE session = ? AND position = ?",
-            values![sent, qos, keeps_retain, properties, session, position.get()],
-        )?;
+        let sent = self.queue.next_sent(&self.ids_in_use);
+        self.queue.mark_sent(self.txn, (position, row.properties.len()), delivery, sent)?;
         self.add_item(position, message, delivery, sent, None)
     }
 
@@ -375,7 +369,7 @@ impl Reader<'_, '_> {
 
     fn finish(mut self) -> Result<(), Failure> {
         if let Some(scan) = self.scan.filter(|_| self.may_visit < MAX_TOPICS_SCANNED) {
-            scan.save(self.txn.sql(), self.queue.session)?;
+            scan.save(self.txn, &mut self.queue)?;
         }
         if self.merge.finish(self.txn, self.logs, &mut self.queue)? || self.has_changed {
             self.queue.save(self.txn)?;

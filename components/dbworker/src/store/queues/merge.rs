@@ -43,8 +43,8 @@ impl Merge {
     /// Of what is left. A message counts once for each log that has it.
     pub fn size(&self, logs: &Logs) -> Result<Size, Error> {
         self.heads.iter().try_fold(Size::default(), |sum, head| {
-            let end = logs.end_of(&head.cursor)?;
-            Ok(sum.plus(head.next.map_or(Size::default(), |next| end.minus(next.before.size))))
+            let (log, end) = (logs.get(head.cursor.log)?, logs.end_of(&head.cursor)?);
+            Ok(sum.plus(log.size_between(head.next.map_or(end, |next| next.before.size), end)))
         })
     }
 

@@ -2,7 +2,7 @@
 
 use alloc::collections::BTreeSet;
 use alloc::rc::Rc;
-use core::ops::ControlFlow::{Break, Continue};
+use core::ops::ControlFlow::{self, Break, Continue};
 
 use bulkhead_database::footprint;
 use bulkhead_mqtt::PacketId;
@@ -52,8 +52,8 @@ pub struct Queue {
     sent: u64,
     /// No entry up to this position may be dropped.
     kept_through: u64,
-    /// What its owner's account has of it.
-    accounted: u64,
+    /// What its owner's accounts have of [`Self::held`] and [`Self::inherited`].
+    accounted: [u64; 2],
 }
 
 macro_rules! select {
@@ -71,11 +71,13 @@ impl Queue {
         sql.first(select!(" WHERE id = ?"), values![session], Self::read)?.ok_or(Error::Corrupt)
     }
 
-    pub fn visit_all(
+    pub fn visit_from(
         sql: &Connection,
-        mut visit: impl FnMut(Self) -> Result<(), Error>,
+        first: SessionRow,
+        mut visit: impl FnMut(Self) -> Result<ControlFlow<()>, Error>,
     ) -> Result<(), Error> {
-        sql.query(select!(""), &[], |row| visit(Self::read(row)?).map(Continue))
+        let select = select!(" WHERE id >= ? ORDER BY id");
+        sql.query(select, values![first], |row| visit(Self::read(row)?))
     }
 
     fn read(row: &Row<'_>) -> Result<Self, Error> {
@@ -96,16 +98,17 @@ impl Queue {
             in_flight,
             sent,
             kept_through,
-            accounted: 0,
+            accounted: [0; 2],
         };
-        queue.accounted = queue.held();
+        queue.accounted = [queue.held(), queue.inherited()];
         Ok(queue)
     }
 
     /// Writes the totals, and charges the owner for the difference.
     pub fn save(self, txn: &mut Transaction) -> Result<(), Error> {
-        let (before, after) = (Holding::on_disk(self.accounted), Holding::on_disk(self.held()));
-        txn.accounts.replace(self.owner, before, after);
+        let [held, inherited] = self.accounted.map(Holding::on_disk);
+        txn.accounts.replace(self.owner, held, Holding::on_disk(self.held()));
+        txn.inherited.replace(self.owner, inherited, Holding::on_disk(self.inherited()));
         let Self { subscriptions, cursors, scans, size, retained, charge, in_flight, .. } = self;
         txn.sql().execute(
             "UPDATE session SET subscriptions = ?, cursors = ?, scans = ?, messages = ?, \
@@ -149,8 +152,11 @@ impl Queue {
         self.held() - self.charge
     }
 
-    pub(super) fn add_scan(&mut self, charge: u64) {
-        (self.scans, self.charge) = (self.scans + 1, self.charge + charge);
+    /// One of its rows or scans has changed its footprint.
+    pub(super) fn recharge(&mut self, txn: &mut Transaction, old: u64, new: u64) {
+        self.charge = (self.charge + new).saturating_sub(old);
+        txn.counters.take(new);
+        txn.counters.free(old);
     }
 
     pub(super) fn remove_scan(&mut self, charge: u64) {
@@ -172,14 +178,15 @@ impl Queue {
     ) -> Result<(), Error> {
         let Entry { position, message, expiry, delivery, counted, .. } = entry;
         let Delivery { qos, is_retained, keeps_retain, properties } = delivery;
-        let charge = footprint::queued(entry.bytes) + properties.len() as u64;
+        let identifiers = footprint::identifiers(properties.len() as u64);
+        let charge = footprint::queued(entry.bytes) + identifiers;
         let publisher = contributions::add(txn, self.session.0, counted, charge)?;
         let bytes = if is_retained { 0 } else { entry.bytes };
         self.retained += u64::from(is_retained);
         self.size = self.size.plus(Size { messages: (!is_retained).into(), bytes });
         self.charge += charge;
         txn.counters.queued_messages += 1;
-        txn.counters.take(footprint::ROW);
+        txn.counters.take(footprint::ROW + identifiers);
         txn.sql().execute(
             "INSERT INTO queue VALUES (?, ?, ?, ?, ?, ?, ?, 0, ?, ?, ?, ?, ?)",
             values![
@@ -196,6 +203,25 @@ impl Queue {
                 charge,
                 publisher
             ],
+        )
+    }
+
+    /// Puts a row in flight, and so it no longer expires. The session's logs may have added to its
+    /// identifiers, which were `identifier_bytes` long.
+    pub(super) fn mark_sent(
+        &mut self,
+        txn: &mut Transaction,
+        (at, identifier_bytes): (Position, usize),
+        Delivery { qos, keeps_retain, properties, .. }: Delivery<'_>,
+        sent: u64,
+    ) -> Result<(), Error> {
+        let [old, new] =
+            [identifier_bytes, properties.len()].map(|bytes| footprint::identifiers(bytes as u64));
+        self.recharge(txn, old, new);
+        txn.sql().execute(
+            "UPDATE queue SET sent = ?, expires_ms = 0, qos = ?, keeps_retain = ?, properties = ?, \
+             charge = charge + ? - ? WHERE session = ? AND position = ?",
+            values![sent, qos, keeps_retain, properties, new, old, self.session, at.get()],
         )
     }
 
@@ -295,16 +321,19 @@ pub(super) fn delete_row(
     session: SessionRow,
     at: Position,
 ) -> Result<Option<DeletedRow>, Error> {
-    let select = "SELECT message, bytes, is_retained, sent, charge, publisher FROM queue \
-                  WHERE session = ? AND position = ?";
+    let select = "SELECT message, bytes, is_retained, sent, charge, publisher, \
+                  length(properties) FROM queue WHERE session = ? AND position = ?";
     let found = txn.sql().integers(select, values![session, at.get()])?;
-    let Some([message, bytes, is_retained, sent, charge, publisher]) = found else {
+    let Some([message, bytes, is_retained, sent, charge, publisher, identifier_bytes]) = found
+    else {
         return Ok(None);
     };
     let delete = "DELETE FROM queue WHERE session = ? AND position = ?";
     txn.sql().execute(delete, values![session, at.get()])?;
     txn.counters.queued_messages = txn.counters.queued_messages.saturating_sub(1);
-    txn.counters.free(footprint::ROW);
+    // The migration has not counted the identifiers of a row of schema 2, which has no charge.
+    let identifiers = if charge > 0 { footprint::identifiers(identifier_bytes) } else { 0 };
+    txn.counters.free(footprint::ROW + identifiers);
     contributions::remove(txn, session.0, publisher, charge)?;
     messages::drop_reference(txn, MessageId(message))?;
     Ok(Some(DeletedRow { bytes, charge, is_retained: is_retained != 0, is_sent: sent != 0 }))

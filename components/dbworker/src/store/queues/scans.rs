@@ -23,6 +23,8 @@ pub struct Scan {
     filter: String,
     /// The last that it has looked at.
     topic: String,
+    /// Of its row as that is stored.
+    charge: u64,
 }
 
 pub enum Found {
@@ -32,8 +34,9 @@ pub enum Found {
     End,
 }
 
-pub fn charge(filter: &str) -> u64 {
-    footprint::keyed_row(filter.len() as u64)
+/// Of one that has come as far as `topic`.
+pub fn charge(filter: &str, topic: &str) -> u64 {
+    footprint::keyed_row((filter.len() + topic.len()) as u64)
 }
 
 pub fn add(
@@ -43,8 +46,8 @@ pub fn add(
     options: Options,
 ) -> Result<(), Error> {
     let position = txn.counters.next_position().get();
-    queue.add_scan(charge(filter));
-    txn.counters.take(charge(filter));
+    queue.scans += 1;
+    queue.recharge(txn, 0, charge(filter, ""));
     let insert = "INSERT INTO scan VALUES (?, ?, ?, ?, '')";
     txn.sql().execute(insert, values![queue.session, position, options.0, filter])
 }
@@ -55,8 +58,9 @@ impl Scan {
                       ORDER BY position LIMIT 1";
         sql.first(select, values![session], |row| {
             let [position, options] = row.integers();
-            let (filter, topic) = (row.text(2)?.into(), row.text(3)?.into());
-            Ok(Self { position, options: Options(options as u32), filter, topic })
+            let (filter, topic) = (row.text(2)?, row.text(3)?);
+            let (options, charge) = (Options(options as u32), charge(filter, topic));
+            Ok(Self { position, options, filter: filter.into(), topic: topic.into(), charge })
         })
     }
 
@@ -86,16 +90,17 @@ impl Scan {
         Ok(found)
     }
 
-    pub(super) fn save(&self, sql: &Connection, session: SessionRow) -> Result<(), Error> {
+    pub(super) fn save(self, txn: &mut Transaction, queue: &mut Queue) -> Result<(), Error> {
+        queue.recharge(txn, self.charge, charge(&self.filter, &self.topic));
         let update = "UPDATE scan SET topic = ? WHERE session = ? AND position = ?";
-        sql.execute(update, values![self.topic.as_str(), session, self.position])
+        txn.sql().execute(update, values![self.topic.as_str(), queue.session, self.position])
     }
 
     /// Gives its [`charge`].
     pub(super) fn delete(self, txn: &mut Transaction, session: SessionRow) -> Result<u64, Error> {
         let delete = "DELETE FROM scan WHERE session = ? AND position = ?";
         txn.sql().execute(delete, values![session, self.position])?;
-        txn.counters.free(charge(&self.filter));
-        Ok(charge(&self.filter))
+        txn.counters.free(self.charge);
+        Ok(self.charge)
     }
 }

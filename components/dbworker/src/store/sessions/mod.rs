@@ -7,7 +7,7 @@ mod subscriptions;
 
 use alloc::rc::Rc;
 use alloc::vec::Vec;
-use core::ops::ControlFlow::Continue;
+use core::ops::ControlFlow::{Break, Continue};
 
 use bulkhead_database::footprint;
 use bulkhead_fair_share::Pool;
@@ -25,7 +25,7 @@ pub use self::leases::{Close, Holder};
 use self::leases::{DeferredCloses, Holders, Lease};
 pub use self::subscriptions::Subscription;
 use self::subscriptions::Subscriptions;
-use crate::store::accounts::Holding;
+use crate::store::accounts::{Accounts, Holding};
 use crate::store::columns::{Expiry, Owner, SessionRow};
 use crate::store::delivery::Subscriber;
 use crate::store::endings::{Ending, Endings, Eviction};
@@ -34,11 +34,14 @@ use crate::store::policy::{Policy, Standing};
 use crate::store::queues::{self, Fetched, Identifiers, Queue, Wanted};
 use crate::store::reply::{Failure, Page, Reply};
 use crate::store::request::text;
+use crate::store::shares::Held;
 use crate::store::transaction::{Budget, MINIMUM_DISK_SHARE, Transaction};
 use crate::store::wills::Wills;
 use crate::store::{key, memory, receipts, shares};
 
 const RECEIPT: Holding = Holding { disk: footprint::ROW, heap: 0 };
+/// The sessions that one step of the sweep reads.
+const PAGE_SESSIONS: u32 = 256;
 
 #[derive(Clone, Copy)]
 pub struct Open {
@@ -90,15 +93,21 @@ impl Sessions {
     pub fn load(txn: &mut Transaction, hash_key: &[u8; 16], cores: usize) -> Result<Self, Error> {
         let (mut index, heap) =
             (Index::new(hash_key).map_err(|_| Error::NoMemory)?, txn.heap().clone());
+        let mut inherited = Accounts::default();
         let (sql, counters, accounts) = txn.sql_and_totals();
-        Queue::visit_all(sql, |queue| {
+        Queue::visit_from(sql, SessionRow(0), |queue| {
             let slot = index
                 .restore(queue.session, &queue.key, queue.owner)
                 .map_err(|_| Error::NoMemory)?;
             index.restore_holding(slot, cost(&queue.key));
             counters.session_bytes += cost(&queue.key).disk;
             accounts.restore(queue.owner, cost(&queue.key).plus(Holding::on_disk(queue.held())));
-            if memory::has_room_to_load_index(&heap) { Ok(()) } else { Err(Error::NoMemory) }
+            inherited.restore(queue.owner, Holding::on_disk(queue.inherited()));
+            if memory::has_room_to_load_index(&heap) {
+                Ok(Continue(()))
+            } else {
+                Err(Error::NoMemory)
+            }
         })?;
         sql.query("SELECT session FROM abandoned", &[], |row| {
             index
@@ -114,6 +123,7 @@ impl Sessions {
             }
             Ok::<_, Error>(Continue(()))
         })?;
+        txn.inherited = inherited;
         let logs = Logs::load(txn)?;
         subscriptions::load(txn, &mut index, &logs)?;
         txn.end_loading();
@@ -372,11 +382,17 @@ impl Sessions {
         mut subscription: Subscription,
         with_retained: bool,
     ) -> Result<(), Failure> {
-        // A shard may have new settings before the store. The member changes its group only when
-        // the store has them too, so that its backlog can follow it.
-        if subscription.group.is_some() {
-            let earlier = self.group_of(txn.sql(), session, text(filter))?;
-            subscription.group = earlier.or(subscription.group);
+        if subscription.group.is_some()
+            && let Some(earlier) = subscriptions::group_of(txn.sql(), session, text(filter))?
+        {
+            // The sweep would no longer find this member, and its client would miss the gap.
+            if !self.contains(earlier) {
+                self.end(txn, wills, session, Ending::GroupEnded)?;
+                return Err(Failure::NoSession);
+            }
+            // A shard may have new settings before the store. The member changes its group only
+            // when the store has them too, so that its backlog can follow it.
+            subscription.group = Some(earlier);
         }
         let held = self.disk_held(txn, session)?;
         self.subscriptions(txn).subscribe(session, filter, subscription, with_retained)?;
@@ -481,8 +497,9 @@ impl Sessions {
         let queue = Queue::load(txn.sql(), session)?;
         let policy = self.policy(&queue);
         let closed = Cursor::of_session(txn.sql(), session)?.iter().map(|it| it.charge).sum();
+        let held = Held::find(txn, queue.owner)?.without(txn.inherited.get(queue.owner).disk);
         if policy.when_full() != QueueFull::Refuse
-            && closed > queues::allowance(txn, &queue, &policy, closed)?
+            && closed > held.queue_allowance(txn.disk_pool(), policy.share_percent(), closed)
         {
             self.end(txn, wills, session, Ending::QueueFull)?;
         }
@@ -625,6 +642,35 @@ impl Sessions {
         self.release(txn, wills, session, expiry_s).map(|()| true)
     }
 
+    /// Notes the time for the sessions that were in use when their shard crashed, in one page of
+    /// those from `first` on. Gives the first of the next page, if there is one.
+    pub fn note_disconnected(
+        &self,
+        txn: &mut Transaction,
+        first: SessionRow,
+        budget: &mut Budget,
+    ) -> Result<Option<SessionRow>, Failure> {
+        let (mut found, mut scanned, mut next) = (Vec::new(), 0, None);
+        let select = "SELECT id, left_ms, last_holder FROM session WHERE id >= ? ORDER BY id";
+        txn.sql().query(select, values![first], |row| {
+            let [id, left_ms, last_holder] = row.integers();
+            if scanned == PAGE_SESSIONS || budget.is_spent(txn) {
+                next = Some(SessionRow(id));
+                return Ok::<_, Error>(Break(()));
+            }
+            scanned += 1;
+            if left_ms == 0 && self.is_holder_gone(last_holder) {
+                budget.spend(1);
+                found.push(SessionRow(id));
+            }
+            Ok(Continue(()))
+        })?;
+        // Reading a row costs far less than writing one.
+        budget.spend(scanned / 8);
+        found.into_iter().try_for_each(|session| note_left(txn, session))?;
+        Ok(next)
+    }
+
     /// Says whether it has ended. A group lasts as long as it has a persistent member.
     pub fn expire(
         &mut self,
@@ -693,6 +739,7 @@ impl Sessions {
         let holding = self.index.holding(slot);
         self.subscriptions(txn).refund(slot, holding);
         txn.accounts.refund(queue.owner, Holding::on_disk(queue.held()));
+        txn.inherited.refund(queue.owner, Holding::on_disk(queue.inherited()));
         if queue.cursors > 0 {
             self.subscriptions(txn).delete_cursors(session)?;
         }
@@ -761,7 +808,7 @@ impl Sessions {
     }
 }
 
-/// When its client left. It is zero from `Open` until `Close`, and so also after a crash.
+/// When its client left. It is zero from `Open` until `Close`, or until the sweep finds its shard gone.
 fn left_ms(sql: &Connection, session: SessionRow) -> Result<u64, Error> {
     let found = sql.integers("SELECT left_ms FROM session WHERE id = ?", values![session])?;
     found.map(|[left_ms]| left_ms).ok_or(Error::Corrupt)

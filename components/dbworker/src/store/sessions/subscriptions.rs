@@ -260,7 +260,7 @@ impl Subscriptions<'_> {
             return Ok(());
         }
 
-        let scan = Holding::on_disk(if scans { scans::charge(filter) } else { 0 });
+        let scan = Holding::on_disk(if scans { scans::charge(filter, "") } else { 0 });
         let part = self.index.holding(slot);
         if old.is_none() {
             let is_too_deep = filter.split('/').count() > MAX_FILTER_LEVELS;

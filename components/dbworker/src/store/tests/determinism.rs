@@ -158,7 +158,7 @@ impl Leader {
             (43, _) if self.roll(4) == 0 => self.purge(identity),
             (43..68, _) => {
                 let after = self.roll(2000) as u64;
-                let job = jobs(after)[self.roll(7)];
+                let job = jobs(after)[self.roll(8)];
                 self.apply(Action::Sweep(job));
             }
             (_, session) => self.publish(identity, session),
@@ -197,10 +197,20 @@ impl Leader {
     }
 }
 
-fn jobs(after: u64) -> [Job; 7] {
+fn jobs(after: u64) -> [Job; 8] {
+    let disconnected = Job::Disconnected { first: SessionRow(after) };
     let (abandoned, log) =
         (Job::Abandoned { after: SessionRow(after) }, Job::Log { after: LogId(after) });
-    [Job::LostWill, Job::Orphan, Job::Flushed, abandoned, log, Job::Review, Job::Expiry]
+    [
+        Job::LostWill,
+        Job::Orphan,
+        disconnected,
+        Job::Flushed,
+        abandoned,
+        log,
+        Job::Review,
+        Job::Expiry,
+    ]
 }
 
 /// Applies the records with commits, rollbacks and restarts of its own.

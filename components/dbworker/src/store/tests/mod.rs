@@ -3,6 +3,7 @@
 mod delivery;
 mod determinism;
 mod released;
+mod restarts;
 mod shares;
 mod work;
 
@@ -118,6 +119,13 @@ impl Fixture {
             Store::load(database, &[hash_key; 16], 1, Rc::new(settings()), heap).unwrap();
         store.set_time(1000);
         Self { store, disk, requests: 0 }
+    }
+
+    fn restarted(mut self) -> Self {
+        self.commit();
+        let Self { store, disk, requests } = self;
+        drop(store);
+        Self { requests, ..Self::on(disk, 64 << 20, 1) }
     }
 
     fn set_role(&mut self, role: usize, change: impl FnOnce(&mut Role)) {

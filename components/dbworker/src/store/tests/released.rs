@@ -84,3 +84,16 @@ fn a_session_counts_as_away_from_the_upgrade_on_and_is_named_as_a_holder() {
     let usage = std::iter::from_fn(step).flatten().next().unwrap();
     assert_eq!(usage.resources[0].holders[0].name, "1");
 }
+
+#[test]
+fn a_released_backlog_ends_neither_a_session_with_a_cursor_nor_its_identitys_others() {
+    let (mut fixture, session) = (migrated(2, 90), SessionId::new(1).unwrap());
+    fixture.sweep();
+    // Its share would not admit another session now.
+    fixture.set_role(DEVICE, |role| role.share_percent = 100);
+    let other = fixture.subscriber("1", "other", "fleet/other");
+    fixture.set_role(DEVICE, |_| {});
+    assert!(["fleet/all", "fleet/other"].iter().all(|it| fixture.publish("backend", it, 1000)));
+    assert!(fixture.exists(session) && fixture.exists(other));
+    assert_eq!([session, other].map(|it| fixture.drain(it).len()), [91, 1]);
+}

@@ -231,3 +231,145 @@ fn a_session_that_unsubscribes_from_more_than_its_share_is_ended() {
     fixture.ask(ToStore::Unsubscribe { session: device }, b"fleet/all");
     assert_eq!((fixture.exists(device), fixture.drain(backend).len()), (false, count));
 }
+
+#[test]
+fn retained_messages_beyond_a_share_that_others_have_shrunk_cost_no_session_its_queue() {
+    let mut fixture = Fixture::new(PAGES);
+    let session = fixture.subscriber("camera", "", "fleet/all");
+    assert!(fixture.subscribe(session, "devices/camera/command"));
+    assert!(fixture.publish("backend", "devices/camera/command", 100));
+    (0..).find(|it| !fixture.retain("camera", &format!("devices/camera/{it}"), 10_000));
+    fixture.subscriber("backend", "laptop", "logs/#");
+    fixture.fill("chatty", "logs/a", 10_000);
+    assert!(fixture.publish("backend", "fleet/all", 100) && fixture.exists(session));
+    assert!(fixture.publish("backend", "devices/camera/command", 100));
+    assert_eq!(fixture.drain(session).len(), 3);
+}
+
+#[test]
+fn messages_that_have_expired_behind_one_that_stays_do_not_fill_a_log() {
+    for identity in ["pump", "backend"] {
+        let mut fixture = Fixture::new(PAGES);
+        let sessions = ["a", "b"].map(|id| fixture.subscriber(identity, id, "fleet/all"));
+        assert!(fixture.publish("meter", "fleet/all", 1));
+        for now_ms in (1000..).step_by(2).take(100) {
+            let (topic, payload) = ("fleet/all", &[0; 50_000]);
+            let passing =
+                Message { topic, payload, qos: 1, expires_ms: now_ms, ..Default::default() };
+            assert!(fixture.send("meter", passing));
+            fixture.store.set_time(now_ms + 2);
+            fixture.sweep();
+        }
+        let id = sessions[0].get();
+        let shown = fixture.store.inspect(|it| it.deletable(id, None)).unwrap();
+        assert_eq!(shown.map(|(_, totals)| totals.messages), Some(1));
+        assert_eq!(sessions.map(|session| fixture.drain(session).len()), [1, 1]);
+    }
+}
+
+#[test]
+fn the_logs_that_only_closed_cursors_keep_count_against_a_share_of_the_heap() {
+    let mut fixture = Fixture::with_heap(16_384, 1 << 20);
+    'growing: for client in 0..40 {
+        let ids = [client.to_string(), "partner".into()];
+        let [Some((kept, _)), Some((partner, _))] = ids.map(|id| fixture.try_open("hog", &id))
+        else {
+            break;
+        };
+        for number in 0..100 {
+            let filter = format!("devices/hog/{client}/{number}");
+            if !fixture.subscribe(kept, &filter) || !fixture.subscribe(partner, &filter) {
+                break 'growing;
+            }
+            assert!(fixture.publish("hog", &filter, 1));
+            for session in [kept, partner] {
+                fixture.ask(ToStore::Unsubscribe { session }, filter.as_bytes());
+            }
+        }
+        fixture.ask(ToStore::Discard, &key("hog", "partner"));
+    }
+    let heap = fixture.store.sessions.heap_pool(&fixture.store.txn);
+    assert!(heap.used < heap.capacity / 3, "{heap:?}");
+}
+
+fn percent_of_pages_used(fixture: &mut Fixture) -> u64 {
+    fixture.commit();
+    fixture.store.database().used_pages().unwrap() * 100 / PAGES
+}
+
+#[test]
+fn the_subscription_identifiers_of_a_queue_count_with_the_pages_that_they_waste() {
+    // With a second session, the identifiers of the logs join each row as it is fetched.
+    for shared_filters in [0, 100] {
+        let mut fixture = Fixture::new(PAGES);
+        let [hog, other] = ["", "other"].map(|id| fixture.try_open("hog", id).unwrap().0);
+        for number in 0..220 {
+            let level = |bit| if number >> bit & 1 == 1 { "/+" } else { "/x" };
+            let filter = format!("devices/hog{}", String::from_iter((0..8).map(level)));
+            let options = Options::new(1, false, false, 1 << 27);
+            fixture.ask(subscribe_request(hog, options), filter.as_bytes());
+            assert!(number >= shared_filters || fixture.subscribe(other, &filter));
+        }
+        fixture.ask(ToStore::Discard, &key("hog", "other"));
+        let (mut after, through) = (Optional::NONE, Position::MAX);
+        while fixture.publish("hog", "devices/hog/x/x/x/x/x/x/x/x", 1) {
+            let after_retained = Optional::NONE;
+            let fetch =
+                ToStore::Fetch { session: hog, after, after_retained, through, max_messages: 9 };
+            after = positions(&fixture.ask(fetch, &[])).pop().or(after.get()).into();
+            fixture.sweep();
+        }
+        assert!(percent_of_pages_used(&mut fixture) < 30);
+        fixture.ask(ToStore::Discard, &key("hog", ""));
+        fixture.sweep();
+        assert_eq!((fixture.used_bytes(), fixture.store.txn.accounts.count()), (0, 0));
+    }
+}
+
+#[test]
+fn the_topic_at_which_a_scan_rests_counts_against_a_share() {
+    let mut fixture = Fixture::new(PAGES);
+    assert!(fixture.retain("hog", &format!("devices/hog/{}", "x".repeat(30_000)), 1));
+    let mut sessions = 0;
+    while sessions < 100
+        && let Some((session, _)) = fixture.try_open("hog", &sessions.to_string())
+    {
+        fixture.subscribe(session, "devices/hog/#");
+        for position in positions(&fixture.ask(fetch_request(session, 1), &[])) {
+            fixture.ask(ToStore::Acknowledge { session, position }, &[]);
+        }
+        sessions += 1;
+    }
+    assert!(percent_of_pages_used(&mut fixture) < 35);
+    (0..sessions).for_each(|it| _ = fixture.ask(ToStore::Discard, &key("hog", &it.to_string())));
+    assert!(fixture.retain("hog", &format!("devices/hog/{}", "x".repeat(30_000)), 0));
+    fixture.sweep();
+    assert_eq!((fixture.used_bytes(), fixture.store.txn.accounts.count()), (0, 0));
+}
+
+#[test]
+fn a_member_that_joins_again_before_the_sweep_comes_to_it_still_learns_of_its_groups_end() {
+    let mut fixture = Fixture::new(PAGES);
+    let join = |fixture: &mut Fixture, session| {
+        let group_key = b"\xff\x01$share/g/fleet/all\0device";
+        let Answer::Opened { session: group, .. } =
+            fixture.ask(open_request("0"), group_key).answer
+        else {
+            panic!()
+        };
+        let (options, group_id) = (Options(1), Some(group).into());
+        let join = ToStore::Subscribe { session, options, with_retained: false, group: group_id };
+        fixture.ask(join, b"$share/g/fleet/all");
+        group
+    };
+    let members =
+        Vec::from_iter((0..30).map(|it| fixture.try_open(&it.to_string(), "").unwrap().0));
+    let group = members.iter().map(|&member| join(&mut fixture, member)).max().unwrap();
+    while fixture.exists(group) {
+        assert!(fixture.publish("backend", "fleet/all", 20_000));
+    }
+    assert!(fixture.exists(members[29]));
+    join(&mut fixture, members[29]);
+    fixture.sweep();
+    assert!(!fixture.exists(members[29]));
+}
