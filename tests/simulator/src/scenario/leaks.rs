@@ -23,7 +23,7 @@ const GAUGES: [&str; 15] = [
 fn resting_kib(program: &str) -> u64 {
     match program {
         "dbworker" => 4096,
-        "login" => 445,
+        "login" => 450,
         // About 300 of these are tables of a fixed size, for traffic and accounts.
         "broker" => 700,
         "tls-record" => 340,
