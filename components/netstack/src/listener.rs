@@ -134,6 +134,9 @@ fn admits(
         &mut host.counters.tcp_refused_busy
     } else if !host.memory.allows(Purpose::Admission) {
         host.memory.wanted_for_admission = true;
+        if host.memory.is_short_only_for_buffers() {
+            return true;
+        }
         &mut host.counters.tcp_refused_memory
     } else {
         return true;

@@ -11,6 +11,8 @@ pub enum Purpose {
     Admission = 4,
     Receiving = 8,
     Sending = 16,
+    /// While the heap would have room for `Admission` without established connections' buffers.
+    AdmissionBesideBuffers = 32,
 }
 
 /// Memory is shared out as if at least this many connections were busy.
@@ -24,7 +26,9 @@ pub struct Memory {
     vacant_bytes: usize,
     /// The connections that hold more than their slot.
     pub busy_connections: usize,
-    /// A new connection was turned away, and nobody has looked for memory since.
+    /// What established connections had waiting in both directions at their last turns.
+    pub buffered_bytes: usize,
+    /// A new connection found memory short, and nobody has looked for more since.
     pub wanted_for_admission: bool,
 }
 
@@ -35,6 +39,7 @@ impl Memory {
             free_bytes: 0,
             vacant_bytes: 0,
             busy_connections: 0,
+            buffered_bytes: 0,
             wanted_for_admission: false,
         }
     }
@@ -44,15 +49,26 @@ impl Memory {
     }
 
     pub fn allows(&self, purpose: Purpose) -> bool {
+        self.would_allow(purpose, 0)
+    }
+
+    /// Identities cannot be told apart here. So if buffers closed admission, one client that reads
+    /// nothing on many connections would shut out all others, and the operator.
+    pub fn is_short_only_for_buffers(&self) -> bool {
+        self.would_allow(Purpose::Admission, self.buffered_bytes)
+            && self.allows(Purpose::AdmissionBesideBuffers)
+    }
+
+    fn would_allow(&self, purpose: Purpose, freed_bytes: usize) -> bool {
         let usage = self.heap.usage();
         // Vacant slots count as free, or a peak would keep clients out long after it has passed.
         let vacant_bytes = match purpose {
             Purpose::ReceivingFromStranger | Purpose::Admission => {
                 self.vacant_bytes.min(usage.capacity_bytes / 10)
             }
-            Purpose::Receiving | Purpose::Sending => 0,
+            Purpose::Receiving | Purpose::Sending | Purpose::AdmissionBesideBuffers => 0,
         };
-        usage.free_bytes + vacant_bytes >= usage.capacity_bytes / purpose as usize
+        usage.free_bytes + vacant_bytes + freed_bytes >= usage.capacity_bytes / purpose as usize
     }
 
     /// What one connection may be promised in each direction. It is a power of two, so that

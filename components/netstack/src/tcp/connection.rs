@@ -89,6 +89,8 @@ pub(super) struct Transfer {
     /// For a claim or a close.
     pub deadline: Option<Instant>,
     pub keep_alive: Option<KeepAlive>,
+    /// Its part of `Memory::buffered_bytes`.
+    counted_bytes: u32,
 }
 
 /// A box that is allocated without a panic, and counted.
@@ -115,7 +117,16 @@ impl Busy {
         self.get_mut().ok_or(OutOfMemory)
     }
 
+    fn count_buffers(&mut self, bytes: u32, host: &mut Host) {
+        if let Some(transfer) = self.get_mut() {
+            let before = core::mem::replace(&mut transfer.counted_bytes, bytes);
+            host.memory.buffered_bytes += bytes as usize;
+            host.memory.buffered_bytes -= before as usize;
+        }
+    }
+
     fn end(&mut self, host: &mut Host) {
+        self.count_buffers(0, host);
         host.memory.busy_connections -= usize::from(self.0.take().is_some());
     }
 }
@@ -375,7 +386,11 @@ impl Connection {
     /// Gives back what is no longer needed, and says when the connection next needs a turn.
     pub fn rest(&mut self, host: &mut Host) -> Option<Instant> {
         let ack_at = self.ack_deadline(host.now);
-        let Some(Transfer { sender, reassembly, deadline, keep_alive }) = self.busy.get() else {
+        let is_established = self.owner == Owner::Record;
+        let bytes = if is_established { self.queued_bytes() + self.held_bytes() } else { 0 };
+        self.busy.count_buffers(bytes, host);
+        let Some(Transfer { sender, reassembly, deadline, keep_alive, .. }) = self.busy.get()
+        else {
             return ack_at;
         };
         let deadline = deadline.iter().chain(keep_alive.as_ref().map(|it| &it.due)).min().copied();

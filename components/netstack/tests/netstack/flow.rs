@@ -110,6 +110,21 @@ fn without_memory_the_ring_waits_and_only_the_stalled_are_reset() {
 }
 
 #[test]
+fn what_clients_leave_unread_shuts_no_newcomer_out() {
+    let mut rig = Rig::new();
+    let hogs =
+        [1, 2, 3, 4, 5, 6, 7].map(|port| Peer { window: 0, ..Peer::new(port) }.establish(&mut rig));
+    hogs.iter().for_each(|hog| (0..127).for_each(|_| hog.is_sent(&mut rig, &[0; 16_384])));
+    for (free_bytes, is_admitted) in [(HEAP_BYTES / 33, false), (HEAP_BYTES / 17, true)] {
+        rig.set_free_bytes(free_bytes);
+        assert_eq!(Peer::new(8).syn(&mut rig).is_some(), is_admitted);
+    }
+    hogs.iter().for_each(|hog| hog.is_closed(&mut rig, Ending::Abort));
+    rig.frames();
+    assert!(Peer::new(9).syn(&mut rig).is_none(), "something else has filled the heap");
+}
+
+#[test]
 fn many_connections_that_each_hold_a_little_make_room_for_a_newcomer_too() {
     let mut rig = Rig::new();
     for port in 1..=300 {
