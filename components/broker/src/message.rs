@@ -12,6 +12,7 @@ use bulkhead_protocol_mqtt::shard::ConnectionId;
 use bulkhead_protocol_mqtt::store::Position;
 use bulkhead_topic::validate_name;
 
+use crate::accounts::AccountKey;
 use crate::ids::GlobalId;
 use crate::memory::Memory;
 use crate::violation::Violation;
@@ -48,6 +49,8 @@ impl OwnedMessage {
 pub struct Source {
     /// A will has none, and neither has what the broker itself publishes.
     pub publisher: Option<GlobalId>,
+    /// The publisher's. Without one, and once a group has taken the message, it is nobody's key.
+    pub account: AccountKey,
     /// If the store has the message.
     pub position: Option<Position>,
     /// A shared group keeps the messages of one affinity with one member.

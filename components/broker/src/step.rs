@@ -7,6 +7,7 @@ use bulkhead_ipc::Shared;
 use bulkhead_mqtt::{Ack, QoS};
 use bulkhead_protocol_mqtt::shard::{ConnectionId, ShardMessage};
 
+use crate::accounts::AccountKey;
 use crate::message::OwnedMessage;
 
 pub enum Step {
@@ -20,6 +21,8 @@ pub enum Step {
     /// Sends the SUBACK or the UNSUBACK.
     SubAck(ConnectionId),
     SendRetained(ConnectionId, Box<RetainedPage>),
+    /// The other shards have delivered an account's window of messages.
+    ReopenWindow(AccountKey),
     /// Sends the message to the shard on that core.
     Tell(u8, ShardMessage),
 }

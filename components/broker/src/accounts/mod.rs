@@ -1,5 +1,6 @@
 //! What each identity has of the shard, over all of its connections: `space` for connections and
-//! memory, `pipeline` for its requests to the store, and `poll` for its work.
+//! memory, `pipeline` for its requests to the store, `poll` for its work, and `windows` for the work
+//! that it causes in other shards.
 
 mod holds;
 mod pipeline;
@@ -9,6 +10,7 @@ mod space;
 #[cfg(test)]
 mod tests;
 mod users;
+mod windows;
 
 use alloc::format;
 use alloc::string::{String, ToString};
@@ -23,6 +25,7 @@ pub use pipeline::{Load, Pipeline, RequestKind};
 pub use poll::PollShares;
 pub use round_robin::RoundRobin;
 pub use space::{Accounts, BufferCharge, Usage};
+pub use windows::Windows;
 
 /// The hash of an [`AccountName`], which is the same in every shard.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]

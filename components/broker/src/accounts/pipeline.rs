@@ -125,11 +125,16 @@ impl Pipeline {
         if !self.has_room(&held, kind, load, memory) {
             return false;
         }
-        if self.users.has_others_than(key, now) && !self.is_modest(key, &held, kind, now) {
+        if self.has_others_than(key, now) && !self.is_modest(key, &held, kind, now) {
             self.is_holding_back.set(true);
             return false;
         }
         true
+    }
+
+    /// Whether another account has used the store of late, from any shard.
+    pub fn has_others_than(&self, key: AccountKey, now: Instant) -> bool {
+        self.users.has_others_than(key, now)
     }
 
     /// Whether requests have come since the last call that may let an account which waits go on.

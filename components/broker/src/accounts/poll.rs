@@ -13,6 +13,10 @@ use super::AccountKey;
 use super::users::Users;
 
 const QUANTUM: usize = 64;
+/// A forwarded message with fewer deliveries is bounded well enough by the room in its ring.
+const WIDE_DELIVERIES: usize = 4;
+/// For wider ones. It is large, as a slowed account waits for a round trip each time.
+const FORWARDED_QUANTUM: usize = 1024;
 const ENTRIES: usize = 256;
 
 #[derive(Clone, Copy, Default)]
@@ -33,12 +37,26 @@ pub struct PollShares {
     /// Of all accounts, in this poll and in the one before.
     work: usize,
     last_work: usize,
+    /// The part of each that wide messages from other shards have caused.
+    forwarded_work: usize,
+    last_forwarded_work: usize,
+    /// The account with the most of that in this poll, and how much more it has than all others
+    /// (the majority vote of Boyer and Moore). So a fleet, in which none stands out, is not slowed.
+    forwarded_lead: (AccountKey, usize),
 }
 
 impl Default for PollShares {
     fn default() -> Self {
-        let entries = alloc::vec![Entry::default(); ENTRIES];
-        Self { users: Users::default(), entries, poll: 0, work: 0, last_work: 0 }
+        Self {
+            users: Users::default(),
+            entries: alloc::vec![Entry::default(); ENTRIES],
+            poll: 0,
+            work: 0,
+            last_work: 0,
+            forwarded_work: 0,
+            last_forwarded_work: 0,
+            forwarded_lead: Default::default(),
+        }
     }
 }
 
@@ -46,6 +64,8 @@ impl PollShares {
     pub fn begin_poll(&mut self) {
         self.poll += 1;
         self.last_work = core::mem::take(&mut self.work);
+        self.last_forwarded_work = core::mem::take(&mut self.forwarded_work);
+        self.forwarded_lead = Default::default();
     }
 
     /// Whether several accounts are active.
@@ -58,11 +78,11 @@ impl PollShares {
     #[inline]
     pub fn allowance(&mut self, key: AccountKey, now: Instant) -> usize {
         self.users.note(key, now);
-        if !self.is_contended(now) {
-            return usize::MAX;
-        }
-        let entry = self.entry(key);
-        self.share(entry.last_work).saturating_sub(entry.debt)
+        self.work_left(key, now)
+    }
+
+    pub fn is_used_up(&self, key: AccountKey, now: Instant) -> bool {
+        self.work_left(key, now) == 0
     }
 
     #[inline]
@@ -78,6 +98,44 @@ impl PollShares {
         if entry.debt >= self.up_to_date(self.entries[place]).debt {
             self.entries[place] = entry;
         }
+    }
+
+    /// For the deliveries of a message that another shard has forwarded. They cannot be put off, so
+    /// this says whether that shard must slow the account down.
+    #[inline]
+    pub fn spend_forwarded(&mut self, key: AccountKey, deliveries: usize, now: Instant) -> bool {
+        if deliveries < WIDE_DELIVERIES {
+            return false;
+        }
+        self.users.note(key, now);
+        if !self.is_contended(now) {
+            return false;
+        }
+        let most = FORWARDED_QUANTUM + 2 * (self.last_work - self.last_forwarded_work);
+        self.work += deliveries;
+        self.forwarded_work += deliveries;
+        let (leader, lead) = &mut self.forwarded_lead;
+        if key == *leader {
+            *lead += deliveries;
+        } else if deliveries > *lead {
+            (*leader, *lead) = (key, deliveries - *lead);
+        } else {
+            *lead -= deliveries;
+        }
+        let must_slow = key == *leader && *lead > most;
+        if must_slow {
+            *lead = 0;
+        }
+        must_slow
+    }
+
+    #[inline]
+    fn work_left(&self, key: AccountKey, now: Instant) -> usize {
+        if !self.is_contended(now) {
+            return usize::MAX;
+        }
+        let entry = self.entry(key);
+        self.share(entry.last_work).saturating_sub(entry.debt)
     }
 
     fn entry(&self, key: AccountKey) -> Entry {

@@ -138,6 +138,29 @@ fn an_account_pays_for_a_wide_fan_out_in_later_polls_unless_it_is_alone() {
     assert_eq!(shares.allowance(HOG, now + Duration::from_secs(2)), usize::MAX);
 }
 
+#[test]
+fn of_the_messages_from_other_shards_a_flood_is_slowed_and_a_busy_fleet_is_not() {
+    let (mut shares, now) = (PollShares::default(), Instant::from_millis(1));
+    assert!(!(100..1000).any(|device| shares.spend_forwarded(AccountKey(device), 8, now)));
+    assert!((0..20).any(|_| {
+        assert!(!shares.spend_forwarded(LAMP, 8, now));
+        shares.spend_forwarded(HOG, 100, now)
+    }));
+}
+
+#[test]
+fn an_account_that_was_slowed_has_no_window_once_the_complaints_have_stopped() {
+    let mut windows = Windows::default();
+    windows.narrow(HOG);
+    let fill = |_| {
+        let count = (1..999).find(|_| windows.take(HOG))?;
+        assert!(!windows.has_room(HOG) && windows.has_room(LAMP));
+        windows.reopen(HOG);
+        Some(count)
+    };
+    assert!((0..99).map_while(fill).eq([1, 1, 2, 4, 8, 16, 32, 64, 128, 256]));
+}
+
 struct Line {
     pipeline: Pipeline,
     load: Load,

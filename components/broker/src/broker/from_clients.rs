@@ -271,9 +271,11 @@ impl Parts {
         let (principal, address) = (&connections[slot].principal, connections.address(slot));
         let event = admin::presence_event(principal, address, None, routing, peers, turn);
         self.publish_presence(event, turn);
+        self.connections.wake(slot);
         match self.sessions.reason_to_end(slot) {
+            Some(Cause::Left) => self.finish_in_turn(slot, turn),
             Some(cause) => self.finish(slot, cause, turn),
-            None => self.connections.wake(slot),
+            None => {}
         }
     }
 

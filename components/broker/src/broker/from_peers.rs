@@ -103,7 +103,7 @@ impl Parts {
                     let mut publication = Publication::owned(&pending.message, pending.source);
                     let before = turn.deliveries();
                     self.route_stored(&mut publication, pending.delivery, record, turn);
-                    self.charge_deliveries(pending.source, turn.deliveries() - before, turn);
+                    turn.shares.spend(pending.source.account, turn.deliveries() - before, turn.now);
                 }
             }
             Completion::Opened(id, opened) => {
@@ -179,6 +179,10 @@ impl Parts {
             Step::SendRetained(id, page) => {
                 self.readers.on_retained_page(id, *page, connections, &self.auth, turn);
             }
+            Step::ReopenWindow(account) => {
+                self.peers.shards.windows.reopen(account);
+                turn.has_more = true;
+            }
             Step::Tell(core, message) => self.peers.shards.tell(core, message),
         }
     }
@@ -214,28 +218,37 @@ impl Parts {
     ) {
         let Self { connections, auth, routing, peers, groups, claims, sessions, .. } = self;
         let sender = |connection| GlobalId { core, connection };
-        let source = |publisher, position: Optional<_>, affinity| Source {
+        let source = |publisher, position: Optional<_>, affinity, account| Source {
             publisher: global_id(core, publisher),
+            account: AccountKey(account),
             position: position.get(),
             affinity,
         };
         match message {
-            ShardMessage::Publish { publisher, position, affinity } => {
-                let source = source(publisher, position, affinity);
+            ShardMessage::Publish { publisher, position, affinity, account } => {
+                let source = source(publisher, position, affinity, account);
                 if let Some(mut publication) = peers.shards.check(core, tail, source, turn) {
-                    self.deliver(&mut publication, turn);
+                    self.deliver_forwarded(core, &mut publication, turn);
                 }
             }
-            ShardMessage::PublishOnce { publisher, position, affinity, record: id, is_repeat } => {
-                let source = source(publisher, position, affinity);
+            ShardMessage::PublishOnce {
+                publisher,
+                position,
+                affinity,
+                account,
+                record: id,
+                is_repeat,
+            } => {
+                let source = source(publisher, position, affinity, account);
                 if let Some(mut publication) = peers.shards.check(core, tail, source, turn)
                     && self.publishers.duplicates.is_first(Record { id, is_repeat })
                 {
-                    self.deliver(&mut publication, turn);
+                    self.deliver_forwarded(core, &mut publication, turn);
                 }
             }
             ShardMessage::Skipped { record } => self.publishers.duplicates.note_skipped(record),
             ShardMessage::UsesStore { report } => peers.pipeline.on_report(core, report, turn.now),
+            ShardMessage::SlowDown { account } => peers.shards.windows.narrow(AccountKey(account)),
             ShardMessage::Hold { publisher } => connections.hold(publisher),
             ShardMessage::Proceed { publisher } => connections.proceed(publisher),
 

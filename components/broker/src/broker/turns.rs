@@ -1,13 +1,14 @@
 //! Whose waiting work is done next: each account has a turn, however many connections it has.
 
 use bulkhead_ipc::WORK_PER_PASS;
-use bulkhead_protocol_mqtt::shard::{ConnectionId, Slot};
+use bulkhead_protocol_mqtt::shard::{ConnectionId, ShardMessage, Slot};
 
 use super::Parts;
 use crate::accounts::{AccountKey, RequestKind};
 use crate::cause::Cause;
 use crate::connections::Phase;
-use crate::message::Source;
+use crate::ingress::Lack;
+use crate::message::Publication;
 use crate::stop::Wait;
 use crate::turn::Turn;
 
@@ -19,10 +20,12 @@ const CLOSE_WORK: usize = 8;
 impl Parts {
     /// Gives the connections that wait for room, and those that were woken, another try.
     pub(super) fn retry_inputs(&mut self, turn: &mut Turn) {
-        let accounts = self.ingress.begin_retries();
-        let retries = WORK_PER_PASS / accounts.len().max(1);
-        for key in accounts {
-            self.retry_account(key, retries, turn);
+        for lack in Lack::ALL {
+            let accounts = self.ingress.begin_retries(lack);
+            let retries = WORK_PER_PASS / accounts.len().max(1);
+            for key in accounts {
+                self.retry_account(lack, key, retries, turn);
+            }
         }
         for _ in 0..self.connections.woken().len() {
             if turn.is_spent() {
@@ -34,16 +37,16 @@ impl Parts {
         }
     }
 
-    fn retry_account(&mut self, key: AccountKey, retries: usize, turn: &mut Turn) {
+    fn retry_account(&mut self, lack: Lack, key: AccountKey, retries: usize, turn: &mut Turn) {
         let mut fruitless = 0;
         for _ in 0..retries {
             if turn.is_spent() || turn.shares.allowance(key, turn.now) == 0 {
                 turn.has_more = true;
                 return;
             }
-            let Some(id) = self.ingress.pop_waiting(key) else { return };
+            let Some(id) = self.ingress.pop_waiting(lack, key) else { return };
             if self.retry_input(id, turn) {
-                self.ingress.note_served(key);
+                self.ingress.note_served(lack, key);
                 continue;
             }
             fruitless += 1;
@@ -61,13 +64,19 @@ impl Parts {
         used > 0
     }
 
-    /// For a message that has been routed after the store had it.
-    pub(super) fn charge_deliveries(&mut self, source: Source, deliveries: usize, turn: &mut Turn) {
-        if deliveries > 0
-            && turn.shares.is_contended(turn.now)
-            && let Some(slot) = source.connection().and_then(|id| self.connections.find(id))
+    /// For a message from the shard on `core`, which is told if its publisher takes too much here.
+    pub(super) fn deliver_forwarded(
+        &mut self,
+        core: u8,
+        publication: &mut Publication<'_>,
+        turn: &mut Turn,
+    ) {
+        let (account, before) = (publication.source.account, turn.deliveries());
+        self.deliver(publication, turn);
+        if publication.source.publisher.is_some()
+            && turn.shares.spend_forwarded(account, turn.deliveries() - before, turn.now)
         {
-            turn.shares.spend(self.connections.account(slot), deliveries, turn.now);
+            self.peers.shards.tell(core, ShardMessage::SlowDown { account: account.0 });
         }
     }
 
@@ -97,7 +106,9 @@ impl Parts {
     fn try_to_finish(&mut self, slot: Slot, turn: &mut Turn) -> bool {
         let account = self.connections.account_and_quota(slot);
         let connection = &self.connections[slot];
-        if turn.shares.is_contended(turn.now) && connection.is_accepted() {
+        let is_contended = turn.shares.is_contended(turn.now)
+            || self.peers.pipeline.has_others_than(account.0, turn.now);
+        if is_contended && connection.is_accepted() {
             let has_work_left = connection.activity().is_some_and(|it| match it.input.wait() {
                 Wait::Room => true,
                 Wait::Event => {

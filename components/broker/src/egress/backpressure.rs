@@ -10,7 +10,7 @@
 //! | has also used its allowance | is dropped | holds the publisher, and soon ends the subscriber |
 //!
 //! Any other subscriber first uses up its account's share of memory. It then goes by that table if
-//! the message is meant for it. If not, it may hold publishers for a moment, and after that it loses
+//! the publisher has the same account. It may hold any other for a moment, and after that it loses
 //! messages of QoS 0, and is ended by any other.
 
 use core::time::Duration;
@@ -19,6 +19,7 @@ use bulkhead_ipc::PagedQueue;
 use bulkhead_protocol_mqtt::shard::{ConnectionId, ShardMessage, Slot};
 use bulkhead_settings::QueueFull;
 
+use crate::accounts::AccountKey;
 use crate::auth::Auth;
 use crate::cause::Cause;
 use crate::connections::{Connection, Connections};
@@ -47,7 +48,8 @@ pub enum Admission {
 #[inline]
 pub fn admit(
     slot: Slot,
-    (topic, qos): (&str, u8),
+    qos: u8,
+    publisher: AccountKey,
     is_own: bool,
     connections: &mut Connections,
     auth: &Auth,
@@ -79,7 +81,7 @@ pub fn admit(
         if has_stalled && qos == 0 {
             return Admission::Drop;
         }
-        if !is_own && !is_meant_for(connection, topic, auth) {
+        if !is_own && publisher != connections.account(slot) {
             holds_until = connections.may_hold_until(slot, turn.now).filter(|_| !has_stalled);
             if holds_until.is_none() {
                 return if qos == 0 { Admission::Drop } else { Admission::Close };
@@ -87,13 +89,13 @@ pub fn admit(
         }
     }
     let lag = &mut connections.touch(slot).outbox.lag;
-    (lag.caught_up_bytes, lag.holds_until) = (caught_up_bytes, holds_until);
+    lag.caught_up_bytes = caught_up_bytes;
+    // A message of its own must not lift the limit for those that it holds already.
+    if holds_until.is_some() || lag.held.is_empty() {
+        lag.holds_until = holds_until;
+    }
     lag.is_over_allowance |= has_stalled;
     Admission::TakeAndHold
-}
-
-fn is_meant_for(Connection { principal, .. }: &Connection, topic: &str, auth: &Auth) -> bool {
-    auth.rights(principal).role.is_meant_for(principal.names(), topic)
 }
 
 /// Lets the publishers that wait for a subscriber go on, if it has caught up.

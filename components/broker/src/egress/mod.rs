@@ -103,8 +103,8 @@ impl Egress {
     ) {
         let (qos, publisher) = (options.qos, publication.source.publisher);
         let is_own = publisher == Some(shards.global(connections[slot].id()));
-        let topic = publication.message.topic;
-        let admission = backpressure::admit(slot, (topic, qos), is_own, connections, auth, turn);
+        let account = publication.source.account;
+        let admission = backpressure::admit(slot, qos, account, is_own, connections, auth, turn);
         if admission == Admission::Close {
             connections.close_later(slot, Cause::FellBehind);
         } else if admission != Admission::Drop

@@ -14,7 +14,8 @@ fn fan_out(egress: &mut Egress, fixture: &mut Fixture, slots: &[Slot], message: 
     let mut matches = Matches::default();
     let options = Options::new(1, false, false, 0);
     slots.iter().for_each(|&slot| connections.add_match(&mut matches, slot, options));
-    let source = Source { publisher: Some(remote(0)), position: Position::new(5), affinity: 0 };
+    let source =
+        Source { publisher: Some(remote(0)), position: Position::new(5), ..Source::default() };
     egress.fan_out(
         &mut Publication::borrowed(message, source),
         matches,

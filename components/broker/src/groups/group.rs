@@ -329,7 +329,7 @@ impl Group {
             if in_hand.contains(&queued.position) {
                 continue;
             }
-            let source = Source { publisher: None, position, affinity: queued.affinity };
+            let source = Source { position, affinity: queued.affinity, ..Source::default() };
             let entry = Entry { message, source, is_queued: true, declined_by: Vec::new() };
             self.waiting.push_back(entry);
         }

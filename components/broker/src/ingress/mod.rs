@@ -20,15 +20,42 @@ use crate::transport::Transport;
 use crate::turn::Turn;
 pub use packets::{check_order, count_packet, next_packet, request_kind, resolve_alias, work_of};
 
+/// What room an input waits for. Each has a line of its own, so that a crowd which waits long for
+/// one keeps nobody from the others.
+#[derive(Clone, Copy)]
+pub enum Lack {
+    LargePacket,
+    /// In the store's pipeline, in the channel to another shard, or in the heap.
+    Capacity,
+    /// Its account has used up its share of this poll.
+    Turn,
+}
+
+impl Lack {
+    /// Those that lack a turn come last, as they would leave their account's others none.
+    pub const ALL: [Self; 3] = [Self::LargePacket, Self::Capacity, Self::Turn];
+}
+
 #[derive(Default)]
-pub struct Ingress {
-    max_packet_bytes: usize,
-    buffers: Buffers,
-    /// The connections whose input waits for room in the shard.
+struct Line {
     waiting: RoundRobin<ConnectionId>,
     /// Those that have come to wait since the last round of retries began: first the ones that got
     /// nowhere, and then the ones that were served.
     arrivals: [PagedQueue<(AccountKey, ConnectionId)>; 2],
+}
+
+impl Line {
+    fn is_empty(&self) -> bool {
+        self.waiting.is_empty() && self.arrivals.iter().all(PagedQueue::is_empty)
+    }
+}
+
+#[derive(Default)]
+pub struct Ingress {
+    max_packet_bytes: usize,
+    buffers: Buffers,
+    /// The connections whose input waits for room in the shard, by what they lack.
+    lines: [Line; Lack::ALL.len()],
 }
 
 impl Ingress {
@@ -94,7 +121,14 @@ impl Ingress {
         let had_reservation = input.has_reservation();
         self.buffers.set_wait(slot, account, input, wait, version, turn);
         if input.wait() == Wait::Room {
-            self.arrivals[usize::from(was_served)].push((account.0, id));
+            let lack = if wait == Wait::Bytes {
+                Lack::LargePacket
+            } else if turn.shares.is_used_up(account.0, turn.now) {
+                Lack::Turn
+            } else {
+                Lack::Capacity
+            };
+            self.lines[lack as usize].arrivals[usize::from(was_served)].push((account.0, id));
         }
         if input.has_reservation() && !had_reservation {
             connections.restart_keep_alive(slot, turn.now);
@@ -102,23 +136,24 @@ impl Ingress {
     }
 
     /// Gives the accounts whose turn it is to try again.
-    pub fn begin_retries(&mut self) -> Vec<AccountKey> {
-        for queue in &mut self.arrivals {
+    pub fn begin_retries(&mut self, lack: Lack) -> Vec<AccountKey> {
+        let Line { waiting, arrivals } = &mut self.lines[lack as usize];
+        for queue in arrivals {
             while let Some((key, id)) = queue.pop() {
-                self.waiting.push(key, id);
+                waiting.push(key, id);
             }
         }
-        self.waiting.next_turns(WORK_PER_PASS)
+        waiting.next_turns(WORK_PER_PASS)
     }
 
     /// The account's connection that has waited longest. Each comes once in a round of retries.
-    pub fn pop_waiting(&mut self, key: AccountKey) -> Option<ConnectionId> {
-        self.waiting.pop(key)
+    pub fn pop_waiting(&mut self, lack: Lack, key: AccountKey) -> Option<ConnectionId> {
+        self.lines[lack as usize].waiting.pop(key)
     }
 
     /// The next round begins after that account.
-    pub fn note_served(&mut self, key: AccountKey) {
-        self.waiting.note_served(key);
+    pub fn note_served(&mut self, lack: Lack, key: AccountKey) {
+        self.lines[lack as usize].waiting.note_served(key);
     }
 
     pub fn needs_review(&self, memory: &Memory) -> bool {
@@ -146,7 +181,7 @@ impl Ingress {
     }
 
     fn is_any_waiting(&self) -> bool {
-        !self.waiting.is_empty() || self.arrivals.iter().any(|queue| !queue.is_empty())
+        !self.lines.iter().all(Line::is_empty)
     }
 
     fn close_slow_sender(&mut self, slot: Slot, connections: &mut Connections) {

@@ -50,8 +50,10 @@ fn those_that_got_nothing_are_tried_first_next_time() {
         ingress.append(slot, b"\xc0\0", connections, turn);
         ingress.set_wait(slot, Wait::Room, slot == served, connections, turn);
     }
-    let [lamp] = ingress.begin_retries()[..] else { panic!() };
+    let [lamp] = ingress.begin_retries(Lack::Capacity)[..] else { panic!() };
     assert!(
-        core::iter::from_fn(|| ingress.pop_waiting(lamp)).map(|id| id.slot).eq([starved, served])
+        core::iter::from_fn(|| ingress.pop_waiting(Lack::Capacity, lamp))
+            .map(|id| id.slot)
+            .eq([starved, served])
     );
 }

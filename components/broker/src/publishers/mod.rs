@@ -70,16 +70,17 @@ impl Publishers {
     ) -> Result<Option<Source>, Stop> {
         let (connection, message) = (&connections[slot], grant.message());
         let publisher = Some(peers.shards.global(connection.id()));
-        let source = Source { publisher, position: None, affinity: connection.affinity() };
+        let account = connections.account(slot);
+        let source = Source { publisher, account, position: None, affinity: connection.affinity() };
         let packet_id = delivery.packet_id().filter(|_| message.qos == 2);
         // A persistent session's receipt is committed together with its message.
         let receipt = connection.session.and(packet_id);
         let is_kept = destinations.store || receipt.is_some();
         let waits =
             is_kept || connection.activity().is_some_and(|it| it.publishing.awaiting_store > 0);
-        let account = || connections.account_and_quota(slot);
+        let quota = || connections.quota(slot);
         if pace == Pace::MayWait
-            && !take_room(message, account, destinations.cores, waits, peers, turn)
+            && !take_room(message, (account, quota), destinations.cores, waits, peers, turn)
         {
             return Err(Wait::Room.into());
         }
@@ -94,8 +95,7 @@ impl Publishers {
         let owned = OwnedMessage::copy(message, &turn.memory)?;
         connections.touch(slot).publishing.awaiting_store += 1;
         let keeping = is_kept.then(|| {
-            let publisher =
-                connections[slot].as_publisher(connections.account(slot), grant.max_retained());
+            let publisher = connections[slot].as_publisher(account, grant.max_retained());
             let (previous, refuse) = follow_previous(slot, delivery, connections, &peers.store);
             Keeping { publisher, share_percent: grant.share_percent(), receipt, previous, refuse }
         });
@@ -221,12 +221,12 @@ pub fn forward(
     turn.counters.messages_forwarded += u64::from(cores.count());
     let source = publication.source;
     let (publisher, position) = (source.connection().into(), source.position.into());
-    let affinity = source.affinity;
+    let (affinity, account) = (source.affinity, source.account.0);
     let head = match record {
         Some(Record { id: record, is_repeat }) => {
-            ShardMessage::PublishOnce { publisher, position, affinity, record, is_repeat }
+            ShardMessage::PublishOnce { publisher, position, affinity, account, record, is_repeat }
         }
-        None => ShardMessage::Publish { publisher, position, affinity },
+        None => ShardMessage::Publish { publisher, position, affinity, account },
     };
     shards.forward(cores, head, publication, turn).map(|()| true)
 }
@@ -257,7 +257,7 @@ pub fn on_routed(
 #[inline]
 fn take_room(
     message: &Message<'_>,
-    account: impl Fn() -> (AccountKey, Quota),
+    (account, quota): (AccountKey, impl Fn() -> Quota),
     cores: CoreSet,
     waits: bool,
     peers: &mut Peers,
@@ -265,10 +265,18 @@ fn take_room(
 ) -> bool {
     let bytes = message.content_bytes() + Message::MAX_HEAD_BYTES;
     let may_be_copied = waits || bytes > LARGE_PACKET_BYTES;
-    !turn.is_spent()
-        && (!waits || peers.store_admits(account(), RequestKind::Write, turn))
+    let has_room = !turn.is_spent()
+        && (!waits || peers.store_admits((account, quota()), RequestKind::Write, turn))
         && (!may_be_copied || turn.memory.can_spare(bytes))
-        && (cores.is_empty() || peers.shards.admit(cores, account().0, bytes, turn))
+        && (cores.is_empty() || peers.shards.admit(cores, account, bytes, turn));
+    if has_room && !cores.is_empty() && peers.shards.windows.take(account) {
+        let reopen = Step::ReopenWindow(account);
+        match waits {
+            true => peers.store.then_defer(Depth::Shard, reopen),
+            false => peers.shards.defer(Depth::Shard, reopen),
+        }
+    }
+    has_room
 }
 
 /// A client of MQTT 3.1.1 sends a refused message again, and any client a doubtful one, so none may

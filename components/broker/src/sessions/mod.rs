@@ -33,6 +33,7 @@ use crate::ids::GlobalId;
 use crate::outbox::Item;
 use crate::peers::Peers;
 use crate::step::Step;
+use crate::stop::Wait;
 use crate::store::{OpenedSession, Opening, Refused, Store};
 use crate::subscriptions::stored_filter_bytes;
 use crate::terms::Expiry;
@@ -358,13 +359,16 @@ impl Sessions {
     /// Says whether the connection is to end now. One that has sent its CONNECT gets its session
     /// first, so that what it sent behind that counts.
     pub fn on_stream_end(&mut self, connection: &Connection) -> bool {
-        match connection.phase() {
-            Phase::Verifying | Phase::Verified | Phase::Claiming | Phase::Opening => {
-                self.ended_early.insert(connection.slot());
-                false
-            }
-            Phase::New | Phase::Connected | Phase::Subscribing | Phase::Closing { .. } => true,
+        let is_connecting = match connection.phase() {
+            // Its CONNECT waits for its turn.
+            Phase::New => connection.activity().is_some_and(|it| it.input.wait() == Wait::Room),
+            Phase::Verifying | Phase::Verified | Phase::Claiming | Phase::Opening => true,
+            Phase::Connected | Phase::Subscribing | Phase::Closing { .. } => false,
+        };
+        if is_connecting {
+            self.ended_early.insert(connection.slot());
         }
+        !is_connecting
     }
 
     /// Says whether the holder is to end now. One that is still connecting finishes first, so that

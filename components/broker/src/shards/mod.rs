@@ -13,7 +13,7 @@ use bulkhead_ipc::{Arrival, BufferedChannel, Inbox, Link, OutOfMemory, PagedQueu
 use bulkhead_protocol_mqtt::shard::{ConnectionId, Depth, Name, ShardMessage, Slot};
 use bulkhead_routing::{Announcer, Listing, Trie};
 
-use crate::accounts::AccountKey;
+use crate::accounts::{AccountKey, Windows};
 use crate::ids::{CoreSet, GlobalId};
 use crate::limits::LARGE_PACKET_BYTES;
 use crate::message::{Publication, Source};
@@ -73,6 +73,7 @@ struct Rounds {
 }
 
 pub struct Shards {
+    pub windows: Windows,
     core: u8,
     /// In the order of their cores.
     peers: Vec<Peer>,
@@ -98,6 +99,7 @@ impl Shards {
             progress: [Progress { asked: round, answered: round }; 2],
         };
         Self {
+            windows: Windows::default(),
             core,
             peers: links.into_iter().zip((0..).filter(|&it| it != core)).map(peer).collect(),
             first_to_receive: 0,
@@ -164,6 +166,7 @@ impl Shards {
         let most = if is_contended { CONTENDED_BACKLOG_BYTES } else { OWN_BACKLOG_BYTES };
         let is_used_up = |peer: &Peer| peer.queued_bytes.get(&key).is_some_and(|&it| it >= most);
         if !self.has_room(cores)
+            || !self.windows.has_room(key)
             || self.peers.iter().any(|peer| cores.contains(peer.core) && is_used_up(peer))
         {
             return false;

@@ -470,7 +470,7 @@ impl Store {
             Notice::GroupChanged => StoreEvent::GroupChanged(tail),
             Notice::Will { position, affinity } => {
                 self.wills.note_heard();
-                let source = Source { publisher: None, position: position.get(), affinity };
+                let source = Source { position: position.get(), affinity, ..Source::default() };
                 StoreEvent::Will(tail, source)
             }
         })

@@ -45,16 +45,68 @@ fn a_flood_has_the_whole_pipeline_alone_and_little_beside_a_device_on_any_core()
 
 #[test]
 fn hanging_up_is_no_way_to_jump_the_queue_and_loses_nothing() {
+    for lamp_core in [0, 1] {
+        let mut rig = Rig::new(2);
+        let (hog, reader) = (rig.backend(0), rig.reader(0, "t", 0));
+        lamp(&mut rig, lamp_core);
+        let depth = while_store_stands(&mut rig, "messages_received", |rig| {
+            (0..500).for_each(|number| rig[hog].publish("t", number.to_string(), 0, true));
+            rig[hog].hang_up();
+        });
+        assert!(depth < 20, "{depth}");
+        rig.run();
+        assert!(rig[hog].is_closed && rig[reader].numbers() == up_to(500));
+    }
+}
+
+#[test]
+fn hanging_up_before_the_connack_is_no_way_to_jump_the_queue_either() {
     let mut rig = Rig::new(1);
-    let (hog, reader) = (rig.backend(0), rig.reader(0, "t", 0));
+    let (reader, hog) = (rig.reader(0, "t", 0), rig.open(0, "backend"));
     lamp(&mut rig, 0);
-    let depth = while_store_stands(&mut rig, "messages_received", |rig| {
-        (0..500).for_each(|number| rig[hog].publish("t", number.to_string(), 0, true));
-        rig[hog].hang_up();
-    });
-    assert!(depth < 20, "{depth}");
+    rig[hog].send(Packet::Connect(clean("hog")));
+    (0..500).for_each(|number| rig[hog].publish("t", number.to_string(), 0, true));
+    rig[hog].hang_up();
+    while rig.counter("messages_received") == 1 {
+        assert!(rig.step());
+    }
+    assert!(rig.counter("messages_received") < 20);
     rig.run();
     assert!(rig[hog].is_closed && rig[reader].numbers() == up_to(500));
+}
+
+#[test]
+fn a_client_that_hangs_up_while_its_connect_waits_for_its_turn_loses_nothing() {
+    let mut rig = Rig::new(1);
+    let reader = rig.reader(0, "devices/meter/x", 0);
+    lamp(&mut rig, 0);
+    let meters = Vec::from_iter((0..20).map(|_| rig.open(0, "meter")));
+    for &meter in &meters {
+        rig[meter].send(Packet::Connect(clean("")));
+        rig[meter].publish("devices/meter/x", "1", 0, false);
+        rig[meter].hang_up();
+    }
+    rig.run();
+    assert_eq!(rig[reader].messages.len(), 20);
+    assert!(meters.iter().all(|&meter| rig[meter].is_closed));
+}
+
+#[test]
+fn a_crowd_that_waits_for_room_for_large_packets_keeps_nobody_else_waiting() {
+    let mut rig = Rig::new(1);
+    let backend = rig.backend(0);
+    for number in 0..300 {
+        let camera = rig.connect(0, &format!("camera{number}"), clean(""));
+        // The start of a PUBLISH of 1,000,000 bytes.
+        rig[camera].unsent.extend([0x30, 0xc0, 0x84, 0x3d]);
+    }
+    rig.run();
+    (0..1000).for_each(|_| rig[backend].send(Packet::PingReq));
+    rig.run();
+    assert_eq!(rig[backend].replies.drain(..).count(), 1000);
+    (0..1000).for_each(|_| rig[backend].publish("t", "x", 1, true));
+    rig.run();
+    assert_eq!(rig[backend].acknowledged().len(), 1000);
 }
 
 #[test]
@@ -124,6 +176,30 @@ fn a_wide_fan_out_is_sent_behind_the_answers_to_others() {
 }
 
 #[test]
+fn a_flood_that_fans_out_in_another_shard_gets_little_of_each_poll_there() {
+    for (has_lamp, is_stored) in [(false, false), (true, false), (true, true)] {
+        let mut rig = Rig::new(2);
+        let (hogs, writer) = (backends(&mut rig, 200), rig.backend(1));
+        hogs.iter().for_each(|&hog| _ = rig.subscribe(hog, "t", 0));
+        _ = has_lamp.then(|| rig.connect(0, "lamp", clean("")));
+        let mut busiest_poll = |numbers: std::ops::Range<usize>| {
+            numbers.for_each(|number| rig[writer].publish("t", number.to_string(), 0, is_stored));
+            let (mut before, mut most) = (rig.counter("messages_sent"), 0);
+            while rig.step() {
+                let sent = rig.counter("messages_sent") - before;
+                (before, most) = (before + sent, most.max(sent));
+            }
+            most
+        };
+        // The publisher's shard cannot know how wide the first ones are.
+        busiest_poll(0..10);
+        let most = busiest_poll(10..80);
+        assert_eq!(most <= 3200, has_lamp, "{most}");
+        assert!(hogs.iter().all(|&hog| rig[hog].numbers() == up_to(80)));
+    }
+}
+
+#[test]
 fn retained_scans_take_turns_by_identity() {
     let mut rig = Rig::new(1);
     let (hogs, lamp) = (backends(&mut rig, 100), lamp(&mut rig, 0));
@@ -140,9 +216,9 @@ fn retained_scans_take_turns_by_identity() {
 
 /// Publishes 2 MB beside a device that reads 400 KB in a second, and gives the milliseconds until
 /// a healthy reader has it all.
-fn beside_slow_reader(rig: &mut Rig, topic: &str, qos: u8) -> (Id, u64) {
-    let (slow, healthy, writer) =
-        (rig.connect(0, "hog", clean("")), rig.reader(1, topic, qos), rig.backend(1));
+fn beside_slow_reader(rig: &mut Rig, publisher: &str, topic: &str, qos: u8) -> (Id, u64) {
+    let (slow, healthy) = (rig.connect(0, "hog", clean("")), rig.reader(1, topic, qos));
+    let writer = rig.connect(1, publisher, clean(""));
     rig.subscribe(slow, topic, qos);
     (0..200).for_each(|number| rig[writer].publish(topic, format!("{number:<10000}"), qos, false));
     let mut millis = 0;
@@ -157,20 +233,34 @@ fn beside_slow_reader(rig: &mut Rig, topic: &str, qos: u8) -> (Id, u64) {
 }
 
 #[test]
-fn a_slow_reader_of_a_common_topic_holds_its_publisher_only_for_a_moment() {
-    for qos in [0, 1] {
+fn a_slow_reader_holds_another_identity_only_for_a_moment_even_on_a_topic_of_its_own() {
+    for (topic, qos) in [("news", 0), ("news", 1), ("devices/hog/x", 0), ("devices/hog/x", 1)] {
         let mut rig = small_shares(2);
-        let (slow, millis) = beside_slow_reader(&mut rig, "news", qos);
+        let (slow, millis) = beside_slow_reader(&mut rig, "backend", topic, qos);
         assert!(millis <= 600, "{millis}");
         assert_eq!((rig.counter("dropped_qos0") > 0, rig[slow].is_closed), (qos == 0, qos == 1));
     }
 }
 
 #[test]
-fn a_slow_reader_loses_nothing_that_is_meant_for_it() {
+fn a_slow_reader_loses_nothing_that_its_own_identity_publishes() {
     let mut rig = small_shares(2);
-    let (slow, millis) = beside_slow_reader(&mut rig, "devices/hog/firmware", 0);
+    let (slow, millis) = beside_slow_reader(&mut rig, "hog", "devices/hog/firmware", 0);
     assert!(millis > 2000 && rig[slow].numbers() == up_to(200), "{millis}");
+}
+
+#[test]
+fn a_slow_reader_cannot_hold_a_publisher_longer_by_publishing_to_itself() {
+    let mut rig = small_shares(2);
+    let (hog, writer) = (rig.connect(0, "hog", clean("")), rig.backend(1));
+    ["news", "devices/hog/x"].into_iter().for_each(|filter| _ = rig.subscribe(hog, filter, 0));
+    rig[hog].appetite_bytes = 0;
+    (0..200).for_each(|_| rig[writer].publish("news", [0; 10_000], 0, false));
+    rig.run();
+    assert!(rig[writer].is_paused);
+    rig[hog].publish("devices/hog/x", "", 0, false);
+    rig.pass_ms(400);
+    assert!(rig[writer].unsent.is_empty());
 }
 
 #[test]

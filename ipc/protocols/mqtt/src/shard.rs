@@ -79,6 +79,8 @@ protocol! {
             publisher: Optional<ConnectionId>,
             position: Optional<Position>,
             affinity: u32,
+            /// The key of the publisher's account, or zero if there is no publisher.
+            account: u64,
         },
         /// The sender has subscribers to a filter.
         2 => Interested { interest: Interest },
@@ -105,6 +107,7 @@ protocol! {
             publisher: Optional<ConnectionId>,
             position: Optional<Position>,
             affinity: u32,
+            account: u64,
             record: RecordId,
             is_repeat: bool,
         },
@@ -150,5 +153,7 @@ protocol! {
         22 => SessionEnded { holder: ConnectionId, session: SessionId },
         /// All shards share the store's commits, so each must know who else uses them.
         40 => UsesStore { report: StoreUse },
+        /// That account's messages have taken more than their share of one of the sender's polls.
+        41 => SlowDown { account: u64 },
     }
 }
