@@ -104,9 +104,16 @@ fn why(rig: &mut Rig, name: &str) -> Vec<Rejection> {
     }
 }
 
+/// To the store, the first millisecond of 1970 means that the time is not known.
+fn rig_with_a_clock() -> Rig {
+    let mut rig = Rig::new(2);
+    rig.pass_ms(1000);
+    rig
+}
+
 #[test]
 fn sessions_and_groups_are_listed_with_their_backlogs_whether_they_share_a_log_or_not() {
-    let mut rig = Rig::new(2);
+    let mut rig = rig_with_a_clock();
     for (client_id, filter) in [("a", "all"), ("b", "all"), ("c", "one"), ("w", "$share/g/all")] {
         leave(&mut rig, "backend", client_id, filter);
     }
@@ -203,14 +210,15 @@ fn a_group_is_connected_through_any_member_and_its_deletion_leaves_a_clean_one_s
 
 #[test]
 fn absence_counts_from_a_goodbye_or_a_crash_and_never_while_connected() {
-    let mut rig = Rig::new(2);
+    let mut rig = rig_with_a_clock();
     for (core, client_id) in [(0, "here"), (1, "crashed")] {
         rig.connect(core, "backend", lasting(client_id));
     }
     leave(&mut rig, "backend", "left", "t");
     rig.pass_ms(5000);
     rig.restart_shard(1);
-    rig.pass_ms(2000);
+    // The sweep notes the crash a moment later.
+    rig.pass_ms(2200);
     let all = ["here", "crashed", "left"].map(|client_id| session(&mut rig, client_id));
     assert_eq!(all.each_ref().map(|it| it.away_s), [None, Some(2), Some(7)]);
     let ids = all.map(|it| it.id);
