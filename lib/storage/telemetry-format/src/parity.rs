@@ -11,6 +11,7 @@ use core::ops::Range;
 use bulkhead_disk_client::{BLOCK_BYTES, Block, Blocks, DiskError, read_around_errors, xor};
 
 use crate::block::VOLUME;
+use crate::bookkeeping::Bookkeeping;
 use crate::error::Error;
 use crate::parity_area::{COLUMNS, Coverage};
 use crate::view::View;
@@ -86,15 +87,28 @@ fn add(
         if view.block(number, block).is_sound() {
             return add_one(number, block);
         }
-        // A block that is lost for good must not stop the log.
-        let rebuilt = try_to_rebuild(disk, view, number)?;
         view.suspect.set(Some(number / view.checkpoint.segment_blocks));
-        add_one(number, rebuilt.as_deref().unwrap_or(block))
+        add_one(number, &*salvage(disk, view, number)?)
     })?;
     let recent = view.tail.bytes().as_chunks().0;
     (numbers.start.max(first_recent)..numbers.end)
         .try_for_each(|number| add_one(number, &recent[(number - first_recent) as usize]))?;
     Ok(changed)
+}
+
+/// The best that can be had of a block that was found damaged. One that is lost for good must not
+/// stop the log, but a disk that fails for a moment must not put zeros into the parity.
+fn salvage(disk: &mut impl Blocks, view: View<'_>, number: u64) -> Result<Box<Block>, Error> {
+    if let Some(rebuilt) = try_to_rebuild(disk, view, number)? {
+        return Ok(rebuilt);
+    }
+    if let Err(error @ Error::Disk(_)) = Bookkeeping::open(disk) {
+        return Err(error);
+    }
+    let (place, mut found) =
+        (view.checkpoint.locate(number).ok_or(Error::Damaged)?, [[0; BLOCK_BYTES]]);
+    read_around_errors(disk, VOLUME, place, &mut found)?;
+    Ok(Box::new(found[0]))
 }
 
 /// Each column goes to the set that `set_for` names. Those that are neighbours there share a write.

@@ -1,6 +1,6 @@
 //! One loss anywhere costs no record, and two are reported with their offsets.
 
-use bulkhead_disk_client::model::{Harm, ModelDisk};
+use bulkhead_disk_client::model::{Harm, ModelDisk, Operation};
 use bulkhead_disk_client::{Blocks, LOSS_BLOCKS};
 use bulkhead_telemetry_format::{Cursor, Log};
 
@@ -55,6 +55,23 @@ fn a_loss_in_the_open_segment_is_not_passed_on_to_its_parity() {
         let mut log = Log::open(&mut disk).unwrap();
         fill(&mut log, &mut disk, 20, 4000);
         assert_eq!(reopen(&mut disk).summary().next_offset, 40, "{first}");
+    }
+}
+
+#[test]
+fn reads_that_fail_for_a_moment_spoil_no_parity() {
+    let (mut log, mut whole) = new_log(BLOCKS);
+    fill(&mut log, &mut whole, 20, 4000);
+    for failures in (1..40).chain([u64::MAX]) {
+        let mut disk = whole.clone();
+        let mut log = Log::open(&mut disk).unwrap();
+        log.append(&mut disk, stamp(20), &message(20, 8000)).unwrap();
+        disk.fail(Operation::Read, 0, failures);
+        log.commit(&mut disk).ok();
+        disk.heal();
+        fill(&mut log, &mut disk, 20, 4000);
+        let mut disk = harmed(&disk, 0, (32, Harm::Zeroed));
+        assert_eq!(reopen(&mut disk).summary().next_offset, 41, "{failures}");
     }
 }
 
