@@ -11,9 +11,12 @@ fn slots(table: &Table) -> Option<[Extent; 2]> {
 }
 
 /// The slot that is on trial, or has failed one.
-fn tried<M: Medium>(medium: &mut M, table: &Table) -> Result<Option<(Extent, Trial)>, M::Error> {
-    // The running system was read from one of them, so a bad spot is in the other.
-    let medium = &mut Tolerant::new(medium);
+///
+/// The running system was read from one of the slots, so a bad spot is likely in the other.
+fn tried<M: Medium>(
+    medium: &mut Tolerant<'_, M>,
+    table: &Table,
+) -> Result<Option<(Extent, Trial)>, M::Error> {
     for slot in slots(table).into_iter().flatten() {
         if let Some(trial) = Trial::in_slot(&read_vec(medium, slot.offset, BLOCK_BYTES)?) {
             return Ok(Some((slot, trial)));
@@ -27,7 +30,7 @@ pub fn is_on_trial<M: Medium>(
     table: &Table,
     id: [u8; 16],
 ) -> Result<bool, M::Error> {
-    Ok(tried(medium, table)?.is_some_and(|(_, trial)| trial.id == id))
+    Ok(tried(&mut Tolerant::new(medium), table)?.is_some_and(|(_, trial)| trial.id == id))
 }
 
 /// Makes the system with that number the one that boots, if it is on trial.
@@ -36,8 +39,10 @@ pub fn confirm<M: Medium>(
     table: &Table,
     id: [u8; 16],
 ) -> Result<(), Error<M::Error>> {
-    let Some((slot, trial)) = tried(medium, table)?.filter(|(_, it)| it.id == id) else {
-        return Ok(());
+    let mut tolerant = Tolerant::new(medium);
+    let Some((slot, trial)) = tried(&mut tolerant, table)?.filter(|(_, it)| it.id == id) else {
+        // The disk is migrated once this succeeds, so an unread slot must not pass for confirmed.
+        return Ok(tolerant.finish()?);
     };
     let header = SlotHeader::parse(&read_vec(medium, slot.offset, BLOCK_BYTES)?);
     let header = header.ok_or(Error::ReadBack { offset: slot.offset })?;
@@ -57,7 +62,7 @@ impl Upgrade {
         table: &Table,
     ) -> Result<Option<Self>, Error<M::Error>> {
         let (Some([a, b]), Some(_)) = (slots(table), boot_record(medium)?) else { return Ok(None) };
-        if let Some((slot, _)) = tried(medium, table)? {
+        if let Some((slot, _)) = tried(&mut Tolerant::new(medium), table)? {
             put(medium, slot.offset, &[0])?;
         }
         let (in_a, in_b) = (generation(medium, &a)?, generation(medium, &b)?);

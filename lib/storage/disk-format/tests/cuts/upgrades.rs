@@ -135,3 +135,18 @@ fn a_trial_that_is_cut_anywhere_or_repeated_never_touches_the_system_that_runs()
         }
     }
 }
+
+#[test]
+fn a_trial_whose_slot_cannot_be_read_does_not_pass_for_confirmed() {
+    let mut disk = Sparse::blank(512);
+    put(&mut disk, 1).unwrap();
+    put_on_trial(&mut disk, 2).unwrap();
+    let table = disk.take_into_use().unwrap().table;
+    let [old, new] = [Kind::BOOT_A, Kind::BOOT_B].map(|it| table.runs(it).next().unwrap().offset);
+    disk.unreadable = [new].into();
+    assert!(upgrade::confirm(&mut disk, &table, [2; 16]).is_err());
+
+    disk.unreadable = [old].into();
+    upgrade::confirm(&mut disk, &table, [2; 16]).unwrap();
+    assert_eq!(upgrade::is_on_trial(&mut disk, &table, [2; 16]), Ok(false));
+}
