@@ -286,6 +286,13 @@ impl RunningConfig {
         }
         let reading = Reading::of(&edition, Some(self.booted())).map_err(failed)?;
         if let Some(disk) = durable(disk) {
+            // The system before would find settings that it may be unable to read, and not serve.
+            if disk.is_on_trial() {
+                return Err(failed(
+                    "it is on trial after an upgrade that was not confirmed; \
+                     `bulkhead reboot --wait` goes back to the old system",
+                ));
+            }
             mirrored::write(disk, Volume::Settings, bytes).map_err(failed)?;
         }
         let mut index = self.memory.index;
@@ -362,5 +369,38 @@ impl RunningConfig {
             self.revocations()
         );
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use alloc::boxed::Box;
+    use alloc::vec;
+
+    use bulkhead_disk_client::model::ModelDisk;
+
+    use super::*;
+    use crate::KEPT_BYTES;
+
+    #[test]
+    fn no_settings_are_applied_that_the_system_before_an_upgrade_might_have_to_read() {
+        let settings = include_bytes!("../../../lib/control/settings/tests/version-4.blob");
+        let image = Image { settings, lineage: &[], allowed: &[], revoked: &[], is_upgrade: true };
+        let mut disk = ModelDisk::new(&[(Volume::Settings, 1024), (Volume::Revocations, 512)]);
+        disk.set_on_trial(true);
+        let mut running =
+            RunningConfig::new(image, Box::new(vec![0; KEPT_BYTES]), [1; 16]).unwrap();
+        running.load(Some(&mut disk)).unwrap();
+
+        let lineage = Lineage { generation: 1, ..Lineage::default() };
+        let bytes = Edition { lineage, server_keys: b"sealed", ..image.edition() }.to_bytes();
+        let upload = Upload { bytes: bytes.len() as u32, digest: digest(&bytes) };
+        running.upload(0, &bytes).unwrap();
+        let written = disk.counts().writes;
+        assert!(running.apply(upload, Some(&mut disk)).is_err());
+        assert_eq!(disk.counts().writes, written);
+
+        disk.set_on_trial(false);
+        assert!(running.apply(upload, Some(&mut disk)).is_ok());
     }
 }
