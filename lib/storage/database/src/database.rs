@@ -59,7 +59,10 @@ impl Database {
         if let Some(number) = root.lost_page.filter(|&number| number <= database.root().pages) {
             database.read_page(number)?;
         }
-        database.files.borrow_mut().root.lost_page = None;
+        {
+            let root = &mut database.files.borrow_mut().root;
+            (root.lost_page, root.has_gone_back) = (None, false);
+        }
         Ok(database)
     }
 

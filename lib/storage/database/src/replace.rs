@@ -14,7 +14,7 @@ use crate::root::{Backup, ROOT_BLOCKS, Root, Survey};
 pub fn fall_back(disk: &mut dyn Blocks) -> Result<Option<Backup>, Error> {
     let mut root = Root::read(disk)?.0.unwrap_or_default();
     let Some(backup) = root.backup else { return Ok(None) };
-    root.fall_backs += 1;
+    (root.fall_backs, root.has_gone_back) = (root.fall_backs + 1, true);
     switch(disk, root, root.backup_copy(), backup.pages)?;
     Ok(Some(backup))
 }
@@ -22,7 +22,8 @@ pub fn fall_back(disk: &mut dyn Blocks) -> Result<Option<Backup>, Error> {
 /// Lets a database that has [`Damage::Commits`] go on from the commit before them.
 pub fn give_up_commits(disk: &mut dyn Blocks) -> Result<(), Error> {
     let (root, _) = prepare(disk)?;
-    Root { accepts_loss: true, sealed_blocks: 0, fall_backs: root.fall_backs + 1, ..root }
+    let fall_backs = root.fall_backs + 1;
+    Root { accepts_loss: true, sealed_blocks: 0, fall_backs, has_gone_back: true, ..root }
         .commit(disk)
 }
 
@@ -54,7 +55,7 @@ pub fn replace<E: From<Error>>(
         copies::write(disk, copy, number, &[page])?;
     }
     disk.flush().map_err(Error::Disk)?;
-    Ok(switch(disk, root, copy, pages)?)
+    Ok(switch(disk, Root { has_gone_back: false, ..root }, copy, pages)?)
 }
 
 /// Makes a copy live on a disk that has lost its root, if all its checksums are right. The log is
@@ -74,7 +75,8 @@ pub fn adopt(disk: &mut dyn Blocks, copy: usize) -> Result<(), Error> {
         stretch.whole()?;
     }
     let mirror = (copy + COPIES.len() - 1) % COPIES.len();
-    let root = Root { mirror, generation, fall_backs: 1, ..in_place_of_a_lost_root(disk)? };
+    let root = in_place_of_a_lost_root(disk)?;
+    let root = Root { mirror, generation, fall_backs: 1, has_gone_back: true, ..root };
     switch(disk, root, copy, pages)
 }
 
@@ -82,7 +84,11 @@ pub fn adopt(disk: &mut dyn Blocks, copy: usize) -> Result<(), Error> {
 pub fn set_restoring(disk: &mut dyn Blocks, is_restoring: bool) -> Result<(), Error> {
     match prepare(disk) {
         Err(Error::Damaged(Damage::Root)) => Ok(()),
-        prepared => Root { is_restoring, ..prepared?.0 }.commit(disk),
+        prepared => {
+            let (root, _) = prepared?;
+            let has_gone_back = root.has_gone_back && is_restoring;
+            Root { is_restoring, has_gone_back, ..root }.commit(disk)
+        }
     }
 }
 
@@ -136,12 +142,15 @@ pub(crate) fn wipe_journal(disk: &mut dyn Blocks, first: u64, count: u64) -> Res
 /// The copy that was live stays as it is, until a backup is made in it.
 fn switch(disk: &mut dyn Blocks, mut root: Root, live: usize, pages: u32) -> Result<(), Error> {
     root.begin_epoch(disk);
+    if root.is_backup_stale {
+        // The volume of that backup becomes the live one, with all that lies beyond its new end.
+        root.order_erasure();
+    }
     let mut root = Root {
         live,
         pages,
         mirrored_since: None,
         backup: None,
-        is_backup_stale: root.must_wipe_pages,
         checkpoint_commits: 0,
         accepts_loss: true,
         lost_page: None,

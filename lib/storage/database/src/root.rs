@@ -78,6 +78,8 @@ pub struct Root {
     pub is_backup_stale: bool,
     /// A restore has begun to write, and has not ended.
     pub is_restoring: bool,
+    /// That restore has gone back to an earlier state, so repeating it must go no further back.
+    pub has_gone_back: bool,
     /// The disk has it in version 1, so the first release can still use the database.
     #[serde(skip)]
     pub is_released: bool,
@@ -109,6 +111,7 @@ impl Default for Root {
             must_wipe_log: false,
             is_backup_stale: false,
             is_restoring: false,
+            has_gone_back: false,
             is_released: false,
         }
     }

@@ -143,7 +143,7 @@ fn restore(
              commits after that copy are lost, and cannot be counted",
             copy_name(copy)
         ));
-    } else if options.backup {
+    } else if options.backup && !root.is_some_and(|root| root.has_gone_back) {
         go_back(disk, keeps_journal)?;
     }
     if root.is_none() {
@@ -241,4 +241,57 @@ fn append_log(disk: &DataDisk, path: &Path, force: bool, report: &mut Report) ->
         report.warnings.push(format!("the log had no room for its oldest {dropped} records"));
     }
     Ok(log.summary().next_offset)
+}
+
+#[cfg(test)]
+mod tests {
+    use bulkhead_database::{Database, Erasure, back_up};
+    use tempfile::NamedTempFile;
+
+    use super::*;
+
+    fn publish_one(database: &mut Database) {
+        let published = database.state().published + 1;
+        database.begin().unwrap();
+        database.commit(State { position: published, published, ..database.state() }).unwrap();
+    }
+
+    /// Runs `--backup --force` after a try that has stopped once `progress` was made. The backup
+    /// has one message and the database two. Gives the number that were lost.
+    fn lost_by_repeating(progress: impl Fn(&mut dyn Blocks)) -> u64 {
+        let file = NamedTempFile::new().unwrap();
+        file.as_file().set_len(128 * MIB).unwrap();
+        let mut options = Options {
+            disk: file.path().into(),
+            from: None,
+            site: None,
+            database: None,
+            log: None,
+            backup: false,
+            force: true,
+        };
+        let raw = RawDisk::open(file.path(), Access::Write).unwrap();
+        let disk = take_or_format(raw, &options).unwrap();
+        let mut database = disk.database().unwrap();
+        publish_one(&mut database);
+        while !back_up(&mut database, &mut Erasure::default()).unwrap() {}
+        publish_one(&mut database);
+        drop(database);
+        set_restoring(&mut *disk.volumes.borrow_mut(), true).unwrap();
+        progress(&mut *disk.volumes.borrow_mut());
+        drop(disk);
+
+        options.backup = true;
+        run(&options).unwrap();
+        let root = DataDisk::read_only(file.path()).unwrap().root().unwrap().unwrap();
+        assert!(!root.is_restoring && root.is_mirrored());
+        root.last_loss.map_or(0, |loss| loss.messages())
+    }
+
+    #[test]
+    fn going_back_that_was_cut_short_is_finished_and_goes_no_further_back() {
+        assert_eq!(lost_by_repeating(|_| ()), 1);
+        assert_eq!(lost_by_repeating(|disk| give_up_commits(disk).unwrap()), 0);
+        assert_eq!(lost_by_repeating(|disk| _ = fall_back(disk).unwrap()), 1);
+    }
 }

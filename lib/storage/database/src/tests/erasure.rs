@@ -95,3 +95,23 @@ fn a_purge_reaches_what_an_earlier_database_left_beyond_the_end_of_each_copy() {
     assert_eq!(blocks_with_the_secret(&model), []);
     assert_sound(&mut database);
 }
+
+#[test]
+fn a_restore_in_the_middle_of_a_purge_leaves_nothing_of_the_old_backup() {
+    let (_, small) = open(blank(256, 256));
+    let (model, mut database) = open(blank(256, 256));
+    commit(&mut database, &create_secret(150)).unwrap();
+    back_up_whole(&mut database).unwrap();
+    commit(&mut database, "DROP TABLE secret").unwrap();
+    let mut erasure = Erasure::default();
+    erasure.begin(&mut database).unwrap();
+    while database.root().must_wipe_pages {
+        erasure.step(&mut database).unwrap();
+    }
+    replace(&mut *model.borrow_mut(), small.root().pages, |number| small.read_page(number))
+        .unwrap();
+
+    let (model, mut database) = open(model.borrow().clone());
+    erase(&mut database, |_| Ok(())).unwrap();
+    assert_eq!(blocks_with_the_secret(&model), []);
+}
