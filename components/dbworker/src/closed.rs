@@ -1,49 +1,55 @@
 //! What the shards are told while the database cannot be opened: it is damaged, or must keep an
-//! earlier release's format. Clean sessions, and so the operator's commands, go on working.
+//! earlier release's format. The operator's commands go on working.
 //!
 //! Nobody knows which messages the stored sessions want. So it asks for all, and refuses them.
 
+use bulkhead_database::Error;
 use bulkhead_ipc::OutOfMemory;
-use bulkhead_protocol_mqtt::store::{Answer, Options, ToStore};
-use bulkhead_routing::{Path, Trie};
+use bulkhead_protocol_mqtt::store::{Answer, ToStore};
+use bulkhead_routing::Trie;
+use bulkhead_settings::StoreSettings;
 
 use crate::shards::Shards;
-use crate::store::Request;
+use crate::store::{Request, Standing};
 
 const REQUESTS_PER_PASS: usize = 1024;
 
 pub struct ClosedStore {
-    interests: Trie,
+    no_filters: Trie,
 }
 
 impl ClosedStore {
-    /// `key` is the shards' common hash key.
-    pub fn new(key: &[u8; 16]) -> Result<Self, OutOfMemory> {
-        let mut interests = Trie::new(0)?;
-        interests.subscribe(0, Path::new(key).set("#"), Options(1))?;
-        Ok(Self { interests })
+    pub fn new() -> Result<Self, OutOfMemory> {
+        Ok(Self { no_filters: Trie::new(0)? })
     }
 
-    /// Says whether more could be done at once.
-    pub fn serve(&self, shards: &mut Shards) -> bool {
+    /// `cause` is why the database is closed. Says whether more could be done at once.
+    pub fn serve(&self, shards: &mut Shards, cause: Error, settings: &StoreSettings) -> bool {
         let mut has_more = false;
-        while shards.welcome_next().is_some() {
+        while let Some((core, _)) = shards.welcome_next() {
+            shards.ask_for_every_topic(core);
             has_more = true;
         }
         for waiting in shards.next_batch(REQUESTS_PER_PASS) {
-            let answer = answer_to(shards.request(waiting));
+            let answer = answer_to(shards.request(waiting), cause, settings);
             shards.answer(waiting, answer.into());
             has_more = true;
         }
-        shards.flush(&self.interests) || has_more
+        shards.flush(&self.no_filters) || has_more
     }
 }
 
-fn answer_to(request: &Request) -> Answer {
+fn answer_to(request: &Request, cause: Error, settings: &StoreSettings) -> Answer {
     let is_about_system = request.tail().is_some_and(|tail| tail.starts_with(b"$SYS/"));
+    let is_operator = || {
+        let standing = request.tail().map(|key| Standing::resolve(settings, key, 0));
+        standing == Some(Standing::Role(settings.operator_role))
+    };
     match request.head() {
-        // A clean start needs nothing from the disk. A session that it would have ended stays.
-        ToStore::Ping | ToStore::Discard => Answer::Done,
+        ToStore::Ping => Answer::Done,
+        // The session that a clean start must end stays. That will do for a database that only a
+        // restore brings back, but any other would resume the session as if nothing had happened.
+        ToStore::Discard if matches!(cause, Error::Damaged(_)) || is_operator() => Answer::Done,
         ToStore::PublishLostWills => {
             Answer::PublishedLostWills { has_more: false, is_recovered: false }
         }

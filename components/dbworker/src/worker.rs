@@ -258,13 +258,15 @@ impl DbWorker {
         } else if self.closed.is_none()
             && matches!(error, Error::Damaged(_) | Error::Unreadable(_) | Error::OnTrial)
         {
-            self.closed = self.shards.settle_key().and_then(|key| ClosedStore::new(&key).ok());
+            self.closed = ClosedStore::new().ok();
         }
         Wake::Now
     }
 
     fn notify_shards(&mut self) -> Wake {
-        if self.closed.as_ref().is_some_and(|closed| closed.serve(&mut self.shards)) {
+        if let (Some(closed), Some(fault)) = (&self.closed, self.fault)
+            && closed.serve(&mut self.shards, fault.error, &self.settings)
+        {
             return Wake::Now;
         }
         let Some((store, _)) = &mut self.open else { return Wake::OnEvent };

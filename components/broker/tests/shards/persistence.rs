@@ -292,3 +292,16 @@ fn a_database_that_cannot_be_opened_lets_the_operator_in_and_acknowledges_no_mes
     let (keeper, _) = rig.try_connect(0, "backend", lasting("keeper"));
     assert!(rig[keeper].is_closed);
 }
+
+#[test]
+fn a_database_that_cannot_be_opened_acknowledges_no_message_to_a_topic_with_a_dollar() {
+    let mut settings = settings();
+    settings.roles[1].publish.push("$fleet/#".into());
+    let mut rig = Rig::with(1, settings, 1);
+    rig.disk.lock().lose(Volume::Journal, 0..2048);
+    let mut rig = rig.after_power_cut(1);
+    let writer = rig.backend(0);
+    rig[writer].publish("$fleet/orders", "a stored session may want this", 1, false);
+    rig.run();
+    assert!(rig[writer].is_closed && rig[writer].acknowledged().is_empty());
+}

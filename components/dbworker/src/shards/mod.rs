@@ -6,7 +6,7 @@ use alloc::vec::Vec;
 
 use bulkhead_ipc::{Context, HeapGauge, Link, Shared};
 use bulkhead_protocol_mqtt::store::Notice;
-use bulkhead_routing::Trie;
+use bulkhead_routing::{EVERY_TOPIC, Trie};
 
 use self::shard::Shard;
 use crate::store::{Eviction, InterestChanges, Reply, Request, UnroutedWill, memory};
@@ -66,6 +66,11 @@ impl Shards {
     pub fn welcome_next(&mut self) -> Option<(usize, u64)> {
         let key = self.key?;
         (0..).zip(&mut self.by_core).find_map(|(core, shard)| Some((core, shard.welcome(key)?)))
+    }
+
+    /// Has a shard that was just welcomed send the store every message above QoS 0.
+    pub fn ask_for_every_topic(&mut self, core: usize) {
+        self.by_core[core].notify(Notice::Interested { interest: EVERY_TOPIC }, None);
     }
 
     pub fn has_requests(&self) -> bool {

@@ -79,6 +79,7 @@ use self::groups::{Regrouping, Witnesses};
 pub use self::inspect::{Inspector, Search, Survey, WarningKind};
 use self::ledger::{Ledgers, Outcome};
 pub use self::messages::Stored;
+pub use self::policy::Standing;
 pub use self::pressure::Trend;
 use self::publish::{Sender, publish, publish_due_wills, publish_once};
 use self::queues::{Fetched, Wanted};

@@ -29,6 +29,8 @@ const NOBODY: Publisher =
     Publisher { session: Optional::NONE, owner: None, max_retained: 0, affinity: 0 };
 pub const PUBLISH: ToStore = publish_as(NOBODY);
 
+pub const OPERATOR_KEY: &[u8] = b"\x01\x08operatorany";
+
 pub type Request = (ToStore, Vec<u8>);
 
 pub fn disk_of(pages: u64, journal_blocks: u64) -> ModelDisk {
@@ -117,11 +119,13 @@ pub fn settings() -> StoreSettings {
             ..all.clone()
         });
     }
+    let operator_role = roles.len() as u8;
+    roles.push(Role { members: vec!["operator".into()], ..all });
     StoreSettings {
         telemetry_topics: vec![LOGGED_TOPIC.into()],
         roles,
         listeners: vec![(8883, BrokerListener::default())],
-        operator_role: u8::MAX,
+        operator_role,
     }
 }
 

@@ -9,9 +9,9 @@ use bulkhead_database::{Budget, COPIES, Database, Disk};
 use bulkhead_disk_client::model::ModelDisk;
 use bulkhead_disk_client::{BLOCK_BYTES, Blocks, Volume};
 use bulkhead_disk_format::{Content, Geometry, Medium, examine};
-use bulkhead_protocol_mqtt::store::{SessionId, ToStore};
+use bulkhead_protocol_mqtt::store::{Answer, SessionId, ToStore};
 
-use crate::bench::{Bench, disk_of, payload_of, record};
+use crate::bench::{Bench, OPERATOR_KEY, disk_of, key_of, payload_of, record};
 
 struct Image(Vec<u8>);
 
@@ -116,6 +116,15 @@ fn a_system_on_trial_leaves_a_released_disk_alone_until_it_is_confirmed() {
     bench.restart();
     bench.greet(2, 0);
     assert_eq!(bench.fetch(SessionId::new(2).unwrap()).len(), 3);
+}
+
+#[test]
+fn a_system_on_trial_refuses_a_clean_start_that_it_cannot_keep_but_lets_the_operator_in() {
+    let mut disk = released_disk();
+    disk.set_on_trial(true);
+    let mut bench = Bench::on(disk);
+    assert_eq!(bench.answer(ToStore::Discard, &key_of(b"a", 9, false)), Answer::Full);
+    assert_eq!(bench.answer(ToStore::Discard, OPERATOR_KEY), Answer::Done);
 }
 
 #[test]

@@ -16,6 +16,10 @@ use crate::path::{Digest, PLUS, mix, word};
 /// Owners are numbered below this.
 pub const MAX_OWNERS: usize = 1 << OWNER_BITS;
 
+/// What no filter can ask for: all topics, with those that start with `$`. It has no shape, and
+/// lasts until its owner is forgotten.
+pub const EVERY_TOPIC: Interest = Interest(u64::MAX);
+
 /// Bounds the number of shapes, and with it the cost of a look-up.
 const SHAPE_LEVELS: usize = 8;
 const OWNER_BITS: u32 = 7;
@@ -77,7 +81,7 @@ pub struct Interests {
     uses: BTreeMap<(Shape, u8), u32>,
     /// The distinct shapes in `uses`.
     shapes: Vec<Shape>,
-    /// Owners that get everything, because one of their interests found no room.
+    /// Owners that get everything: they have asked for it, or one of their interests found no room.
     overflowed: u128,
 }
 
@@ -95,6 +99,9 @@ impl Default for Interests {
 impl Interests {
     /// Without `has_room`, the owner is taken to want everything until it is forgotten.
     pub fn add(&mut self, owner: u8, interest: Interest, has_room: bool) {
+        if interest == EVERY_TOPIC {
+            self.overflowed |= 1 << owner;
+        }
         let Some(shape) = Shape::of(interest) else { return };
         let (bucket, entry) = locate(owner, interest);
         let bucket = &mut self.buckets[bucket];

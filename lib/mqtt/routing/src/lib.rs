@@ -11,6 +11,6 @@ mod interests;
 mod path;
 mod trie;
 
-pub use interests::{Interests, MAX_OWNERS};
+pub use interests::{EVERY_TOPIC, Interests, MAX_OWNERS};
 pub use path::{MAX_FILTER_LEVELS, Path, TopicKey, owner_of};
 pub use trie::{Announcer, Listing, Subscribed, Trie};
