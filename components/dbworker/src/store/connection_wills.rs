@@ -93,9 +93,8 @@ pub fn insert(
     let is_charged =
         bytes > SMALL_FOOTPRINT || find_of_identity(txn.sql(), will.identity())?.is_some();
     let is_admitted = shares::has_ample_room(txn, owner, share_percent, bytes) || {
-        let part = owners::find(txn.sql(), owner)?.bytes;
-        let allowance =
-            shares::allowance(pool, share_percent, shares::disk_held(txn, owner)?, part);
+        let held = shares::Held::find(txn, owner)?;
+        let (part, allowance) = (held.retained(), held.retained_allowance(pool, share_percent));
         // Nothing refuses its retained message later, so this is what ends a series of them.
         let may_retain = !will.message().retain || part < allowance + MINIMUM_DISK_SHARE;
         part + bytes <= allowance

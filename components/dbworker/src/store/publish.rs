@@ -20,7 +20,7 @@ use crate::store::reply::Failure;
 use crate::store::request::text;
 use crate::store::retained::{self, Retained};
 use crate::store::sessions::{Destinations, Sessions};
-use crate::store::shares::{self, Load, Offer, Verdict};
+use crate::store::shares::{self, Held, Load, Offer, Verdict};
 use crate::store::space::DiskRoom;
 use crate::store::telemetry::Backlog;
 use crate::store::transaction::Transaction;
@@ -316,13 +316,12 @@ fn admit_retained(
     }
     let wanted =
         if old.is_some_and(|old| old.owner == publisher.owner) { charge - freed } else { charge };
-    let (pool, part) = (txn.disk_pool(), owners::find(txn.sql(), owner)?.bytes);
-    let held = part + txn.accounts.get(owner).disk;
-    let allowance = shares::allowance(pool, share_percent, held, part);
+    let (pool, held) = (txn.disk_pool(), Held::find(txn, owner)?);
     let takes_will = is_will && pool.admits_reserved(wanted);
-    let is_admitted = part + wanted <= allowance || takes_will;
+    let is_admitted =
+        held.retained() + wanted <= held.retained_allowance(pool, share_percent) || takes_will;
     let refused = (!is_admitted).then_some(topic);
-    shares::note_account(txn, (owner, share_percent), (pool, held), name, refused);
+    shares::note_account(txn, (owner, share_percent), (pool, held.total()), name, refused);
     if is_admitted { Ok(true) } else { Err(Failure::Full) }
 }
 

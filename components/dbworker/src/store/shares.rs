@@ -80,12 +80,14 @@ pub struct Held {
     sessions: u64,
     /// With its larger wills.
     retained: u64,
+    /// By everybody.
+    stored: u64,
 }
 
 impl Held {
     pub fn find(txn: &Transaction, owner: Owner) -> Result<Self, Error> {
         let retained = owners::find(txn.sql(), owner)?.bytes;
-        Ok(Self { sessions: txn.accounts.get(owner).disk, retained })
+        Ok(Self { sessions: txn.accounts.get(owner).disk, retained, stored: txn.disk_pool().used })
     }
 
     /// As if so much of its queues were somebody else's.
@@ -93,8 +95,18 @@ impl Held {
         Self { sessions: self.sessions.saturating_sub(queued), ..self }
     }
 
-    fn total(self) -> u64 {
-        self.sessions + self.retained
+    /// A message counts for each of its queues, so the sum can be more than all that is stored.
+    pub fn total(self) -> u64 {
+        (self.sessions + self.retained).min(self.stored)
+    }
+
+    pub fn retained(self) -> u64 {
+        self.retained
+    }
+
+    /// The [`allowance`] of its retained messages and wills.
+    pub fn retained_allowance(self, pool: Pool, share_percent: u8) -> u64 {
+        allowance(pool, share_percent, self.total(), self.retained)
     }
 
     /// The [`allowance`] of one of its queues or logs, which is charged `part` now.

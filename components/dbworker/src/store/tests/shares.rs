@@ -373,3 +373,25 @@ fn a_member_that_joins_again_before_the_sweep_comes_to_it_still_learns_of_its_gr
     fixture.sweep();
     assert!(!fixture.exists(members[29]));
 }
+
+#[test]
+fn a_backlog_that_two_sessions_of_one_identity_are_charged_for_stops_none_of_its_others() {
+    let mut fixture = Fixture::new(PAGES);
+    let [_, laptop] = ["old", "laptop"].map(|id| fixture.subscriber("backend", id, "logs/#"));
+    let worker = fixture.subscriber("backend", "worker", "readings");
+    let count = fixture.fill("chatty", "logs/a", 10_000);
+    fixture.ask(ToStore::Unsubscribe { session: laptop }, b"logs/#");
+    assert!(fixture.publish("meter", "readings", 1000));
+    assert_serves_newcomer(&mut fixture);
+    assert_eq!([worker, laptop].map(|session| fixture.drain(session).len()), [1, count]);
+}
+
+#[test]
+fn an_identity_whose_queues_share_their_messages_keeps_to_its_share_of_the_disk() {
+    let mut fixture = Fixture::new(PAGES);
+    let filters = ["devices/hog/#", "devices/hog/+", "devices/hog/x"];
+    filters.iter().for_each(|filter| _ = fixture.subscriber("hog", filter, filter));
+    fixture.fill("hog", "devices/hog/x", 1000);
+    (0..).find(|it| !fixture.retain("hog", &format!("own/{it}"), 1000));
+    assert!(percent_used(&fixture) <= 25);
+}
