@@ -66,6 +66,8 @@ fn the_slowest_sender_gives_way_when_memory_runs_out() {
     rig.pass_ms(100);
     rig.shards[0].set_free_percent(10);
     rig[prompt].publish("t", [0; 20_000], 1, false);
+    // This heap stays as full as it is, so a buffer that outlasted a poll would have to give way too.
+    rig.send_at_once(0);
     rig.run();
     assert_eq!((rig[slow].is_closed, rig[prompt].acknowledged()), (true, vec![1]));
 }

@@ -301,6 +301,12 @@ impl Rig {
         self.store.as_mut().is_some_and(|store| step_unless(skip, store, now)) || is_busy
     }
 
+    /// Puts what a core's clients have yet to send into its ring, so that one poll gets all of it.
+    pub fn send_at_once(&mut self, core: usize) {
+        let Core { ring, slots, .. } = &mut self.cores[core];
+        slots.iter().for_each(|id| while self.clients[id.0].step(ring) {});
+    }
+
     /// Runs until nothing more happens without time passing.
     pub fn run(&mut self) {
         assert!((0..1_000_000).any(|_| !self.step()), "something spins");
