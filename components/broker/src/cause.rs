@@ -37,7 +37,7 @@ causes! {
     StreamLost: departures, Success, "a component that carried it has restarted";
     TakenOver: takeovers, TakenOver, "another connection has taken its client id";
     Malformed: malformed_packets, MalformedPacket, "it sent a malformed packet";
-    Oversized: oversized_packets, PacketTooLarge, "a packet from it, or to it, is too large";
+    Oversized: oversized_packets, PacketTooLarge, "a packet from it, or to it, is too large; see limits.max_packet_bytes";
     /// The decoder has found a protocol error within one packet.
     InvalidPacket: unexpected_packets, ProtocolError, BROKE_PROTOCOL;
     ConnectNotFirst: unexpected_packets, ProtocolError, BROKE_PROTOCOL;
@@ -55,10 +55,12 @@ causes! {
     TooManyInFlight: unexpected_packets, ReceiveMaximumExceeded, "it left too many messages unreleased";
     TopicTooLong: refused_topics, InvalidTopic, "a topic is too long or too deep for its role";
     PublishDenied: closed_for_denial, NotAuthorized, "MQTT 3.1.1 has no other way to refuse its denied message";
-    UnsupportedVersion: refused_versions, UnsupportedVersion, "it speaks neither MQTT 3.1.1 nor 5";
-    ClientIdRejected: refused_client_ids, IdentifierRejected, "it may not use its client id";
+    UnsupportedVersion: refused_versions, UnsupportedVersion, "it speaks neither MQTT 3.1, 3.1.1 nor 5";
+    ClientIdRejected: refused_client_ids, IdentifierRejected, "it may not use its client id; see its role's client_id";
     AuthenticationMethod: refused_logins, BadAuthenticationMethod, "it asks for an AUTH exchange";
     NoPassword: refused_logins, BadUserNameOrPassword, "it gave no usable user name and password";
+    NoUserName: refused_logins, BadUserNameOrPassword, "it gave no user name, and its listener has no anonymous_role";
+    NoRole: refused_logins, NotAuthorized, "its listener has no role for it; see members_only and anonymous_role";
     WrongPassword: refused_logins, BadUserNameOrPassword, "its user name or password is wrong";
     TooManyLogins: throttled_logins, ConnectionRateExceeded, "too many logins like its own wait";
     WrongAuthority: refused_logins, NotAuthorized, "its certificate is not from one of its role's authorities";

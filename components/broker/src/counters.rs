@@ -33,6 +33,8 @@ bulkhead_ipc::counters! {
         bytes_sent: Counter as "sent_bytes",
         /// Packets from clients.
         packets_received: Counter,
+        /// CONNECT packets from clients.
+        connects_received: Counter,
         /// Packets sent to clients that are not messages.
         replies_sent: Counter,
         /// Messages that clients have published.
@@ -71,7 +73,7 @@ bulkhead_ipc::counters! {
         denied_deliveries: Counter,
         /// Subscriptions that found no room.
         refused_subscriptions: Counter,
-        /// Connections that speak neither MQTT 3.1.1 nor 5.
+        /// Connections that speak neither MQTT 3.1, 3.1.1 nor 5.
         refused_versions: Counter,
         /// Connections refused for their client id.
         refused_client_ids: Counter,

@@ -5,7 +5,7 @@ use alloc::rc::Rc;
 use alloc::vec::Vec;
 use core::num::NonZeroU32;
 
-use bulkhead_mqtt::{MAX_BODY_BYTES, MAX_HEADER_BYTES, Properties, Property, Version};
+use bulkhead_mqtt::{Dialect, MAX_BODY_BYTES, MAX_HEADER_BYTES, Properties, Property, Version};
 
 use crate::message::OwnedMessage;
 
@@ -43,6 +43,7 @@ pub struct Terms {
 #[derive(Default)]
 struct Extras {
     will: Option<Will>,
+    dialect: Dialect,
     max_packet_bytes: Option<NonZeroU32>,
     /// The topics of each side's aliases, from alias 1 on.
     client_aliases: Vec<Option<Rc<str>>>,
@@ -86,6 +87,16 @@ impl Terms {
                 self.extras().max_server_aliases = most.min(MAX_SERVER_ALIASES);
             }
         }
+    }
+
+    pub fn set_dialect(&mut self, dialect: Dialect) {
+        if dialect != Dialect::default() {
+            self.extras().dialect = dialect;
+        }
+    }
+
+    pub fn dialect(&self) -> Dialect {
+        self.extras.as_ref().map(|extras| extras.dialect).unwrap_or_default()
     }
 
     pub fn max_packet_bytes(&self) -> usize {

@@ -19,6 +19,7 @@ mod distributor;
 mod history;
 mod jobs;
 mod limits;
+mod load;
 mod memory;
 mod nonces;
 mod requests;

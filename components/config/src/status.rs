@@ -13,6 +13,8 @@ use bulkhead_protocol_control::running_total::RunningTotal;
 use bulkhead_protocol_control::supervisor::{self, InstanceStatus, Outcome, Progress, Totals};
 use bulkhead_settings::Fingerprint;
 
+use crate::load::Loads;
+
 pub(crate) fn translate(outcome: Outcome, fingerprint: Fingerprint) -> Answer {
     match outcome {
         Outcome::Status(instances) => Answer::Status(summarise(instances, fingerprint)),
@@ -39,11 +41,14 @@ fn summarise(instances: Vec<InstanceStatus>, fingerprint: Fingerprint) -> Status
 
 /// The counters behind `$SYS/broker/`, by program and name. A shard's restart does not lower them.
 #[derive(Default)]
-pub(crate) struct SystemCounters(BTreeMap<(&'static str, &'static str), RunningTotal>);
+pub(crate) struct SystemCounters {
+    totals: BTreeMap<(&'static str, &'static str), RunningTotal>,
+    loads: Loads,
+}
 
 impl SystemCounters {
     fn total(&mut self, all: &[InstanceStatus], program: &'static str, name: &'static str) -> u64 {
-        let total = self.0.entry((program, name)).or_default();
+        let total = self.totals.entry((program, name)).or_default();
         total.advance(all.iter().filter(|it| it.program == program).map(|it| it.reading(name)));
         total.total()
     }
@@ -87,12 +92,26 @@ pub(crate) fn system_topics(
         ("shared_subscriptions/count", broker("groups")),
         ("heap/current", totals.heap_used_bytes()),
     ];
+    let number = |topic| numbers.iter().find(|(it, _)| *it == topic).map_or(0, |(_, it)| *it);
+    let flows = [
+        ("bytes/received", number("bytes/received")),
+        ("bytes/sent", number("bytes/sent")),
+        ("messages/received", number("messages/received")),
+        ("messages/sent", number("messages/sent")),
+        ("publish/received", number("publish/messages/received")),
+        ("publish/sent", number("publish/messages/sent")),
+        ("publish/dropped", number("publish/messages/dropped")),
+        ("connections", counted("broker", "connects_received")),
+        ("sockets", counted("netstack", "tcp_accepted")),
+    ];
+    let loads = flows.map(|(name, total)| counters.loads.advance(name, total, now.as_millis()));
     let texts = [
         ("uptime", format!("{} seconds", now.as_millis() / 1000)),
         ("version", concat!("bulkhead version ", env!("CARGO_PKG_VERSION")).into()),
     ];
     let all = numbers.into_iter().map(|(topic, number)| (topic, number.to_string())).chain(texts);
-    AdminRequest::Announce(all.map(|(topic, value)| (topic.into(), value)).collect())
+    let all = all.map(|(topic, value)| (topic.into(), value));
+    AdminRequest::Announce(all.chain(loads.into_iter().flatten()).collect())
 }
 
 fn describe(instance: InstanceStatus) -> ComponentStatus {

@@ -5,7 +5,7 @@ use std::fmt::Display;
 use bulkhead_control::digest;
 use bulkhead_settings::{
     Addressing, Addressing6, Authorities, ClientIdRule, Listener, Mark, Role, Settings,
-    StorageMode, WhenDenied,
+    StorageMode, WhenDenied, WideFilters,
 };
 use toml_edit::{Key, Value};
 
@@ -90,6 +90,12 @@ fn listener(settings: &Settings, listener: &Listener) -> Section {
     .text("transport", Some(transport))
     .text("login", Some(listener.login.name()))
     .text("role", Some(&settings.broker.roles[usize::from(listener.role)].name))
+    .text(
+        "anonymous_role",
+        listener.anonymous_role.map(|it| &settings.broker.roles[usize::from(it)].name),
+    )
+    .with("members_only", listener.members_only.then_some(true))
+    .with("identity_as_client_id", listener.identity_as_client_id.then_some(true))
     .list_if_any("allow_from", &listener.allow_from)
     .with("allow_everyone", is_open.then_some(true))
     .list_if_any("proxy_from", &listener.proxy_from)
@@ -113,6 +119,10 @@ fn role(role: &Role) -> Section {
         .list("publish", &role.publish)
         .list("subscribe", &role.subscribe)
         .list("deny", &role.deny)
+        .list_if_any("deny_publish", &role.deny_publish)
+        .list_if_any("deny_subscribe", &role.deny_subscribe)
+        .text("wide_filters", (role.wide_filters == WideFilters::Narrow).then_some("narrow"))
+        .text("realm", role.realm.as_ref())
         .text(
             "when_denied",
             Some(if role.when_denied == WhenDenied::Drop { "drop" } else { "close" }),

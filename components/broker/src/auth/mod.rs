@@ -13,7 +13,7 @@ mod tests;
 mod trust;
 
 use alloc::format;
-use alloc::string::ToString;
+use alloc::string::{String, ToString};
 use alloc::vec::Vec;
 use core::net::IpAddr;
 
@@ -128,7 +128,7 @@ impl Auth {
             has_assigned_id: false,
             has_old_grants: false,
         };
-        principal.role = self.role_of(&principal);
+        principal.role = self.role_of(&principal).unwrap_or(listener.role);
         Some((principal, listener))
     }
 
@@ -162,8 +162,22 @@ impl Auth {
     pub fn take_password(&self, principal: &mut Principal, _: RightPassword) -> Result<(), Cause> {
         self.trust.check_name(principal.login, principal.names().identity)?;
         principal.stage = Stage::Authenticated;
-        principal.role = self.role_of(principal);
+        principal.role = self.role_of(principal).ok_or(Cause::NoRole)?;
         Ok(())
+    }
+
+    /// For a client that gives no user name to a listener with passwords.
+    pub fn take_anonymous(&self, principal: &mut Principal) -> Result<(), Cause> {
+        let role = self.listener_of(principal).and_then(|listener| listener.anonymous_role);
+        principal.role = role.ok_or(Cause::NoUserName)?;
+        (principal.login, principal.stage) = (Login::Anonymous, Stage::Authenticated);
+        Ok(())
+    }
+
+    /// What takes the place of the client id in its CONNECT, if anything does.
+    pub fn forced_client_id(&self, principal: &Principal) -> Option<String> {
+        let is_forced = self.listener_of(principal).is_some_and(|it| it.identity_as_client_id);
+        is_forced.then(|| principal.names().identity.into())
     }
 
     /// Whether the principal's name is more than a claim: its password is right, and its authority
@@ -180,6 +194,9 @@ impl Auth {
         principal: &Principal,
         client_id: &str,
     ) -> Result<ConnectGrant, Cause> {
+        if self.listener_of(principal).is_some_and(|it| it.members_only) {
+            self.role_of(principal).ok_or(Cause::NoRole)?;
+        }
         let rights = self.rights(principal);
         // With a lesser role it would still share the sessions of the true holder of its name.
         if !self.trust.vouches(slot, principal, rights.role) {
@@ -283,8 +300,8 @@ impl Auth {
             self.trust.check_name(login, identity)?;
         }
         self.trust.check_certificate(principal)?;
-        assigned?;
         self.check_address(principal, address)?;
+        assigned?;
         if !principal.has_assigned_id && !self.rights(principal).may_use_client_id(client_id) {
             return Err(Cause::NoLongerAllowed);
         }
@@ -306,17 +323,20 @@ impl Auth {
         }
     }
 
-    fn role_of(&self, principal: &Principal) -> u8 {
-        let listener = self.settings.listeners.get(usize::from(principal.listener));
-        let default = listener.map_or(0, |listener| listener.role);
-        if principal.needs_password() {
-            return default;
-        }
-        self.settings.role_naming(principal.login, principal.names().identity).unwrap_or(default)
+    fn listener_of(&self, principal: &Principal) -> Option<&BrokerListener> {
+        self.settings.listeners.get(usize::from(principal.listener))
     }
 
-    /// If its authority may not give it the role that is now its name's, it keeps the one that it
-    /// has until the review closes it, and leaves no will.
+    fn role_of(&self, principal: &Principal) -> Option<u8> {
+        let listener = self.listener_of(principal)?;
+        if principal.needs_password() {
+            return Some(listener.role);
+        }
+        listener.role_of(&self.settings.roles, principal.login, principal.names().identity)
+    }
+
+    /// If its name now has no role, or one that its authority may not give it, it keeps the one
+    /// that it has until the review closes it, and leaves no will.
     fn assign_role(
         &mut self,
         slot: Slot,
@@ -324,7 +344,10 @@ impl Auth {
         terms: &mut Terms,
     ) -> Result<(), Cause> {
         self.last_grant = None;
-        let role = self.role_of(principal);
+        let Some(role) = self.role_of(principal) else {
+            terms.take_will();
+            return Err(Cause::NoRole);
+        };
         // One that has yet to send its CONNECT is checked then.
         if principal.stage == Stage::Admitted
             && !self.trust.vouches(slot, principal, &self.settings.roles[usize::from(role)])
@@ -357,7 +380,8 @@ impl Auth {
 }
 
 fn check_roles(settings: &BrokerSettings) -> Result<(), Refusal> {
-    let mut named = settings.listeners.iter().map(|listener| listener.role);
+    let mut named =
+        settings.listeners.iter().flat_map(|it| it.anonymous_role.into_iter().chain([it.role]));
     match named.find(|&role| usize::from(role) >= settings.roles.len()) {
         Some(role) => Err(Refusal(format!("a listener names role {role}, which does not exist"))),
         None => Ok(()),
@@ -371,5 +395,6 @@ fn successor(roles: &mut Vec<Role>, old: &Role) -> (u8, bool) {
         roles.push(Role::without_rights());
         roles.len() - 1
     });
-    (index as u8, roles[index].subscribe == old.subscribe)
+    let new = &roles[index];
+    (index as u8, new.subscribe == old.subscribe && new.wide_filters == old.wide_filters)
 }

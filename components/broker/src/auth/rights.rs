@@ -3,7 +3,7 @@
 use bulkhead_mqtt::Reason;
 use bulkhead_protocol_mqtt::message::Message;
 use bulkhead_protocol_mqtt::store::MAX_SUBSCRIPTIONS;
-use bulkhead_settings::{Limits, Role};
+use bulkhead_settings::{Limits, Role, WideFilters};
 use bulkhead_topic::{Names, is_shared, shared_topics};
 
 use super::principal::Principal;
@@ -86,7 +86,7 @@ impl Rights<'_> {
     pub fn check_stored_filter(self, filter: &str) -> Result<SubscribeGrant<'_>, Reason> {
         let topics = if is_shared(filter) { shared_topics(filter) } else { Some(filter) };
         let topics = topics.filter(|&topics| !is_replay(topics)).ok_or(Reason::InvalidFilter)?;
-        if !self.may_read(topics) || self.is_denied(filter) {
+        if !self.may_subscribe(topics) || self.is_denied(filter) {
             return Err(Reason::NotAuthorized);
         }
         let max_subscriptions = self.role.limits.subscriptions.unwrap_or(MAX_SUBSCRIPTIONS);
@@ -106,14 +106,38 @@ impl Rights<'_> {
         self.role.allows_any_client_id(self.principal.login)
     }
 
-    /// `topic` is a filter, or the name of a message that no subscription has vouched for.
+    pub fn may_subscribe(self, filter: &str) -> bool {
+        self.role.may_subscribe(self.principal.names(), filter)
+    }
+
+    /// Why a filter is not authorized, for `bulkhead why`.
+    pub fn explain_refusal(self, filter: &str) -> &'static str {
+        let topics = shared_topics(filter).unwrap_or(filter);
+        match self.role.may_read_some(self.principal.names(), topics) && !self.is_denied(filter) {
+            true => {
+                "its role may not subscribe to that, but wide_filters = \"narrow\" would grant a part"
+            }
+            false => "its role may not subscribe to that",
+        }
+    }
+
+    /// Whether a subscription may match more than the role may read.
+    pub fn narrows(self) -> bool {
+        self.role.wide_filters == WideFilters::Narrow
+    }
+
+    /// For the name of a message that no subscription has vouched for.
     pub fn may_read(self, topic: &str) -> bool {
         self.role.may_read(self.principal.names(), topic)
     }
 
     /// For a topic that has matched a subscription, which was granted when it was made.
     pub fn may_receive(self, topic: &str) -> bool {
-        if self.principal.has_old_grants { self.may_read(topic) } else { !self.is_denied(topic) }
+        if self.principal.has_old_grants || self.narrows() {
+            self.may_read(topic)
+        } else {
+            !self.is_denied(topic)
+        }
     }
 
     pub fn is_denied(self, topic: &str) -> bool {

@@ -200,7 +200,7 @@ impl Parts {
         let Self { connections, auth, routing, peers, subscriptions, .. } = self;
         match packet {
             Packet::Connect(connect) => {
-                self.logins.authenticate(slot, connect, connections, &peers.store, turn)?;
+                self.logins.authenticate(slot, connect, connections, auth, &peers.store, turn)?;
                 let next = self.sessions.connect(slot, connect, connections, auth, peers, turn);
                 self.go_on_connecting(slot, next.map_err(Stop::Refuse)?, turn);
             }

@@ -59,9 +59,13 @@ impl Egress {
             let connection = &connections[slot];
             let (qos, is_persistent) =
                 (matched.qos().min(message.qos), connection.session.is_some());
+            let rights = auth.rights(&connection.principal);
             if let Some(position) = source.position.filter(|_| is_persistent && qos > 0) {
-                self.note_queued(slot, position, source.publisher, connections, peers, turn);
-            } else if !auth.rights(&connection.principal).may_receive(message.topic) {
+                // The store has left out what a wide filter may not bring, so nobody waits for it.
+                if !rights.narrows() || rights.may_read(message.topic) {
+                    self.note_queued(slot, position, source.publisher, connections, peers, turn);
+                }
+            } else if !rights.may_receive(message.topic) {
                 turn.counters.denied_deliveries += 1;
             } else {
                 // A persistent session is promised what the store has. Anything else, such as a

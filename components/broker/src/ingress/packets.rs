@@ -47,6 +47,10 @@ pub fn next_packet<'a>(
         | Phase::Closing { .. } => return Err(Wait::Event.into()),
     };
     let header = FixedHeader::parse(bytes, connection.terms.version);
+    let header = header.or_else(|error| match connection.terms.dialect().is_3_1 {
+        true => FixedHeader::parse_3_1(bytes),
+        false => Err(error),
+    });
     let header = header.map_err(|_| Cause::Malformed)?.ok_or(Wait::Bytes)?;
     let (length, principal) = (header.packet_bytes(), &connection.principal);
     let is_oversized = if length > LARGE_PACKET_BYTES {

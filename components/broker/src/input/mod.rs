@@ -235,7 +235,11 @@ impl Buffers {
         version: Version,
         memory: &Memory,
     ) -> Result<(), OutOfMemory> {
-        let Ok(Some(header)) = FixedHeader::parse(&input.bytes, version) else { return Ok(()) };
+        // It has been let through, so if its flags are odd, its client speaks MQTT 3.1.
+        let header = FixedHeader::parse(&input.bytes, version);
+        let Ok(Some(header)) = header.or_else(|_| FixedHeader::parse_3_1(&input.bytes)) else {
+            return Ok(());
+        };
         if header.packet_bytes() <= LARGE_PACKET_BYTES || input.has_reservation() {
             return Ok(());
         }

@@ -118,7 +118,7 @@ impl Replays {
         };
         let connection = &connections[slot];
         let rights = auth.rights(&connection.principal);
-        if !rights.may_read(topics) || rights.is_denied(filter) {
+        if !rights.may_subscribe(topics) || rights.is_denied(filter) {
             turn.counters.denied_subscriptions += 1;
             return Err(Reason::NotAuthorized);
         }

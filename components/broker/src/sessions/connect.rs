@@ -4,7 +4,7 @@ use alloc::vec::Vec;
 use core::num::{NonZeroU16, NonZeroU32};
 
 use bulkhead_ipc::OutOfMemory;
-use bulkhead_mqtt::{Connect, Property, Version, find};
+use bulkhead_mqtt::{Connect, MAX_BODY_BYTES, Property, Version, find};
 use bulkhead_protocol_mqtt::message::Message;
 use bulkhead_protocol_mqtt::shard::Slot;
 use bulkhead_protocol_mqtt::store::NEVER;
@@ -39,7 +39,10 @@ impl PendingConnect {
             Version::V3 | Version::V5 => find!(connect.properties, SessionExpiry).unwrap_or(0),
         };
         // Its role would not let it come back under an assigned id.
-        let can_return = !connection.principal.has_assigned_id() || rights.may_use_any_client_id();
+        let names = connection.principal.names();
+        let can_return = !connection.principal.has_assigned_id()
+            || rights.may_use_any_client_id()
+            || names.client_id == names.identity;
         let longest_s = rights.role.limits.session_expiry_s.unwrap_or(NEVER);
         let expiry_s = if can_return { wanted_s.min(longest_s) } else { 0 };
         let other_keep_alive_s = auth.settings().max_keep_alive_s.filter(|&most| {
@@ -53,6 +56,7 @@ impl PendingConnect {
             NEVER => Expiry::Never,
             _ => Expiry::Timed,
         };
+        terms.set_dialect(connect.dialect);
         terms.set_limits(&connect.properties);
         Self {
             clean_start: connect.clean_session,
@@ -77,6 +81,8 @@ impl PendingConnect {
             return Vec::new();
         }
         let keep_alive = Property::ServerKeepAlive(connection.terms.keep_alive_s);
+        // A packet may be 5 bytes longer, but Paho takes such a limit for malformed.
+        let max_packet_bytes = max_packet_bytes.min(MAX_BODY_BYTES);
         let properties = [
             NonZeroU16::new(receive_maximum).map(Property::ReceiveMaximum),
             NonZeroU32::new(max_packet_bytes as u32).map(Property::MaximumPacketSize),

@@ -122,10 +122,12 @@ impl Logins {
         slot: Slot,
         connect: &Connect<'_>,
         connections: &mut Connections,
+        auth: &Auth,
         store: &Store,
-        turn: &Turn,
+        turn: &mut Turn,
     ) -> Result<(), Stop> {
         if self.deadlines.remove(&slot).is_some() {
+            turn.counters.connects_received += 1;
             connections.set_timer(slot, turn.now + CONNACK_DEADLINE);
         }
         let peer = connections.address(slot).into();
@@ -139,6 +141,10 @@ impl Logins {
         }
         if !connection.principal.needs_password() {
             return Ok(());
+        }
+        if connect.user_name.is_none_or(str::is_empty) {
+            auth.take_anonymous(&mut connection.principal).map_err(Stop::Refuse)?;
+            return connections.change_account(slot, true, &turn.memory).map_err(Stop::Refuse);
         }
         let client = store.name(&[connect.client_id.as_bytes()]).0;
         let user = self.passwords.check(connection.id(), peer, client, connect)?;

@@ -79,19 +79,22 @@ impl Sessions {
         turn: &mut Turn,
     ) -> Result<Next, Cause> {
         let connection = &mut connections[slot];
-        let grant = auth.check_connect(slot, &connection.principal, connect.client_id)?;
+        let forced_id = auth.forced_client_id(&connection.principal);
+        let client_id = forced_id.as_deref().unwrap_or(connect.client_id);
+        let grant = auth.check_connect(slot, &connection.principal, client_id)?;
         let has_no_id = connect.client_id.is_empty();
         // In 3.1.1, a session without a client id could never be resumed.
-        if has_no_id && connect.version == Version::V3 && !connect.clean_session {
+        if client_id.is_empty() && connect.version == Version::V3 && !connect.clean_session {
             return Err(Cause::ClientIdRejected);
         }
         if !turn.memory.can_spare(connect.client_id.len()) {
             return Err(Cause::OutOfMemory);
         }
-        if has_no_id && connect.version == Version::V5 {
+        let is_assigned = has_no_id && connect.version == Version::V5;
+        if is_assigned && client_id.is_empty() {
             connection.principal.admit(grant, &self.assign_id(&peers.store), true);
         } else {
-            connection.principal.admit(grant, connect.client_id, false);
+            connection.principal.admit(grant, client_id, is_assigned);
         }
         let pending = PendingConnect::negotiate(connection, connect, auth);
         if let Some(will) = &connect.will {
@@ -333,7 +336,9 @@ impl Sessions {
         let receive_maximum = auth.settings().receive_maximum;
         let given =
             pending.properties(connection, id.as_deref(), receive_maximum, max_packet_bytes);
-        let (session_present, properties) = (pending.session_present, Properties::from(&given[..]));
+        // MQTT 3.1 has no such flag, and its clients may take it for part of the return code.
+        let session_present = pending.session_present && !connection.terms.dialect().is_3_1;
+        let properties = Properties::from(&given[..]);
         let answer = Packet::ConnAck(ConnAck { session_present, properties, ..ConnAck::default() });
         if answer.encoded_bytes(connection.terms.version) > connection.terms.max_packet_bytes() {
             connections.refuse(slot, Cause::Oversized, turn);

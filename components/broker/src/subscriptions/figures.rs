@@ -60,7 +60,7 @@ impl Figures {
         }
         for message in self.0.iter().map(Figure::message).filter(|it| matches(filter, it.topic)) {
             let options = SendOptions::new(0, true, subscription.id());
-            if !auth.rights(&connections[slot].principal).is_denied(message.topic)
+            if auth.rights(&connections[slot].principal).may_receive(message.topic)
                 && connections[slot].takes(&message, &options, turn)
                 && let Ok(owned) = OwnedMessage::copy(&message, &turn.memory)
             {

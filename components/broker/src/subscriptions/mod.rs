@@ -217,8 +217,15 @@ impl Subscriptions {
     ) {
         let Subscription { filter, qos, no_local, retain_as_published, retain_handling } = asked;
         let slot = pending.slot;
-        let options =
-            Options::new(qos as u8, no_local, retain_as_published, pending.subscription_id);
+        // A bridge would send an echo back to where it came from, and would lose the retain flag.
+        let is_bridge = connections[slot].terms.dialect().is_bridge;
+        let no_local = no_local || (is_bridge && !is_shared(filter));
+        let options = Options::new(
+            qos as u8,
+            no_local,
+            retain_as_published || is_bridge,
+            pending.subscription_id,
+        );
         let granted = if is_replay(filter) {
             self.replays.begin(slot, filter, options, connections, auth, turn)
         } else {
@@ -237,7 +244,7 @@ impl Subscriptions {
                 Ok(false) => {}
                 Err(Reason::NotAuthorized) => {
                     turn.counters.denied_subscriptions += 1;
-                    let words = "its role may not subscribe to that";
+                    let words = auth.rights(&connections[slot].principal).explain_refusal(filter);
                     connections.note_rejection(slot, words, filter, turn);
                 }
                 Err(_) => turn.counters.refused_subscriptions += 1,

@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 
 use bulkhead_mqtt::{Connect, Packet, Reason};
-use bulkhead_settings::{BrokerListener, Login, Prefix};
+use bulkhead_settings::{BrokerListener, BrokerSettings, Login, Prefix, Role};
 
 use crate::rig::{Id, Rig, USER, clean, lasting, modern, settings};
 
@@ -11,13 +11,17 @@ const LOGINS: [Login; 5] =
     [Login::Certificate, Login::Password, Login::Both, Login::Address, Login::Anonymous];
 
 fn rig() -> Rig {
+    Rig::with(2, with_each_login(), 1)
+}
+
+fn with_each_login() -> BrokerSettings {
     let mut settings = settings();
     settings.listeners =
         LOGINS.map(|login| BrokerListener { login, ..BrokerListener::default() }).into();
     settings.roles[0].publish.push("open/#".into());
     settings.roles[0].subscribe.push("open/#".into());
     settings.roles[1].members.extend(["address:192.0.2.200".into(), "password:nobody".into()]);
-    Rig::with(2, settings, 1)
+    settings
 }
 
 fn open(rig: &mut Rig, login: Login, host: u8) -> Id {
@@ -156,4 +160,74 @@ fn a_user_without_a_client_id_may_hang_up_while_its_password_is_checked() {
     rig.logins.as_mut().unwrap().is_frozen = false;
     rig.run();
     assert_eq!((rig[reader].texts(), rig[user].is_closed), (vec!["last".into()], true));
+}
+
+#[test]
+fn anonymous_clients_and_users_share_a_port_each_with_their_own_role() {
+    let mut settings = with_each_login();
+    let public =
+        Role { name: "public".into(), subscribe: vec!["open/#".into()], ..Role::without_rights() };
+    settings.roles.push(public);
+    settings.listeners[1].anonymous_role = Some(3);
+    let mut rig = Rig::with(2, settings.clone(), 1);
+    let [user, guest, blank, guesser] =
+        [1, 2, 3, 4].map(|host| open(&mut rig, Login::Password, host));
+    assert_eq!(rig.greet(user, signed(clean(USER), USER, USER)).reason, Reason::Success);
+    assert_eq!(rig.greet(guest, lasting(USER)).reason, Reason::Success);
+    assert_eq!(rig.greet(blank, signed(clean(""), "", "")).reason, Reason::Success);
+    let refusal = rig.greet(guesser, signed(clean(""), USER, "wrong"));
+    assert_eq!(refusal.reason, Reason::BadUserNameOrPassword);
+    assert_eq!(rig.subscribe(guest, "open/#", 1), 1);
+    rig.publish(guest, "open/wind", "forged", 0, false);
+    rig.disconnect(guest);
+    rig.publish(user, "open/wind", "4", 1, false);
+    let guest = open(&mut rig, Login::Password, 2);
+    assert!(rig.greet(guest, lasting(USER)).session_present);
+    rig.run();
+    assert_eq!(rig[guest].texts(), ["4"]);
+
+    settings.listeners[1].anonymous_role = None;
+    rig.apply(settings);
+    assert_eq!([user, guest, blank].map(|id| rig[id].is_closed), [false, true, true]);
+}
+
+#[test]
+fn a_listener_may_put_the_identity_in_place_of_any_client_id() {
+    let mut settings = settings();
+    settings.listeners[0].identity_as_client_id = true;
+    let mut rig = Rig::with(2, settings, 1);
+    let first = rig.connect(0, "pump", lasting("esp-4f21a0"));
+    let (_, answer) = rig.try_connect(1, "pump", lasting("esp-77c3d9"));
+    assert!(answer.session_present && rig[first].is_closed);
+    let (_, answer) = rig.try_connect(0, "pump", modern("", &[]));
+    assert_eq!(bulkhead_mqtt::find!(answer.properties, AssignedClientId), Some("pump"));
+}
+
+#[test]
+fn an_identity_has_a_role_in_each_realm_and_a_listener_may_admit_only_members() {
+    let mut settings = settings();
+    for (index, realm) in [(3, "north"), (4, "south")] {
+        settings.roles.push(Role {
+            name: realm.into(),
+            realm: Some(realm.into()),
+            members: vec!["pump".into(), realm.into()],
+            subscribe: vec![realm.into()],
+            ..Role::without_rights()
+        });
+        let listener = BrokerListener { role: index, members_only: true, ..Default::default() };
+        settings.listeners.push(listener);
+    }
+    let mut rig = Rig::with(1, settings, 1);
+    let mut codes = |identity, listener| {
+        let id = rig.open(0, identity);
+        rig[id].listener = listener;
+        let is_in = rig.greet(id, clean("")).reason == Reason::Success;
+        is_in.then(|| ["north", "south"].map(|filter| rig.subscribe(id, filter, 0)))
+    };
+    assert_eq!(
+        [0, 1, 2].map(|it| codes("pump", it)),
+        [[0x80, 0x80], [0, 0x80], [0x80, 0]].map(Some)
+    );
+    assert_eq!([1, 2].map(|it| codes("north", it)), [Some([0, 0x80]), None]);
+    assert_eq!(codes("backend", 2), Some([0, 0]));
 }

@@ -166,7 +166,7 @@ fn only_a_connect_of_a_known_version_may_come_first() {
     let refusal = [0x20, 2, 0, 1];
     let cases: [(&[u8], &[[u8; 4]]); 3] = [
         (b"\x10\x0d\0\x04MQTT\x06\x02\0\0\0\0\0", &[refusal]),
-        (b"\x10\x0f\0\x06MQIsdp\x03\x02\0\0\0\x01a", &[refusal]),
+        (b"\x10\x0f\0\x06MQIsdp\x02\x02\0\0\0\x01a", &[refusal]),
         (b"\xc0\0", &[]),
     ];
     for (bytes, replies) in cases {

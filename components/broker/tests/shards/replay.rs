@@ -170,6 +170,18 @@ fn the_readers_rules_apply_to_the_filter_and_to_each_message() {
 }
 
 #[test]
+fn a_wide_replay_brings_only_what_the_role_may_read() {
+    let mut settings = logging();
+    settings.roles[0].wide_filters = bulkhead_settings::WideFilters::Narrow;
+    let (mut log, mut rig) = Log::beside(settings, 64);
+    ["devices/fridge/a", "devices/oven/a"].iter().for_each(|topic| log.append(topic, 1, 0));
+    let oven = rig.connect(0, "oven", clean("oven"));
+    assert_eq!(rig.subscribe(oven, "$replay/0/#", 1), 1);
+    log.run(&mut rig);
+    assert_eq!(rig[oven].numbers(), [1]);
+}
+
+#[test]
 fn malformed_forms_are_refused_and_so_is_any_replay_without_a_log() {
     let mut settings = logging();
     settings.roles[1].subscribe.push("$replay/#".into());

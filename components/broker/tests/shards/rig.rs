@@ -53,7 +53,7 @@ pub fn settings() -> BrokerSettings {
         authorities: Authorities::Any,
         when_denied: WhenDenied::Close,
         share_percent: 80,
-        groups_with: Vec::new(),
+        ..Role::without_rights()
     };
     let device = Role {
         client_id: ClientIdRule::Identity,

@@ -1,24 +1,23 @@
-//! What the store decides for shared groups, because it alone knows the members that are away:
-//! whether one of them may want a message, and which role a group belongs to.
+//! Which role a shared group belongs to. The store decides, as it knows the members that are away.
 //!
 //! New settings may give a member another role than its group has. If no member is left in the
 //! group's role, the group follows its members with its backlog, by getting another key. Otherwise
 //! that member alone moves to the group of its own role. A key of schema 2 has no role, so a
 //! released disk's groups are migrated in the same way.
 
-use alloc::collections::{BTreeMap, BTreeSet};
+use alloc::collections::BTreeMap;
 use alloc::format;
 use alloc::rc::Rc;
 use alloc::string::String;
 use alloc::vec::Vec;
-use core::ops::ControlFlow::{self, Break, Continue};
+use core::ops::ControlFlow::{Break, Continue};
 
 use bulkhead_protocol_mqtt::group::GroupKey;
-use bulkhead_protocol_mqtt::store::SessionId;
 use bulkhead_settings::group_owner;
 use bulkhead_sqlite::{Connection, Error, values};
 
 use crate::store::columns::SessionRow;
+use crate::store::members::visit_members;
 use crate::store::queues::{self, Queue};
 use crate::store::reply::Failure;
 use crate::store::request::text;
@@ -166,37 +165,8 @@ impl Regrouping<'_> {
     }
 }
 
-/// Whether the group has a member beside those whose [`SessionId`]s are in `connected`.
-pub fn has_other_member(
-    sql: &Connection,
-    sessions: &Sessions,
-    group: SessionRow,
-    connected: &[u8],
-) -> Result<bool, Error> {
-    let ids =
-        connected.as_chunks().0.iter().filter_map(|id| SessionId::new(u64::from_ne_bytes(*id)));
-    let connected: BTreeSet<_> = ids.filter_map(|id| sessions.locate(id).ok()).collect();
-    let mut has_other = false;
-    visit_members(sql, group, |member| {
-        has_other = !connected.contains(&member);
-        Ok(if has_other { Break(()) } else { Continue(()) })
-    })?;
-    Ok(has_other)
-}
-
 fn is_member(sql: &Connection, group: SessionRow, session: SessionRow) -> Result<bool, Error> {
     let select = "SELECT session FROM subscription \
                   WHERE group_session > 0 AND group_session = ? AND session = ?";
     Ok(sql.integers::<1>(select, values![group, session])?.is_some())
-}
-
-/// From the oldest session on.
-fn visit_members(
-    sql: &Connection,
-    group: SessionRow,
-    mut visit: impl FnMut(SessionRow) -> Result<ControlFlow<()>, Error>,
-) -> Result<(), Error> {
-    let select = "SELECT session FROM subscription \
-                  WHERE group_session > 0 AND group_session = ? ORDER BY session";
-    sql.query(select, values![group], |row| visit(SessionRow(row.integer(0))))
 }

@@ -31,6 +31,7 @@ mod inspect;
 mod key;
 mod ledger;
 mod logs;
+mod members;
 pub mod memory;
 mod messages;
 mod owners;
@@ -495,7 +496,7 @@ impl Store {
             }
             ToStore::Decline { group, position } => {
                 let group = sessions.locate(group)?;
-                if !groups::has_other_member(txn.sql(), sessions, group, tail)? {
+                if !members::is_awaited(txn.sql(), sessions, group, position, tail)? {
                     queues::acknowledge(txn, group, position)?;
                 }
                 Answer::Done

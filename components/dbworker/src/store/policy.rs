@@ -3,9 +3,9 @@
 use alloc::rc::Rc;
 
 use bulkhead_settings::{
-    BACKEND_SHARE_PERCENT, Login, QueueFull, Role, StoreSettings, group_owner,
+    BACKEND_SHARE_PERCENT, Login, QueueFull, Role, StoreSettings, WideFilters, group_owner,
 };
-use bulkhead_topic::{Names, covers};
+use bulkhead_topic::{Names, covers, overlaps};
 
 use crate::store::columns::Size;
 use crate::store::key;
@@ -31,18 +31,10 @@ impl Standing {
             return found.map_or(Self::Unknown, |(index, _)| Self::Role(index));
         };
         let Some(login) = Login::from_number(login) else { return Self::Unknown };
-        if let Some(role) = settings.role_naming(login, names.identity) {
-            return Self::Role(role);
-        }
-        let mut alike = settings.listeners.iter().filter(|(_, listener)| listener.login == login);
-        if let Some((_, listener)) = alike.clone().find(|(number, _)| *number == port) {
-            return Self::Role(listener.role);
-        }
-        match alike.next() {
+        let mut roles = settings.roles_of(login, Some(port), names.identity);
+        match roles.next() {
             None => Self::WithoutRights,
-            Some((_, first)) if alike.all(|(_, it)| it.role == first.role) => {
-                Self::Role(first.role)
-            }
+            Some(first) if roles.all(|role| role == first) => Self::Role(first),
             Some(_) => Self::Unknown,
         }
     }
@@ -101,20 +93,29 @@ impl Policy {
         };
         self.has_reader(|role| {
             role.subscribe.iter().any(|rule| overlaps(rule, names, filter))
-                && !role.deny.iter().any(|rule| denies(rule))
+                && !role.read_denials().any(|rule| denies(rule))
         })
     }
 
     /// Whether it may read every topic that the filter matches.
     pub fn may_read_all(&self, filter: &str) -> bool {
+        self.has_reader(|role| self.reads_all(role, filter))
+    }
+
+    /// Whether it may have been granted the filter without the right to all that this matches.
+    pub fn is_narrowed(&self, filter: &str) -> bool {
+        let narrows = |role: &Role| role.wide_filters == WideFilters::Narrow;
+        self.settings.roles.iter().any(narrows)
+            && self.has_reader(|role| narrows(role) && !self.reads_all(role, filter))
+    }
+
+    fn reads_all(&self, role: &Role, filter: &str) -> bool {
         let grants = |rule: &str| match self.names() {
             Some(names) => names.is_granted(rule, filter),
             None => covers(rule, filter),
         };
-        self.has_reader(|role| {
-            role.subscribe.iter().any(|rule| grants(rule))
-                && !role.deny.iter().any(|rule| overlaps(rule, None, filter))
-        })
+        role.subscribe.iter().any(|rule| grants(rule))
+            && !role.read_denials().any(|rule| overlaps(rule, None, filter))
     }
 
     /// Asks its role, and for a group also each role that can join it.
@@ -128,30 +129,6 @@ impl Policy {
     /// A group has none.
     fn names(&self) -> Option<Names<'_>> {
         key::client(&self.key).map(|(_, names)| names)
-    }
-}
-
-/// Whether some topic falls under both. Without `names`, a placeholder stands for any level.
-fn overlaps(rule: &str, names: Option<Names<'_>>, filter: &str) -> bool {
-    let is_reserved_from =
-        |one: &str, other: &str| one.starts_with('$') && other.starts_with(['+', '#']);
-    if is_reserved_from(rule, filter) || is_reserved_from(filter, rule) {
-        return false;
-    }
-    let (mut rule, mut filter) = (rule.split('/'), filter.split('/'));
-    loop {
-        let fits = match (rule.next(), filter.next()) {
-            (Some("#"), _) | (_, Some("#")) | (None, None) => return true,
-            (None, Some(_)) | (Some(_), None) => false,
-            (Some("+"), Some(_)) | (Some(_), Some("+")) => true,
-            (Some(rule), Some(level)) if rule.contains('{') => {
-                names.is_none_or(|names| names.is_granted(rule, level))
-            }
-            (Some(rule), Some(level)) => rule == level,
-        };
-        if !fits {
-            return false;
-        }
     }
 }
 

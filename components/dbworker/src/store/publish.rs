@@ -25,7 +25,7 @@ use crate::store::space::DiskRoom;
 use crate::store::telemetry::Backlog;
 use crate::store::transaction::Transaction;
 use crate::store::wills::{DueWill, UnroutedWill, Wills};
-use crate::store::{messages, owners, receipts};
+use crate::store::{key, members, messages, owners, receipts};
 
 /// A laggard that had to drop more than this has been over its limit for a while. Then the others
 /// in its log are looked at too, which is not worth doing for each message.
@@ -199,7 +199,16 @@ fn judge_queue(
         charge,
         inherited,
     };
-    match shares::judge(txn, &policy, &load, offer)? {
+    let verdict = shares::judge(txn, &policy, &load, offer)?;
+    if key::is_group(&queue.key)
+        && policy.is_narrowed(offer.topic)
+        && !members::has_reader(txn.sql(), sessions, queue.session, offer.topic)?
+        // Members with clean sessions are not known here, and read from the queue too.
+        && !(verdict == Verdict::Take && sessions.is_held(txn, queue.session)?)
+    {
+        return Ok(None);
+    }
+    match verdict {
         Verdict::Refuse => {
             shares::note_refusal(txn, &load, offer.topic);
             Err(Failure::Full)

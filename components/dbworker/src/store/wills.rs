@@ -78,6 +78,7 @@ impl Wills {
         let port = origin.first_chunk().copied().map(u16::from_le_bytes);
         let largest = key::client(key).and_then(|(login, names)| {
             let roles = self.settings.roles_of(Login::from_number(login)?, port, names.identity);
+            let roles = roles.filter_map(|index| self.settings.roles.get(usize::from(index)));
             roles.map(|role| role.share_percent).max()
         });
         largest.unwrap_or(DEFAULT_SHARE_PERCENT)

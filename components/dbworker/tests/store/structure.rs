@@ -31,6 +31,7 @@ const ORDER: &[&str] = &[
     "store::departures",
     "store::groups",
     "store::publish",
+    "store::members",
     "store::sessions",
     "store::sessions::review",
     "store::sessions::subscriptions",

@@ -31,8 +31,8 @@ pub struct BrokerSection {
 }
 
 impl BrokerSection {
-    /// The index of the role that names `identity`: in full, or else by the longest prefix.
+    /// The index of the role without a realm that names `identity`: in full, or else by the longest prefix.
     pub fn role_naming(&self, login: Login, identity: &str) -> Option<u8> {
-        role_naming(&self.roles, login, identity)
+        role_naming(&self.roles, None, login, identity)
     }
 }

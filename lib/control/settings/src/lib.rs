@@ -51,7 +51,7 @@ pub use prefix::{Cidr, PRIVATE_NETWORKS, Prefix, is_allowed_by, is_ipv4_host, is
 pub use revocations::{CertificateId, MAX_REVOCATIONS, Revocations, STORED_LIST_HEAD_BYTES};
 pub use role::{
     Authorities, BACKEND_SHARE_PERCENT, ClientIdRule, DEFAULT_SHARE_PERCENT, Limits, QueueFull,
-    Role, WhenDenied, group_owner,
+    Role, WhenDenied, WideFilters, group_owner,
 };
 pub use sections::Settings;
 pub use services::*;

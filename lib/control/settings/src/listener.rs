@@ -25,6 +25,12 @@ pub struct Listener {
     pub proxy_from: Vec<Prefix>,
     /// The web pages that may open a WebSocket. If it is empty, see [`crate::OriginPolicy`].
     pub allow_origins: Vec<String>,
+    /// The index of the role of clients that give no user name, on a listener with passwords.
+    pub anonymous_role: Option<u8>,
+    /// A login that is a member of no role is refused.
+    pub members_only: bool,
+    /// The identity takes the place of whatever client id a client gives.
+    pub identity_as_client_id: bool,
 }
 
 impl Listener {
@@ -39,6 +45,9 @@ impl Listener {
             allow_from: Vec::new(),
             proxy_from: Vec::new(),
             allow_origins: Vec::new(),
+            anonymous_role: None,
+            members_only: false,
+            identity_as_client_id: false,
         }
     }
 

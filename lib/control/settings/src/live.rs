@@ -27,6 +27,7 @@ impl Settings {
                 allow_from: Vec::from([Prefix::NOBODY]),
                 proxy_from: Vec::new(),
                 allow_origins: Vec::new(),
+                anonymous_role: None,
                 ..*old
             },
         });

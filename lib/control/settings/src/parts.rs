@@ -178,18 +178,39 @@ pub struct BrokerListener {
     pub role: u8,
     pub login: Login,
     pub is_websocket: bool,
+    /// These three are as in [`Listener`].
+    pub anonymous_role: Option<u8>,
+    pub members_only: bool,
+    pub identity_as_client_id: bool,
 }
 
 impl From<&Listener> for BrokerListener {
     fn from(listener: &Listener) -> Self {
-        Self { role: listener.role, login: listener.login, is_websocket: listener.is_websocket }
+        let &Listener {
+            role,
+            login,
+            is_websocket,
+            anonymous_role,
+            members_only,
+            identity_as_client_id,
+            ..
+        } = listener;
+        Self { role, login, is_websocket, anonymous_role, members_only, identity_as_client_id }
     }
 }
 
-impl BrokerSettings {
-    /// The index of the role that names `identity`: in full, or else by the longest prefix.
-    pub fn role_naming(&self, login: Login, identity: &str) -> Option<u8> {
-        role_naming(&self.roles, login, identity)
+impl BrokerListener {
+    pub fn offers(&self, login: Login) -> bool {
+        login == self.login || (login == Login::Anonymous && self.anonymous_role.is_some())
+    }
+
+    /// The index of the role that a client has here, if it is let in at all.
+    pub fn role_of(&self, roles: &[Role], login: Login, identity: &str) -> Option<u8> {
+        if login != self.login {
+            return self.anonymous_role.filter(|_| login == Login::Anonymous);
+        }
+        let realm = roles.get(usize::from(self.role)).and_then(|role| role.realm.as_deref());
+        role_naming(roles, realm, login, identity).or((!self.members_only).then_some(self.role))
     }
 }
 
@@ -212,7 +233,10 @@ impl From<&Listener> for OriginPolicy {
     /// itself. So without `allow_origins`, only a listener with passwords alone lets every page in.
     fn from(listener: &Listener) -> Self {
         let mut allowed = listener.allow_origins.clone();
-        if allowed.is_empty() && listener.login == Login::Password {
+        if allowed.is_empty()
+            && listener.login == Login::Password
+            && listener.anonymous_role.is_none()
+        {
             allowed.push(ANY_ORIGIN.into());
         }
         Self { allowed, has_tls: listener.tls_server.is_some() }
@@ -241,24 +265,22 @@ pub struct StoreSettings {
 }
 
 impl StoreSettings {
-    /// See [`BrokerSettings::role_naming`](crate::BrokerSettings::role_naming).
-    pub fn role_naming(&self, login: Login, identity: &str) -> Option<u8> {
-        role_naming(&self.roles, login, identity)
-    }
-
-    /// The role that a client which came through `port` has now. If that listener is gone or
-    /// unknown, each other with the same kind of login stands in for it, so there may be several.
+    /// The index of the role that a client which came through `port` has now. If that listener is
+    /// gone or unknown, each other with the same kind of login stands in for it, so there may be several.
     pub fn roles_of(
         &self,
         login: Login,
         port: Option<u16>,
         identity: &str,
-    ) -> impl Iterator<Item = &Role> {
-        let alike = self.listeners.iter().filter(move |(_, listener)| listener.login == login);
-        let own = alike.clone().find(|(number, _)| Some(*number) == port);
-        let known = role_naming(&self.roles, login, identity).or(own.map(|(_, it)| it.role));
-        let stand_ins = alike.filter(move |_| known.is_none()).map(|(_, listener)| listener.role);
-        known.into_iter().chain(stand_ins).filter_map(|role| self.roles.get(usize::from(role)))
+    ) -> impl Iterator<Item = u8> {
+        let alike = self.listeners.iter().filter(move |(_, listener)| listener.offers(login));
+        let own = alike.clone().map(|(number, _)| *number).find(|&number| Some(number) == port);
+        let unserved = match alike.clone().next() {
+            Some(_) => None,
+            None => role_naming(&self.roles, None, login, identity),
+        };
+        let asked = alike.filter(move |(number, _)| own.is_none_or(|own| own == *number));
+        asked.filter_map(move |(_, it)| it.role_of(&self.roles, login, identity)).chain(unserved)
     }
 
     /// Whether a client that left its will through `port` may publish to `topic` now.
@@ -272,7 +294,8 @@ impl StoreSettings {
         topic: &str,
     ) -> bool {
         let chain = Chain { authorities: authorities.into(), ..Chain::default() };
-        self.roles_of(login, port, names.identity).any(|role| {
+        let roles = self.roles_of(login, port, names.identity);
+        roles.filter_map(|index| self.roles.get(usize::from(index))).any(|role| {
             role.may_publish(names, topic)
                 && (authorities.is_empty() || role.authorities.vouch_for(&chain))
         })

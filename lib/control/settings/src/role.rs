@@ -3,7 +3,7 @@
 use alloc::string::String;
 use alloc::vec::Vec;
 
-use bulkhead_topic::{Names, has_placeholder};
+use bulkhead_topic::{Names, has_placeholder, overlaps};
 use serde::{Deserialize, Serialize};
 
 use crate::{Chain, Login, Mark};
@@ -34,6 +34,12 @@ pub struct Role {
     pub share_percent: u8,
     /// The roles whose shared groups this one joins. See [`group_owner`].
     pub groups_with: Vec<String>,
+    /// As `deny`, each in one direction.
+    pub deny_publish: Vec<String>,
+    pub deny_subscribe: Vec<String>,
+    pub wide_filters: WideFilters,
+    /// With one, its members count only on the listeners whose own role has the same.
+    pub realm: Option<String>,
 }
 
 impl Role {
@@ -54,11 +60,29 @@ impl Role {
             when_denied: WhenDenied::Close,
             share_percent: DEFAULT_SHARE_PERCENT,
             groups_with: Vec::new(),
+            deny_publish: Vec::new(),
+            deny_subscribe: Vec::new(),
+            wide_filters: WideFilters::Refuse,
+            realm: None,
         }
     }
 
     pub fn may_publish(&self, names: Names, topic: &str) -> bool {
-        self.publish.iter().any(|rule| names.is_granted(rule, topic)) && !self.denies(names, topic)
+        self.publish.iter().any(|rule| names.is_granted(rule, topic))
+            && !self.deny.iter().chain(&self.deny_publish).any(|rule| names.is_denied(rule, topic))
+    }
+
+    pub fn may_subscribe(&self, names: Names, filter: &str) -> bool {
+        match self.wide_filters {
+            WideFilters::Refuse => self.may_read(names, filter),
+            WideFilters::Narrow => self.may_read_some(names, filter),
+        }
+    }
+
+    /// Whether the filter overlaps `subscribe`, and no denial covers it.
+    pub fn may_read_some(&self, names: Names, filter: &str) -> bool {
+        self.subscribe.iter().any(|rule| overlaps(rule, Some(names), filter))
+            && !self.denies(names, filter)
     }
 
     /// `topic` is a filter or a name.
@@ -72,8 +96,18 @@ impl Role {
         self.subscribe.iter().any(|rule| has_placeholder(rule) && names.is_granted(rule, topic))
     }
 
+    /// Whether it is kept from reading all of `topic`.
     pub fn denies(&self, names: Names, topic: &str) -> bool {
-        self.deny.iter().any(|rule| names.is_denied(rule, topic))
+        self.read_denials().any(|rule| names.is_denied(rule, topic))
+    }
+
+    pub fn read_denials(&self) -> impl Iterator<Item = &String> {
+        self.deny.iter().chain(&self.deny_subscribe)
+    }
+
+    /// Whether the members of both count on some listener, so that they cannot have one in common.
+    pub fn competes_with(&self, other: &Self) -> bool {
+        self.realm.is_none() || other.realm.is_none() || self.realm == other.realm
     }
 
     pub fn allows_any_client_id(&self, login: Login) -> bool {
@@ -139,6 +173,14 @@ pub enum WhenDenied {
     Drop,
 }
 
+/// What becomes of a filter that only overlaps `subscribe`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum WideFilters {
+    Refuse,
+    /// It is granted, and brings only what the role may read.
+    Narrow,
+}
+
 /// Whose certificates may have a role.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Authorities {
@@ -177,7 +219,12 @@ pub fn group_owner<'a>(roles: &'a [Role], role: &'a Role) -> &'a Role {
     core::iter::successors(Some(role), next).take(roles.len()).last().unwrap_or(role)
 }
 
-pub(crate) fn role_naming(roles: &[Role], login: Login, identity: &str) -> Option<u8> {
+pub(crate) fn role_naming(
+    roles: &[Role],
+    realm: Option<&str>,
+    login: Login,
+    identity: &str,
+) -> Option<u8> {
     let login = if login == Login::Both { Login::Password } else { login };
     let closeness = |member: &String| {
         let (_, name) = Some(Login::of_member(member)).filter(|(kind, _)| *kind == login)?;
@@ -186,7 +233,10 @@ pub(crate) fn role_naming(roles: &[Role], login: Login, identity: &str) -> Optio
             None => (name == identity).then_some(usize::MAX),
         }
     };
-    let matches = (0..=u8::MAX).zip(roles).filter_map(|(index, role)| {
+    let matches = (0..=u8::MAX).zip(roles);
+    let matches =
+        matches.filter(|(_, role)| role.realm.is_none() || role.realm.as_deref() == realm);
+    let matches = matches.filter_map(|(index, role)| {
         Some((role.members.iter().filter_map(closeness).max()?, index))
     });
     matches.max().map(|(_, index)| index)

@@ -1,8 +1,9 @@
 //! What every component may assume of its part.
 
-use alloc::collections::BTreeSet;
+use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::format;
 use alloc::string::String;
+use alloc::vec::Vec;
 use core::net::IpAddr;
 use core::ops::RangeInclusive;
 
@@ -175,12 +176,22 @@ fn validate_listener(listener: &Listener, settings: &Settings) -> Result<(), Fla
     require!(usize::from(role) < broker.roles.len(), "there is no role number {role}");
     let may_operate = login == Login::Certificate;
     require!(may_operate || role != broker.operator_role, "port {port} makes operators");
+    if let Some(role) = listener.anonymous_role {
+        require!(usize::from(role) < broker.roles.len(), "there is no role number {role}");
+        require!(role != broker.operator_role, "port {port} makes operators");
+        require!(login == Login::Password, "port {port} has an anonymous_role and no passwords");
+    }
+    let has_anonymous = login == Login::Anonymous || listener.anonymous_role.is_some();
+    require!(
+        !(has_anonymous && listener.identity_as_client_id),
+        "port {port} has clients without an identity"
+    );
     Ok(())
 }
 
 fn validate_broker(broker: &BrokerSection) -> Result<(), Flaw> {
     count("roles", broker.roles.len(), 1..=MAX_ROLES)?;
-    let (mut names, mut members) = (BTreeSet::new(), BTreeSet::new());
+    let (mut names, mut members) = (BTreeSet::new(), BTreeMap::<_, Vec<&Role>>::new());
     for role in &broker.roles {
         require!(names.insert(&role.name), "two roles are named {:?}", role.name);
         validate_role(role).map_err(|flaw| Flaw(format!("role {:?}: {flaw}", role.name)))?;
@@ -190,12 +201,18 @@ fn validate_broker(broker: &BrokerSection) -> Result<(), Flaw> {
             })?;
         }
         for member in &role.members {
-            require!(members.insert(member), "{member:?} is a member twice");
+            let others = members.entry(member).or_default();
+            require!(
+                !others.iter().any(|it| it.competes_with(role)),
+                "{member:?} is a member twice"
+            );
+            others.push(role);
         }
     }
     let index = broker.operator_role;
     require!(usize::from(index) < broker.roles.len(), "there is no role number {index}");
-    let operators = &broker.roles[usize::from(broker.operator_role)].members;
+    let Role { members: operators, realm, .. } = &broker.roles[usize::from(index)];
+    require!(realm.is_none(), "the operator role has a realm");
     require!(!operators.is_empty(), "the operator role has no members");
     let has_certificate = |member: &String| Login::of_member(member).0 == Login::Certificate;
     require!(operators.iter().all(has_certificate), "an operator has no certificate");
@@ -221,7 +238,9 @@ fn validate_role(role: &Role) -> Result<(), Flaw> {
     for member in &role.members {
         validate_member(member).map_err(|why| Flaw(format!("member {member:?}: {why}")))?;
     }
-    for rules in [&role.publish, &role.subscribe, &role.deny] {
+    for rules in
+        [&role.publish, &role.subscribe, &role.deny, &role.deny_publish, &role.deny_subscribe]
+    {
         count("rules of one kind", rules.len(), 0..=MAX_RULES)?;
         for rule in rules {
             bulkhead_topic::validate_rule(rule)

@@ -10,7 +10,7 @@ use crate::{
     Authorities, BACKEND_SHARE_PERCENT, BlobError, BrokerSection, ClientIdRule, ControlKey,
     DEFAULT_LOGIN_SECONDS, DEFAULT_SHARE_PERCENT, Exceptions, Limits, Listener, Login,
     NetworkSettings, Port, Prefix, QueueFull, Revocations, Server, Services, StorageMode,
-    TelemetrySettings, WhenDenied,
+    TelemetrySettings, WhenDenied, WideFilters,
 };
 
 #[derive(Deserialize)]
@@ -86,6 +86,9 @@ fn listener(
         allow_from: if tls.allow_from.is_empty() { port.allow_from } else { tls.allow_from },
         proxy_from: tls.proxy_from,
         allow_origins: origins,
+        anonymous_role: None,
+        members_only: false,
+        identity_as_client_id: false,
     }
 }
 
@@ -143,6 +146,10 @@ impl From<Role> for crate::Role {
             when_denied: WhenDenied::Drop,
             share_percent,
             groups_with: Vec::new(),
+            deny_publish: Vec::new(),
+            deny_subscribe: Vec::new(),
+            wide_filters: WideFilters::Refuse,
+            realm: None,
         }
     }
 }

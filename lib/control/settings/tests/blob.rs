@@ -29,6 +29,10 @@ fn small() -> Settings {
         when_denied: WhenDenied::Drop,
         share_percent: 25,
         groups_with: vec![],
+        deny_publish: Vec::new(),
+        deny_subscribe: Vec::new(),
+        wide_filters: WideFilters::Refuse,
+        realm: None,
     };
     let operator = Role {
         name: "operator".into(),
@@ -194,7 +198,8 @@ fn equal_settings_give_the_pinned_bytes() {
 fn a_will_is_held_to_the_role_of_the_listener_that_it_came_by() {
     let mut store = small().store_part();
     store.roles[1].publish = vec!["lan/#".into()];
-    let listener = |role| BrokerListener { role, login: Login::Anonymous, is_websocket: false };
+    let listener =
+        |role| BrokerListener { role, login: Login::Anonymous, ..BrokerListener::default() };
     store.listeners = vec![(8883, listener(0)), (1883, listener(1))];
     let names = bulkhead_topic::Names { identity: "", client_id: "a" };
     let allows = |port| store.allows_will(Login::Anonymous, port, &[], names, "lan/a");
@@ -323,7 +328,7 @@ fn the_size_limit_binds_both_ways() {
 #[test]
 fn invalid_settings_are_neither_written_nor_opened() {
     type Spoil = fn(&mut Settings);
-    let cases: [(Spoil, &str); 26] = [
+    let cases: [(Spoil, &str); 30] = [
         (|s| s.broker.roles[0].share_percent = 0, "max_share_percent"),
         (|s| s.broker.roles[0].share_percent = 101, "max_share_percent"),
         (|s| s.broker.roles[0].groups_with.push("nobody".into()), "no role named"),
@@ -341,6 +346,10 @@ fn invalid_settings_are_neither_written_nor_opened() {
         (|s| s.listeners[0].tls_server = None, "needs TLS for its login"),
         (|s| s.broker.roles[1].members.push("password:a".into()), "no certificate"),
         (|s| s.broker.roles[0].limits.bytes_per_second = Some(0), "rate of 0"),
+        (|s| s.listeners[0].anonymous_role = Some(0), "no passwords"),
+        (|s| s.listeners[0].anonymous_role = Some(1), "makes operators"),
+        (|s| s.listeners[0].anonymous_role = Some(2), "role number 2"),
+        (|s| s.broker.roles[1].realm = Some("a".into()), "has a realm"),
         (|s| s.broker.operator_role = 9, "role number 9"),
         (|s| s.broker.roles[1].members.clear(), "no members"),
         (|s| s.broker.roles[0].members.push("op*".into()), "member twice"),

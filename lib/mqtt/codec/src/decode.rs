@@ -6,15 +6,14 @@ use crate::field::Reader;
 use crate::header::{PUBLISH_DUP, PUBLISH_QOS, PUBLISH_RETAIN};
 use crate::kind::places;
 use crate::list::Item;
-use crate::packet::{PROTOCOL_NAME, connect_flags, options};
+use crate::packet::{
+    BRIDGE_FLAG, LEVEL_3_1, PROTOCOL_NAME, PROTOCOL_NAME_3_1, connect_flags, options,
+};
 use crate::{
-    Ack, ConnAck, Connect, Delivery, Error, FixedHeader, Kind, List, Notice, Packet, PacketId,
-    Properties, Publish, QoS, Reason, RetainHandling, SubAck, Subscribe, SubscribeCode,
+    Ack, ConnAck, Connect, Delivery, Dialect, Error, FixedHeader, Kind, List, Notice, Packet,
+    PacketId, Properties, Publish, QoS, Reason, RetainHandling, SubAck, Subscribe, SubscribeCode,
     Subscription, UnsubAck, Unsubscribe, Version, Will, find,
 };
-
-/// What MQTT 3.1 called itself.
-const OLD_PROTOCOL_NAME: &str = "MQIsdp";
 
 impl<'a> Packet<'a> {
     /// The packet at the start of `bytes` and its length, or `None` if more must arrive first. A
@@ -74,19 +73,22 @@ impl<'a> Packet<'a> {
 fn connect<'a>(reader: &mut Reader<'a>) -> Result<Connect<'a>, Error> {
     use connect_flags::*;
 
-    let version = match (reader.read::<&str>()?, reader.read::<u8>()?) {
-        (PROTOCOL_NAME, 4) => Version::V3,
-        (PROTOCOL_NAME, 5) => Version::V5,
-        (PROTOCOL_NAME | OLD_PROTOCOL_NAME, level) => return Err(Error::UnsupportedVersion(level)),
+    let (name, level) = (reader.read::<&str>()?, reader.read::<u8>()?);
+    let dialect =
+        Dialect { is_3_1: name == PROTOCOL_NAME_3_1, is_bridge: level & BRIDGE_FLAG != 0 };
+    let version = match (name, level & !BRIDGE_FLAG) {
+        (PROTOCOL_NAME, 4) | (PROTOCOL_NAME_3_1, LEVEL_3_1) => Version::V3,
+        (PROTOCOL_NAME, 5) if !dialect.is_bridge => Version::V5,
+        (PROTOCOL_NAME | PROTOCOL_NAME_3_1, _) => return Err(Error::UnsupportedVersion(level)),
         _ => return Err(Error::UnknownProtocol),
     };
     reader.version = version;
     let flags: u8 = reader.read()?;
     let has = |flag: u8| flags & flag != 0;
-    if has(RESERVED) {
+    if has(RESERVED) && !dialect.is_3_1 {
         return Err(Error::ReservedFlags);
     }
-    if !has(WILL) && has(WILL_QOS | WILL_RETAIN) {
+    if !has(WILL) && has(WILL_QOS | WILL_RETAIN) && !dialect.is_3_1 {
         return Err(Error::WillFlagsWithoutWill);
     }
     if has(PASSWORD) && !has(USER_NAME) && version == Version::V3 {
@@ -98,15 +100,19 @@ fn connect<'a>(reader: &mut Reader<'a>) -> Result<Connect<'a>, Error> {
         validate_name(topic)?;
         Ok(Will { qos, retain: has(WILL_RETAIN), properties, topic, payload: reader.read()? })
     };
+    // In MQTT 3.1, the packet may end before a name or a password that its flags announce.
+    let follows =
+        |flag, reader: &Reader<'_>| has(flag) && !(dialect.is_3_1 && reader.bytes.is_empty());
     Ok(Connect {
         version,
+        dialect,
         clean_session: has(CLEAN_SESSION),
         keep_alive_s: reader.read()?,
         properties: Properties::decode(reader, places::CONNECT)?,
         client_id: reader.read()?,
         will: has(WILL).then(|| will(reader)).transpose()?,
-        user_name: has(USER_NAME).then(|| reader.read()).transpose()?,
-        password: has(PASSWORD).then(|| reader.read()).transpose()?,
+        user_name: follows(USER_NAME, reader).then(|| reader.read()).transpose()?,
+        password: follows(PASSWORD, reader).then(|| reader.read()).transpose()?,
     })
 }
 

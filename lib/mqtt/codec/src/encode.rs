@@ -4,7 +4,9 @@ use alloc::vec::Vec;
 
 use crate::field::{Writer, variable_bytes};
 use crate::header::{PUBLISH_DUP, PUBLISH_RETAIN};
-use crate::packet::{PROTOCOL_NAME, connect_flags, options};
+use crate::packet::{
+    BRIDGE_FLAG, LEVEL_3_1, PROTOCOL_NAME, PROTOCOL_NAME_3_1, connect_flags, options,
+};
 use crate::{
     Connect, Kind, Notice, Packet, Properties, Publish, Reason, SubscribeCode, Subscription,
     Version,
@@ -178,8 +180,12 @@ fn write_connect(connect: &Connect<'_>, writer: &mut Writer<impl FnMut(&[u8])>) 
         WILL | (will.qos as u8) << WILL_QOS_SHIFT | flag(WILL_RETAIN, will.retain)
     });
     writer.version = connect.version;
-    writer.write(PROTOCOL_NAME);
-    writer.write(connect.version as u8);
+    let (name, level) = match connect.dialect.is_3_1 {
+        true => (PROTOCOL_NAME_3_1, LEVEL_3_1),
+        false => (PROTOCOL_NAME, connect.version as u8),
+    };
+    writer.write(name);
+    writer.write(level | flag(BRIDGE_FLAG, connect.dialect.is_bridge));
     writer.write(
         will_flags
             | flag(CLEAN_SESSION, connect.clean_session)

@@ -44,6 +44,20 @@ impl FixedHeader {
         Ok(Some(Self { kind, flags, header_bytes, body_bytes, version }))
     }
 
+    /// As [`Self::parse`], for MQTT 3.1. There, any packet that is sent again may have the DUP flag,
+    /// and flags that mean nothing may have any value.
+    #[cold]
+    pub fn parse_3_1(bytes: &[u8]) -> Result<Option<Self>, Error> {
+        let (mut header, length) = ([0; MAX_HEADER_BYTES], bytes.len().min(MAX_HEADER_BYTES));
+        header[..length].copy_from_slice(&bytes[..length]);
+        match Kind::from_number(header[0] >> 4) {
+            Some(Kind::Publish) if header[0] & PUBLISH_QOS == 0 => header[0] &= !PUBLISH_DUP,
+            Some(Kind::Publish) | None => {}
+            Some(kind) => header[0] = header[0] & 0xf0 | kind.fixed_flags(),
+        }
+        Self::parse(&header[..length], Version::V3)
+    }
+
     pub fn packet_bytes(&self) -> usize {
         self.header_bytes + self.body_bytes
     }

@@ -40,4 +40,4 @@ pub use packet::{
 };
 pub use property::{Properties, Property, SubscriptionId};
 pub use reason::Reason;
-pub use version::Version;
+pub use version::{Dialect, Version};

@@ -1,8 +1,12 @@
 //! What each packet holds (3.1 to 3.15).
 
-use crate::{Error, List, PacketId, Properties, Reason, Version};
+use crate::{Dialect, Error, List, PacketId, Properties, Reason, Version};
 
 pub(crate) const PROTOCOL_NAME: &str = "MQTT";
+pub(crate) const PROTOCOL_NAME_3_1: &str = "MQIsdp";
+pub(crate) const LEVEL_3_1: u8 = 3;
+/// In the protocol level.
+pub(crate) const BRIDGE_FLAG: u8 = 0x80;
 
 /// The subscription options (3.8.3.1), beside the QoS.
 pub(crate) mod options {
@@ -68,6 +72,7 @@ impl TryFrom<u8> for QoS {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Connect<'a> {
     pub version: Version,
+    pub dialect: Dialect,
     pub client_id: &'a str,
     /// Clean Start, in version 5.
     pub clean_session: bool,

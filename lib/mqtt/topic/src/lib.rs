@@ -11,6 +11,6 @@ mod share;
 mod syntax;
 
 pub use matching::{covers, matches};
-pub use rule::{Names, has_placeholder, validate_rule};
+pub use rule::{Names, has_placeholder, overlaps, validate_rule};
 pub use share::{is_shared, shared_topics};
 pub use syntax::{MAX_TOPIC_BYTES, TopicError, validate_filter, validate_name};

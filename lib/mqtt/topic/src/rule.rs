@@ -26,6 +26,30 @@ pub fn has_placeholder(rule: &str) -> bool {
     rule.contains(IDENTITY) || rule.contains(CLIENT_ID)
 }
 
+/// Whether some topic falls under both. Without `names`, a placeholder stands for any level.
+pub fn overlaps(rule: &str, names: Option<Names<'_>>, filter: &str) -> bool {
+    let is_reserved_from =
+        |one: &str, other: &str| one.starts_with('$') && other.starts_with(['+', '#']);
+    if is_reserved_from(rule, filter) || is_reserved_from(filter, rule) {
+        return false;
+    }
+    let (mut rule, mut filter) = (rule.split('/'), filter.split('/'));
+    loop {
+        let fits = match (rule.next(), filter.next()) {
+            (Some("#"), _) | (_, Some("#")) | (None, None) => return true,
+            (None, Some(_)) | (Some(_), None) => false,
+            (Some("+"), Some(_)) | (Some(_), Some("+")) => true,
+            (Some(rule), Some(level)) if rule.contains('{') => {
+                names.is_none_or(|names| names.is_granted(rule, level))
+            }
+            (Some(rule), Some(level)) => rule == level,
+        };
+        if !fits {
+            return false;
+        }
+    }
+}
+
 /// What a client is called.
 ///
 /// A name is *odd* if it is empty, starts with `$`, or holds `+`, `#` or `/`. A rule that needs an

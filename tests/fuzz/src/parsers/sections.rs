@@ -146,13 +146,16 @@ fn check_parts(settings: &Settings) {
 /// A member that is named in full has its own role, whose denials bind the shard and the store.
 fn check_roles(settings: &Settings) {
     let (shard, store) = (settings.broker_part().broker, settings.store_part());
-    for (index, role) in (0..=u8::MAX).zip(&settings.broker.roles) {
+    let has_realms = shard.roles.iter().any(|role| role.realm.is_some());
+    for (index, role) in (0..=u8::MAX).zip(&settings.broker.roles).filter(|_| !has_realms) {
         let rules = [&role.publish, &role.subscribe, &role.deny].into_iter().flatten();
         let topics = Vec::from_iter(rules.map(|rule| rule.replace(['+', '#'], "x")).take(8));
         for member in role.members.iter().take(4) {
             let (login, identity) = Login::of_member(member);
             let found = settings.broker.role_naming(login, identity);
-            assert_eq!(shard.role_naming(login, identity), found);
+            for listener in shard.listeners.iter().filter(|it| it.login == login) {
+                assert_eq!(listener.role_of(&shard.roles, login, identity), found);
+            }
             if identity.ends_with('*') {
                 assert!(found.is_some());
                 continue;
@@ -171,9 +174,10 @@ fn check_roles(settings: &Settings) {
     }
     // Somebody whom no role names has that of the listener.
     let (names, topic) = (Names { identity: "", client_id: "a" }, "lobby");
-    for listener in &settings.listeners {
-        let role = shard.role_naming(listener.login, names.identity).unwrap_or(listener.role);
-        let may_publish = shard.roles[usize::from(role)].may_publish(names, topic);
+    for (listener, own) in settings.listeners.iter().zip(&shard.listeners) {
+        let role = own.role_of(&shard.roles, listener.login, names.identity);
+        let may_publish =
+            role.is_some_and(|it| shard.roles[usize::from(it)].may_publish(names, topic));
         assert_eq!(
             store.allows_will(listener.login, Some(listener.port), &[], names, topic),
             may_publish

@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Context, Result, bail, ensure};
 use bulkhead_ipc::admin::{self, AdminRequest, AdminResponse, SessionName};
 use bulkhead_settings::{
-    Chain, Exclusion, Lists, Login, Mark, MarkSet, Settings, Trace, decode_users, is_allowed_by,
+    BrokerListener, Chain, Exclusion, Lists, Login, Mark, MarkSet, Settings, Trace, decode_users,
+    is_allowed_by,
 };
 use bulkhead_site::Site;
 use bulkhead_topic::Names;
@@ -169,18 +170,20 @@ impl Rules {
             (&client.name, &self.settings.broker);
         let listener = self.settings.listeners.get(usize::from(client.listener));
         let listener = listener.ok_or("their listener is gone")?;
-        let role = broker.role_naming(listener.login, identity).unwrap_or(listener.role);
-        let role = &broker.roles[usize::from(role)];
+        let is_anonymous = client.name.login == Login::Anonymous as u8;
+        let login = if is_anonymous { Login::Anonymous } else { listener.login };
+        let role = BrokerListener::from(listener).role_of(&broker.roles, login, identity);
+        let role = &broker.roles[usize::from(role.ok_or("their listener has no role for them")?)];
         if !is_allowed_by(&listener.allow_from, client.address.ip()) {
             return Err("their listener is closed to their address");
         }
-        self.lists.judge_name(listener.login, identity).map_err(words)?;
-        if listener.login.needs_password()
+        self.lists.judge_name(login, identity).map_err(words)?;
+        if login.needs_password()
             && !self.unchanged_users.contains(&Mark::name(Login::Password, identity))
         {
             return Err("their password is changed or removed");
         }
-        if listener.login.needs_certificate() {
+        if login.needs_certificate() {
             self.lists.judge_certificate(&client.fingerprint).map_err(words)?;
             let chain = chain.ok_or("they have to show their certificates again")?;
             self.lists.judge_chain(chain).map_err(words)?;
@@ -188,7 +191,7 @@ impl Rules {
                 return Err("their authority is not among those of their role");
             }
         }
-        if !role.allows_client_id(listener.login, Names { identity, client_id }) {
+        if !role.allows_client_id(login, Names { identity, client_id }) {
             return Err("their role no longer allows their client id");
         }
         Ok(())

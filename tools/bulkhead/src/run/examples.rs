@@ -59,11 +59,9 @@ fn usable_topic(role: &Role) -> Option<String> {
     let from_rules =
         from_rules.map(|rule| rule.replace("{id}", names.identity).replace(['+', '#'], "hello"));
     [USUAL_TOPIC.to_owned()].into_iter().chain(from_rules).find(|topic| {
-        let is_granted = |rules: &[String]| rules.iter().any(|rule| names.is_granted(rule, topic));
         validate_name(topic).is_ok()
-            && is_granted(&role.publish)
-            && is_granted(&role.subscribe)
-            && !role.deny.iter().any(|rule| names.is_denied(rule, topic))
+            && role.may_publish(names, topic)
+            && role.may_read(names, topic)
     })
 }
 

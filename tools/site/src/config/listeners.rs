@@ -59,6 +59,9 @@ impl Pass<'_> {
             role,
             certificate,
             key,
+            anonymous_role,
+            members_only,
+            identity_as_client_id,
         ] = listener.table()?.fields([
             "port",
             "transport",
@@ -70,6 +73,9 @@ impl Pass<'_> {
             "role",
             "certificate",
             "key",
+            "anonymous_role",
+            "members_only",
+            "identity_as_client_id",
         ]);
         let word = transport.as_ref().and_then(|it| it.choice(&["tls", "wss", "tcp", "ws"]));
         let (has_tls, is_websocket) =
@@ -90,9 +96,17 @@ impl Pass<'_> {
         }
         let login = kind.unwrap_or_default();
         let role = role.and_then(|name| self.read_role(&name, login)).unwrap_or(roles::DEVICE);
+        let anonymous_role = anonymous_role.and_then(|name| match login {
+            Login::Password => self.read_role(&name, Login::Anonymous),
+            _ => name.refuse("only a listener with login = \"password\" can have one"),
+        });
+        let has_anonymous = login == Login::Anonymous || anonymous_role.is_some();
+        let members_only = read_identity_flag(members_only, login == Login::Anonymous);
+        let identity_as_client_id = read_identity_flag(identity_as_client_id, has_anonymous);
         let server = self.read_server(certificate, key, has_tls);
+        let weakest = if has_anonymous { Login::Anonymous } else { login };
         let origins =
-            origins.map(|list| read_origins(&list, is_websocket, login)).unwrap_or_default();
+            origins.map(|list| read_origins(&list, is_websocket, weakest)).unwrap_or_default();
         let proxy_from = proxy_from.map(|list| read_proxies(&list, &allowed)).unwrap_or_default();
 
         let number = port.as_ref().map_or(Some(DEFAULT_PORT), |p| p.integer(1..=u16::MAX))?;
@@ -111,6 +125,9 @@ impl Pass<'_> {
             allow_from: allowed,
             proxy_from,
             allow_origins: origins,
+            anonymous_role,
+            members_only,
+            identity_as_client_id,
         })
     }
 
@@ -148,6 +165,15 @@ impl Pass<'_> {
         }
         0
     }
+}
+
+/// For a key that means nothing without an identity.
+fn read_identity_flag(value: Option<Value>, is_anonymous: bool) -> bool {
+    let Some(value) = value.filter(|it| it.boolean() == Some(true)) else { return false };
+    if is_anonymous {
+        value.key_error("this listener's anonymous clients have no identity; remove the line");
+    }
+    !is_anonymous
 }
 
 fn is_everyone(networks: &[Prefix]) -> bool {

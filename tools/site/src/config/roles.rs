@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use bulkhead_settings::{
     Authorities, BACKEND_SHARE_PERCENT, ClientIdRule, DEFAULT_SHARE_PERCENT, Limits, Login,
     MAX_AUTHORITIES, MAX_GROUPS_WITH, MAX_ROLES, MAX_RULES, QueueFull, Role, SHARE_PERCENT,
-    WhenDenied, validate_groups_with, validate_member,
+    WhenDenied, WideFilters, validate_groups_with, validate_member,
 };
 
 use super::named_file::NamedFile;
@@ -60,6 +60,10 @@ fn without_rights(name: &str) -> Role {
         when_denied: WhenDenied::Close,
         share_percent: DEFAULT_SHARE_PERCENT,
         groups_with: Vec::new(),
+        deny_publish: Vec::new(),
+        deny_subscribe: Vec::new(),
+        wide_filters: WideFilters::Refuse,
+        realm: None,
     }
 }
 
@@ -138,6 +142,10 @@ fn merge<'a>(role: &mut Role, table: &Table<'a>) -> Deferred<'a> {
         when_full,
         share,
         groups_with,
+        deny_publish,
+        deny_subscribe,
+        wide_filters,
+        realm,
         limits @ ..,
     ] = table.fields([
         "members",
@@ -152,6 +160,10 @@ fn merge<'a>(role: &mut Role, table: &Table<'a>) -> Deferred<'a> {
         "when_queue_full",
         "max_share_percent",
         "groups_with",
+        "deny_publish",
+        "deny_subscribe",
+        "wide_filters",
+        "realm",
         "max_messages_per_second",
         "max_bytes_per_second",
         "max_subscriptions",
@@ -165,8 +177,16 @@ fn merge<'a>(role: &mut Role, table: &Table<'a>) -> Deferred<'a> {
         Some(_) => role.client_id = ClientIdRule::Identity,
         None => {}
     }
-    let lists = [&mut role.publish, &mut role.subscribe, &mut role.deny];
-    for (rules, value) in lists.into_iter().zip([publish, subscribe, deny]) {
+    let lists = [
+        &mut role.publish,
+        &mut role.subscribe,
+        &mut role.deny,
+        &mut role.deny_publish,
+        &mut role.deny_subscribe,
+    ];
+    for (rules, value) in
+        lists.into_iter().zip([publish, subscribe, deny, deny_publish, deny_subscribe])
+    {
         if let Some(given) = value.and_then(|value| value.list(MAX_RULES)) {
             *rules = given.iter().filter_map(read_rule).collect();
         }
@@ -192,6 +212,16 @@ fn merge<'a>(role: &mut Role, table: &Table<'a>) -> Deferred<'a> {
     role.groups_with = groups_with.iter().filter_map(Value::string).map(String::from).collect();
     if when_denied.and_then(|value| value.choice(&["close", "drop"])) == Some("drop") {
         role.when_denied = WhenDenied::Drop;
+    }
+    if wide_filters.and_then(|value| value.choice(&["refuse", "narrow"])) == Some("narrow") {
+        role.wide_filters = WideFilters::Narrow;
+    }
+    match realm {
+        Some(realm) if role.name == "operator" => {
+            realm.key_error("operators count on every listener; remove the line")
+        }
+        Some(realm) => role.realm = realm.string().map(String::from),
+        None => {}
     }
     let own = &mut role.limits;
     let ranges = [
@@ -234,9 +264,9 @@ fn read_rule(value: &Value) -> Option<String> {
 /// Runs after every table is merged, because a table can free a built-in role's member.
 fn assign_members(roles: &mut [Role], lists: &[(usize, Value)]) {
     lists.iter().for_each(|(index, _)| roles[*index].members.clear());
-    let mut owners: BTreeMap<String, usize> = BTreeMap::new();
+    let mut owners: BTreeMap<String, Vec<usize>> = BTreeMap::new();
     for (index, role) in roles.iter().enumerate() {
-        owners.extend(role.members.iter().map(|member| (member.clone(), index)));
+        owners.extend(role.members.iter().map(|member| (member.clone(), vec![index])));
     }
     for (index, list) in lists {
         let Some(entries) = list.list(usize::MAX) else { continue };
@@ -251,8 +281,12 @@ fn assign_members(roles: &mut [Role], lists: &[(usize, Value)]) {
             } else if are_operators && member == "*" {
                 entry.warn("makes an operator of every certificate that has no other role");
             }
-            match owners.insert(member.into(), *index) {
-                None => roles[*index].members.push(member.into()),
+            let others = owners.entry(member.into()).or_default();
+            match others.iter().copied().find(|&other| roles[other].competes_with(&roles[*index])) {
+                None => {
+                    others.push(*index);
+                    roles[*index].members.push(member.into());
+                }
                 Some(owner) if owner == *index => {}
                 Some(owner) => entry.error(format_args!(
                     "is also a member of role.{}; an identity has one role, so take it out of the \

@@ -160,6 +160,10 @@ impl Sessions {
         subscriptions::policy(&self.index, &self.settings, queue)
     }
 
+    pub fn is_held(&self, txn: &Transaction, session: SessionRow) -> Result<bool, Error> {
+        Ok(Lease::load(txn.sql(), session)?.holder.is_some())
+    }
+
     /// Its key or its port has changed, and with that perhaps its role.
     pub fn forget_role(&mut self, txn: &mut Transaction, session: SessionRow) -> Result<(), Error> {
         self.index.forget_standing(self.index.slot_of(session).ok_or(Error::Corrupt)?);

@@ -356,6 +356,9 @@ impl Subscriptions<'_> {
             return placed(Placement::Queue);
         } else if !policy.may_read_any(filter) {
             return placed(Placement::Withdrawn);
+        } else if policy.is_narrowed(filter) {
+            // In a log, it would fall behind by what it may not read.
+            return placed(Placement::Queue);
         }
         let others = self.index.subscribers_of(filter, queue.session, MAX_EXACT_SUBSCRIBERS).len();
         let must_be_exact = policy.limit() != Size::UNLIMITED

@@ -186,6 +186,30 @@ fn a_message_that_a_role_denies_is_neither_queued_nor_refused_for_it() {
 }
 
 #[test]
+fn what_a_wide_filter_may_not_bring_takes_no_room_however_many_have_that_filter() {
+    let mut fixture = Fixture::new(PAGES);
+    fixture.set_role(DEVICE, |role| role.wide_filters = bulkhead_settings::WideFilters::Narrow);
+    let sessions = Vec::from_iter((0..20).map(|it| fixture.subscriber(&it.to_string(), "", "#")));
+    let Answer::Opened { session: group, .. } =
+        fixture.ask(open_request("0"), b"\xff\x01$share/g/#\0device").answer
+    else {
+        panic!()
+    };
+    let join = ToStore::Subscribe {
+        session: sessions[0],
+        options: Options(1),
+        with_retained: false,
+        group: Some(group).into(),
+    };
+    fixture.ask(join, b"$share/g/#");
+    let before = fixture.used_bytes();
+    assert!((0..50).all(|_| fixture.publish("backend", "devices/other/picture", 100_000)));
+    assert_eq!(fixture.used_bytes(), before);
+    assert!(fixture.publish("backend", "fleet/all", 1));
+    assert!(sessions.into_iter().chain([group]).all(|session| fixture.drain(session).len() == 1));
+}
+
+#[test]
 fn the_members_of_a_group_that_is_ended_are_ended_too() {
     let mut fixture = Fixture::new(PAGES);
     let Answer::Opened { session: group, .. } =

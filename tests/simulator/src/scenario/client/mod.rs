@@ -288,6 +288,7 @@ impl Client {
             user_name: (identity == USER).then_some(USER),
             password: (identity == USER).then_some(PASSWORD),
             properties: properties[..].into(),
+            ..Connect::default()
         }));
     }
 
