@@ -32,6 +32,10 @@ impl Finding {
         Self { severity: Severity::Warning, ..self }
     }
 
+    pub(crate) fn into_error(self) -> Self {
+        Self { severity: Severity::Error, ..self }
+    }
+
     pub(crate) fn on_line(self, line: Option<usize>) -> Self {
         Self { line, ..self }
     }

@@ -35,7 +35,7 @@ struct Hash {
 }
 
 /// The name and the rest of a line, unless that is blank or a comment.
-fn split(line: &str) -> Option<(&str, &str)> {
+pub(crate) fn split(line: &str) -> Option<(&str, &str)> {
     let line = Some(line.trim()).filter(|line| !line.is_empty() && !line.starts_with('#'))?;
     Some(line.split_once(':').map_or(("", ""), |(name, hash)| (name.trim(), hash.trim())))
 }
@@ -57,6 +57,12 @@ impl Logins {
         let mut logins = config.listeners.iter().map(|listener| listener.login);
         Some(Self { users, has_certificate_with_password: logins.any(|it| it == Login::Both) })
     }
+}
+
+/// Says why a password file could not hold that user.
+pub(crate) fn check_user(name: &str, hash: &str) -> Result<(), String> {
+    check_name(name)?;
+    parse_hash(hash).map(|_| ())
 }
 
 fn check_name(name: &str) -> Result<(), &'static str> {

@@ -32,6 +32,12 @@ pub struct Mosquitto {
     /// A copy of the other machine's files, in which absolute paths are looked for
     #[arg(long, value_name = "FOLDER", default_value = "/")]
     root: PathBuf,
+    /// The folder that Mosquitto is started in, if relative paths lead to the wrong files
+    #[arg(long, value_name = "FOLDER")]
+    working_dir: Option<PathBuf>,
+    /// Where a proxy or other program that reaches Mosquitto over loopback will connect from
+    #[arg(long, value_name = "ADDRESS", value_delimiter = ',')]
+    local_clients: Vec<String>,
 }
 
 pub fn run(command: &Command) -> Result<()> {
@@ -43,7 +49,15 @@ pub fn run(command: &Command) -> Result<()> {
 
 fn mosquitto(options: &Mosquitto) -> Result<()> {
     let (conf, root) = (outside(&options.conf)?, outside(&options.root)?);
-    let origin = Origin { files: &Folder::at(Path::new("")), conf: &conf, root: &root };
+    let working_folder = options.working_dir.as_deref().map(outside).transpose()?;
+    let origin = Origin {
+        files: &Folder::at(Path::new("")),
+        conf: &conf,
+        root: &root,
+        working_folder: working_folder.as_deref(),
+        current_folder: &outside(Path::new("."))?,
+        local_clients: &options.local_clients,
+    };
     let (life, mut findings) =
         (Life { now: OffsetDateTime::now_utc(), days: DEFAULT_DAYS }, Findings::default());
     let present = options.site.exists().then(|| Folder::open(&options.site)).transpose()?;
@@ -69,5 +83,7 @@ fn mosquitto(options: &Mosquitto) -> Result<()> {
     backup.iter().try_for_each(|it| {
         terminal::say(format_args!("The earlier files are in {}.", it.display()))
     })?;
-    terminal::say("Read the warnings and bulkhead.toml before you make an image.")
+    terminal::say(
+        "Read the warnings and bulkhead.toml before you make an image. Those that stop a client come first.",
+    )
 }

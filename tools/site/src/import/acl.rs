@@ -1,132 +1,103 @@
-//! Mosquitto's `acl_file`, as Bulkhead's rules.
+//! Mosquitto's `acl_file`.
 //!
 //! A grant that has no equal here is left out. A denial that has none is an error.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::lines::{self, Line, first_word};
-use crate::{Finding, Findings};
+use super::report::Report;
+use super::rights::{Access, Direction, Rights, Rule, User, Way, check_topic, with_placeholders};
+use crate::Finding;
 
-/// All of `$SYS` that Mosquitto has.
-const STATISTICS: &str = "$SYS/broker/#";
-
-#[derive(Clone, Default, PartialEq, Eq)]
-pub(super) struct Rights {
-    pub publish: BTreeSet<String>,
-    pub subscribe: BTreeSet<String>,
-    pub deny: BTreeSet<String>,
-}
-
-impl Rights {
-    /// Adds each of `other`'s rules as `change` gives it.
-    fn with(mut self, other: &Self, change: impl Fn(&String) -> Option<String>) -> Self {
-        self.publish.extend(other.publish.iter().filter_map(&change));
-        self.subscribe.extend(other.subscribe.iter().filter_map(&change));
-        self.deny.extend(other.deny.iter().filter_map(&change));
-        self
-    }
-}
-
-pub(super) struct User {
-    /// Where it is first named.
-    pub line: Line,
-    pub own: Rights,
-}
-
+/// One user's lines, or all patterns, with the denials first.
 #[derive(Default)]
-pub(super) struct Acl {
-    /// The `topic` lines before the first `user`.
-    nameless: Rights,
-    patterns: Rights,
-    pub users: BTreeMap<String, User>,
+struct Section {
+    publish: Vec<Rule>,
+    read: Vec<Rule>,
 }
 
-impl Acl {
-    /// What Mosquitto allows without a file.
-    pub fn open() -> Self {
-        let (publish, subscribe) = (["#".into()].into(), ["#".into(), STATISTICS.into()].into());
-        Self { patterns: Rights { publish, subscribe, ..Rights::default() }, ..Self::default() }
-    }
-
-    pub fn read(path: &str, bytes: &[u8], findings: &mut Findings) -> Self {
-        let (mut acl, mut user) = (Self::default(), None);
-        for line in findings.note(lines::split(path, bytes)).unwrap_or_default() {
-            let outcome = match (line.key.as_str(), &user) {
-                _ if line.value.contains(char::REPLACEMENT_CHARACTER) => {
-                    Err(line.error("is in an unknown encoding; save the file as UTF-8"))
+pub(super) fn read(path: &str, bytes: &[u8], admits_nameless: bool, report: &mut Report) -> Access {
+    let (mut nameless, mut patterns) = (Section::default(), Section::default());
+    let (mut users, mut user) = (BTreeMap::new(), None);
+    for line in report.stops.note(lines::split(path, bytes)).unwrap_or_default() {
+        let outcome = match (line.key.as_str(), &user) {
+            _ if line.value.contains(char::REPLACEMENT_CHARACTER) => {
+                Err(line.error("is in an unknown encoding; save the file as UTF-8"))
+            }
+            ("user", _) if !line.value.is_empty() => {
+                user = Some(line.value.clone());
+                users.entry(line.value.clone()).or_insert((line, Section::default()));
+                Ok(())
+            }
+            ("pattern", _) => patterns.add(&line, report),
+            ("topic", None) => {
+                if !admits_nameless {
+                    let why = "is for clients without a user name, which no listener lets in";
+                    report.trivia.push(line.warning(why));
                 }
-                ("user", _) if !line.value.is_empty() => {
-                    user = Some(line.value.clone());
-                    acl.users
-                        .entry(line.value.clone())
-                        .or_insert(User { line, own: Rights::default() });
-                    Ok(())
-                }
-                ("pattern", _) => add(&mut acl.patterns, &line),
-                ("topic", None) => add(&mut acl.nameless, &line),
-                ("topic", Some(name)) => {
-                    add(&mut acl.users.get_mut(name).expect("it was named").own, &line)
-                }
-                _ => Err(line.error("a line must be `user NAME`, `topic ...` or `pattern ...`")),
-            };
-            findings.note(outcome);
-        }
-        acl
+                nameless.add(&line, report)
+            }
+            ("topic", Some(name)) => {
+                users.get_mut(name).expect("it was named").1.add(&line, report)
+            }
+            _ => Err(line.error("a line must be `user NAME`, `topic ...` or `pattern ...`")),
+        };
+        report.stops.note(outcome);
     }
 
-    /// For a client without a user name, to which no pattern with `%u` applies.
-    pub fn of_nameless(&self) -> Rights {
-        self.nameless.clone().with(&self.patterns, |it| (!it.contains("{id}")).then(|| it.clone()))
-    }
-
-    pub fn of_unlisted(&self) -> Rights {
-        self.patterns.clone()
-    }
-
-    /// A level that is the user's own name becomes `{id}`, so that like users can share a role.
-    pub fn of_user(&self, name: &str) -> Rights {
-        let is_odd = name.starts_with('$') || name.contains(['+', '#', '/']);
+    let (mut losses, none) = (BTreeSet::new(), Section::default());
+    let mut rights = |own: &Section, user: Option<&str>| {
+        // Mosquitto pastes the name into a pattern, so it applies none to a name with a wildcard.
         let patterns =
-            if name.contains(['+', '#']) { Rights::default() } else { self.of_unlisted() };
-        patterns.with(&self.users[name].own, |rule| {
-            let levels = rule.split('/').map(|it| if it == name && !is_odd { "{id}" } else { it });
-            Some(Vec::from_iter(levels).join("/"))
-        })
-    }
-
-    /// Whether a pattern denies what some `topic` line may grant. In Mosquitto the grant wins.
-    pub fn has_rival_denial(&self) -> bool {
-        !self.patterns.deny.is_empty()
-            && (!self.users.is_empty() || self.nameless != Rights::default())
-    }
+            if user.is_some_and(|it| it.contains(['+', '#'])) { &none } else { &patterns };
+        let mut direction =
+            |own: &[Rule], rest: &[Rule]| Direction::new(&[own, rest].concat(), user, &mut losses);
+        Rights {
+            publish: direction(&own.publish, &patterns.publish),
+            subscribe: direction(&own.read, &patterns.read),
+            narrows: true,
+            binds_client_id: false,
+        }
+    };
+    let (nameless, unlisted) = (rights(&nameless, None), rights(&none, Some("{id}")));
+    let users = users.into_iter().map(|(name, (line, own))| {
+        let has_denial = own.read.iter().any(|rule| !rule.allows);
+        let user = User { line, rights: rights(&own, Some(&name)), has_denial };
+        (name, user)
+    });
+    let access = Access { nameless, unlisted, users: users.collect() };
+    losses.into_iter().for_each(|loss| report.stops.push(Finding::warning(path, loss)));
+    access
 }
 
-fn add(rights: &mut Rights, line: &Line) -> Result<(), Finding> {
-    let (access, topic) = match first_word(&line.value) {
-        (topic, "") => ("readwrite", topic),
-        both => both,
-    };
-    if !["read", "write", "readwrite", "deny"].contains(&access) {
-        return Err(line.error("the access must be read, write, readwrite or deny"));
+impl Section {
+    fn add(&mut self, line: &Line, report: &mut Report) -> Result<(), Finding> {
+        let (access, topic) = match first_word(&line.value) {
+            (topic, "") => ("readwrite", topic),
+            both => both,
+        };
+        let (ways, allows): (&[Way], _) = match access {
+            "read" => (&[Way::Read], true),
+            "write" => (&[Way::Publish], true),
+            "readwrite" => (&[Way::Read, Way::Publish], true),
+            "deny" => (&[Way::Read, Way::Publish], false),
+            _ => return Err(line.error("the access must be read, write, readwrite or deny")),
+        };
+        check_topic(topic).map_err(|(is_malformed, why)| match is_malformed || !allows {
+            true => line.error(why),
+            false => line.warning(why),
+        })?;
+        let filter = if line.key == "pattern" { with_placeholders(topic) } else { topic.into() };
+        for &way in ways {
+            let rules = if way == Way::Read { &mut self.read } else { &mut self.publish };
+            match Rule::new(&filter, allows, way) {
+                Some(rule) => rules.insert(if allows { rules.len() } else { 0 }, rule),
+                None => report.trivia.push(line.warning(match way {
+                    Way::Read => "grants no reading, as Mosquitto has only $SYS/broker/ there",
+                    Way::Publish => "grants no writing, which Mosquitto forbids there too",
+                })),
+            }
+        }
+        Ok(())
     }
-    bulkhead_topic::validate_filter(topic).map_err(|why| line.error(why))?;
-    if topic.contains(['{', '}']) {
-        let why = "is not carried over, as no rule can hold { or }";
-        return Err(if access == "deny" { line.error(why) } else { line.warning(why) });
-    }
-    let rule = match line.key.as_str() {
-        "pattern" => topic.replace("%u", "{id}").replace("%c", "{client_id}"),
-        _ => topic.into(),
-    };
-    if access == "deny" {
-        rights.deny.insert(rule.clone());
-    }
-    // Mosquitto lets no client publish there, whatever its file says.
-    if access.ends_with("write") && !rule.starts_with("$SYS") {
-        rights.publish.insert(rule.clone());
-    }
-    if access.starts_with("read") {
-        rights.subscribe.insert(if rule == "$SYS/#" { STATISTICS.into() } else { rule });
-    }
-    Ok(())
 }

@@ -1,12 +1,15 @@
 //! The keys, certificates and passwords that are copied into the site's `mosquitto/`.
 
+use std::collections::BTreeMap;
+
 use bulkhead_settings::Login;
 
-use super::acl::Acl;
 use super::lines::Line;
 use super::listeners::{Listener, Server};
 use super::origin::Origin;
-use super::trust;
+use super::report::Report;
+use super::roles::Accesses;
+use super::trust::{self, Trusted};
 use crate::certificate_files::read_optional;
 use crate::create::{failure, open_authority, pair};
 use crate::pki::authority::random;
@@ -18,18 +21,29 @@ pub(super) struct ClientTrust {
     /// With a listener's authorities and the site's, if `ca.crt` is not that.
     pub client_ca: Option<String>,
     pub self_signed_clients: Option<String>,
+    pub crl: Option<String>,
+    /// By port, if the listeners have different authorities.
+    of_ports: BTreeMap<u16, String>,
+}
+
+impl ClientTrust {
+    pub fn authorities_of(&self, listener: &Listener) -> Option<&String> {
+        self.of_ports.get(&listener.port)
+    }
 }
 
 pub(super) struct Copies<'a> {
     origin: &'a Origin<'a>,
     pub files: Vec<NewFile>,
+    /// The files that stay where they are, as the check has to see them.
+    pub referenced: Vec<NewFile>,
     /// Each copy's path, and that of its original.
     originals: Vec<(String, String)>,
 }
 
 impl<'a> Copies<'a> {
     pub fn new(origin: &'a Origin<'a>) -> Self {
-        Self { origin, files: Vec::new(), originals: Vec::new() }
+        Self { origin, files: Vec::new(), referenced: Vec::new(), originals: Vec::new() }
     }
 
     /// A fault in a copy is the user's to mend in the original.
@@ -52,7 +66,19 @@ impl<'a> Copies<'a> {
     }
 
     /// Gives the paths of the chain and the key.
-    pub fn server(&mut self, listener: &Listener, server: &Server) -> Result<[String; 2], Finding> {
+    pub fn server(
+        &mut self,
+        listener: &Listener,
+        server: &Server,
+        report: &mut Report,
+    ) -> Result<[String; 2], Finding> {
+        if let Some(paths) = self.refer_to_certbot(server)? {
+            report.changes.push(server.certificate.warning(format_args!(
+                "certbot renews {}, so the site refers to it; run `bulkhead apply` from a deploy hook of certbot's",
+                paths[0]
+            )));
+            return Ok(paths);
+        }
         let mut chain = self.certificates(&server.certificate)?;
         // OpenSSL completes a chain from `cafile`.
         let mut others = self.authorities(listener).unwrap_or_default();
@@ -64,6 +90,26 @@ impl<'a> Copies<'a> {
         let path =
             self.add(&format!("{stem}.crt"), &server.certificate, |it| NewFile::public(it, chain));
         Ok([path, self.text(&format!("{stem}.key"), &server.key)?])
+    }
+
+    /// certbot keeps links with fixed names in `live/NAME/`, and a copy would expire.
+    fn refer_to_certbot(&mut self, server: &Server) -> Result<Option<[String; 2]>, Finding> {
+        let Some((folder, "fullchain.pem" | "cert.pem")) =
+            server.certificate.value.rsplit_once('/')
+        else {
+            return Ok(None);
+        };
+        let mut chain = server.certificate.clone();
+        chain.value = format!("{folder}/fullchain.pem");
+        if folder.rsplit('/').nth(1) != Some("live") || self.origin.read(&chain).is_err() {
+            return Ok(None);
+        }
+        for line in [&chain, &server.key] {
+            let path = self.origin.resolve(line);
+            self.referenced
+                .push(NewFile::secret(&path, text::read(&path, &self.origin.read(line)?)?));
+        }
+        Ok(Some([&chain, &server.key].map(|line| self.origin.resolve(line))))
     }
 
     fn certificates(&self, line: &Line) -> Result<Vec<Certificate>, Finding> {
@@ -92,36 +138,99 @@ impl<'a> Copies<'a> {
         Ok(all)
     }
 
-    pub fn client_trust(
+    pub fn client_trust<'l>(
         &mut self,
         site: &dyn Files,
-        listener: &Listener,
-        findings: &mut Findings,
+        listeners: &'l [Listener],
+        accesses: &Accesses<'l>,
+        report: &mut Report,
     ) -> Result<ClientTrust, Finding> {
-        let (own, mut all) =
-            (read_optional(site, layout::CA_CERTIFICATE), self.authorities(listener)?);
-        let line = listener.trust.file.as_ref().or(listener.trust.folder.as_ref());
-        let line = line.filter(|_| !all.is_empty()).ok_or_else(|| listener.missing_authority())?;
-        all.retain(|authority| !authority.is_among(&own));
+        let verifiers = Vec::from_iter(listeners.iter().filter(|it| it.login.needs_certificate()));
+        let (own, mut trust) =
+            (read_optional(site, layout::CA_CERTIFICATE), ClientTrust::default());
+        let (mut sorted, mut lines) = (Vec::new(), Vec::new());
+        for listener in &verifiers {
+            let mut all = self.authorities(listener)?;
+            let line = listener.trust.file.as_ref().or(listener.trust.folder.as_ref());
+            lines.push(
+                line.filter(|_| !all.is_empty()).ok_or_else(|| listener.missing_authority())?,
+            );
+            let sites = Vec::from_iter(all.extract_if(.., |authority| authority.is_among(&own)));
+            // Its faults are told where it is imported.
+            let server =
+                listener.server.as_ref().and_then(|it| self.certificates(&it.certificate).ok());
+            let users = &accesses.of(listener).users;
+            let is_user =
+                |name: &str| listener.login == Login::Certificate && users.contains_key(name);
+            let mut trusted =
+                trust::sort(&all, &server.unwrap_or_default(), is_user, &mut report.changes);
+            trusted.authorities.extend(sites);
+            sorted.push(trusted);
+        }
+        let Some(first) = lines.first() else { return Ok(trust) };
 
-        // The faults of these two files are told where they are imported.
-        let server =
-            listener.server.as_ref().and_then(|it| self.certificates(&it.certificate).ok());
-        let acl = listener.acl.as_ref().and_then(|it| self.origin.read(it).ok());
-        let acl = Acl::read("", &acl.unwrap_or_default(), &mut Findings::default());
-        let is_user =
-            |name: &str| listener.login == Login::Certificate && acl.users.contains_key(name);
-        let trusted = trust::sort(&all, &server.unwrap_or_default(), is_user, findings);
-
-        let mut copy = |name, certificates: &[Certificate], more: &[Certificate]| {
+        let union = |pick: fn(&Trusted) -> &[Certificate], except: &[Certificate]| {
+            let mut all: Vec<Certificate> = Vec::new();
+            for certificate in sorted.iter().flat_map(pick) {
+                if !certificate.is_among(&all) && !certificate.is_among(except) {
+                    all.push(certificate.clone());
+                }
+            }
+            all
+        };
+        let (authorities, self_signed) =
+            (union(|it| &it.authorities, &own), union(|it| &it.self_signed, &[]));
+        let everything = [union(|it| &it.authorities, &[]), self_signed.clone()].concat();
+        let has_all = |it: &Trusted| {
+            everything
+                .iter()
+                .all(|one| one.is_among(&it.authorities) || one.is_among(&it.self_signed))
+        };
+        let mut copy = |name: &str, line, certificates: &[Certificate], more: &[Certificate]| {
             let contents = Certificate::join_as_pem(certificates.iter().chain(more));
             (!certificates.is_empty())
                 .then(|| self.add(name, line, |path| NewFile::public(path, contents)))
         };
-        Ok(ClientTrust {
-            client_ca: copy("authorities.crt", &trusted.authorities, &own),
-            self_signed_clients: copy("self-signed.crt", &trusted.self_signed, &[]),
-        })
+        trust.client_ca = copy("authorities.crt", first, &authorities, &own);
+        trust.self_signed_clients = copy("self-signed.crt", first, &self_signed, &[]);
+        for ((listener, line), trusted) in
+            verifiers.iter().zip(&lines).zip(&sorted).filter(|(_, it)| !has_all(it))
+        {
+            let why = "has self-signed devices, which only a listener that trusts all that the others do can admit";
+            if trusted.self_signed.iter().any(|it| !it.is_among(&trusted.authorities)) {
+                report.stops.push(line.warning(why));
+            }
+            let earlier = verifiers.iter().filter(|it| it.trust.paths() == listener.trust.paths());
+            let path = earlier.filter_map(|it| trust.authorities_of(it)).next().cloned();
+            let path = path.or_else(|| {
+                copy(&format!("authorities-{}.crt", listener.port), line, &trusted.authorities, &[])
+            });
+            trust.of_ports.insert(listener.port, path.ok_or_else(|| line.error(why))?);
+        }
+        trust.crl = self.revocation_lists(&verifiers, report)?;
+        Ok(trust)
+    }
+
+    fn revocation_lists(
+        &mut self,
+        verifiers: &[&Listener],
+        report: &mut Report,
+    ) -> Result<Option<String>, Finding> {
+        let lines = verifiers.iter().filter_map(|listener| listener.trust.revoked.as_ref());
+        let lists = BTreeMap::from_iter(lines.clone().map(|line| (&line.value, line)));
+        let Some(first) = lines.clone().next() else { return Ok(None) };
+        if lists.len() > 1 || lines.count() < verifiers.len() {
+            report.changes.push(
+                first.warning("a certificate that is revoked on one port is now revoked on all"),
+            );
+        }
+        let mut contents = String::new();
+        for line in lists.values() {
+            contents +=
+                text::read(&self.origin.resolve(line), &self.origin.read(line)?)?.trim_end();
+            contents += "\n";
+        }
+        Ok(Some(self.add("revoked.crl", first, |path| NewFile::public(path, contents))))
     }
 
     /// Issues the operator a name that no certificate of another authority has by chance.

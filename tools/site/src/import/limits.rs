@@ -7,6 +7,8 @@ use super::conf::Options;
 use super::lines::Line;
 use crate::{Finding, Findings};
 
+/// For what a packet has beside its payload.
+const HEADER_BYTES: u32 = 1024;
 const HOUR_S: u32 = 3600;
 const DAY_S: u32 = 24 * HOUR_S;
 
@@ -22,13 +24,15 @@ impl Limits {
         let mut number =
             |key| options.take(key).and_then(|line| findings.note(line.number::<u32>()));
         let (least, most) = PACKET_LIMIT_BYTES.into_inner();
-        let sizes = [number("max_packet_size"), number("message_size_limit")];
-        let packet = sizes.into_iter().flatten().filter(|&bytes| bytes > 0).min();
+        let [packet, payload] =
+            ["max_packet_size", "message_size_limit"].map(|key| number(key).filter(|&it| it > 0));
+        let sizes = packet.into_iter().chain(payload.map(|it| it.saturating_add(HEADER_BYTES)));
+        let packet = sizes.min().unwrap_or(most);
         let short = |count: u32| count.min(u16::MAX.into());
         // Zero is Mosquitto's word for no limit.
         let or_most = |count| if count == 0 { u32::MAX } else { count };
         let of_broker = [
-            ("max_packet_bytes", packet.map(|bytes| bytes.clamp(least, most))),
+            ("max_packet_bytes", Some(packet.clamp(least, most))),
             ("max_keep_alive_seconds", number("max_keepalive").filter(|&it| it > 0).map(short)),
             ("receive_maximum", number("max_inflight_messages").map(or_most).map(short)),
         ];

@@ -8,7 +8,7 @@ use crate::{Finding, text};
 #[derive(Clone)]
 pub(super) struct Line {
     file: String,
-    number: usize,
+    number: Option<usize>,
     pub key: String,
     pub value: String,
 }
@@ -19,7 +19,7 @@ pub(super) fn split(file: &str, bytes: &[u8]) -> Result<Vec<Line>, Finding> {
     let lines = lines.filter(|(line, _)| !line.is_empty() && !line.starts_with('#'));
     let line = |(line, number)| {
         let (key, value) = first_word(line);
-        Line { file: file.into(), number, key: key.into(), value: value.into() }
+        Line { file: file.into(), number: Some(number), key: key.into(), value: value.into() }
     };
     Ok(lines.map(line).collect())
 }
@@ -31,9 +31,14 @@ pub(super) fn first_word(text: &str) -> (&str, &str) {
 }
 
 impl Line {
+    /// For what Mosquitto does by default.
+    pub fn implied(file: &str, key: &str, value: &str) -> Self {
+        Self { file: file.into(), number: None, key: key.into(), value: value.into() }
+    }
+
     /// `message` never quotes the value of an unknown key, which may be a password.
     pub fn error(&self, message: impl Display) -> Finding {
-        Finding::error(&self.file, format!("{}: {message}", self.key)).on_line(Some(self.number))
+        Finding::error(&self.file, format!("{}: {message}", self.key)).on_line(self.number)
     }
 
     pub fn warning(&self, message: impl Display) -> Finding {

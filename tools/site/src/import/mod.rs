@@ -6,10 +6,15 @@
 mod acl;
 mod conf;
 mod copies;
+mod dynamic_security;
 mod limits;
 mod lines;
 mod listeners;
 mod origin;
+mod passwords;
+mod plugins;
+mod report;
+mod rights;
 mod roles;
 mod settings;
 mod trust;
@@ -21,7 +26,9 @@ use copies::Copies;
 use limits::Limits;
 use listeners::Listener;
 pub use origin::Origin;
-use roles::Roles;
+use passwords::Passwords;
+use report::Report;
+use roles::{Accesses, Roles};
 use settings::Draft;
 
 pub struct Import {
@@ -38,37 +45,57 @@ pub fn import_mosquitto(
     life: Life,
     findings: &mut Findings,
 ) -> Option<Import> {
-    let Conf { mut options, listeners, .. } = Conf::read(origin, findings)?;
-    let listeners = listeners::carry(listeners, findings);
-    let limits = Limits::take(&mut options, findings);
-    options.list_as_lost(findings);
+    let mut report = Report::default();
+    let folder = Conf::find_working_folder(origin, &mut report);
+    let made =
+        import(site, &Origin { working_folder: Some(&folder), ..*origin }, life, &mut report);
+    report.add_to(findings);
+    made
+}
+
+fn import(
+    site: &dyn Files,
+    origin: &Origin<'_>,
+    life: Life,
+    report: &mut Report,
+) -> Option<Import> {
+    let Conf { mut options, listeners, .. } = Conf::read(origin, report)?;
+    let listeners = listeners::carry(listeners, origin.local_clients, report);
+    let limits = Limits::take(&mut options, &mut report.stops);
+    options.list_as_lost(report);
     if listeners.is_empty() {
-        findings.push(Finding::error(origin.conf, "has no listener that can be carried over"));
+        report.stops.push(Finding::error(origin.conf, "has no listener that can be carried over"));
     }
-    let mut copies = Copies::new(origin);
-    let mut draft = copy_files(site, &listeners, limits, &mut copies, findings);
+    let (accesses, mut copies) = (Accesses::read(origin, &listeners, report), Copies::new(origin));
+    let servers = copy_servers(&listeners, &mut copies, report);
+    let passwords = Passwords::copy(origin, &listeners, &mut copies, report);
+    let trust = copies.client_trust(site, &listeners, &accesses, report);
+    let trust = report.stops.note(trust).unwrap_or_default();
 
     let present = read_optional(site, &layout::client_certificate(layout::OPERATOR));
     let present = present.first().and_then(|certificate| certificate.identity());
     let mut operator = present.unwrap_or(layout::OPERATOR.into());
-    if draft.trust.client_ca.is_some() || draft.trust.self_signed_clients.is_some() {
-        if operator == layout::OPERATOR {
-            let renamed = copies.rename_operator(site, life, findings);
-            operator = findings.note(renamed)?;
-        }
-        draft.sole_operator = Some(operator.clone());
+    let trusts_others = trust.client_ca.is_some() || trust.self_signed_clients.is_some();
+    if trusts_others && operator == layout::OPERATOR {
+        let renamed = copies.rename_operator(site, life, &mut report.changes);
+        operator = report.stops.note(renamed)?;
     }
-    draft.roles = Roles::new(origin, &listeners, &operator, findings);
-    if findings.error_count() > 0 {
+    let roles = Roles::new(&listeners, &accesses, (&passwords, &trust), &operator, report);
+    if report.has_errors() {
         return None;
     }
-    warn_of_additions(&draft, findings);
-    copies.files.push(NewFile::public(layout::SETTINGS, findings.note(draft.merge_into(site))?));
+    let (passwords, sole_operator) = (passwords.path, trusts_others.then_some(operator));
+    let draft =
+        Draft { listeners: &listeners, servers, trust, passwords, roles, limits, sole_operator };
+    warn_of_additions(&draft, report);
+    copies
+        .files
+        .push(NewFile::public(layout::SETTINGS, report.stops.note(draft.merge_into(site))?));
 
-    let mut faults = Findings::default();
-    let checked =
-        crate::check(&Amended { base: site, added: &copies.files }, life.now, &mut faults);
-    faults.iter().for_each(|fault| findings.push(copies.at_original(fault)));
+    let (mut faults, base) =
+        (Findings::default(), &Amended { base: site, added: &copies.referenced });
+    let checked = crate::check(&Amended { base, added: &copies.files }, life.now, &mut faults);
+    faults.iter().for_each(|fault| report.changes.push(copies.at_original(fault)));
     checked.map(|_| Import {
         files: copies.files,
         listeners: listeners.len(),
@@ -76,13 +103,12 @@ pub fn import_mosquitto(
     })
 }
 
-fn copy_files<'a>(
-    site: &dyn Files,
+/// Gives the paths of each listener's chain and key.
+fn copy_servers<'a>(
     listeners: &'a [Listener],
-    limits: Limits,
     copies: &mut Copies<'_>,
-    findings: &mut Findings,
-) -> Draft<'a> {
+    report: &mut Report,
+) -> Vec<Option<[String; 2]>> {
     let mut servers: Vec<Option<[String; 2]>> = Vec::new();
     let originals =
         |it: &'a Listener| it.server.as_ref().map(|it| [&it.certificate.value, &it.key.value]);
@@ -91,30 +117,18 @@ fn copy_files<'a>(
             listeners.iter().zip(&servers).find(|(it, _)| originals(it) == originals(listener));
         servers.push(match earlier {
             Some((_, paths)) => paths.clone(),
-            None => {
-                listener.server.as_ref().and_then(|it| findings.note(copies.server(listener, it)))
-            }
+            None => listener.server.as_ref().and_then(|server| {
+                let paths = copies.server(listener, server, report);
+                report.stops.note(paths)
+            }),
         });
     }
-    // Listeners that disagree on these have been left out.
-    let verifier = listeners.iter().find(|listener| listener.login.needs_certificate());
-    let passwords = listeners.iter().find_map(|listener| listener.passwords.as_ref());
-    let crl = verifier.and_then(|listener| listener.trust.revoked.as_ref());
-    let trust = verifier.map(|it| copies.client_trust(site, it, findings));
-    Draft {
-        listeners,
-        servers,
-        trust: trust.and_then(|it| findings.note(it)).unwrap_or_default(),
-        crl: crl.and_then(|line| findings.note(copies.text("revoked.crl", line))),
-        passwords: passwords.and_then(|line| findings.note(copies.text("passwords", line))),
-        roles: Roles::default(),
-        limits,
-        sole_operator: None,
-    }
+    servers
 }
 
-fn warn_of_additions(draft: &Draft<'_>, findings: &mut Findings) {
-    let mut warn = |message: String| findings.push(Finding::warning(layout::SETTINGS, message));
+fn warn_of_additions(draft: &Draft<'_>, report: &mut Report) {
+    let mut warn =
+        |message: String| report.changes.push(Finding::warning(layout::SETTINGS, message));
     if let Some(port) = draft.operators_port() {
         warn(format!("port {port} is added for the operator; other logins get no more by it"));
     }
@@ -123,6 +137,7 @@ fn warn_of_additions(draft: &Draft<'_>, findings: &mut Findings) {
     }
     let mut with_tls = draft.listeners.iter().filter(|listener| listener.server.is_some());
     if with_tls.clone().any(|it| it.needs_tls_1_3) && with_tls.any(|it| !it.needs_tls_1_3) {
-        warn("one listener needs TLS 1.3, so now all do; see tls.min_version".into());
+        let message = "one listener needs TLS 1.3, so now all do; see tls.min_version";
+        report.stops.push(Finding::warning(layout::SETTINGS, message));
     }
 }

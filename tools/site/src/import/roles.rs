@@ -1,106 +1,181 @@
-//! Roles from the ACL files. Users with the same rights share one.
+//! Roles from the listeners' rules. Users with the same rights share one.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use bulkhead_settings::{Login, MAX_ROLES, MAX_RULES, validate_member};
 
-use super::acl::{Acl, Rights, User};
+use super::acl;
+use super::copies::ClientTrust;
+use super::dynamic_security::DynamicSecurity;
 use super::lines::Line;
 use super::listeners::Listener;
 use super::origin::Origin;
-use crate::{Finding, Findings};
+use super::passwords::Passwords;
+use super::plugins::Source;
+use super::report::Report;
+use super::rights::{Access, Rights};
+use crate::Finding;
 
 /// Beside the three that are built in.
 const MAX_IMPORTED: usize = MAX_ROLES - 3;
 
+/// What the clients of each listener may do, by the path of its rules.
+pub(super) struct Accesses<'a>(BTreeMap<Option<&'a str>, Access>);
+
+impl<'a> Accesses<'a> {
+    pub fn read(origin: &Origin<'_>, listeners: &'a [Listener], report: &mut Report) -> Self {
+        let mut all = BTreeMap::new();
+        for listener in listeners {
+            let mut alike = listeners.iter().filter(|it| it.rules_path() == listener.rules_path());
+            let access =
+                all.entry(listener.rules_path()).or_insert_with(|| match &listener.rules {
+                    None => Access::open(),
+                    Some(Source { line, is_dynamic_security: true }) => {
+                        let file = report.stops.note(DynamicSecurity::read(origin, line));
+                        file.unwrap_or_default().access(line, report)
+                    }
+                    Some(Source { line, is_dynamic_security: false }) => {
+                        let bytes = report.stops.note(origin.read(line)).unwrap_or_default();
+                        let admits_nameless = alike.any(Listener::admits_nameless);
+                        acl::read(&origin.resolve(line), &bytes, admits_nameless, report)
+                    }
+                });
+            if !listener.has_names
+                && (!access.users.is_empty() || access.unlisted != access.nameless)
+            {
+                report.stops.push(listener.start.warning(format_args!(
+                    "port {} checks no user name, so one that a client claims no longer gives it \
+                     rights; give those users passwords",
+                    listener.port
+                )));
+            }
+        }
+        Self(all)
+    }
+
+    pub fn of(&self, listener: &'a Listener) -> &Access {
+        &self.0[&listener.rules_path()]
+    }
+}
+
+/// Where a role's members count, and whose certificates they need.
+#[derive(Clone, Default, PartialEq)]
+pub(super) struct Scope {
+    pub realm: Option<String>,
+    pub authorities: Option<String>,
+}
+
 pub(super) struct Role {
     pub name: String,
-    pub members: Vec<String>,
+    pub members: BTreeSet<String>,
     pub rights: Rights,
-    pub binds_client_id: bool,
+    pub scope: Scope,
+}
+
+/// Indices of roles.
+pub(super) struct ListenerRoles {
+    pub unlisted: usize,
+    pub anonymous: Option<usize>,
+    pub members_only: bool,
 }
 
 #[derive(Default)]
 pub(super) struct Roles {
     pub all: Vec<Role>,
-    /// For each listener, the index of the role of those who are members of none.
-    pub of_listeners: Vec<usize>,
+    pub of_listeners: Vec<ListenerRoles>,
 }
 
 impl Roles {
-    pub fn new(
-        origin: &Origin<'_>,
-        listeners: &[Listener],
+    pub fn new<'a>(
+        listeners: &'a [Listener],
+        accesses: &Accesses<'a>,
+        (passwords, trust): (&Passwords, &ClientTrust),
         operator: &str,
-        findings: &mut Findings,
+        report: &mut Report,
     ) -> Self {
-        let (mut roles, mut acls, mut prefixes) = (Self::default(), BTreeMap::new(), Vec::new());
+        let mut roles = Self::default();
         for listener in listeners {
-            let file = listener.acl.as_ref();
-            let acl = acls.entry(file.map(|line| &line.value));
-            let acl =
-                acl.or_insert_with(|| file.map_or_else(Acl::open, |it| read(origin, it, findings)));
-            let prefix = member_prefix(listener);
-            // A member has one role on every listener of its kind.
-            let mut alike = listeners.iter().filter(|other| member_prefix(other) == prefix);
-            let binds = prefix.is_some() && alike.any(|other| other.binds_client_id);
-            let rights = if listener.has_names { acl.of_unlisted() } else { acl.of_nameless() };
-            let index = roles.find(&format!("port-{}", listener.port), rights, binds);
-            roles.of_listeners.push(index);
-            let Some(prefix) = prefix.filter(|prefix| !prefixes.contains(prefix)) else { continue };
-            prefixes.push(prefix);
-            for (name, user) in &acl.users {
-                if let Some(member) = findings.note(member(prefix, name, user, operator)) {
-                    let index = roles.find(&format!("user-{name}"), acl.of_user(name), binds);
-                    roles.all[index].members.push(member);
-                }
+            let (access, scope) = (accesses.of(listener), scope_of(listener, listeners, trust));
+            let (port, only) = (listener.port, passwords.users_of(listener));
+            let rights = if listener.has_names { &access.unlisted } else { &access.nameless };
+            let unlisted = roles.find(&format!("port-{port}"), rights, &scope);
+            let anonymous = listener.admits_anonymous.then(|| {
+                roles.find(&format!("anonymous-{port}"), &access.nameless, &Scope::default())
+            });
+            roles.of_listeners.push(ListenerRoles {
+                unlisted,
+                anonymous,
+                members_only: only.is_some(),
+            });
+
+            let Some(prefix) = member_prefix(listener) else { continue };
+            let names = only.map_or_else(|| Vec::from_iter(access.users.keys()), Vec::from_iter);
+            for name in names {
+                let user = access.users.get(name);
+                let line = user.map_or(&listener.start, |user| &user.line);
+                let has_denial = user.is_some_and(|user| user.has_denial);
+                let member = member(prefix, name, line, has_denial, operator);
+                let Some(member) = report.stops.note(member) else { continue };
+                let index = user
+                    .map_or(unlisted, |it| roles.find(&format!("user-{name}"), &it.rights, &scope));
+                roles.all[index].members.insert(member);
                 if roles.all.len() > MAX_IMPORTED {
                     let remedy = "give users what they have in common by a `pattern`";
-                    findings.push(
-                        user.line
-                            .error(format_args!("needs more than {MAX_IMPORTED} roles; {remedy}")),
+                    report.stops.push(
+                        line.error(format_args!("needs more than {MAX_IMPORTED} roles; {remedy}")),
                     );
                     return roles;
                 }
             }
         }
-        for Role { name, rights, .. } in &roles.all {
-            if [&rights.publish, &rights.subscribe, &rights.deny]
+        for Role { name, rights: Rights { publish, subscribe, .. }, .. } in &roles.all {
+            if [publish, subscribe]
                 .iter()
-                .any(|it| it.len() > MAX_RULES)
+                .any(|it| it.granted.len().max(it.denied.len()) > MAX_RULES)
             {
                 let message = format!("{name} needs more than {MAX_RULES} rules of one kind");
-                findings.push(Finding::error(origin.conf, message));
+                report.stops.push(listeners[0].start.error(message));
             }
         }
         roles
     }
 
     /// Gives the index of a role with those rights, which is made if there is none.
-    fn find(&mut self, name: &str, rights: Rights, binds_client_id: bool) -> usize {
-        let is_it = |role: &Role| role.rights == rights && role.binds_client_id == binds_client_id;
+    fn find(&mut self, name: &str, rights: &Rights, scope: &Scope) -> usize {
+        let is_it = |role: &Role| role.rights == *rights && role.scope == *scope;
         self.all.iter().position(is_it).unwrap_or_else(|| {
             let mut name = name.to_owned();
             while self.all.iter().any(|role| role.name == name) {
                 name += "-too";
             }
-            self.all.push(Role { name, members: Vec::new(), rights, binds_client_id });
+            self.all.push(Role {
+                name,
+                members: BTreeSet::new(),
+                rights: rights.clone(),
+                scope: scope.clone(),
+            });
             self.all.len() - 1
         })
     }
 }
 
-fn read(origin: &Origin<'_>, line: &Line, findings: &mut Findings) -> Acl {
-    let bytes = findings.note(origin.read(line)).unwrap_or_default();
-    let acl = Acl::read(&origin.resolve(line), &bytes, findings);
-    findings.push(line.warning(
-        "a filter that is wider than a client's rights, such as #, is now refused, where \
-         Mosquitto gave the part that it may read",
-    ));
-    if acl.has_rival_denial() {
-        findings.push(line.warning("a `pattern deny` now also wins over `topic` lines"));
+/// Listeners with the same kind of members get realms if they treat those differently.
+fn scope_of(listener: &Listener, all: &[Listener], trust: &ClientTrust) -> Scope {
+    // The operator's added port must be no way round loopback.
+    let is_local = |it: &Listener| it.is_local && it.login == Login::Certificate;
+    let is_like = |other: &&Listener| {
+        other.rules_path() == listener.rules_path()
+            && other.passwords_path() == listener.passwords_path()
+            && trust.authorities_of(other) == trust.authorities_of(listener)
+            && is_local(other) == is_local(listener)
+    };
+    let prefix = member_prefix(listener);
+    let mut rivals = all.iter().filter(|other| prefix.is_some() && member_prefix(other) == prefix);
+    let needs_realm = is_local(listener) || !rivals.clone().all(|other| is_like(&other));
+    Scope {
+        realm: rivals.find(is_like).filter(|_| needs_realm).map(|it| format!("port-{}", it.port)),
+        authorities: trust.authorities_of(listener).cloned(),
     }
-    acl
 }
 
 /// What the names of a listener's clients start with in `members`.
@@ -111,12 +186,18 @@ fn member_prefix(listener: &Listener) -> Option<&'static str> {
     }
 }
 
-fn member(prefix: &str, name: &str, user: &User, operator: &str) -> Result<String, Finding> {
+fn member(
+    prefix: &str,
+    name: &str,
+    line: &Line,
+    has_denial: bool,
+    operator: &str,
+) -> Result<String, Finding> {
     let member = format!("{prefix}{name}");
     if member == operator {
-        return Err(user
-            .line
-            .warning("is the site's operator, and has that role's rights instead"));
+        return Err(line.warning(format_args!(
+            "{name:?} is the site's operator, and has that role's rights instead"
+        )));
     }
     if !name.contains('*')
         && Login::of_member(&member).1 == name
@@ -124,7 +205,9 @@ fn member(prefix: &str, name: &str, user: &User, operator: &str) -> Result<Strin
     {
         return Ok(member);
     }
-    let fault = user.line.error("is not carried over, as a role cannot have a member of that name");
+    let fault = line.error(format_args!(
+        "{name:?} is not carried over, as a role cannot have a member of that name"
+    ));
     // Without a role of its own, it would escape its denials.
-    Err(if user.own.deny.is_empty() { fault.into_warning() } else { fault })
+    Err(if has_denial { fault } else { fault.into_warning() })
 }

@@ -1,12 +1,15 @@
 //! The tables of `bulkhead.toml` that an import writes.
 
-use bulkhead_settings::{BACKEND_SHARE_PERCENT, Login};
+use std::collections::BTreeSet;
+
+use bulkhead_settings::{ANY_ORIGIN, BACKEND_SHARE_PERCENT, Login};
 use toml_edit::{Array, ArrayOfTables, DocumentMut, Item, Table, value};
 
 use super::copies::ClientTrust;
 use super::limits::Limits;
 use super::listeners::Listener;
-use super::roles::Roles;
+use super::rights::Rights;
+use super::roles::{ListenerRoles, Roles};
 use crate::{Files, Finding, files, layout, text};
 
 const REPLACED: [&str; 5] = ["tls", "auth", "limits", "listener", "role"];
@@ -19,7 +22,6 @@ pub(super) struct Draft<'a> {
     /// For each listener, the paths of its chain and its key.
     pub servers: Vec<Option<[String; 2]>>,
     pub trust: ClientTrust,
-    pub crl: Option<String>,
     pub passwords: Option<String>,
     pub roles: Roles,
     pub limits: Limits,
@@ -85,7 +87,7 @@ impl Draft<'_> {
             ("client_ca", self.trust.client_ca.as_ref().map(value)),
             ("self_signed_clients", self.trust.self_signed_clients.as_ref().map(value)),
             ("allow_x509_v1", has_certificates.then(|| value(true))),
-            ("crl", self.crl.as_ref().map(value)),
+            ("crl", self.trust.crl.as_ref().map(value)),
             ("min_version", (self.first_server().is_some() && !needs_1_3).then(|| value("1.2"))),
         ])
     }
@@ -101,24 +103,35 @@ impl Draft<'_> {
                 (false, true) => "ws",
             };
             let own_server = server.filter(|_| server != self.first_server());
-            let origin = listener.origin.as_ref().filter(|_| listener.is_websocket);
+            // Mosquitto lets every page in, which Bulkhead by itself does only with passwords.
+            let is_guarded = listener.login != Login::Password || listener.admits_anonymous;
+            let origin = listener.origin.as_ref().map(|line| line.word());
+            let origin =
+                origin.or(is_guarded.then_some(ANY_ORIGIN)).filter(|_| listener.is_websocket);
+            let ListenerRoles { unlisted, anonymous, members_only } =
+                self.roles.of_listeners[index];
+            let role = |index: usize| value(&self.roles.all[index].name);
             all.push(table([
                 ("port", Some(value(i64::from(listener.port)))),
                 ("transport", Some(value(transport))),
                 ("login", Some(value(listener.login.name()))),
-                ("role", Some(value(&self.roles.all[self.roles.of_listeners[index]].name))),
+                ("role", Some(role(unlisted))),
+                ("anonymous_role", anonymous.map(role)),
+                ("members_only", members_only.then(|| value(true))),
+                ("identity_as_client_id", listener.replaces_client_id.then(|| value(true))),
                 (
                     "allow_from",
                     (!listener.allow_from.is_empty()).then(|| list(&listener.allow_from)),
                 ),
-                ("allow_origins", origin.map(|line| list([line.word()]))),
+                ("allow_origins", origin.map(|origin| list([origin]))),
                 ("certificate", own_server.map(|[chain, _]| value(chain))),
                 ("key", own_server.map(|[_, key]| value(key))),
             ]));
         }
         all.extend(self.operators_port().map(|port| {
             // A certificate has its role here too, so it must not get in from anywhere new.
-            let alike = self.listeners.iter().find(|it| it.login == Login::Certificate);
+            let alike =
+                self.listeners.iter().find(|it| it.login == Login::Certificate && !it.is_local);
             let networks = alike.map(|it| &it.allow_from).filter(|networks| !networks.is_empty());
             table([("port", Some(value(i64::from(port)))), ("allow_from", networks.map(list))])
         }));
@@ -136,19 +149,25 @@ impl Draft<'_> {
             self.sole_operator.as_ref().map(|it| table([("members", Some(list([it])))]).into());
         all.extend(sole.or(operators).map(|operators| ("operator", operators)));
         for (index, role) in self.roles.all.iter().enumerate() {
-            let rights = &role.rights;
+            let Rights { publish, subscribe, narrows, binds_client_id } = &role.rights;
+            let if_any = |rules: BTreeSet<String>| (!rules.is_empty()).then(|| list(rules));
             // With any client id, a whole fleet may have one login, and so one share.
-            let share = (!role.binds_client_id).then(|| value(i64::from(BACKEND_SHARE_PERCENT)));
+            let share = (!binds_client_id).then(|| value(i64::from(BACKEND_SHARE_PERCENT)));
             // Mosquitto has one name space for all groups.
             let groups_with = (index > 0).then(|| list([&self.roles.all[0].name]));
             let mut keys = table([
                 ("members", (!role.members.is_empty()).then(|| list(&role.members))),
-                ("client_id", Some(value(if role.binds_client_id { "identity" } else { "any" }))),
+                ("realm", role.scope.realm.as_ref().map(value)),
+                ("authorities", role.scope.authorities.as_ref().map(|path| list([path]))),
+                ("client_id", Some(value(if *binds_client_id { "identity" } else { "any" }))),
                 // Devices that have got away with a denied topic must not start to lose their connection.
                 ("when_denied", Some(value("drop"))),
-                ("publish", Some(list(&rights.publish))),
-                ("subscribe", Some(list(&rights.subscribe))),
-                ("deny", (!rights.deny.is_empty()).then(|| list(&rights.deny))),
+                ("publish", Some(list(&publish.granted))),
+                ("subscribe", Some(list(&subscribe.granted))),
+                ("deny", if_any(&publish.denied & &subscribe.denied)),
+                ("deny_publish", if_any(&publish.denied - &subscribe.denied)),
+                ("deny_subscribe", if_any(&subscribe.denied - &publish.denied)),
+                ("wide_filters", narrows.then(|| value("narrow"))),
                 ("max_share_percent", share),
                 ("groups_with", groups_with),
             ]);

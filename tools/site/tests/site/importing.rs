@@ -1,7 +1,10 @@
 //! Mosquitto's setups, and what a client may do after their import.
 
-use bulkhead_settings::{Login, Role, Settings, StorageMode};
+use bulkhead_settings::{
+    Authorities, BrokerListener, Login, Role, Settings, StorageMode, WideFilters,
+};
 use bulkhead_site::{Origin, change_password, import_mosquitto};
+use serde_json::json;
 
 use crate::fixture::{AUTHORITY, CLIENT, Fixture, P256, SERVER, life, resaved};
 
@@ -9,9 +12,24 @@ use crate::fixture::{AUTHORITY, CLIENT, Fixture, P256, SERVER, life, resaved};
 const MUTUAL: &str = "listener 8883\ncafile ../ca.crt\ncertfile ../server.crt\nkeyfile ../server.key\n\
                       require_certificate true\nuse_identity_as_username true\n";
 
-fn import(site: &Fixture, conf: impl AsRef<[u8]>) -> Result<String, String> {
+pub fn import(site: &Fixture, conf: impl AsRef<[u8]>) -> Result<String, String> {
+    import_for(site, conf, &[])
+}
+
+fn import_for(
+    site: &Fixture,
+    conf: impl AsRef<[u8]>,
+    local_clients: &[String],
+) -> Result<String, String> {
     site.write("old/mosquitto.conf", conf);
-    let origin = Origin { files: site, conf: "old/mosquitto.conf", root: "old" };
+    let origin = Origin {
+        files: site,
+        conf: "old/mosquitto.conf",
+        root: "old",
+        working_folder: None,
+        current_folder: "here",
+        local_clients,
+    };
     site.attempt(|findings| Some(import_mosquitto(site, &origin, life(50), findings)?.files))
 }
 
@@ -31,22 +49,24 @@ fn with_passwords() -> Fixture {
     site
 }
 
+/// An empty identity stands for a client without a user name.
+pub fn role_of<'a>(settings: &'a Settings, port: u16, identity: &str) -> Option<&'a Role> {
+    let listener = BrokerListener::from(settings.listeners.iter().find(|it| it.port == port)?);
+    let login = if identity.is_empty() { Login::Anonymous } else { listener.login };
+    let roles = &settings.broker.roles;
+    listener.role_of(roles, login, identity).map(|index| &roles[usize::from(index)])
+}
+
 fn role<'a>(settings: &'a Settings, port: u16, identity: &str) -> &'a Role {
-    let listener = settings.listeners.iter().find(|it| it.port == port).unwrap();
-    let broker = &settings.broker;
-    &broker.roles
-        [usize::from(broker.role_naming(listener.login, identity).unwrap_or(listener.role))]
+    role_of(settings, port, identity).unwrap()
 }
 
 /// What the client `c` of that identity may do with a topic: `r`, `w`, both or neither.
 fn access(settings: &Settings, port: u16, identity: &str, topic: &str) -> String {
     let (role, names) =
         (role(settings, port, identity), bulkhead_topic::Names { identity, client_id: "c" });
-    let may = |rules: &[String]| {
-        rules.iter().any(|rule| names.is_granted(rule, topic))
-            && !role.deny.iter().any(|rule| names.is_denied(rule, topic))
-    };
-    "r".repeat(may(&role.subscribe).into()) + &"w".repeat(may(&role.publish).into())
+    "r".repeat(role.may_read(names, topic).into())
+        + &"w".repeat(role.may_publish(names, topic).into())
 }
 
 fn ports(site: &Fixture) -> Vec<u16> {
@@ -197,15 +217,14 @@ fn a_listener_that_would_let_more_in_is_left_out_by_name() {
     site.write("old/acl", "");
     let open = "allow_anonymous true\n";
     for (listener, cause) in [
-        (format!("listener 1 127.0.0.1\n{open}"), "own machine"),
         (format!("listener 0 /run/socket\n{open}"), "own machine"),
         (format!("listener 1 intranet\n{open}"), "bound to a name"),
         (format!("listener 1\n{open}mount_point guests/"), "mount_point"),
         (format!("listener 1\n{open}plugin /dynamic.so"), "plugin"),
         (format!("listener 1\n{open}require_certificate true"), "without TLS"),
         ("listener 1".into(), "neither password_file nor allow_anonymous"),
-        (MUTUAL.replace("8883", "1") + "acl_file acl", "acl_file differs"),
-        (MUTUAL.replace("8883", "1").replace("../ca", "other"), "cafile differs"),
+        (format!("listener 1\n{open}auth_plugin /go-auth.so"), "Home Assistant"),
+        (format!("listener 8883 10.0.0.1\n{open}"), "has that port"),
         (MUTUAL.replace("8883", "1").replace("identity", "subject") + "acl_file acl", "subject"),
     ] {
         let said =
@@ -227,7 +246,8 @@ fn what_is_lost_is_listed_without_its_values_and_faults_point_at_the_original() 
     let said =
         import(&site, format!("log_dest stdout\n{MUTUAL}max_connections 5\n{bridge}")).unwrap();
     assert_eq!(said.lines().count(), 3, "{said}");
-    assert!(["log_dest", "max_connections", "connection"].iter().all(|key| said.contains(key)));
+    let keys = [" connection:", " max_connections:", " log_dest:"];
+    assert!(said.lines().zip(keys).all(|(line, key)| line.contains(key)), "{said}");
     assert!(!said.contains("hunter2"));
 
     site.write("old/passwd", "\nlamp:hunter2\n");
@@ -315,4 +335,166 @@ fn a_server_may_be_self_signed_with_its_key_in_the_same_file_or_of_version_1() {
         let known = bulkhead_site::operator_login(&site).unwrap().server.unwrap();
         assert_eq!(known.der(), checked.server_certificate.der());
     }
+}
+
+#[test]
+fn anonymous_clients_keep_their_own_lines_and_a_bridge_may_tell_its_state() {
+    let site = with_passwords();
+    site.write("old/acl", "topic read weather/#\ntopic read $SYS/+/uptime\nuser lamp\ntopic weather/#\ntopic write $SYS/x\npattern write $SYS/broker/connection/%c/state");
+    let conf = "listener 1883\npassword_file passwd\nacl_file acl\n";
+    let said = import(&site, conf).unwrap();
+    assert!(
+        said.contains("acl:1: topic: is for clients without") && said.contains("acl:5"),
+        "{said}"
+    );
+    assert!(role_of(&site.valid().settings, 1883, "").is_none());
+
+    import(&site, format!("{conf}allow_anonymous true")).unwrap();
+    let settings = site.valid().settings;
+    let topics = [
+        "weather/wind",
+        "$SYS/broker/uptime",
+        "$SYS/presence/uptime",
+        "$SYS/broker/connection/c/state",
+    ];
+    assert_eq!(topics.map(|it| access(&settings, 1883, "", it)), ["r", "r", "", "w"]);
+    assert_eq!(topics.map(|it| access(&settings, 1883, "lamp", it)), ["rw", "", "", "w"]);
+    assert_eq!(role(&settings, 1883, "lamp").wide_filters, WideFilters::Narrow);
+    assert!(settings.broker.max_packet_bytes > 268_000_000);
+
+    import(&site, format!("{conf}allow_anonymous true\nuse_username_as_clientid true")).unwrap();
+    let listener = site.valid().settings.listeners.remove(0);
+    assert!(listener.identity_as_client_id && listener.anonymous_role.is_none());
+}
+
+#[test]
+fn a_users_grant_wins_over_a_patterns_denial_or_the_report_starts_with_the_loss() {
+    let (site, said) =
+        with_acl("pattern #\npattern deny s/#\nuser ann\ntopic read s/#\nuser bob\ntopic s/a");
+    assert!(said.unwrap().lines().next().unwrap().contains("over the grant of \"s/a\""));
+    let settings = site.valid().settings;
+    assert_eq!(["ann", "bob", "eve"].map(|it| access(&settings, 8883, it, "s/a")), ["r", "", ""]);
+}
+
+#[test]
+fn listeners_keep_their_own_passwords_rules_and_authorities() {
+    let site = with_passwords();
+    let fan = change_password(&site, "fan", Some(b"secret")).unwrap().file.contents;
+    let other_lamp = change_password(&site, "lamp", Some(b"other")).unwrap().file.contents;
+    site.write("old/guests", fan + &other_lamp);
+    site.write(
+        "old/acl",
+        "user pump\ntopic read a\nuser lamp\ntopic read a\nuser fan\ntopic read a",
+    );
+    site.sign("old/maker", "/CN=Maker", "old/maker", P256, AUTHORITY);
+    let maker = MUTUAL.replace("8883", "8884").replace("../ca", "maker");
+    let conf = format!(
+        "per_listener_settings true\n{MUTUAL}{maker}acl_file acl\nlistener 1\npassword_file passwd\n\
+         listener 2\npassword_file guests\nacl_file acl"
+    );
+    assert!(import(&site, conf).unwrap().contains("\"lamp\" cannot log in"));
+    let settings = site.valid().settings;
+    let clients = [(8883, "pump"), (8884, "pump"), (1, "lamp"), (2, "fan")];
+    assert_eq!(
+        clients.map(|(port, name)| access(&settings, port, name, "a")),
+        ["rw", "r", "rw", "r"]
+    );
+    assert_eq!([role_of(&settings, 1, "fan"), role_of(&settings, 2, "lamp")], [None; 2]);
+    let authorities = |port, name| &role(&settings, port, name).authorities;
+    assert_eq!(authorities(8884, "pump"), authorities(8884, "other"));
+    assert_ne!(authorities(8883, "pump"), authorities(8884, "pump"));
+    assert!([8883, 8884].iter().all(|&port| *authorities(port, "pump") != Authorities::Any));
+}
+
+#[test]
+fn a_port_on_loopback_is_open_only_to_those_who_are_named_for_it() {
+    let site = Fixture::new();
+    let networks = || {
+        Vec::from_iter(
+            site.valid().settings.listeners[0].allow_from.iter().map(|it| it.address.to_string()),
+        )
+    };
+    let said = import(&site, "pid_file /run/pid\npersistence true").unwrap();
+    assert!(said.lines().next().unwrap().contains("Debian's default"), "{said}");
+    assert!(said.contains("--local-clients") && said.lines().last().unwrap().contains("pid_file"));
+    assert_eq!(networks(), ["192.0.2.1"]);
+    let conf = "allow_anonymous true\nlistener 1883 127.0.0.1\nlistener 1883 ::1";
+    import_for(&site, conf, &["10.0.0.7".into()]).unwrap();
+    assert_eq!((networks(), ports(&site)), (vec!["10.0.0.7".into()], vec![1883, 8883]));
+
+    site.write("old/acl", "user pump\ntopic #");
+    import(&site, MUTUAL.replace("8883", "8883 localhost") + "acl_file acl").unwrap();
+    let settings = site.valid().settings;
+    assert_eq!([8883, 8884].map(|port| access(&settings, port, "pump", "a")), ["rw", ""]);
+    assert!(settings.listeners[1].allow_from.is_empty());
+}
+
+#[test]
+fn the_plugins_for_files_are_read_and_relative_paths_are_found() {
+    let site = with_passwords();
+    site.write("old/acl", "user lamp\ntopic read a");
+    let conf = "plugin_load users /mosquitto_password_file.so\nplugin_opt_password_file old/passwd\n\
+                global_plugin /mosquitto_acl_file.so\nplugin_opt_acl_file old/acl\n\
+                listener 1\nplugin_use users\nlistener 2\nlistener_allow_anonymous true";
+    import(&site, conf).unwrap();
+    let settings = site.valid().settings;
+    assert_eq!([access(&settings, 1, "lamp", "a"), access(&settings, 2, "", "a")], ["r", ""]);
+    assert!(site.text("mosquitto/passwords").starts_with("lamp:"));
+}
+
+#[test]
+fn what_certbot_renews_is_referred_to() {
+    let site = Fixture::new();
+    for (name, original) in [("cert", "crt"), ("fullchain", "crt"), ("privkey", "key")] {
+        site.write(&format!("old/live/a/{name}.pem"), site.bytes(&format!("server.{original}")));
+    }
+    let files = "certfile /live/a/cert.pem\nkeyfile /live/a/privkey.pem";
+    import(&site, format!("allow_anonymous true\nlistener 8883\n{files}")).unwrap();
+    let settings = site.text("bulkhead.toml");
+    assert!(
+        ["fullchain", "privkey"]
+            .iter()
+            .all(|it| settings.contains(&format!("old/live/a/{it}.pem")))
+    );
+    site.valid();
+}
+
+#[test]
+fn dynamic_security_asks_own_roles_then_groups_each_by_priority() {
+    let site = with_passwords();
+    let hash = site.text("old/passwd").trim().replace("lamp:", "");
+    let acl = |kind, topic, allow, priority| json!({"acltype": kind, "topic": topic, "allow": allow, "priority": priority});
+    let file = json!({
+        "defaultACLAccess": {"publishClientReceive": true},
+        "anonymousGroup": "public",
+        "clients": [
+            {"username": "lamp", "encoded_password": hash, "roles": [{"rolename": "careful"}]},
+            {"username": "fan", "encoded_password": hash},
+            {"username": "gone", "encoded_password": hash, "disabled": true},
+        ],
+        "groups": [
+            {"groupname": "hall", "roles": [{"rolename": "all"}], "clients": [{"username": "lamp"}, {"username": "fan"}]},
+            {"groupname": "public", "roles": [{"rolename": "all"}, {"rolename": "mute", "priority": 1}]},
+        ],
+        "roles": [
+            {"rolename": "all", "acls": [acl("publishClientSend", "hall/#", true, 0), acl("subscribePattern", "hall/#", true, 0), acl("publishClientReceive", "hall/key", false, 0)]},
+            {"rolename": "careful", "acls": [acl("publishClientSend", "hall/door", true, 0), acl("publishClientSend", "hall/door", false, 1)]},
+            {"rolename": "mute", "acls": [acl("publishClientSend", "#", false, 0)]},
+        ],
+    });
+    let conf = "listener 1\nallow_anonymous true\nplugin /mosquitto_dynamic_security.so\nplugin_opt_config_file users.json";
+    for saved in resaved(&format!("{file:#}\n")).into_iter().filter(|it| !it.starts_with(b"#")) {
+        site.write("old/users.json", saved);
+        import(&site, conf).unwrap();
+    }
+    let settings = site.valid().settings;
+    for (name, expected) in
+        [("lamp", ["r", "w", ""]), ("fan", ["rw", "w", ""]), ("", ["r", "", ""])]
+    {
+        assert_eq!(
+            ["hall/door", "hall/key", "yard"].map(|it| access(&settings, 1, name, it)),
+            expected
+        );
+    }
+    assert!(!site.text("mosquitto/passwords").contains("gone"));
 }

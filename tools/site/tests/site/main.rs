@@ -2,6 +2,7 @@
 
 mod authorities;
 mod certificates;
+mod comparing;
 mod creating;
 mod fixture;
 mod importing;
