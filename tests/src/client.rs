@@ -212,19 +212,25 @@ impl Client {
         }
     }
 
-    /// Deals with one packet. Any but a message must be picked.
+    /// Deals with one packet. Any but a message or a DISCONNECT must be picked.
     fn step<T>(&mut self, pick: impl Fn(Packet<'_>) -> Option<T>) -> io::Result<Option<T>> {
         let mut unacknowledged = None;
         self.link.set_deadline(Instant::now() + self.patience);
         let picked = self.link.receive(|packet| {
             let Packet::Publish(Publish { topic, payload, delivery, retain, .. }) = packet else {
-                return Some(Some(pick(packet).unwrap_or_else(|| panic!("unexpected {packet:?}"))));
+                return Some(match (pick(packet), packet) {
+                    (Some(picked), _) => Ok(Some(picked)),
+                    (None, Packet::Disconnect(notice)) => {
+                        Err(io::Error::new(ErrorKind::ConnectionAborted, format!("{notice:?}")))
+                    }
+                    (None, _) => panic!("unexpected {packet:?}"),
+                });
             };
             let message =
                 Message { topic: topic.into(), payload: payload.into(), delivery, retain };
             self.messages.push_back(message);
             unacknowledged = delivery.packet_id();
-            Some(None)
+            Some(Ok(None))
         });
         if let Some(packet_id) = unacknowledged.filter(|_| self.acknowledges) {
             self.link.queue(&Packet::PubAck(packet_id.into()));
@@ -232,6 +238,6 @@ impl Client {
         if let Err(error) = &picked {
             assert!(error.kind() != ErrorKind::InvalidData, "{error}");
         }
-        picked
+        picked?
     }
 }

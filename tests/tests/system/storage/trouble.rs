@@ -155,12 +155,14 @@ fn a_disk_whose_table_is_damaged_is_neither_formatted_nor_replaced_by_memory() {
 fn a_backup_holds_no_deleted_message_and_lost_blocks_undo_no_revocation() {
     let site = site();
     let (mut guest, disk) = (boot(&site), site.scratch().join("data.img"));
-    guest.client().publish_retained("gone", &b"private reading ".repeat(8000)).unwrap();
+    let payload = b"private reading ".repeat(32_000);
+    guest.client().publish_retained("gone", &payload).unwrap();
     guest.client().publish_retained("gone", b"").unwrap();
     let folder = site.scratch().join("backup");
     guest.order(&["backup", "--output", folder.to_str().unwrap()]);
     let copy = fs::read(folder.join("database.sqlite")).unwrap();
-    assert!(copy.len() < 128_000 && !copy.windows(7).any(|it| it == b"private"));
+    assert!(copy.len() < payload.len(), "the copy has {} bytes", copy.len());
+    assert!(!copy.windows(7).any(|it| it == b"private"));
 
     guest.order(&["revoke", "password:stolen"]);
     guest.kill();
