@@ -175,6 +175,12 @@ impl Connection {
         count
     }
 
+    /// Must come before it is moved out of its slot, since a drop wipes only the moved copy.
+    pub fn wipe_secrets(&mut self) {
+        self.receiving.wipe();
+        self.sending.wipe();
+    }
+
     /// Whether it must end. The records that the broker sends until it knows are still safe.
     pub fn is_worn_out(&self) -> bool {
         match self.suite {

@@ -5,7 +5,7 @@ use alloc::vec::Vec;
 use bulkhead_protocol_net::tls::{MAX_SECRET_BYTES, Suite};
 use ring::aead::{self, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
 use ring::hkdf;
-use zeroize::Zeroizing;
+use zeroize::{Zeroize, Zeroizing};
 
 const MAX_KEY_BYTES: usize = 32;
 
@@ -33,6 +33,10 @@ impl Traffic {
         let mut padded = Zeroizing::new([0; MAX_SECRET_BYTES]);
         padded[..secret.len()].copy_from_slice(secret);
         Self { secret: padded, sequence }
+    }
+
+    pub fn wipe(&mut self) {
+        self.secret.zeroize();
     }
 
     /// How many records this secret has protected.

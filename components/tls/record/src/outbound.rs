@@ -161,6 +161,7 @@ impl Outbound {
         } else {
             peers.vacate(handle, &mut table.counters);
         }
+        connection.wipe_secrets();
         table.connections.remove(handle.slot);
         table.partials.remove(handle.slot);
         table.keys.forget(handle.slot, Direction::Receive);
