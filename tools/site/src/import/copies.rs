@@ -8,7 +8,6 @@ use super::lines::Line;
 use super::listeners::{Listener, Server};
 use super::origin::Origin;
 use super::report::Report;
-use super::roles::Accesses;
 use super::trust::{self, Trusted};
 use crate::certificate_files::read_optional;
 use crate::create::{failure, open_authority, pair};
@@ -138,11 +137,12 @@ impl<'a> Copies<'a> {
         Ok(all)
     }
 
+    /// `has_user` says whether a listener's rules name that user.
     pub fn client_trust<'l>(
         &mut self,
         site: &dyn Files,
         listeners: &'l [Listener],
-        accesses: &Accesses<'l>,
+        has_user: impl Fn(&'l Listener, &str) -> bool,
         report: &mut Report,
     ) -> Result<ClientTrust, Finding> {
         let verifiers = Vec::from_iter(listeners.iter().filter(|it| it.login.needs_certificate()));
@@ -159,9 +159,8 @@ impl<'a> Copies<'a> {
             // Its faults are told where it is imported.
             let server =
                 listener.server.as_ref().and_then(|it| self.certificates(&it.certificate).ok());
-            let users = &accesses.of(listener).users;
             let is_user =
-                |name: &str| listener.login == Login::Certificate && users.contains_key(name);
+                |name: &str| listener.login == Login::Certificate && has_user(listener, name);
             let mut trusted =
                 trust::sort(&all, &server.unwrap_or_default(), is_user, &mut report.changes);
             trusted.authorities.extend(sites);

@@ -69,7 +69,12 @@ fn import(
     let (accesses, mut copies) = (Accesses::read(origin, &listeners, report), Copies::new(origin));
     let servers = copy_servers(&listeners, &mut copies, report);
     let passwords = Passwords::copy(origin, &listeners, &mut copies, report);
-    let trust = copies.client_trust(site, &listeners, &accesses, report);
+    let trust = copies.client_trust(
+        site,
+        &listeners,
+        |listener, name| accesses.of(listener).users.contains_key(name),
+        report,
+    );
     let trust = report.stops.note(trust).unwrap_or_default();
 
     let present = read_optional(site, &layout::client_certificate(layout::OPERATOR));
