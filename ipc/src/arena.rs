@@ -62,7 +62,7 @@ impl Arena {
 
 /// Gives `None` outside an arena.
 pub(crate) fn has_block(bytes: usize) -> Option<bool> {
-    Some(CURRENT.get()?.heap.borrow_mut().has_block(bytes))
+    Some(CURRENT.get()?.heap.borrow().has_block(bytes))
 }
 
 fn is_in_any(address: usize) -> bool {

@@ -5,6 +5,7 @@
 //! neighbour.
 
 mod granules;
+mod holes;
 mod slabs;
 mod tags;
 #[cfg(test)]
@@ -63,12 +64,9 @@ impl Heap {
         Some(unsafe { self.tags.paint(block, bytes) })
     }
 
-    /// Whether a large block of that size could be allocated. Nothing is put there, so nothing is wiped.
-    pub fn has_block(&mut self, bytes: usize) -> bool {
-        let bytes = bytes.next_multiple_of(GRANULE_BYTES);
-        let block = self.granules.take(bytes, 1);
-        // SAFETY: it has just been taken with that size.
-        block.map(|block| unsafe { self.granules.give_back(block, bytes) }).is_some()
+    /// Whether a large block of that size could be allocated.
+    pub fn has_block(&self, bytes: usize) -> bool {
+        bytes <= self.granules.longest_hole_bytes()
     }
 
     /// # Safety

@@ -118,13 +118,9 @@ impl Slabs {
 
     fn add(&mut self, class: Class, granules: &mut Granules) -> Option<Slab> {
         let (page, mut header) = (granules.take(SLAB_BYTES, SLAB_BYTES)?, Header::default());
+        self.link(page.cast(), &mut header, class);
         // SAFETY: the page is new.
-        unsafe {
-            // The first-fit allocator has left pieces of its list in it.
-            page.write_bytes(0, SLAB_BYTES);
-            self.link(page.cast(), &mut header, class);
-            self.store(page.cast(), class, header);
-        }
+        unsafe { self.store(page.cast(), class, header) };
         Some(page.cast())
     }
 

@@ -48,7 +48,9 @@ fn memory_that_small_blocks_used_up_serves_large_ones_again() {
     // SAFETY: each block is live, and has that layout.
     blocks.into_iter().for_each(|block| unsafe { heap.free(block, small) });
     assert_eq!(heap.usage().used_bytes, 0);
+    assert!(heap.has_block(1_000_000));
     assert!(heap.allocate(Layout::new::<[u8; 1_000_000]>()).is_some());
+    assert!(!heap.has_block(1_000_000));
 }
 
 const SMALL: Layout = Layout::new::<[u8; 64]>();
@@ -82,14 +84,22 @@ fn a_forged_free_list_is_caught() {
         // SAFETY: that is the second word of the block's page.
         unsafe { block.sub(block.addr().get() % 4096).add(8).write(0) }
     }
-    unsafe fn let_the_hole_cover_its_neighbour(_: &mut Heap, block: NonNull<u8>, _: Layout) {
-        // SAFETY: a hole starts with its size and its successor.
-        let words = unsafe { block.cast::<[usize; 2]>().as_mut() };
-        *words = words.map(|word| if word == LARGE.size() { 2 * word } else { word });
+    assert_eq!(complaint(SMALL, clear_the_bitmap), "the heap's free list has been overwritten");
+}
+
+#[test]
+fn nothing_written_to_a_freed_large_block_leads_to_its_neighbour() {
+    for forged in [0, LARGE.size(), 2 * LARGE.size(), usize::MAX] {
+        let mut heap = heap(1 << 20);
+        let [_, block, neighbour] = [(); 3].map(|()| heap.allocate(LARGE).unwrap());
+        // SAFETY: the block is live until it is freed, and then still in the heap's memory.
+        unsafe {
+            heap.free(block, LARGE);
+            block.cast::<[usize; 512]>().write([forged; 512]);
+        }
+        assert_eq!(heap.allocate(LARGE), Some(block));
+        assert!(heap.allocate(LARGE).unwrap() > neighbour);
     }
-    const OVERWRITTEN: &str = "the heap's free list has been overwritten";
-    assert_eq!(complaint(SMALL, clear_the_bitmap), OVERWRITTEN);
-    assert_eq!(complaint(LARGE, let_the_hole_cover_its_neighbour), OVERWRITTEN);
 }
 
 #[test]

@@ -1,5 +1,5 @@
 //! A component's heap. Blocks are aligned, keep their content and never overlap, the gauge counts
-//! them, and nothing of a small block's content outlives it.
+//! them, and nothing of a block's content outlives it.
 
 #![allow(unsafe_code, reason = "it calls an allocator")]
 
@@ -87,11 +87,7 @@ impl Block {
         let mut bytes = NonNull::slice_from_raw_parts(NonNull::new(start)?, layout.size());
         // SAFETY: the block is new and has that size, and an arena's memory is initialised.
         let content = unsafe { bytes.as_mut() };
-        let is_small = layout.size() <= 800 && layout.align() <= 16;
-        assert!(
-            !(wants_zeros || is_small) || *content == vec![0; layout.size()],
-            "it is not wiped"
-        );
+        assert!(*content == vec![0; layout.size()], "it is not wiped");
         content.fill(fill);
         Some(Self { arena, bytes, layout, fill })
     }
