@@ -4,7 +4,7 @@
 //! of a program have the same base, so the loader relocates it once, and pointers in constants
 //! (such as vtables) are never writable.
 //!
-//! Each section is stored as one LZ4 block. The planner needs only the lengths, and the loader
+//! Each section is stored as one DEFLATE stream. The planner needs only the lengths, and the loader
 //! decompresses a section straight into its pages. So that takes no memory of its own, and the other
 //! architecture's programs are never touched. Whatever packs, installs or selects a system copies
 //! the entries as they are.
@@ -13,6 +13,8 @@ use alloc::vec;
 use alloc::vec::Vec;
 
 use bulkhead_abi::PAGE_BYTES;
+use miniz_oxide::deflate::compress_to_vec;
+use miniz_oxide::inflate::decompress_slice_iter_to_slice;
 use serde::{Deserialize, Serialize};
 
 use crate::Error;
@@ -20,6 +22,9 @@ use crate::Error;
 /// Two zeros and the format's version. Version 1 is a bare [`Program`], where two zeros would say
 /// that there is no code.
 const SIGNATURE: [u8; 3] = [0, 0, 2];
+
+/// Higher levels take much longer, and gain next to nothing.
+const COMPRESSION_LEVEL: u8 = 6;
 
 /// The most that a section may decompress to.
 const MAX_SECTION_BYTES: usize = 16 << 20;
@@ -55,11 +60,11 @@ impl<'a> Program<'a> {
     /// Its entry in a bundle, which [`StoredProgram`] reads.
     pub fn to_bytes(&self) -> Vec<u8> {
         let plain = self.sections();
-        let blocks = plain.map(lz4_flex::block::compress);
+        let blocks = plain.map(|section| compress_to_vec(section, COMPRESSION_LEVEL));
         let stored = StoredProgram {
             entry: self.entry,
             data_bytes: self.data_bytes,
-            sections: core::array::from_fn(|index| StoredSection::Lz4 {
+            sections: core::array::from_fn(|index| StoredSection::Deflated {
                 bytes: plain[index].len(),
                 block: &blocks[index],
             }),
@@ -76,7 +81,7 @@ impl<'a> Program<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 enum StoredSection<'a> {
     Plain(&'a [u8]),
-    Lz4 { bytes: usize, block: &'a [u8] },
+    Deflated { bytes: usize, block: &'a [u8] },
 }
 
 /// A program as a bundle holds it.
@@ -124,7 +129,7 @@ impl<'a> StoredProgram<'a> {
     pub fn bytes(&self, section: Section) -> usize {
         match self.sections[section as usize] {
             StoredSection::Plain(content) => content.len(),
-            StoredSection::Lz4 { bytes, .. } => bytes,
+            StoredSection::Deflated { bytes, .. } => bytes,
         }
     }
 
@@ -158,8 +163,10 @@ impl<'a> StoredProgram<'a> {
     fn unpack(&self, section: Section, into: &mut [u8]) -> Result<(), Error> {
         match self.sections[section as usize] {
             StoredSection::Plain(content) => into.copy_from_slice(content),
-            StoredSection::Lz4 { bytes, block } => {
-                if lz4_flex::block::decompress_into(block, into).ok() != Some(bytes) {
+            StoredSection::Deflated { bytes, block } => {
+                // The bundle's checksum covers the stream, so it has none of its own.
+                let stream = core::iter::once(block);
+                if decompress_slice_iter_to_slice(into, stream, false, true) != Ok(bytes) {
                     return Err(Error::Damaged);
                 }
             }
@@ -194,7 +201,9 @@ mod tests {
     fn claiming(code_bytes: usize) -> Vec<u8> {
         let honest = Program { code: &[0x90; 4000], ..Program::default() }.to_bytes();
         let mut stored = StoredProgram::parse(&honest).unwrap();
-        let StoredSection::Lz4 { bytes, .. } = &mut stored.sections[0] else { panic!("plain") };
+        let StoredSection::Deflated { bytes, .. } = &mut stored.sections[0] else {
+            panic!("plain")
+        };
         *bytes = code_bytes;
         postcard::to_extend(&stored, SIGNATURE.to_vec()).unwrap()
     }
