@@ -6,5 +6,6 @@
 pub mod addressing;
 pub mod datagrams;
 pub mod frames;
+pub mod outbound;
 pub mod stream;
 pub mod tls;
