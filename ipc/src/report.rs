@@ -3,6 +3,7 @@
 use alloc::string::String;
 use alloc::vec::Vec;
 
+use bulkhead_admin::{LinkQueue, LinkReport};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -12,6 +13,10 @@ pub struct Report {
     /// MQTT connections, which only a broker counts.
     pub connections: u64,
     pub counters: Vec<(String, u64)>,
+    /// From an instance that has a link.
+    pub link: Option<LinkReport>,
+    /// From the store, for each link.
+    pub link_queues: Vec<LinkQueue>,
 }
 
 impl Report {

@@ -76,7 +76,7 @@ fn claims(task: TaskId, manifest: &Manifest, cores: usize) -> impl Iterator<Item
     // A per-core program's share is split among its instances.
     let factor = match manifest.replicas {
         Replicas::One => cores as u64,
-        Replicas::PerCore => 1,
+        Replicas::PerCore | Replicas::PerLink => 1,
     };
     let claim = |is_kept, minimum_kib, share: u16| Claim {
         task,

@@ -63,6 +63,8 @@ pub struct Manifest {
 pub enum Replicas {
     One,
     PerCore,
+    /// A pool, of which each instance serves one bridge or export, or sleeps.
+    PerLink,
 }
 
 /// For each instance, except the share.

@@ -46,7 +46,7 @@ pub fn settings() -> BrokerPart {
         telemetry_topics: Vec::new(),
         login_s: 60,
     };
-    BrokerPart { broker, allow_from: Vec::new() }
+    BrokerPart { broker, allow_from: Vec::new(), bridges: Default::default() }
 }
 
 pub fn message(topic: &str, qos: u8) -> Message<'_> {

@@ -169,7 +169,12 @@ fn tell(rig: &mut Rig, supervisor: &mut Supervisor, shards: &[(State, u64)]) -> 
         restarts: 1,
         memory_bytes: 2,
         faults: Vec::new(),
-        report: Report { heap_used_bytes: 3, connections, counters: vec![("lost".into(), 4)] },
+        report: Report {
+            heap_used_bytes: 3,
+            connections,
+            counters: vec![("lost".into(), 4)],
+            ..Report::default()
+        },
     };
     supervisor.send(&Outcome::Status(shards.iter().map(instance).collect()));
     rig.documents(supervisor)
@@ -194,7 +199,8 @@ fn each_program_gets_its_own_bare_part_once() {
         vec![NetstackPart {
             listeners: vec![settings.listeners[0].tcp_port()],
             metrics: None,
-            proxy_from: vec![vec![]]
+            proxy_from: vec![vec![]],
+            outbound: Vec::new(),
         }],
         rig.parts(&mut netstack)
     );

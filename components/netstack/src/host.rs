@@ -25,7 +25,7 @@ pub struct Host {
 }
 
 impl Host {
-    pub fn listen_on(&mut self, NetstackPart { listeners, metrics, proxy_from }: NetstackPart) {
+    pub fn listen_on(&mut self, NetstackPart { listeners, metrics, proxy_from, .. }: NetstackPart) {
         self.proxy_from = proxy_from;
         (self.listeners, self.has_metrics) = (listeners, metrics.is_some());
         self.listeners.extend(metrics);

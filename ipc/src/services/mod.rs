@@ -11,7 +11,7 @@ use crate::{Report, protocol};
 
 /// A longer line is cut.
 pub const MAX_LINE_BYTES: usize = 400;
-pub const MAX_NOTICE_BYTES: usize = 4096;
+pub const MAX_NOTICE_BYTES: usize = 6144;
 
 protocol! {
     /// For the direction in which a channel carries nothing.

@@ -122,6 +122,7 @@ pub fn check(files: &dyn Files, now: OffsetDateTime, findings: &mut Findings) ->
         control_keys,
         services: with_dates(config.services, &servers, &authorities),
         password_memory_kib,
+        links: Default::default(),
     };
     let encoded =
         settings.to_blob().map_err(|why| Finding::error(layout::SETTINGS, why.to_string()));

@@ -61,7 +61,7 @@ pub struct Auth {
 
 impl Auth {
     pub fn new(part: BrokerPart, delivery: Delivery) -> Result<Self, Refusal> {
-        let BrokerPart { broker: settings, allow_from } = part;
+        let BrokerPart { broker: settings, allow_from, .. } = part;
         check_roles(&settings)?;
         let mut trust = Trust::default();
         trust.update(delivery);
@@ -217,7 +217,7 @@ impl Auth {
     /// [`Self::renumber`] before anything else is asked about it.
     pub fn reconfigure(
         &mut self,
-        BrokerPart { broker: mut settings, allow_from }: BrokerPart,
+        BrokerPart { broker: mut settings, allow_from, .. }: BrokerPart,
         delivery: Delivery,
     ) -> Result<Option<Renumbering>, Refusal> {
         self.allow_from = allow_from;

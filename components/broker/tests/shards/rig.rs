@@ -236,6 +236,7 @@ impl Rig {
             roles,
             operator_role,
             listeners: (8883..).zip(listeners).collect(),
+            links: Default::default(),
         }
     }
 
@@ -471,7 +472,7 @@ impl Rig {
     }
 
     fn part(&self, allow_from: Vec<Vec<Prefix>>) -> BrokerPart {
-        BrokerPart { broker: self.settings.clone(), allow_from }
+        BrokerPart { broker: self.settings.clone(), allow_from, bridges: Default::default() }
     }
 
     /// For each listener.

@@ -126,6 +126,7 @@ pub fn settings() -> StoreSettings {
         roles,
         listeners: vec![(8883, BrokerListener::default())],
         operator_role,
+        links: Default::default(),
     }
 }
 

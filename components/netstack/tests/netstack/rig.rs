@@ -31,6 +31,7 @@ pub fn settings() -> NetstackPart {
         ],
         metrics: Some(Port { number: METRICS_PORT, allow_from: vec![] }),
         proxy_from: vec![vec![]; 2],
+        outbound: Vec::new(),
     }
 }
 

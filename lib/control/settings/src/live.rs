@@ -14,6 +14,7 @@ impl Settings {
         (self.network, self.storage) = (booted.network, booted.storage);
         self.password_memory_kib = booted.password_memory_kib;
         self.broker.telemetry_topics.clone_from(&booted.broker.telemetry_topics);
+        self.links.keep_instances_of(&booted.links);
         let metrics = self.services.metrics.take();
         self.services.metrics = booted.services.metrics.as_ref().map(|old| match metrics {
             Some(new) => Port { number: old.number, ..new },

@@ -5,6 +5,7 @@
 
 use alloc::string::String;
 use alloc::vec::Vec;
+use core::net::IpAddr;
 
 use bulkhead_topic::Names;
 use serde::{Deserialize, Serialize};
@@ -15,7 +16,7 @@ use crate::{
     ANY_ORIGIN, Listener, Login, PRIVATE_NETWORKS, Port, Prefix, Role, Settings, StorageMode,
     TelemetrySettings, TlsSettings,
 };
-use crate::{Chain, Mark};
+use crate::{Chain, Destination, Link, LinkInstance, LinkKind, Links, Mark};
 
 impl Settings {
     /// The postcard form of the view or the section with that name.
@@ -28,6 +29,7 @@ impl Settings {
             "store" => Some(encode(&self.store_part())),
             "volumes" => Some(encode(&self.storage_part())),
             "telemetry-log" => Some(encode(&self.telemetry_part())),
+            "connector" => Some(encode(&self.connector_part())),
             section => self.encode_section(section),
         }
     }
@@ -42,6 +44,9 @@ impl Settings {
             listeners: self.listeners.iter().map(Listener::tcp_port).collect(),
             metrics,
             proxy_from: self.listeners.iter().map(|it| it.proxy_from.clone()).collect(),
+            outbound: (self.links.all.iter().flat_map(|link| &link.endpoints))
+                .map(|endpoint| endpoint.destination.clone())
+                .collect(),
         }
     }
 
@@ -69,7 +74,9 @@ impl Settings {
             login_s: self.broker.login_s,
         };
         let allow_from = self.listeners.iter().map(|it| it.allow_from.clone()).collect();
-        BrokerPart { broker, allow_from }
+        let bridges = self.links.of_kind(LinkKind::Bridge).map(Link::without_certificates);
+        let bridges = Links { all: bridges.collect(), ..Links::default() };
+        BrokerPart { broker, allow_from, bridges }
     }
 
     pub fn store_part(&self) -> StoreSettings {
@@ -78,7 +85,19 @@ impl Settings {
             roles: self.broker.roles.clone(),
             operator_role: self.broker.operator_role,
             listeners: self.listeners.iter().map(|it| (it.port, it.into())).collect(),
+            links: self.links.without_certificates(),
         }
+    }
+
+    pub fn connector_part(&self) -> ConnectorPart {
+        let name_servers = self.services.name_servers.clone();
+        ConnectorPart { links: self.links.without_certificates(), name_servers }
+    }
+
+    /// The part named `link`, which differs from one instance to the next.
+    pub fn link_part(&self, instance: LinkInstance) -> Option<LinkPart> {
+        let link = self.links.of(instance)?.without_certificates();
+        Some(LinkPart { link, max_packet_bytes: self.broker.max_packet_bytes })
     }
 
     pub fn telemetry_part(&self) -> TelemetryPart {
@@ -98,6 +117,24 @@ pub struct NetstackPart {
     pub metrics: Option<Port>,
     /// For each listener. A balancer that leaves its list loses its connections.
     pub proxy_from: Vec<Vec<Prefix>>,
+    /// All that any link may connect to.
+    pub outbound: Vec<Destination>,
+}
+
+/// The part of `connector` and of `dns`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ConnectorPart {
+    pub links: Links,
+    /// Without any, they are DHCP's.
+    pub name_servers: Vec<IpAddr>,
+}
+
+/// The part of an instance that has a link. It never changes in one life of the instance.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LinkPart {
+    pub link: Link,
+    /// The same as the broker's.
+    pub max_packet_bytes: u32,
 }
 
 /// The part of each tls-handshake.
@@ -156,6 +193,7 @@ pub struct BrokerPart {
     pub broker: BrokerSettings,
     /// For each listener: where its clients may be, directly or behind a balancer.
     pub allow_from: Vec<Vec<Prefix>>,
+    pub bridges: Links,
 }
 
 /// What a shard needs of [`BrokerSection`](crate::BrokerSection) and of each listener.
@@ -262,6 +300,7 @@ pub struct StoreSettings {
     pub operator_role: u8,
     /// Each with its port.
     pub listeners: Vec<(u16, BrokerListener)>,
+    pub links: Links,
 }
 
 impl StoreSettings {

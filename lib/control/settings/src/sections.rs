@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    BlobError, BrokerSection, ControlKey, Listener, NetworkSettings, Services, StorageMode,
+    BlobError, BrokerSection, ControlKey, Links, Listener, NetworkSettings, Services, StorageMode,
     TelemetrySettings, TlsSettings,
 };
 
@@ -80,6 +80,7 @@ sections! {
         services: Services = 1;
         /// What the largest hash of a password needs. Only a new image can set more aside.
         password_memory_kib: u32 = 1;
+        links: Links = 1;
     }
 }
 

@@ -44,7 +44,7 @@ impl Services {
     }
 }
 
-/// A port of UDP on another machine.
+/// A port on another machine.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Destination {
     pub host: Host,

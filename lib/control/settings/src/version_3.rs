@@ -189,6 +189,7 @@ impl TryFrom<Settings> for crate::Settings {
             telemetry: old.telemetry,
             drills_enabled: old.drills_enabled,
             control_keys: old.control_keys,
+            links: crate::Links::default(),
             services: old.services,
             password_memory_kib: 0,
         })

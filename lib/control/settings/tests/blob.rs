@@ -74,6 +74,7 @@ fn small() -> Settings {
         control_keys: vec![ControlKey([9; 32])],
         services: Services::default(),
         password_memory_kib: 0,
+        links: Default::default(),
     }
 }
 

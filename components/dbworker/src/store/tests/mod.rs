@@ -49,6 +49,7 @@ fn settings() -> StoreSettings {
         listeners: vec![(8883, BrokerListener::default())],
         operator_role: 2,
         telemetry_topics: vec!["logged/#".into()],
+        links: Default::default(),
     }
 }
 
