@@ -221,6 +221,9 @@ fn is_for(request: &AdminRequest, peer: &Peer) -> bool {
         | AdminRequest::Peek { .. }
         | AdminRequest::Retained { .. }
         | AdminRequest::DeleteRetained { .. }
+        | AdminRequest::SetAside { .. }
+        | AdminRequest::SendAgain { .. }
+        | AdminRequest::DeleteSetAside { .. }
         | AdminRequest::Purge { .. }
         | AdminRequest::Snapshot { .. }
         | AdminRequest::SnapshotPages { .. } => &["dbworker"],

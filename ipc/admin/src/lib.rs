@@ -13,6 +13,7 @@ mod links;
 mod messages;
 mod rejections;
 mod sessions;
+mod set_aside;
 mod units;
 mod usage;
 mod watch;
@@ -30,6 +31,7 @@ pub use messages::{
 };
 pub use rejections::{NO_ADDRESS, Rejection, RejectionLog};
 pub use sessions::{MAX_DELETED_SESSIONS, Rank, Selection, SessionQuery, StoredSession, Totals};
+pub use set_aside::{NumberRange, SetAsideMessage};
 pub use units::{Bytes, Seconds};
 pub use usage::{Holder, MAX_HOLDERS, MAX_WARNINGS, Resource, Usage};
 pub use watch::{Event, EventKind, Events, Watch};
@@ -157,6 +159,23 @@ pub enum AdminRequest {
         /// From [`AdminResponse::Retained`]. Later messages are spared, so that a repeat acts once.
         latest: u64,
     },
+    /// A page of the messages that the export with that name has set aside.
+    SetAside {
+        link: String,
+        range: NumberRange,
+        payload_bytes: u16,
+    },
+    /// Moves such messages to the end of the link's queue, with new ids. `done` starts at zero.
+    SendAgain {
+        link: String,
+        range: NumberRange,
+        done: u64,
+    },
+    DeleteSetAside {
+        link: String,
+        range: NumberRange,
+        done: u64,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -229,6 +248,13 @@ pub enum AdminResponse {
         bytes: u64,
         next: Option<TopicCursor>,
     },
+    SetAside {
+        messages: Vec<SetAsideMessage>,
+        /// The number at which the next page begins.
+        next: Option<u64>,
+    },
+    /// Of the messages that have been dealt with.
+    Count(u64),
 }
 
 /// A name or an address. A final `*` matches any ending, and the empty pattern matches all.

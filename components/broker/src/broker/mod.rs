@@ -395,6 +395,9 @@ impl Parts {
             | AdminRequest::Peek { .. }
             | AdminRequest::Retained { .. }
             | AdminRequest::DeleteRetained { .. }
+            | AdminRequest::SetAside { .. }
+            | AdminRequest::SendAgain { .. }
+            | AdminRequest::DeleteSetAside { .. }
             | AdminRequest::Purge { .. }
             | AdminRequest::Snapshot { .. }
             | AdminRequest::SnapshotPages { .. }

@@ -439,6 +439,7 @@ impl Store {
                 owners::set_name(txn, Owner(owner), tail)?;
                 Answer::Done
             }
+            ToStore::ResetBridge { .. } => Answer::NoSession,
             ToStore::Discard => {
                 sessions.discard(txn, wills, tail)?;
                 Answer::Done

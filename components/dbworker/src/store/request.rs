@@ -121,6 +121,7 @@ fn check(head: ToStore, tail: &[u8]) -> Result<(), Malformed> {
         | ToStore::Fetch { .. }
         | ToStore::Acknowledge { .. }
         | ToStore::Ping
+        | ToStore::ResetBridge { .. }
         | ToStore::Release { .. }
         | ToStore::Received { .. }
         | ToStore::Move { .. } => Ok(()),

@@ -5,6 +5,7 @@
 
 extern crate alloc;
 
+pub mod export;
 pub mod group;
 pub mod login;
 pub mod message;

@@ -16,6 +16,7 @@
 //! **Restarts.** When the store restarts, a shard says `Hello` again and repeats what was
 //! unanswered. A record that was already applied gets the same answer and has no second effect.
 
+use alloc::vec::Vec;
 use core::fmt;
 use core::marker::PhantomData;
 use core::num::{NonZeroU16, NonZeroU32, NonZeroU64};
@@ -176,6 +177,20 @@ pub const NEVER: u32 = u32::MAX;
 
 /// The first byte of a group's key. See [`GroupKey`](crate::group::GroupKey).
 pub const GROUP_KEY: u8 = 0xff;
+
+/// In a link's key, and wherever a link is listed, it stands where a client has its kind of login.
+pub const LINK_LOGIN: u8 = 6;
+/// A link has its name for an identity, and one of these for a client id.
+pub const BRIDGE_CLIENT_ID: &str = "bridge";
+pub const EXPORT_CLIENT_ID: &str = "export";
+
+/// The key of a link's session.
+///
+/// The store makes that session and its subscriptions from the settings, and no request changes or
+/// discards them. A shard can open a bridge's, while the settings have that bridge. It never expires.
+pub fn link_key(name: &str, client_id: &str) -> Vec<u8> {
+    [&[LINK_LOGIN, name.len() as u8], name.as_bytes(), client_id.as_bytes()].concat()
+}
 
 /// All that a subscription has beside its filter.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
@@ -360,6 +375,9 @@ protocol! {
         /// Follows a retained message whose topic does not have its owner's identity among its first
         /// [`NAMING_LEVELS`]. The tail is the kind of login, and the identity or the address.
         40 => NameOwner { owner: u64 },
+        /// A bridge's peer has lost its session. So the bridge's receipts go, and the retained
+        /// messages of its filters join its queue again.
+        41 => ResetBridge { session: SessionId },
     }
 }
 
@@ -469,6 +487,7 @@ impl Answer {
             | ToStore::KeepWill { .. }
             | ToStore::Decline { .. }
             | ToStore::NameOwner { .. }
+            | ToStore::ResetBridge { .. }
             | ToStore::Subscribe { .. }
             | ToStore::Unsubscribe { .. }
             | ToStore::Acknowledge { .. }
