@@ -7,11 +7,11 @@ use bulkhead_protocol_net::stream::{
     Down, Ending, Handle, MAX_CREDENTIAL_BYTES, MAX_IDENTITY_BYTES, MAX_SLOTS, Up,
 };
 use bulkhead_protocol_net::tls::{Handover, MAX_LEFTOVER_BYTES, Suite};
+use bulkhead_tls_records::{Protection, Traffic};
 use zeroize::Zeroize;
 
 use crate::connection::Connection;
 use crate::inbound::Inbound;
-use crate::keys::Traffic;
 use crate::peers::{Peers, send_reserved};
 use crate::table::Table;
 
@@ -94,8 +94,8 @@ impl Adoption {
                     Some([client, server, identity, credential]) => {
                         let receiving = Traffic::new(client, client_sequence);
                         let sending = Traffic::new(server, server_sequence);
-                        let mut state =
-                            Connection::new(connection, suite, record_limit, receiving, sending);
+                        let protection = Protection::new(suite, record_limit, receiving, sending);
+                        let mut state = Connection::new(connection, protection);
                         state.claimed = !ended;
                         if let Some(leftover) = self.adopt(state, table, peers, heap) {
                             inbound.begin_replay(connection, leftover, ended);

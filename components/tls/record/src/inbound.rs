@@ -5,10 +5,11 @@ use alloc::vec::Vec;
 use bulkhead_ipc::{Context, Event, Instant, MAX_TAIL_BYTES, WORK_PER_PASS};
 use bulkhead_protocol_net::stream::{Handle, MAX_DATA_BYTES, Up};
 use bulkhead_protocol_net::tls::Suite;
+use bulkhead_tls_records::wire::End;
 
+use crate::framing;
 use crate::peers::{Peers, send_reserved};
 use crate::table::{Table, find};
-use crate::wire::{self, End};
 
 #[derive(PartialEq, Eq)]
 pub enum Progress {
@@ -129,7 +130,7 @@ fn decrypt(
         }
     };
 
-    let suite = connection.suite;
+    let suite = connection.protection.suite();
     if suite == Suite::Plain {
         deliver(piece);
         return Ok(());
@@ -148,7 +149,7 @@ fn decrypt(
     // Whole records are opened where they lie, and their data is packed into one message.
     let (mut read, mut data) = (0, 0..0);
     let mut open_whole_records = || {
-        while let Some(length) = wire::record_bytes(&piece[read..], suite)? {
+        while let Some(length) = framing::record_bytes(&piece[read..], suite)? {
             let Some(record) = piece.get_mut(read..read + length) else { break };
             let more = connection.open(record, &mut table.keys)?;
             table.counters.records_opened += 1;
@@ -197,7 +198,7 @@ fn end(handle: Handle, why: End, table: &mut Table, peers: &mut Peers) {
     let Some(connection) = find(&mut table.connections, handle) else { return };
     if connection.end.is_none() {
         connection.end = Some(why);
-        *why.counter(&mut table.counters) += 1;
+        *table.counters.ended(why) += 1;
         table.partials.remove(handle.slot);
         send_reserved(&mut peers.broker, Up::Closed { connection: handle }, &[]);
     }

@@ -12,14 +12,13 @@ extern crate alloc;
 mod adoption;
 mod connection;
 mod counters;
+mod framing;
 mod inbound;
-mod keys;
+mod key_cache;
 mod outbound;
 mod partials;
 mod peers;
 mod table;
-mod tls12;
-mod wire;
 
 use core::time::Duration;
 

@@ -5,11 +5,12 @@ use alloc::vec::Vec;
 use bulkhead_ipc::{Context, Event, Instant, MAX_TAIL_BYTES, WORK_PER_PASS};
 use bulkhead_protocol_net::stream::{Down, Ending, Handle, MAX_DATA_BYTES};
 use bulkhead_protocol_net::tls::Suite;
+use bulkhead_tls_records::Direction;
+use bulkhead_tls_records::wire::{Alert, End};
 
-use crate::keys::Direction;
+use crate::framing::MAX_SEALED_BYTES;
 use crate::peers::{Peers, send_reserved};
 use crate::table::{Table, find};
-use crate::wire::{Alert, End, MAX_SEALED_BYTES};
 
 const _: () = assert!(MAX_SEALED_BYTES <= 2 * MAX_TAIL_BYTES);
 
@@ -119,7 +120,7 @@ impl Outbound {
         if !connection.claimed || connection.end == Some(End::PeerAlert) {
             return;
         }
-        if connection.suite == Suite::Plain {
+        if connection.protection.suite() == Suite::Plain {
             return send_reserved(
                 &mut peers.netstack,
                 Down::Data { connection: handle, cost },
@@ -129,7 +130,7 @@ impl Outbound {
         self.sealed.clear();
         let records = connection.seal_data(data, &mut table.keys, &mut self.sealed);
         table.counters.records_sealed += records as u64;
-        if connection.is_worn_out() && connection.end.is_none() {
+        if connection.protection.is_worn_out() && connection.end.is_none() {
             table.worn_out = Some(handle);
         }
         // Many small records can be too long for one message.
@@ -144,7 +145,7 @@ impl Outbound {
         let Some(connection) = find(&mut table.connections, handle) else { return };
         if connection.claimed {
             let alert = match connection.end {
-                _ if connection.suite == Suite::Plain => None,
+                _ if connection.protection.suite() == Suite::Plain => None,
                 Some(End::PeerAlert) => None,
                 end => (end.and_then(End::alert))
                     .or((ending == Ending::Graceful).then_some(Alert::CloseNotify)),
@@ -161,7 +162,7 @@ impl Outbound {
         } else {
             peers.vacate(handle, &mut table.counters);
         }
-        connection.wipe_secrets();
+        connection.protection.wipe_secrets();
         table.connections.remove(handle.slot);
         table.partials.remove(handle.slot);
         table.keys.forget(handle.slot, Direction::Receive);

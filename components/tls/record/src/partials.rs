@@ -6,8 +6,9 @@ use core::time::Duration;
 
 use bulkhead_ipc::{HeapGauge, Instant};
 use bulkhead_protocol_net::tls::Suite;
+use bulkhead_tls_records::wire::{End, HEADER_BYTES};
 
-use crate::wire::{self, End, HEADER_BYTES};
+use crate::framing;
 
 /// How long a record may take, not counting time during which the broker has paused its stream.
 const RECORD_TIMEOUT: Duration = Duration::from_secs(60);
@@ -59,7 +60,7 @@ impl Partials {
     ) -> Result<Option<Vec<u8>>, End> {
         let bytes = &mut self.by_slot.get_mut(&slot).expect("the record has begun").bytes;
         loop {
-            let goal = match wire::record_bytes(bytes, suite)? {
+            let goal = match framing::record_bytes(bytes, suite)? {
                 Some(goal) if goal == bytes.len() => return Ok(self.remove(slot)),
                 _ if input.is_empty() => return Ok(None),
                 goal => goal.unwrap_or(HEADER_BYTES),

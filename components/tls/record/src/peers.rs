@@ -5,7 +5,7 @@ use bulkhead_protocol_net::stream::{Down, Handle, Up};
 use bulkhead_protocol_net::tls::{Handover, Receipt};
 
 use crate::counters::Counters;
-use crate::wire::MAX_SEALED_BYTES;
+use crate::framing::MAX_SEALED_BYTES;
 
 pub struct Peers {
     pub netstack: Channel<Down, Up>,

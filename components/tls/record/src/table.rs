@@ -6,7 +6,7 @@ use bulkhead_tables::Slab;
 
 use crate::connection::Connection;
 use crate::counters::Counters;
-use crate::keys::KeyCache;
+use crate::key_cache::KeyCache;
 use crate::partials::Partials;
 
 /// With less of the heap free, no connection is adopted: the rest is for established ones.
