@@ -118,6 +118,16 @@ impl<Tx: Protocol, Rx: Protocol> Channel<Tx, Rx> {
         self.reserve(self.link.own.capacity())
     }
 
+    /// Overwrites the ring if the peer has read all of it, and says whether it has. A secret that
+    /// was sent would otherwise stay there, for whoever takes either side over later.
+    pub fn wipe_if_drained(&mut self) -> bool {
+        let is_drained = self.is_drained();
+        if is_drained {
+            self.link.own.wipe();
+        }
+        is_drained
+    }
+
     #[inline]
     pub fn send(&mut self, message: Tx, tail: &[u8]) -> Result<(), Full> {
         self.send_parts(message, &[tail])
@@ -274,6 +284,16 @@ impl<Tx: Protocol, Rx: Protocol> Channel<Tx, Rx> {
         if !self.has_seen_restart.take() && epoch == self.peer_epoch {
             return false;
         }
+        self.begin_epoch(epoch);
+        true
+    }
+
+    #[cold]
+    fn begin_epoch(&mut self, epoch: u16) {
+        // The peer's next life may have other rights than the one that all this was sent to.
+        if self.sending.own != 0 || self.sending.offset != 0 {
+            self.link.own.wipe();
+        }
         self.peer_epoch = epoch;
         self.sending = Progress::default();
         self.receiving = Progress::default();
@@ -282,7 +302,6 @@ impl<Tx: Protocol, Rx: Protocol> Channel<Tx, Rx> {
         header.violation.store(0, Ordering::Relaxed);
         self.cursor(0).store(&header.consumed);
         self.cursor(0).store(&header.produced);
-        true
     }
 
     #[cold]
@@ -290,5 +309,47 @@ impl<Tx: Protocol, Rx: Protocol> Channel<Tx, Rx> {
         let first = *self.violation.get_or_insert(violation);
         self.link.own.header().violation.store(first as u32, Ordering::Relaxed);
         None
+    }
+}
+
+#[cfg(all(test, not(loom)))]
+mod tests {
+    use super::*;
+
+    crate::protocol! {
+        enum Message {
+            1 => Secret,
+        }
+    }
+
+    type Ends = Channel<Message, Message>;
+
+    fn with_a_secret_sent() -> (Ends, Ends) {
+        let (near, far) = Link::pair(1024);
+        let mut near = Channel::new(near);
+        near.send(Message::Secret, b"password").unwrap();
+        (near, Channel::new(far))
+    }
+
+    fn can_read_anything(link: &Link) -> bool {
+        let mut ring = vec![0; link.peer.capacity()];
+        link.peer.read(0, &mut ring);
+        ring.iter().any(|&byte| byte != 0)
+    }
+
+    #[test]
+    fn the_next_life_of_a_peer_cannot_read_what_was_sent_to_the_last() {
+        let (mut near, far) = with_a_secret_sent();
+        let far = far.into_link().restarted();
+        assert_eq!(near.receive(&mut Inbox::default()), Some(Event::PeerRestarted));
+        assert!(!can_read_anything(&far));
+    }
+
+    #[test]
+    fn a_ring_is_wiped_on_request_only_once_it_has_been_read() {
+        let (mut near, mut far) = with_a_secret_sent();
+        assert!(!near.wipe_if_drained() && can_read_anything(&far.link));
+        assert!(far.receive(&mut Inbox::default()).is_some());
+        assert!(near.wipe_if_drained() && !can_read_anything(&far.link));
     }
 }

@@ -146,6 +146,12 @@ impl Region {
             }
         }
     }
+
+    /// Only for a side's own region.
+    pub fn wipe(&mut self) {
+        // SAFETY: this is the whole data area, and a region has one writer.
+        unsafe { self.bytes.write_bytes(0, self.capacity) };
+    }
 }
 
 struct Allocation {
@@ -226,7 +232,6 @@ impl Link {
         header.violation.store(0, Ordering::Relaxed);
         // A peer that is in the middle of a copy must see the new epoch if it sees a wiped byte.
         fence(Ordering::SeqCst);
-        // SAFETY: this is the whole data area of the region that this side writes.
-        unsafe { self.own.bytes.write_bytes(0, self.own.capacity) };
+        self.own.wipe();
     }
 }
