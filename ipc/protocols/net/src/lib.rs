@@ -7,5 +7,7 @@ pub mod addressing;
 pub mod datagrams;
 pub mod frames;
 pub mod outbound;
+pub mod secrets;
 pub mod stream;
 pub mod tls;
+pub mod tls_client;
