@@ -85,6 +85,12 @@ pub mod names {
         format!("{program}-heap")
     }
 
+    /// The blob by which a site asks for so many instances of a link's program, in one byte. Only the
+    /// planner reads it.
+    pub fn instances(program: &str) -> String {
+        blob(&format!("{program}-instances"))
+    }
+
     pub fn secret(name: &str) -> String {
         format!("secret/{name}")
     }

@@ -18,7 +18,7 @@ pub use check::{ExtentFlaw, Flaw};
 pub const FORMAT_VERSION: u8 = 1;
 
 pub const MAX_CORES: usize = 64;
-pub const MAX_TASKS_PER_CORE: usize = 32;
+pub const MAX_TASKS_PER_CORE: usize = 64;
 pub const PRIORITIES: core::ops::RangeInclusive<u8> = 1..=7;
 pub const BUDGETS_US: core::ops::RangeInclusive<u32> = 100..=20_000;
 

@@ -8,14 +8,14 @@ use crate::regions::{Regions, kib};
 use crate::tasks::{Right, Tasks};
 use crate::{Content, Error, Replicas};
 
-/// Two per-core programs are joined on each core. Any other pair is joined in full, and so are
-/// the instances of a program that names itself.
+/// Two programs that both have several instances are joined on each core. Any other pair is joined
+/// in full, and so are the instances of a program that names itself.
 pub(crate) fn join_all(tasks: &mut Tasks<'_>, regions: &mut Regions<'_>) -> Result<(), Error> {
     for first in tasks.ids() {
         for second in tasks.ids().skip(usize::from(first.0) + 1) {
             let (a, b) = (tasks[first].manifest(), tasks[second].manifest());
-            let is_pipeline = a.name != b.name
-                && [a.replicas, b.replicas] == [Replicas::PerCore, Replicas::PerCore];
+            let is_pipeline =
+                a.name != b.name && ![a.replicas, b.replicas].contains(&Replicas::One);
             if is_pipeline && tasks[first].instance().core != tasks[second].instance().core {
                 continue;
             }

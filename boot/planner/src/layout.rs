@@ -18,7 +18,7 @@ pub struct Layout {
 
 #[derive(Clone, Debug)]
 pub struct Instance {
-    /// `PROGRAM`, or `PROGRAM.CORE` for a per-core program.
+    /// `PROGRAM`, `PROGRAM.CORE` for a per-core program, or `PROGRAM.NUMBER` for one of a pool.
     pub name: String,
     pub program: String,
     pub core: u16,

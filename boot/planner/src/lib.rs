@@ -15,6 +15,7 @@ mod heaps;
 mod kernel;
 mod layout;
 mod manifest;
+mod pools;
 mod prng;
 mod programs;
 mod regions;
@@ -28,15 +29,21 @@ use encode::Draft;
 pub use error::Error;
 pub use layout::{Content, Instance, KernelLayout, Layout, Region};
 pub use manifest::{ChannelEnd, Manifest, Memory, Replicas, check_manifests};
+pub use pools::{MAX_POOL, pool_for};
 use prng::Prng;
 use regions::Regions;
 use tasks::Tasks;
 
 pub fn plan(bundle: &Bundle<'_>, platform: &Platform) -> Result<Layout, Error> {
+    plan_with_pool(bundle, platform, pool_for(platform))
+}
+
+/// With at least `pool` instances of each link's program, whatever the memory.
+pub fn plan_with_pool(bundle: &Bundle<'_>, platform: &Platform, pool: u8) -> Result<Layout, Error> {
     let manifests = Manifest::all_in(bundle, platform.board.mode)?;
     let (architecture, cores) = (platform.architecture(), bounds::cores_of(platform).len());
     let prng = &mut Prng::new(&platform.seed);
-    let mut tasks = Tasks::new(&manifests, cores);
+    let mut tasks = Tasks::new(&manifests, cores, |it| pools::size(it, bundle, pool))?;
     let mut regions = Regions::new(platform, manifests.len(), &tasks, prng);
     let secrets = tasks.ids().map(|_| [prng.word(), prng.word()]).collect();
 

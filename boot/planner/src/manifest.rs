@@ -18,6 +18,9 @@ pub(crate) const MAX_NAME_BYTES: usize = 24;
 /// As a channel's peer: every program that asks for this channel.
 const ANY_PEER: &str = "*";
 
+/// To list this channel towards `connector` is to have the right to connect outwards.
+const CONNECTING_CHANNEL: &str = "outbound";
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Manifest {
@@ -144,6 +147,10 @@ impl Manifest {
         agreed.then_some(own)
     }
 
+    pub fn may_connect(&self) -> bool {
+        self.channels.get(CONNECTING_CHANNEL).is_some_and(|end| end.peer == "connector")
+    }
+
     fn fault(&self, all: &[Self]) -> Option<String> {
         let rival = |clashes: &dyn Fn(&Self) -> bool| {
             all.iter().find(|other| !core::ptr::eq(*other, self) && clashes(other))
@@ -173,6 +180,10 @@ impl Manifest {
             Some("asks for DMA memory without a device".into())
         } else if holds_something_unique && self.replicas != Replicas::One {
             Some("has a device or supervises, so it must have one replica".into())
+        } else if self.may_connect() && self.replicas != Replicas::PerLink {
+            Some("connects outwards, which only a program with replicas = \"per-link\" may".into())
+        } else if self.replicas == Replicas::PerLink && !self.secrets.is_empty() {
+            Some("has a secret, which every link would share".into())
         } else if let Some(other) = rival(&|other| self.shares_unique_right(other)) {
             Some(format!("claims a secret, a device or the supervision that {} has", other.name))
         } else {

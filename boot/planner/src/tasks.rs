@@ -11,7 +11,7 @@ use bulkhead_abi::start::{DeviceKind, InterruptKind, Span, WindowRole};
 use bulkhead_plan::{Capability, TaskId};
 use bulkhead_platform::Device;
 
-use crate::{Instance, Manifest, Replicas};
+use crate::{Error, Instance, Manifest, Replicas};
 
 /// A [`bulkhead_abi::start::Grant`] that owns its names.
 pub(crate) enum Right {
@@ -80,13 +80,17 @@ pub(crate) struct Tasks<'a>(Vec<Task<'a>>);
 
 impl<'a> Tasks<'a> {
     /// Single programs are dealt out to the cores in the order of their budgets, which stand for how
-    /// busy they are, so that the busiest get a core each.
-    pub fn new(manifests: &'a [Manifest], cores: usize) -> Self {
+    /// busy they are, so that the busiest get a core each. The instances of the pools are dealt out too.
+    pub fn new(
+        manifests: &'a [Manifest],
+        cores: usize,
+        pool_size: impl Fn(&Manifest) -> Result<u8, Error>,
+    ) -> Result<Self, Error> {
         let mut singles: Vec<_> =
             manifests.iter().filter(|m| m.replicas == Replicas::One).collect();
         singles.sort_by_key(|manifest| Reverse((manifest.budget_us, manifest.priority)));
 
-        let mut tasks = Vec::new();
+        let (mut tasks, mut pools) = (Vec::new(), 0);
         for (program, manifest) in manifests.iter().enumerate() {
             let task = |name, core: usize| {
                 let instance = Instance {
@@ -99,13 +103,22 @@ impl<'a> Tasks<'a> {
                 };
                 Task { program, manifest, instance, rights: Vec::new() }
             };
-            match singles.iter().position(|single| single.name == manifest.name) {
-                Some(rank) => tasks.push(task(manifest.name.clone(), rank % cores)),
-                None => tasks
-                    .extend((0..cores).map(|core| task(format!("{}.{core}", manifest.name), core))),
+            let numbered = |number: usize| format!("{}.{number}", manifest.name);
+            match manifest.replicas {
+                Replicas::One => {
+                    let rank = singles.iter().position(|single| single.name == manifest.name);
+                    tasks.push(task(manifest.name.clone(), rank.unwrap_or(0) % cores));
+                }
+                Replicas::PerCore => tasks.extend((0..cores).map(|it| task(numbered(it), it))),
+                Replicas::PerLink => {
+                    // Links take the lowest numbers, so each pool starts on another core.
+                    pools += 1;
+                    let numbers = 0..usize::from(pool_size(manifest)?);
+                    tasks.extend(numbers.map(|it| task(numbered(it), (pools + it) % cores)));
+                }
             }
         }
-        Self(tasks)
+        Ok(Self(tasks))
     }
 
     pub fn count(&self) -> usize {

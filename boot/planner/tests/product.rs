@@ -6,7 +6,7 @@ use bulkhead_abi::Clock;
 use bulkhead_bundle::{Bundle, Program, names};
 use bulkhead_components::manifests;
 use bulkhead_plan::{Access, Space, TaskId};
-use bulkhead_planner::{Error, Layout, Manifest, Replicas, check_manifests, plan};
+use bulkhead_planner::{ChannelEnd, Error, Layout, Manifest, Replicas, check_manifests, plan};
 use bulkhead_platform::{DeviceKind, MemoryMap, Platform, pc};
 
 const MIB: u64 = 1 << 20;
@@ -37,7 +37,14 @@ fn plan_for(platform: &Platform) -> Result<Layout, Error> {
 }
 
 fn plan_with(platform: &Platform, blobs: &[(&str, &[u8])]) -> Result<Layout, Error> {
-    let manifests = manifests::<Manifest>();
+    plan_of(&manifests::<Manifest>(), platform, blobs)
+}
+
+fn plan_of(
+    manifests: &[Manifest],
+    platform: &Platform,
+    blobs: &[(&str, &[u8])],
+) -> Result<Layout, Error> {
     let code = vec![0x90; 400 << 10];
     let program = Program { code: &code, data_bytes: 4096, ..Program::default() }.to_bytes();
     let programs = manifests.iter().map(|manifest| &*manifest.name).chain([names::KERNEL]);
@@ -124,7 +131,14 @@ fn another_seed_moves_everything_but_the_decoy_and_moves_code_stack_and_heap_apa
 #[test]
 fn a_manifest_cannot_take_what_is_anothers() {
     type Change = fn(&mut Manifest);
-    let cases: [(Change, &str); 5] = [
+    let cases: [(Change, &str); 6] = [
+        (
+            |broker| {
+                let end = ChannelEnd { peer: "connector".into(), ring_kib: 4 };
+                broker.channels.insert("outbound".into(), end);
+            },
+            "connects outwards",
+        ),
         (|broker| broker.secrets.push("server-key".into()), "claims a secret"),
         (|broker| broker.devices.push(DeviceKind::VirtioInput), "must have one replica"),
         (|broker| broker.memory.dma_kib = 4, "DMA memory without a device"),
@@ -155,5 +169,46 @@ fn a_site_can_enlarge_only_the_heap_of_a_program_that_lets_it() {
     for kib in [128 << 10, u32::MAX] {
         let refusal = plan_with(&smallest, &[("login-heap", &kib.to_le_bytes())]).unwrap_err();
         assert_eq!(refusal, Error::TooLittleMemory { cores: 1, available_mib: 127 });
+    }
+}
+
+/// With a pooled program that has a channel to the shards.
+fn with_relay() -> Vec<Manifest> {
+    let mut all = manifests::<Manifest>();
+    let end = |peer: &str| ChannelEnd { peer: peer.into(), ring_kib: 4 };
+    let broker = all.iter_mut().find(|it| it.name == "broker").unwrap();
+    broker.channels.insert("relays".into(), end("relay"));
+    let relay = Manifest {
+        name: "relay".into(),
+        replicas: Replicas::PerLink,
+        channels: [("relays".into(), end("broker"))].into(),
+        ..all.iter().find(|it| it.name == "sntp").unwrap().clone()
+    };
+    all.push(relay);
+    all
+}
+
+#[test]
+fn a_pool_grows_with_the_memory_and_is_never_smaller_than_the_image_asks() {
+    let pool = |memory_mib, blobs: &[(&str, &[u8])]| {
+        let layout = plan_of(&with_relay(), &platform(1, memory_mib), blobs)?;
+        Ok(layout.instances.iter().filter(|it| it.program == "relay").count())
+    };
+    let sizes = [128, 256, 512, 1024, 16 << 10, 256 << 10].map(|mib| pool(mib, &[]).unwrap());
+    assert_eq!(sizes, [1, 2, 3, 4, 8, 8]);
+    assert_eq!(pool(128, &[("relay-instances", &[5])]), Ok(5));
+    assert_eq!(pool(1024, &[("relay-instances", &[2])]), Ok(4));
+    let refusal = Error::BadEntry("blob/relay-instances".into());
+    assert_eq!(pool(1024, &[("relay-instances", &[9])]), Err(refusal));
+}
+
+#[test]
+fn an_instance_of_a_pool_is_joined_to_the_shard_of_its_own_core_alone() {
+    let layout = plan_of(&with_relay(), &platform(2, 512), &[]).unwrap();
+    let relays = Vec::from_iter(layout.instances.iter().filter(|it| it.program == "relay"));
+    assert_ne!(relays[0].core, relays[1].core);
+    for relay in relays {
+        let ring = |core| holders(&layout, &format!("{}.relays.to.broker.{core}", relay.name));
+        assert_eq!((ring(relay.core).len(), ring(1 - relay.core).len()), (2, 0));
     }
 }

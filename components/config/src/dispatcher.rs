@@ -23,12 +23,15 @@ pub(crate) struct Caller {
     pub shard: usize,
     pub connection: Handle,
     pub id: RequestId,
+    /// Of a status, it wants the links and not the components.
+    pub wants_links: bool,
     digest: RequestDigest,
 }
 
 impl Caller {
     pub fn new(shard: usize, id: RequestId, Exchange { connection, payload }: &Exchange) -> Self {
-        Self { shard, connection: *connection, id, digest: RequestDigest::of(payload) }
+        let digest = RequestDigest::of(payload);
+        Self { shard, connection: *connection, id, wants_links: false, digest }
     }
 }
 
@@ -86,9 +89,9 @@ impl Dispatcher {
     }
 
     /// For no caller, if the supervisor is free.
-    pub fn ask_for_status(&mut self) {
-        if self.ordered.is_none() && self.supervisor.send(&Order::Status).is_ok() {
-            self.ordered = Some((Order::Status, Vec::new()));
+    pub fn order_if_free(&mut self, order: Order) {
+        if self.ordered.is_none() && self.supervisor.send(&order).is_ok() {
+            self.ordered = Some((order, Vec::new()));
         }
     }
 

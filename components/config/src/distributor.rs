@@ -7,7 +7,7 @@ use core::time::Duration;
 use bulkhead_ipc::admin::MAX_RESPONSE_BYTES;
 use bulkhead_ipc::services::settings::{FromConfig, PIECE_BYTES, Reply, Stamp};
 use bulkhead_ipc::{Context, Link, Mail, Mailbox, Peer, Refusal, Wake};
-use bulkhead_settings::Settings;
+use bulkhead_settings::{LinkInstance, Settings};
 
 use crate::jobs::{JobId, Jobs};
 use crate::limits::RESERVED_BYTES;
@@ -19,9 +19,17 @@ const RETRY_INTERVAL: Duration = Duration::from_millis(100);
 /// Each program with a `settings` channel, and the part that its manifest names.
 const PARTS: &[(&str, Option<&str>)] = include!(concat!(env!("OUT_DIR"), "/parts.rs"));
 
+/// They give a link its rights, so a link starts only when they know of it.
+const PEERS_OF_LINKS: [&str; 7] =
+    ["broker", "connector", "dbworker", "dns", "netstack", "signer", "tls-client"];
+
 /// A program that names no part gets an empty one, with its attachments.
-fn part_for(program: &str, settings: &Settings) -> Option<Vec<u8>> {
-    match PARTS.iter().find(|(name, _)| *name == program)? {
+fn part_for(peer: &Peer, settings: &Settings) -> Option<Vec<u8>> {
+    // Whatever its manifest names, a link learns of no other.
+    if LinkInstance::named(&peer.name).is_some() {
+        return settings.part_for("link", &peer.name);
+    }
+    match PARTS.iter().find(|(name, _)| *name == peer.program)? {
         (_, Some(part)) => settings.part(part),
         (_, None) => Some(Vec::new()),
     }
@@ -38,6 +46,8 @@ enum Stage {
 
 struct Recipient {
     peer: Peer,
+    /// If it is of a pool.
+    instance: Option<LinkInstance>,
     mailbox: Mailbox<FromConfig, Reply>,
     adopted: Option<Stamp>,
     stage: Stage,
@@ -51,11 +61,12 @@ pub(crate) struct Distributor {
 impl Distributor {
     pub fn new(running: &RunningConfig, links: Vec<(Peer, Link)>) -> Result<Self, Refusal> {
         let recipient = |(peer, link): (Peer, Link)| {
-            let part = part_for(&peer.program, running.settings());
+            let part = part_for(&peer, running.settings());
             part.ok_or_else(|| Refusal(format!("no settings exist for {}", peer.program)))?;
             let can_answer = ["broker", "dbworker", "telemetry"].contains(&&*peer.program);
             let most = if can_answer { MAX_RESPONSE_BYTES } else { MAX_RESPONSE_BYTES / 8 };
             Ok(Recipient {
+                instance: LinkInstance::named(&peer.name),
                 peer,
                 mailbox: Mailbox::new(link, most),
                 adopted: None,
@@ -75,8 +86,10 @@ impl Distributor {
         self.find(|peer| peer.program == "broker")
     }
 
+    /// A link is bound by its peers, and could otherwise hold up every change by its silence.
     pub fn is_settled(&self, running: &RunningConfig) -> bool {
-        self.recipients.iter().all(|recipient| recipient.is_up_to_date(running))
+        running.next_reassigned().is_none()
+            && self.recipients.iter().all(|it| it.instance.is_some() || it.is_up_to_date(running))
     }
 
     pub fn poll(
@@ -92,11 +105,16 @@ impl Distributor {
                 wake = Wake::Now;
             }
         }
-        let [signer_lags, handshake_lags] = ["signer", "tls-handshake"].map(|program| {
+        if running.next_reassigned().is_some() {
+            return wake;
+        }
+        let lags = |program: &str| {
             self.recipients
                 .iter()
                 .any(|it| it.peer.program == program && !it.is_up_to_date(running))
-        });
+        };
+        let (signer_lags, handshake_lags) = (lags("signer"), lags("tls-handshake"));
+        let peer_of_links_lags = PEERS_OF_LINKS.into_iter().any(lags);
         for (number, recipient) in self.recipients.iter_mut().enumerate() {
             let must_wait = match &*recipient.peer.program {
                 // A new certificate is of no use before its key.
@@ -107,7 +125,10 @@ impl Distributor {
                         && recipient.adopted.is_some()
                         && !recipient.is_up_to_date(running)
                 }
-                _ => false,
+                _ => {
+                    let link = recipient.instance.and_then(|it| running.settings().links.of(it));
+                    link.is_some() && peer_of_links_lags
+                }
             };
             if must_wait || !recipient.mailbox.is_flushed() {
                 continue;
@@ -179,7 +200,7 @@ impl Recipient {
             }
             None => {
                 self.stage = Stage::Adopting(stamp);
-                FromConfig::Part { stamp, bytes: part_for(program, running.settings())? }
+                FromConfig::Part { stamp, bytes: part_for(&self.peer, running.settings())? }
             }
         })
     }

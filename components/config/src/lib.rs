@@ -22,6 +22,7 @@ mod limits;
 mod load;
 mod memory;
 mod nonces;
+mod reassignment;
 mod requests;
 mod running;
 mod shutdown;
@@ -35,6 +36,7 @@ use bulkhead_crypto_runtime as _;
 use bulkhead_disk_client::{ChannelDisk, mirrored};
 use bulkhead_ipc::admin::AdminRequest;
 use bulkhead_ipc::{Component, Context, Instant, Refusal, Report, Wake, Wiring};
+use bulkhead_protocol_control::supervisor::Order;
 
 use authenticator::Authenticator;
 use counters::Readings;
@@ -170,7 +172,7 @@ impl Config {
         if now < self.announce_at {
             return Wake::At(self.announce_at);
         }
-        self.dispatcher.ask_for_status();
+        self.dispatcher.order_if_free(Order::Status);
         Wake::OnEvent
     }
 

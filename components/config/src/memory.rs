@@ -10,6 +10,8 @@ use bulkhead_settings::{
 };
 use serde::{Deserialize, Serialize};
 
+use crate::reassignment::Reassigned;
+
 const INDEX_BYTES: usize = 128;
 const LIST_BYTES: usize = STORED_LIST_HEAD_BYTES + MAX_MARKS * MARK_BYTES;
 
@@ -44,6 +46,7 @@ pub struct Index {
     pub booted_bytes: u32,
     pub edition: Place,
     pub list: Place,
+    pub reassigned: Reassigned,
 }
 
 pub struct Memory {

@@ -1,6 +1,7 @@
 //! What each request and each command leads to.
 
 use alloc::string::String;
+use alloc::vec::Vec;
 
 use bulkhead_control::{Action, Answer, Body, Command, Reason, Request, Situation, digest};
 use bulkhead_disk_client::Blocks;
@@ -32,23 +33,35 @@ impl Config {
         if let Some(heard) = self.dispatcher.take_outcome(&mut context.inbox) {
             wake = Wake::Now;
             if let Some((outcome, callers)) = heard {
-                if outcome == Outcome::PowerButtonPressed {
-                    self.shutdown.begin(true, context.now);
-                }
-                if let Outcome::Status(instances) = &outcome
-                    && context.now >= self.announce_at
-                {
-                    let topics = status::system_topics(instances, &mut self.counters, context.now);
-                    self.announce(topics, context.now);
-                }
-                let answer = status::translate(outcome, self.running.fingerprint());
-                callers
-                    .into_iter()
-                    .for_each(|it| self.dispatcher.answer(it, &answer, &context.heap));
+                self.use_outcome(outcome, callers, context);
             }
+        }
+        // This goes first, because all new settings wait for it.
+        if let Some(instance) = self.running.next_reassigned() {
+            self.dispatcher.order_if_free(Order::Reassign(instance));
         }
         self.dispatcher.place_order();
         wake
+    }
+
+    fn use_outcome(&mut self, outcome: Outcome, mut callers: Vec<Caller>, context: &Context) {
+        match &outcome {
+            Outcome::PowerButtonPressed => self.shutdown.begin(true, context.now),
+            Outcome::Reassigned(instance) => self.running.note_restarted(*instance),
+            Outcome::Status(instances) => {
+                if context.now >= self.announce_at {
+                    let topics = status::system_topics(instances, &mut self.counters, context.now);
+                    self.announce(topics, context.now);
+                }
+                for caller in callers.extract_if(.., |caller| caller.wants_links) {
+                    let links = status::links(self.running.settings(), instances, context.now);
+                    self.dispatcher.answer(caller, &links, &context.heap);
+                }
+            }
+            Outcome::Survey(_) | Outcome::Act(_) => {}
+        }
+        let answer = status::translate(outcome, self.running.fingerprint());
+        callers.into_iter().for_each(|it| self.dispatcher.answer(it, &answer, &context.heap));
     }
 
     fn hear_shard(&mut self, shard: usize, context: &mut Context) -> Wake {
@@ -72,10 +85,14 @@ impl Config {
         }
     }
 
-    fn respond(&mut self, request: Request, caller: Caller, now: Instant) -> Response {
+    fn respond(&mut self, request: Request, mut caller: Caller, now: Instant) -> Response {
         let running = &self.running;
         Ok(Some(match request {
             Request::Status => return Ok(self.dispatcher.order(Order::Status, caller)),
+            Request::Links => {
+                caller.wants_links = true;
+                return Ok(self.dispatcher.order(Order::Status, caller));
+            }
             Request::Survey { subject } => {
                 return Ok(self.dispatcher.order(Order::Survey { subject }, caller));
             }

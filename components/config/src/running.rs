@@ -11,8 +11,8 @@ use bulkhead_ipc::Kept;
 use bulkhead_ipc::services::Headline;
 use bulkhead_ipc::services::settings::{Attachment, Stamp};
 use bulkhead_settings::{
-    Edition, Fingerprint, Lineage, Login, MARK_BYTES, MAX_MARKS, Mark, STORED_LIST_HEAD_BYTES,
-    Settings,
+    Edition, Fingerprint, Lineage, LinkInstance, Login, MARK_BYTES, MAX_MARKS, Mark,
+    STORED_LIST_HEAD_BYTES, Settings,
 };
 
 use crate::memory::{Index, Memory};
@@ -227,6 +227,17 @@ impl RunningConfig {
         (self.revoked().len() / MARK_BYTES) as u32
     }
 
+    /// An instance that must be restarted before anybody gets the settings in force.
+    pub fn next_reassigned(&self) -> Option<LinkInstance> {
+        self.memory.index.reassigned.first()
+    }
+
+    pub fn note_restarted(&mut self, instance: LinkInstance) {
+        let mut index = self.memory.index;
+        index.reassigned.remove(instance);
+        self.memory.commit(index);
+    }
+
     /// That of what the program is due, if anything is known yet.
     pub fn stamp_for(&self, program: &str) -> Option<Stamp> {
         let stamp = self.memory.index.stamp;
@@ -302,6 +313,7 @@ impl RunningConfig {
             self.memory.booted_room()[..live.len()].copy_from_slice(&live);
             index.booted_bytes = live.len() as u32;
         }
+        index.reassigned.add_changes(self.settings(), &reading.settings);
         index.stamp.settings = index.stamp.settings.wrapping_add(1);
         self.memory.commit(index);
         (self.reading, self.muted_bytes) = (reading, 0);

@@ -9,15 +9,17 @@ use alloc::vec::Vec;
 use bulkhead_control::{Answer, ComponentStatus, Fault, Reason, Restarted, Status};
 use bulkhead_ipc::Instant;
 use bulkhead_ipc::admin::AdminRequest;
+use bulkhead_protocol_control::links::link_statuses;
 use bulkhead_protocol_control::running_total::RunningTotal;
 use bulkhead_protocol_control::supervisor::{self, InstanceStatus, Outcome, Progress, Totals};
-use bulkhead_settings::Fingerprint;
+use bulkhead_settings::{Fingerprint, Settings};
 
 use crate::load::Loads;
 
 pub(crate) fn translate(outcome: Outcome, fingerprint: Fingerprint) -> Answer {
     match outcome {
         Outcome::Status(instances) => Answer::Status(summarise(instances, fingerprint)),
+        Outcome::Reassigned(_) => Answer::Done,
         Outcome::Survey(sights) => Answer::Survey(sights),
         Outcome::Act(Progress::UnderWay) => Answer::UnderWay,
         Outcome::Act(Progress::Done { restarts, fault, recovery_us }) => {
@@ -28,6 +30,13 @@ pub(crate) fn translate(outcome: Outcome, fingerprint: Fingerprint) -> Answer {
         Outcome::Act(Progress::IsSupervisor) => Answer::Refused(Reason::IsSupervisor),
         Outcome::Act(Progress::NotContained) => Answer::Refused(Reason::NotContained),
     }
+}
+
+/// `config` has no clock of its own, because the clock needs its settings first.
+pub(crate) fn links(settings: &Settings, instances: &[InstanceStatus], now: Instant) -> Answer {
+    let at_boot = Totals(instances).sum("clock", "unix_seconds_at_boot");
+    let unix_s = at_boot.saturating_add(now.as_millis() / 1000);
+    Answer::Links(link_statuses(&settings.links, instances, unix_s))
 }
 
 fn summarise(instances: Vec<InstanceStatus>, fingerprint: Fingerprint) -> Status {

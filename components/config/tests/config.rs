@@ -9,18 +9,21 @@ use std::time::Duration;
 use bulkhead_config::{Config, KEPT_BYTES, MAX_WAITING_PER_SHARD};
 use bulkhead_control::{
     Action, Answer, Body, Command, CommandId, Nonce, Reason, Request, RequestDigest, RequestId,
-    SignedAnswer, SignedCommand, SigningKey, Status,
+    SignedAnswer, SignedCommand, SigningKey, Status, Upload, digest,
 };
 use bulkhead_ipc::admin::{AdminRequest, Pattern};
 use bulkhead_ipc::services::settings::{FromConfig, Reply};
 use bulkhead_ipc::{
-    Component, Context, HeapGauge, HeapUsage, Inbox, Link, Mail, Mailbox, Refusal, Report, Wake,
-    Wiring,
+    Component, Context, HeapGauge, HeapUsage, Inbox, Link, Mail, Mailbox, Peer, Refusal, Report,
+    Wake, Wiring,
 };
 use bulkhead_protocol_control::operator::Exchange;
 use bulkhead_protocol_control::supervisor::*;
 use bulkhead_protocol_net::stream::Handle;
-use bulkhead_settings::{ControlKey, Fingerprint, NetstackPart, Settings};
+use bulkhead_settings::{
+    ControlKey, Edition, Endpoint, Fingerprint, Host, HttpExport, Lineage, LinkInstance, LinkPart,
+    LinkProtocol, Links, NetstackPart, Settings, StoreSettings,
+};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -456,4 +459,134 @@ fn an_admin_request_that_changes_anything_or_shows_a_payload_needs_a_control_key
     ] {
         appliance.refuses(&Request::Inquiry(request), Reason::NotSigned);
     }
+}
+
+/// Exports with these names and ports, numbered in their order as a site numbers them.
+fn with_exports(exports: &[(&str, u16)]) -> Vec<u8> {
+    let link = |(&(name, port), number)| {
+        let endpoint = Endpoint::new(Host::Name("db".into()), port, "/");
+        let protocol = LinkProtocol::Http(HttpExport::new(vec!["#".into()]));
+        bulkhead_settings::Link { number, ..bulkhead_settings::Link::new(name, endpoint, protocol) }
+    };
+    let links = Links { all: exports.iter().zip(0..).map(link).collect(), ..Links::default() };
+    let control_keys = vec![ControlKey(SigningKey::from_seed(&[1; 32]).public())];
+    Settings { links, control_keys, ..settings().0 }.to_blob().unwrap().0
+}
+
+/// An appliance with a store and two instances for exports, all of which have their first parts.
+struct Exporting {
+    appliance: Commanded,
+    store: Recipient,
+    pool: [Recipient; 2],
+}
+
+impl Exporting {
+    fn new(exports: &[(&str, u16)]) -> Self {
+        let mut wiring = Wiring::new(0, 1);
+        let shard = End::join(&mut wiring, "control", "broker", 0);
+        let store = End::join(&mut wiring, "settings", "dbworker", 0);
+        let pool = [0, 1].map(|number| {
+            let (own, far) = Link::pair(RING_BYTES);
+            let (name, program) = (format!("export-http.{number}"), "export-http".into());
+            wiring.add_link_to("settings", Peer { name, program, core: 0 }, own);
+            End::new(far)
+        });
+        let (rig, supervisor) = try_start(wiring, Some(with_exports(exports).leak())).unwrap();
+        let mut this = Self { appliance: Commanded { rig, supervisor, shard }, store, pool };
+        assert_eq!(this.store_adopts().len(), 1);
+        for number in 0..2 {
+            assert_eq!(this.adopts(number), [exports.get(number).map(|it| it.0.to_owned())]);
+        }
+        this
+    }
+
+    fn store_adopts(&mut self) -> Vec<StoreSettings> {
+        let parts = self.appliance.rig.parts(&mut self.store);
+        parts.iter().for_each(|_| self.store.send(&Reply::Adopted));
+        parts
+    }
+
+    /// The name of the link in each part that comes.
+    fn adopts(&mut self, number: usize) -> Vec<Option<String>> {
+        let parts: Vec<Option<LinkPart>> = self.appliance.rig.parts(&mut self.pool[number]);
+        parts.iter().for_each(|_| self.pool[number].send(&Reply::Adopted));
+        parts.into_iter().map(|part| Some(part?.link.name)).collect()
+    }
+
+    fn apply(&mut self, generation: u64, exports: &[(&str, u16)]) {
+        let (lineage, settings) =
+            (Lineage { generation, ..Lineage::default() }, with_exports(exports));
+        let bytes = Edition {
+            lineage,
+            settings: &settings,
+            allowed: &[],
+            server_keys: b"k",
+            passwords: &[],
+        }
+        .to_bytes();
+        let upload = Upload { bytes: bytes.len() as u32, digest: digest(&bytes) };
+        let answers = [Action::Upload { at: 0, bytes }, Action::Apply(upload)].map(|action| {
+            let command = Command { nonce: self.appliance.nonce(), id: CommandId([9; 16]), action };
+            let signed = SignedCommand::new(&command, &SigningKey::from_seed(&[1; 32]));
+            self.appliance.ask(&Request::Command(signed))
+        });
+        assert_eq!(answers, [Some(Answer::Done), None]);
+    }
+
+    /// Answers all that is ordered, and gives the instances that were to be restarted.
+    fn supervise(&mut self) -> Vec<String> {
+        let Commanded { rig, supervisor, .. } = &mut self.appliance;
+        let restarted = std::iter::from_fn(|| match rig.documents(supervisor).pop()? {
+            Order::Reassign(instance) => {
+                supervisor.send(&Outcome::Reassigned(instance));
+                Some(instance)
+            }
+            other => panic!("{other:?}"),
+        });
+        restarted.map(|it: LinkInstance| it.to_string()).collect()
+    }
+}
+
+#[test]
+fn an_instance_is_restarted_before_its_peers_hear_of_its_new_link_and_gets_it_after_them() {
+    let mut machine = Exporting::new(&[("old", 80)]);
+    machine.apply(1, &[("new", 80)]);
+    assert_eq!((machine.store_adopts().len(), machine.adopts(0).len()), (0, 0));
+    assert_eq!(machine.supervise(), ["export-http.0"]);
+    assert_eq!(machine.adopts(0), []);
+    assert_eq!(machine.store_adopts()[0].links.all[0].name, "new");
+    // No link has adopted anything yet.
+    let Commanded { rig, shard, .. } = &mut machine.appliance;
+    assert_eq!(rig.answers(shard), [(0, Answer::Done)]);
+    assert_eq!(machine.adopts(0), [Some("new".into())]);
+}
+
+#[test]
+fn a_link_keeps_its_instance_and_its_life_while_others_come_change_and_go() {
+    let mut machine = Exporting::new(&[("first", 80), ("kept", 80)]);
+    let steps: [(&[_], _); 3] = [
+        (&[("kept", 80)], None),
+        (&[("kept", 80), ("added", 80)], Some("added")),
+        (&[("kept", 80), ("added", 81)], Some("added")),
+    ];
+    for (generation, (exports, in_first)) in (1..).zip(steps) {
+        machine.apply(generation, exports);
+        assert_eq!(machine.supervise(), ["export-http.0"]);
+        machine.store_adopts();
+        assert_eq!(machine.adopts(0), [in_first.map(String::from)]);
+        assert_eq!(machine.adopts(1), [Some("kept".into())]);
+        let Commanded { rig, shard, .. } = &mut machine.appliance;
+        assert_eq!(rig.answers(shard), [(0, Answer::Done)]);
+    }
+}
+
+#[test]
+fn one_roll_call_answers_a_request_for_the_links() {
+    let Commanded { mut rig, mut supervisor, mut shard } =
+        Exporting::new(&[("lake", 80)]).appliance;
+    send(&mut shard, 0, Request::Links.encode(RequestId::default()));
+    assert_eq!(rig.documents(&mut supervisor), [Order::Status]);
+    tell(&mut rig, &mut supervisor, &[]);
+    let [(0, Answer::Links(links))] = &rig.answers(&mut shard)[..] else { panic!("no links") };
+    assert_eq!((&*links[0].name, links[0].condition.name()), ("lake", "no-instance"));
 }

@@ -9,6 +9,7 @@
 extern crate alloc;
 
 mod clients;
+mod link_status;
 mod links;
 mod messages;
 mod rejections;
@@ -25,6 +26,7 @@ use core::net::SocketAddr;
 use serde::{Deserialize, Serialize};
 
 pub use clients::{ClientDetails, Counts, Traffic};
+pub use link_status::{Backlog, Condition, LinkStatus, PastError};
 pub use links::{LinkError, LinkQueue, LinkReport, LinkState, MAX_LINK_ERROR_BYTES};
 pub use messages::{
     MAX_PEEKED_MESSAGES, MAX_SHOWN_PAYLOAD_BYTES, RetainedMessage, ShownMessage, TopicCursor,

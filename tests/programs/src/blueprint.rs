@@ -56,7 +56,17 @@ impl Blueprint {
     }
 
     pub fn new(mode: BootMode, cores: usize, memory_mib: u64) -> Self {
-        let layout = layout(mode, cores, memory_mib);
+        Self::with_entries(mode, cores, memory_mib, &[])
+    }
+
+    /// With a site's entries of the bundle, which may ask for more instances or a larger heap.
+    pub fn with_entries(
+        mode: BootMode,
+        cores: usize,
+        memory_mib: u64,
+        entries: &[(String, Vec<u8>)],
+    ) -> Self {
+        let layout = layout_with(mode, cores, memory_mib, entries);
         let mut blueprint = Self { mode, cores, tasks: Vec::new(), ends: Vec::new() };
         let task_named = |name: &str| layout.instances.iter().position(|it| it.name == name);
         let mut joined = BTreeMap::new();
@@ -128,6 +138,15 @@ fn start_of<'a>(layout: &'a Layout, instance: &str) -> Start<'a> {
 
 /// With programs that have no code.
 pub fn layout(mode: BootMode, cores: usize, memory_mib: u64) -> Layout {
+    layout_with(mode, cores, memory_mib, &[])
+}
+
+fn layout_with(
+    mode: BootMode,
+    cores: usize,
+    memory_mib: u64,
+    site: &[(String, Vec<u8>)],
+) -> Layout {
     let mut memory = MemoryMap::default();
     memory.free.add(MIB..memory_mib * MIB);
     let platform = Platform {
@@ -147,6 +166,7 @@ pub fn layout(mode: BootMode, cores: usize, memory_mib: u64) -> Layout {
     let programs = MANIFESTS.iter().map(|it| &*it.name).chain([names::KERNEL]);
     let programs = Vec::from_iter(programs.map(|it| names::program(platform.architecture(), it)));
     let entries = programs.iter().map(|name| (&**name, &*program));
+    let entries = entries.chain(site.iter().map(|(name, content)| (&**name, &**content)));
     let bundle = Bundle { entries: entries.chain([(names::MANIFESTS, &*manifests)]).collect() };
     bulkhead_planner::plan(&bundle, &platform).expect("the machine is large enough")
 }

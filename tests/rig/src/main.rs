@@ -75,7 +75,8 @@ fn main() -> Result<()> {
         eprintln!("{panic}");
         process::abort()
     }));
-    let mut blueprint = Blueprint::new(BootMode::Live, options.cores.into(), options.memory.into());
+    let (cores, memory_mib) = (options.cores.into(), options.memory.into());
+    let mut blueprint = Blueprint::with_entries(BootMode::Live, cores, memory_mib, &site.entries());
     if let Some(mib) = options.disk {
         let driver = blueprint.task_named("blockdriver").context("the plan has no RAM disk")?;
         blueprint.tasks[driver].kept_bytes = (mib as usize) << 20;

@@ -7,6 +7,7 @@ use std::time::Duration;
 use bulkhead_bundle::{Architecture, Bundle, CD_SECTOR_BYTES, names};
 use bulkhead_control::SigningKey;
 use bulkhead_greed::{HOG, WALLBOARD, WALLBOARD_ROLE};
+use bulkhead_ipc::Peer;
 use bulkhead_ipc::services::settings::{FromConfig, Stamp};
 use bulkhead_platform::Inventory;
 use bulkhead_programs::blueprint::MANIFESTS;
@@ -83,11 +84,11 @@ impl Site {
         self.blobs.contains_key(name)
     }
 
-    /// What `config` would send that program.
-    pub fn part_for(&self, program: &str) -> Vec<u8> {
-        let manifest = MANIFESTS.iter().find(|it| it.name == program).expect("it is a component");
+    /// What `config` would send that instance.
+    pub fn part_for(&self, Peer { name, program, .. }: &Peer) -> Vec<u8> {
+        let manifest = MANIFESTS.iter().find(|it| it.name == *program).expect("it is a component");
         let bytes = match &manifest.settings {
-            Some(part) => self.settings.part(part).expect("its manifest names a part"),
+            Some(part) => self.settings.part_for(part, name).expect("its manifest names a part"),
             None => Vec::new(),
         };
         let part = FromConfig::Part { stamp: Stamp::default(), bytes };

@@ -18,7 +18,7 @@ use crate::operate::{Address, Client};
 use crate::terminal;
 
 /// The most tasks that a kernel runs, and the kernel.
-const MAX_SUBJECTS: u32 = 64 * 32 + 1;
+const MAX_SUBJECTS: u32 = 64 * 64 + 1;
 
 #[derive(Args)]
 pub struct Options {

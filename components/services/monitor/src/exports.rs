@@ -5,16 +5,18 @@ use alloc::string::String;
 use alloc::vec::Vec;
 
 use bulkhead_ipc::abi::Timestamp;
+use bulkhead_ipc::admin::LinkStatus;
 use bulkhead_ipc::services::Silence;
 use bulkhead_ipc::{Channel, Context, Event, Instant, Refusal, Wake, Wiring};
 use bulkhead_protocol_control::history::History;
 use bulkhead_protocol_control::running_total::RunningTotal;
 use bulkhead_protocol_control::supervisor::Totals;
 use bulkhead_protocol_net::datagrams::MAX_SENT_BYTES;
-use bulkhead_settings::Services;
+use bulkhead_settings::{Services, validate_link_name};
 use bulkhead_udp_client::{UdpClient, random_port};
 
 use crate::figures::{counters, gauges};
+use crate::links::FIGURES;
 
 const LINES_PER_PASS: usize = 16;
 
@@ -22,6 +24,14 @@ const LINES_PER_PASS: usize = 16;
 fn priority(text: &[u8]) -> u8 {
     let severities = [(&b"error: "[..], 3), (b"warning: ", 4)];
     3 * 8 + severities.iter().find(|(word, _)| text.starts_with(word)).map_or(6, |it| it.1)
+}
+
+/// The name of a removed link is the store's word, and so may hold anything.
+fn link_lines(link: &LinkStatus) -> impl Iterator<Item = String> {
+    let is_plain = validate_link_name(&link.name).is_ok();
+    FIGURES.iter().filter(move |it| is_plain && !it.is_counter()).filter_map(|figure| {
+        Some(format!("bulkhead.link.{}.{}:{}|g\n", link.name, figure.name, (figure.value)(link)?))
+    })
 }
 
 pub struct Exports {
@@ -74,7 +84,7 @@ impl Exports {
     }
 
     /// A counter is sent as what it has gained, from its second time on.
-    pub fn send_figures(&mut self, totals: Totals<'_>, settings: &Services) {
+    pub fn send_figures(&mut self, totals: Totals<'_>, links: &[LinkStatus], settings: &Services) {
         let Some(server) = &settings.statsd else {
             self.counted = None;
             return;
@@ -89,8 +99,9 @@ impl Exports {
         });
         let gauges = gauges(totals).into_iter().map(|it| (it.name, it.value, 'g'));
         let mut datagram = String::new();
-        for (name, value, kind) in gauges.chain(gains.filter(|_| has_baseline)) {
-            let line = format!("bulkhead.{name}:{value}|{kind}\n");
+        let own = gauges.chain(gains.filter(|_| has_baseline));
+        let own = own.map(|(name, value, kind)| format!("bulkhead.{name}:{value}|{kind}\n"));
+        for line in own.chain(links.iter().flat_map(link_lines)) {
             if datagram.len() + line.len() > MAX_SENT_BYTES {
                 self.udp.send(self.local_port, to, core::mem::take(&mut datagram).as_bytes());
             }

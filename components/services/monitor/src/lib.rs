@@ -11,6 +11,7 @@ mod declared;
 mod exports;
 mod figures;
 pub mod http;
+mod links;
 mod prometheus;
 mod warnings;
 
@@ -21,9 +22,10 @@ use core::time::Duration;
 use bulkhead_ipc::{
     Component, Context, Delivery, Instant, Mail, Mailbox, Refusal, Report, Wake, Wiring,
 };
+use bulkhead_protocol_control::links::link_statuses;
 use bulkhead_protocol_control::operator::MAX_ANSWER_BYTES;
 use bulkhead_protocol_control::supervisor::{InstanceStatus, Order, Outcome, Totals};
-use bulkhead_settings::Services;
+use bulkhead_settings::{Links, MonitorPart, Services};
 
 use counters::Readings;
 use exports::Exports;
@@ -38,6 +40,7 @@ const UNAVAILABLE: &str = "503 Service Unavailable";
 
 pub struct Monitor {
     settings: Services,
+    links: Links,
     supervisor: Mailbox<Order, Outcome>,
     asked_at: Option<Instant>,
     next_review: Instant,
@@ -48,17 +51,18 @@ pub struct Monitor {
 }
 
 impl Component for Monitor {
-    type Settings = Services;
+    type Settings = MonitorPart;
 
     fn start(
         wiring: &mut Wiring,
-        settings: Services,
+        MonitorPart { services: settings, links }: MonitorPart,
         context: &mut Context,
     ) -> Result<Self, Refusal> {
         let mut exports = Exports::new(wiring, context)?;
         exports.configure(&settings);
         Ok(Self {
             settings,
+            links,
             supervisor: Mailbox::new(wiring.link("figures")?, MAX_ANSWER_BYTES),
             asked_at: None,
             next_review: context.now + STATSD_INTERVAL,
@@ -71,13 +75,13 @@ impl Component for Monitor {
 
     fn reconfigure(
         &mut self,
-        settings: Services,
+        MonitorPart { services: settings, links }: MonitorPart,
         _: Delivery,
         context: &mut Context,
     ) -> Result<(), Refusal> {
         self.exports.configure(&settings);
-        (self.settings, self.warnings, self.next_review) =
-            (settings, Warnings::default(), context.now);
+        (self.settings, self.links) = (settings, links);
+        (self.warnings, self.next_review) = (Warnings::default(), context.now);
         Ok(())
     }
 
@@ -113,15 +117,19 @@ impl Component for Monitor {
 impl Monitor {
     fn use_status(&mut self, instances: &[InstanceStatus], asked_at: Instant, context: &Context) {
         let (totals, settings, mut metrics) = (Totals(instances), &self.settings, None);
+        let links = link_statuses(&self.links, instances, context.unix_time().as_secs());
         if context.now >= self.next_review {
             self.next_review = context.now
                 + if settings.statsd.is_some() { STATSD_INTERVAL } else { REVIEW_INTERVAL };
             self.warnings.review(totals, settings, context);
-            self.exports.send_figures(totals, settings);
+            self.warnings.review_links(&links, context.now);
+            self.exports.send_figures(totals, &links, settings);
         }
         let page = || {
             let has_room = context.heap.usage().free_bytes >= RESERVE_BYTES;
-            match has_room.then(|| prometheus::page(instances, settings, context.unix_time())) {
+            match has_room
+                .then(|| prometheus::page(instances, &links, settings, context.unix_time()))
+            {
                 Some(Ok(page)) => Response::new("200 OK", page),
                 _ => Response::new(UNAVAILABLE, "too many are reading\n"),
             }

@@ -5,10 +5,12 @@ use alloc::string::String;
 use core::fmt::{self, Display, Write};
 use core::time::Duration;
 
+use bulkhead_ipc::admin::LinkStatus;
 use bulkhead_protocol_control::supervisor::{InstanceStatus, State, Totals};
 use bulkhead_settings::Services;
 
 use crate::figures::{Gauge, counters, gauges};
+use crate::links::FIGURES;
 
 /// A label's value, whatever a component has named a counter.
 struct Quoted<'a>(&'a str);
@@ -18,6 +20,21 @@ impl Display for Quoted<'_> {
         let is_plain = |it: char| it.is_ascii_alphanumeric() || "_-.".contains(it);
         f.write_char('"')?;
         self.0.chars().try_for_each(|it| f.write_char(if is_plain(it) { it } else { '_' }))?;
+        f.write_char('"')
+    }
+}
+
+/// A label's value that is a sentence, in printable ASCII.
+struct Sentence<'a>(&'a str);
+
+impl Display for Sentence<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_char('"')?;
+        self.0.chars().try_for_each(|it| match it {
+            '"' | '\\' => write!(f, "\\{it}"),
+            ' '..='~' => f.write_char(it),
+            _ => f.write_char('?'),
+        })?;
         f.write_char('"')
     }
 }
@@ -42,6 +59,32 @@ impl Page {
         writeln!(self, "# HELP bulkhead_{name} {help}\n# TYPE bulkhead_{name} {kind}")
     }
 
+    fn links(&mut self, links: &[LinkStatus]) -> fmt::Result {
+        if links.is_empty() {
+            return Ok(());
+        }
+        for figure in &FIGURES {
+            let name = format!("link_{}", figure.name);
+            self.family(&name, figure.help)?;
+            for link in links {
+                if let Some(value) = (figure.value)(link) {
+                    writeln!(self, "bulkhead_{name}{{link={}}} {value}", Quoted(&link.name))?;
+                }
+            }
+        }
+        self.family("link_info", "The link's kind, its state and its last error.")?;
+        links.iter().try_for_each(|link| {
+            writeln!(
+                self,
+                "bulkhead_link_info{{link={},kind={},state={},last_error={}}} 1",
+                Quoted(&link.name),
+                Quoted(&link.kind),
+                Quoted(link.condition.name()),
+                Sentence(link.last_error.as_ref().map_or("", |error| &error.text)),
+            )
+        })
+    }
+
     fn for_each<T: Display>(
         &mut self,
         instances: &[InstanceStatus],
@@ -57,6 +100,7 @@ impl Page {
 
 pub fn page(
     instances: &[InstanceStatus],
+    links: &[LinkStatus],
     settings: &Services,
     unix_time: Duration,
 ) -> Result<String, fmt::Error> {
@@ -83,6 +127,7 @@ pub fn page(
     for (kind, end) in settings.expiries() {
         writeln!(page, "bulkhead_{name}{{kind={}}} {end}", Quoted(kind))?;
     }
+    page.links(links)?;
     let cpu = |it: &InstanceStatus| it.report.counter("cpu_time_us").unwrap_or(0) as f64 / 1e6;
     page.for_each(instances, ("component_up", "Whether it runs."), |it| {
         u8::from(it.state == State::Running)
@@ -112,6 +157,7 @@ pub fn page(
 #[cfg(test)]
 mod tests {
     use bulkhead_ipc::Report;
+    use bulkhead_ipc::admin::{Backlog, Condition, PastError};
 
     use super::*;
 
@@ -133,13 +179,32 @@ mod tests {
             }
         };
         let page =
-            page(&[shard(0, 70), shard(1, 5)], &Services::default(), Duration::ZERO).unwrap();
+            page(&[shard(0, 70), shard(1, 5)], &[], &Services::default(), Duration::ZERO).unwrap();
         let lines = |start| Vec::from_iter(page.lines().filter_map(|it| it.strip_prefix(start)));
         assert_eq!(
             lines("bulkhead_messages_received_total"),
             ["{component=\"broker.0\"} 70", "{component=\"broker.1\"} 5"]
         );
         assert_eq!(lines("bulkhead_subscriptions"), [" 75"]);
+    }
+
+    #[test]
+    fn a_link_has_its_state_its_backlog_and_an_error_that_stays_in_its_label() {
+        let link = LinkStatus {
+            kind: "export".into(),
+            last_error: Some(PastError { text: "it said \"no\"\\\n} 1".into(), ago_s: 0 }),
+            backlog: Some(Backlog { messages: 7, oldest_age_s: Some(90), ..Backlog::default() }),
+            ..LinkStatus::new("lake", Condition::Down)
+        };
+        let page = page(&[], &[link], &Services::default(), Duration::ZERO).unwrap();
+        for line in [
+            r#"bulkhead_link_up{link="lake"} 0"#,
+            r#"bulkhead_link_backlog_messages{link="lake"} 7"#,
+            r#"bulkhead_link_oldest_message_age_seconds{link="lake"} 90"#,
+            r#"bulkhead_link_info{link="lake",kind="export",state="down",last_error="it said \"no\"\\?} 1"} 1"#,
+        ] {
+            assert!(page.lines().any(|it| it == line), "{line}");
+        }
     }
 
     #[test]

@@ -1,9 +1,12 @@
 //! What will run out. Each warning is logged when it arises, and then once a day.
 
 use alloc::collections::BTreeMap;
+use alloc::format;
+use alloc::string::String;
 use core::time::Duration;
 
 use bulkhead_ipc::abi::Timestamp;
+use bulkhead_ipc::admin::{Condition, LinkStatus};
 use bulkhead_ipc::{Context, Instant};
 use bulkhead_protocol_control::supervisor::Totals;
 use bulkhead_settings::{EXPIRY_WARNING_DAYS, FULL_WARNING_PERCENT, Services};
@@ -12,7 +15,7 @@ const DAY: Duration = Duration::from_secs(86_400);
 
 /// When each may be repeated.
 #[derive(Default)]
-pub struct Warnings(BTreeMap<&'static str, Instant>);
+pub struct Warnings(BTreeMap<String, Instant>);
 
 impl Warnings {
     pub fn review(&mut self, totals: Totals<'_>, settings: &Services, context: &Context) {
@@ -33,8 +36,20 @@ impl Warnings {
         }
     }
 
-    fn is_due(&mut self, subject: &'static str, holds: bool, now: Instant) -> bool {
-        let next = self.0.entry(subject).or_insert(now);
+    /// A link that has recovered is warned of again as soon as it fails again.
+    pub fn review_links(&mut self, links: &[LinkStatus], now: Instant) {
+        for link in links.iter().filter(|link| link.condition != Condition::Removed) {
+            let subject = format!("link {}", link.name);
+            match link.warning() {
+                Some(text) if self.is_due(&subject, true, now) => log::warn!("{text}"),
+                Some(_) => {}
+                None => _ = self.0.remove(&subject),
+            }
+        }
+    }
+
+    fn is_due(&mut self, subject: &str, holds: bool, now: Instant) -> bool {
+        let next = self.0.entry(subject.into()).or_insert(now);
         let is_due = holds && now >= *next;
         if is_due {
             *next = now + DAY;

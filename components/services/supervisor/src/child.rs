@@ -5,6 +5,7 @@ use alloc::string::String;
 use core::time::Duration;
 
 use bulkhead_ipc::abi::TaskStatus;
+use bulkhead_ipc::admin::MAX_LINK_ERROR_BYTES;
 use bulkhead_ipc::services::{Drill, Headline, MAX_NOTICE_BYTES, Notice, Query};
 use bulkhead_ipc::{Context, Instant, Link, Mail, Mailbox, Report, Supervised, Wake};
 use bulkhead_protocol_control::supervisor::{Fault, InstanceStatus, State};
@@ -20,6 +21,7 @@ const PROBATION: Duration = Duration::from_secs(30);
 
 /// Bounds what a hostile instance can make the supervisor keep, or the status hold.
 const MAX_COUNTERS: usize = 96;
+const MAX_LINK_QUEUES: usize = 64;
 const MAX_FAULTS: usize = 8;
 
 pub const BROKEN_RING: &str = "broken-ring";
@@ -123,7 +125,7 @@ impl Child {
         self.faults.back()
     }
 
-    /// Two per-core programs are joined on each core, and any other pair in full.
+    /// Two programs with several instances are joined on each core, and any other pair in full.
     pub fn is_joined_to(&self, other: &Self) -> bool {
         let (own, theirs) = (&self.task.instance, &other.task.instance);
         let is_pipeline = own.program != theirs.program
@@ -226,6 +228,12 @@ impl Child {
             (Mail::Document(Notice::Report(mut report)), _) => {
                 report.counters.truncate(MAX_COUNTERS);
                 report.counters.shrink_to_fit();
+                if let Some(error) = report.link.as_mut().and_then(|it| it.last_error.as_mut()) {
+                    error.text.truncate(error.text.floor_char_boundary(MAX_LINK_ERROR_BYTES));
+                }
+                // One byte of a notice can stand for many in memory.
+                report.link_queues.truncate(MAX_LINK_QUEUES);
+                report.link_queues.shrink_to_fit();
                 (self.report, self.owes_report) = (report, false);
                 self.heartbeat.note_answer();
             }
@@ -235,6 +243,11 @@ impl Child {
             (Mail::Document(Notice::Unharmed), _) => self.is_drilling = false,
             (Mail::Document(Notice::Ready | Notice::Refusing(_)), _) => {}
         }
+    }
+
+    /// Whether its rings are still those of its last life.
+    pub fn is_restarting(&self) -> bool {
+        self.phase == Phase::Restarting
     }
 
     fn is_stopped(&self) -> bool {
@@ -283,8 +296,8 @@ impl Child {
         }
     }
 
-    pub fn order_restart(&mut self, now: Instant) {
-        log::info!("restarting {}, as an operator has ordered", self.name());
+    pub fn order_restart(&mut self, why: &str, now: Instant) {
+        log::info!("restarting {}, as {why}", self.name());
         (self.stopped_at, self.back_off, self.report) = (now, Duration::ZERO, Report::default());
         self.restart(now);
     }

@@ -46,7 +46,7 @@ impl Commands {
         match drill {
             Some(drill) if !children[child].order_drill(drill) => return,
             Some(_) => {}
-            None => children[child].order_restart(now),
+            None => children[child].order_restart("an operator has ordered", now),
         }
         self.0.drain(..self.0.len().saturating_sub(MAX_REMEMBERED - 1));
         let (is_drill, progress) = (drill.is_some(), Progress::UnderWay);

@@ -1,11 +1,13 @@
 //! Takes orders from `config`, and answers each in turn.
 
+use alloc::string::ToString;
 use alloc::vec::Vec;
 use core::time::Duration;
 
 use bulkhead_ipc::services::Drill;
 use bulkhead_ipc::{Context, Instant, Mail, Mailbox, Report, Wake, Wiring};
 use bulkhead_protocol_control::supervisor::{InstanceStatus, Order, Outcome, Progress, State};
+use bulkhead_settings::LinkInstance;
 
 use crate::child::{BROKEN_RING, Child};
 use crate::commands::Commands;
@@ -24,6 +26,8 @@ pub const MAX_ORDER_BYTES: usize = 256;
 enum Awaited {
     Reports,
     Command([u8; 16]),
+    /// The next life of the child with that index.
+    NewLife(LinkInstance, usize),
 }
 
 pub struct Orders {
@@ -74,6 +78,10 @@ impl Orders {
                 let statuses = children.iter().map(Child::status).chain([self.own_status(context)]);
                 Some(Outcome::Status(statuses.collect()))
             }
+            Awaited::NewLife(instance, child) => {
+                let is_over = context.now >= due || !children[child].is_restarting();
+                is_over.then_some(Outcome::Reassigned(instance))
+            }
             Awaited::Command(id) => match self.commands.progress(id) {
                 Progress::UnderWay if context.now < due => None,
                 progress => Some(Outcome::Act(progress)),
@@ -115,6 +123,14 @@ impl Orders {
             Some(Mail::Document(Order::Stop { powers_off })) => machine.stop(powers_off),
             Some(Mail::Document(Order::Survey { subject })) => {
                 self.answer(&Outcome::Survey(machine.survey(subject)));
+            }
+            Some(Mail::Document(Order::Reassign(instance))) => {
+                let name = instance.to_string();
+                let Some(child) = children.iter().position(|child| child.name() == name) else {
+                    return self.answer(&Outcome::Reassigned(instance));
+                };
+                children[child].order_restart("its link has changed", now);
+                self.awaited = Some((Awaited::NewLife(instance, child), now + REPORT_PATIENCE));
             }
             Some(Mail::Document(Order::Act { id, instance, drill })) => {
                 let progress =

@@ -13,6 +13,7 @@ use bulkhead_ipc::{
     Surveyor, TaskControl, Wake, Wiring,
 };
 use bulkhead_protocol_control::supervisor::{InstanceStatus, Order, Outcome, Progress};
+use bulkhead_settings::LinkInstance;
 use bulkhead_supervisor::Supervisor;
 
 /// `a` and `b` share a channel and core 0, and `c`, a broker shard, is alone on core 1.
@@ -128,9 +129,13 @@ impl Rig {
     }
 
     fn before_the_first_poll() -> Self {
+        Self::with_names(NAMES)
+    }
+
+    fn with_names(names: [&str; 3]) -> Self {
         let (mut wiring, mut context, mut tasks) =
             (Wiring::new(0, 2), Context::seeded(0), Vec::new());
-        for (index, name) in NAMES.into_iter().enumerate() {
+        for (index, name) in names.into_iter().enumerate() {
             let program = if name == "c" { "broker" } else { name };
             let instance = Peer { name: name.into(), program: program.into(), core: index / 2 };
             let ((near, far), kernel) = (Link::pair(4096), Kernel::default());
@@ -369,4 +374,15 @@ fn the_power_button_waits_for_nobody_while_no_shard_runs() {
     rig.raise(POWER_BUTTON);
     rig.pass(Duration::from_secs(2));
     assert_eq!(rig.end.0.get(), Some(true));
+}
+
+#[test]
+fn a_reassignment_is_answered_only_when_the_instance_has_begun_a_new_life() {
+    let mut rig = Rig::with_names(["bridge.0", "b", "c"]);
+    rig.pass(Duration::from_secs(1));
+    for (name, lives) in [("bridge.1", 0), ("bridge.0", 1)] {
+        let instance = LinkInstance::named(name).unwrap();
+        assert_eq!(rig.order(&Order::Reassign(instance)), Outcome::Reassigned(instance));
+        assert_eq!(Vec::from_iter(rig.tasks.iter().map(|task| task.life)), [lives, 0, 0]);
+    }
 }

@@ -8,6 +8,7 @@ use bulkhead_ipc::Report;
 use bulkhead_ipc::abi::survey::SurveyEntry;
 use bulkhead_ipc::services::Drill;
 use bulkhead_protocol_mqtt::store::health;
+use bulkhead_settings::LinkInstance;
 use serde::{Deserialize, Serialize};
 
 /// A gauge of `volumes`: whether the running system came by an upgrade that is not yet confirmed.
@@ -31,6 +32,9 @@ pub enum Order {
     Stop {
         powers_off: bool,
     },
+    /// Restarts an instance that is to serve another link. It is answered when the old life is over,
+    /// because the new one starts only with the settings that wait for this answer.
+    Reassign(LinkInstance),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -40,6 +44,8 @@ pub enum Outcome {
     Act(Progress),
     /// It answers no order. `config` is to close the clients, and then order the machine off.
     PowerButtonPressed,
+    /// Also if the machine has no such instance.
+    Reassigned(LinkInstance),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -70,7 +76,7 @@ pub struct Fault {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct InstanceStatus {
-    /// `PROGRAM`, or `PROGRAM.CORE` for a per-core program.
+    /// `PROGRAM`, `PROGRAM.CORE` for a per-core program, or `PROGRAM.NUMBER` for one of a pool.
     pub name: String,
     pub program: String,
     pub core: u32,

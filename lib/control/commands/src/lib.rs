@@ -20,7 +20,7 @@ use alloc::string::String;
 use alloc::vec::Vec;
 
 use bulkhead_abi::survey::SurveyEntry;
-use bulkhead_admin::AdminRequest;
+use bulkhead_admin::{AdminRequest, LinkStatus};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -81,6 +81,7 @@ pub enum Request {
     },
     /// One that changes nothing, and shows no payload.
     Inquiry(AdminRequest),
+    Links,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -146,6 +147,7 @@ pub enum Answer {
     Logs(Vec<LogLine>),
     /// From each instance that was asked, the postcard form of a `bulkhead_admin::AdminResponse`.
     Findings(Vec<Vec<u8>>),
+    Links(Vec<LinkStatus>),
 }
 
 /// The component runs again.

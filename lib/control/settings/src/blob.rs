@@ -7,7 +7,8 @@ use core::fmt;
 use sha2::{Digest, Sha256};
 
 use crate::sections::{Stored, decode};
-use crate::{BlobError, FORMAT_VERSION, MAX_BLOB_BYTES, Settings, version_3};
+use crate::validate_links::validate_links;
+use crate::{BlobError, FORMAT_VERSION, Flaw, MAX_BLOB_BYTES, Settings, version_3};
 
 /// Names one set of settings. It is also the blob's checksum.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,6 +28,12 @@ impl fmt::Display for Fingerprint {
 }
 
 impl Settings {
+    /// Checks all that needs neither a clock nor a certificate parser.
+    pub fn validate(&self) -> Result<(), Flaw> {
+        self.validate_serving()?;
+        validate_links(&self.links)
+    }
+
     /// Validates and encodes. Equal settings give equal bytes.
     pub fn to_blob(&self) -> Result<(Vec<u8>, Fingerprint), BlobError> {
         self.validate().map_err(BlobError::Invalid)?;

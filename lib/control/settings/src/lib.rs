@@ -29,6 +29,7 @@ mod services;
 mod storage;
 mod tls;
 mod validate;
+mod validate_links;
 mod version_3;
 
 use serde::{Deserialize, Serialize};
@@ -60,6 +61,7 @@ pub use services::*;
 pub use storage::{StorageMode, TelemetrySettings};
 pub use tls::{CertificateHash, Exceptions, KeyKind, MAX_SELF_SIGNED_CLIENTS, Server, TlsSettings};
 pub use validate::*;
+pub use validate_links::*;
 
 /// An Ed25519 public key (RFC 8032, 5.1.5).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

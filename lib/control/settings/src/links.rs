@@ -101,6 +101,10 @@ pub struct Bridge {
     pub keep_alive_s: u16,
     /// Of the session at the peer. The link's own queue always lasts.
     pub clean_session: bool,
+    /// How long an MQTT 5 peer is asked to keep that session. `u32::MAX` is for ever.
+    pub session_expiry_s: u32,
+    /// The messages in each direction that may await their acknowledgement.
+    pub max_in_flight: u16,
     /// In MQTT 3.1.1, first tries the flag by which Mosquitto knows a bridge and sends no echo.
     pub try_private: bool,
     /// Without it, no message goes to the peer as a retained one.
@@ -339,6 +343,8 @@ impl Bridge {
             client_id: client_id.into(),
             keep_alive_s: 60,
             clean_session: false,
+            session_expiry_s: u32::MAX,
+            max_in_flight: 256,
             try_private: true,
             sends_retain: true,
             local_status_topic: Some(format!("$SYS/broker/connection/{name}/state")),
@@ -352,6 +358,11 @@ impl BridgeTopic {
     pub fn new(pattern: &str, qos: u8) -> Self {
         let (local_prefix, remote_prefix) = Default::default();
         Self { pattern: pattern.into(), qos, local_prefix, remote_prefix }
+    }
+
+    /// Of the longer of its two filters.
+    pub fn bytes(&self) -> usize {
+        self.pattern.len() + self.local_prefix.len().max(self.remote_prefix.len())
     }
 
     pub fn local_filter(&self) -> String {

@@ -16,7 +16,7 @@ use crate::{
     ANY_ORIGIN, Listener, Login, PRIVATE_NETWORKS, Port, Prefix, Role, Settings, StorageMode,
     TelemetrySettings, TlsSettings,
 };
-use crate::{Chain, Destination, Link, LinkInstance, LinkKind, Links, Mark};
+use crate::{Chain, Destination, Link, LinkInstance, LinkKind, Links, Mark, Services};
 
 impl Settings {
     /// The postcard form of the view or the section with that name.
@@ -30,8 +30,21 @@ impl Settings {
             "volumes" => Some(encode(&self.storage_part())),
             "telemetry-log" => Some(encode(&self.telemetry_part())),
             "connector" => Some(encode(&self.connector_part())),
+            "monitor" => Some(encode(&self.monitor_part())),
             section => self.encode_section(section),
         }
+    }
+
+    /// The same for the instance with the name `instance`, which matters to the part `link` alone.
+    pub fn part_for(&self, name: &str, instance: &str) -> Option<Vec<u8>> {
+        match name {
+            "link" => Some(encode(&self.link_part(LinkInstance::named(instance)?))),
+            other => self.part(other),
+        }
+    }
+
+    pub fn monitor_part(&self) -> MonitorPart {
+        MonitorPart { services: self.services.clone(), links: self.links.without_certificates() }
     }
 
     /// Metrics without an `allow_from` are for private networks.
@@ -119,6 +132,12 @@ pub struct NetstackPart {
     pub proxy_from: Vec<Vec<Prefix>>,
     /// All that any link may connect to.
     pub outbound: Vec<Destination>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct MonitorPart {
+    pub services: Services,
+    pub links: Links,
 }
 
 /// The part of `connector` and of `dns`.

@@ -8,7 +8,7 @@ use core::net::IpAddr;
 use core::ops::RangeInclusive;
 
 use crate::{
-    Addressing, Addressing6, Authorities, BrokerSection, Flaw, Host, Listener, Login,
+    Addressing, Addressing6, Authorities, BrokerSection, Flaw, Host, LinkKind, Listener, Login,
     MAX_NAME_SERVERS, MAX_REVOCATIONS, MAX_SELF_SIGNED_CLIENTS, MAX_TIME_SERVERS, MIN_IPV6_MTU,
     MTUS, NetworkSettings, Port, Role, Settings, TelemetrySettings, TlsSettings, group_owner,
     is_ipv6_host,
@@ -44,10 +44,11 @@ macro_rules! require {
         }
     };
 }
+pub(crate) use require;
 
 impl Settings {
-    /// Checks all that needs neither a clock nor a certificate parser.
-    pub fn validate(&self) -> Result<(), Flaw> {
+    /// All but the links.
+    pub(crate) fn validate_serving(&self) -> Result<(), Flaw> {
         validate_network(&self.network)?;
         validate_ports(&self.listeners, self.services.metrics.as_ref())?;
         validate_tls(&self.tls)?;
@@ -55,6 +56,9 @@ impl Settings {
         self.listeners.iter().try_for_each(|listener| validate_listener(listener, self))?;
         validate_services(self)?;
         validate_telemetry(&self.broker.telemetry_topics, self.telemetry)?;
+        let bridges = self.links.of_kind(LinkKind::Bridge).count();
+        // A shard gives each bridge a role of its own.
+        count("roles and bridges", self.broker.roles.len() + bridges, 1..=MAX_ROLES)?;
         count("control keys", self.control_keys.len(), 1..=MAX_CONTROL_KEYS)
     }
 }
@@ -97,7 +101,7 @@ pub fn validate_groups_with(roles: &[Role], role: &Role, entry: &str) -> Result<
     Ok(())
 }
 
-fn count(what: &str, found: usize, allowed: RangeInclusive<usize>) -> Result<(), Flaw> {
+pub(crate) fn count(what: &str, found: usize, allowed: RangeInclusive<usize>) -> Result<(), Flaw> {
     let (least, most) = (allowed.start(), allowed.end());
     require!(allowed.contains(&found), "there are {found} {what}, not {least} to {most}");
     Ok(())
