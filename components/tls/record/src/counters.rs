@@ -1,7 +1,5 @@
 //! Its counters and gauges.
 
-use bulkhead_tls_records::wire::End;
-
 bulkhead_ipc::counters! {
     /// Read from the state when a report is due.
     pub struct Readings {
@@ -50,24 +48,5 @@ bulkhead_ipc::counters! {
         ended_slow_record: Counter,
         /// Connections ended for lack of memory.
         ended_out_of_memory: Counter,
-    }
-}
-
-impl Counters {
-    pub fn ended(&mut self, why: End) -> &mut u64 {
-        match why {
-            End::CloseNotify => &mut self.ended_close_notify,
-            End::StreamClosed => &mut self.ended_stream_closed,
-            End::PeerAlert => &mut self.ended_peer_alert,
-            End::BadMac => &mut self.ended_bad_mac,
-            End::Overflow => &mut self.ended_record_overflow,
-            End::UnexpectedRecord => &mut self.ended_unexpected_record,
-            End::MalformedMessage => &mut self.ended_malformed_message,
-            End::IllegalKeyUpdate => &mut self.ended_illegal_key_update,
-            End::NoProgress => &mut self.ended_no_progress,
-            End::KeyWornOut => &mut self.ended_key_worn_out,
-            End::SlowRecord => &mut self.ended_slow_record,
-            End::OutOfMemory => &mut self.ended_out_of_memory,
-        }
     }
 }

@@ -7,6 +7,7 @@ use bulkhead_protocol_net::stream::{Handle, MAX_DATA_BYTES, Up};
 use bulkhead_protocol_net::tls::Suite;
 use bulkhead_tls_records::wire::End;
 
+use crate::counters::Counters;
 use crate::framing;
 use crate::peers::{Peers, send_reserved};
 use crate::table::{Table, find};
@@ -198,8 +199,25 @@ fn end(handle: Handle, why: End, table: &mut Table, peers: &mut Peers) {
     let Some(connection) = find(&mut table.connections, handle) else { return };
     if connection.end.is_none() {
         connection.end = Some(why);
-        *table.counters.ended(why) += 1;
+        *counter_of(&mut table.counters, why) += 1;
         table.partials.remove(handle.slot);
         send_reserved(&mut peers.broker, Up::Closed { connection: handle }, &[]);
+    }
+}
+
+fn counter_of(counters: &mut Counters, why: End) -> &mut u64 {
+    match why {
+        End::CloseNotify => &mut counters.ended_close_notify,
+        End::StreamClosed => &mut counters.ended_stream_closed,
+        End::PeerAlert => &mut counters.ended_peer_alert,
+        End::BadMac => &mut counters.ended_bad_mac,
+        End::Overflow => &mut counters.ended_record_overflow,
+        End::UnexpectedRecord => &mut counters.ended_unexpected_record,
+        End::MalformedMessage => &mut counters.ended_malformed_message,
+        End::IllegalKeyUpdate => &mut counters.ended_illegal_key_update,
+        End::NoProgress => &mut counters.ended_no_progress,
+        End::KeyWornOut => &mut counters.ended_key_worn_out,
+        End::SlowRecord => &mut counters.ended_slow_record,
+        End::OutOfMemory => &mut counters.ended_out_of_memory,
     }
 }
