@@ -1,9 +1,11 @@
 //! One core's scheduler: priorities within rounds of budgets.
 //!
-//! Of the ready tasks that have budget left, the one of the highest priority runs, and equals take
-//! turns. When no ready task has budget left, a new round refills them all. So a task that spins
-//! delays another by one budget a round at most, the core never idles while there is work, and an
-//! idle core needs no tick.
+//! Of the ready tasks that have budget left, the one of the highest priority runs. When no ready task
+//! has budget left, a new round refills them all. So a task that spins delays another by one budget a
+//! round at most, the core never idles while there is work, and an idle core needs no tick.
+//!
+//! Equals take turns, but a task lets others go first for as long as its own last turn took. So a
+//! message that passes through several quick tasks waits for a slow one once, and not at each step.
 
 use core::cmp::Reverse;
 use core::sync::atomic::Ordering;
@@ -52,11 +54,23 @@ pub struct Unsupervised<'a> {
     pub kind: FaultKind,
 }
 
+/// Among equals, the lowest runs.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Turn {
+    due_ns: u64,
+    /// The order in which the tasks became ready.
+    number: u64,
+}
+
+impl Turn {
+    /// No equal interrupts a task that has begun.
+    const BEGUN: Self = Self { due_ns: 0, number: 0 };
+}
+
 #[derive(Clone, Copy)]
 enum State {
-    /// Among equals, the lowest turn runs.
     Ready {
-        turn: u64,
+        turn: Turn,
     },
     Waiting {
         deadline_ns: u64,
@@ -71,12 +85,24 @@ pub struct Thread<'a, R> {
     task: &'a Task<'a>,
     state: State,
     budget_left_ns: u64,
+    /// The CPU time that it has had since it last became ready.
+    turn_ns: u64,
 }
 
 impl<'a, R: Registers> Thread<'a, R> {
     pub fn new(task: &'a Task<'a>, mut registers: R) -> Self {
         registers.reset(&task.plan.launch, 0);
-        Self { registers, task, state: State::Ready { turn: 0 }, budget_left_ns: 0 }
+        let state = State::Ready { turn: Turn::BEGUN };
+        Self { registers, task, state, budget_left_ns: 0, turn_ns: 0 }
+    }
+
+    fn budget_ns(&self) -> u64 {
+        u64::from(self.task.plan.budget_us) * 1000
+    }
+
+    fn become_ready(&mut self, number: u64, now_ns: u64) {
+        let last_turn_ns = core::mem::take(&mut self.turn_ns).min(self.budget_ns());
+        self.state = State::Ready { turn: Turn { due_ns: now_ns + last_turn_ns, number } };
     }
 
     fn stop(&mut self, system: &System<'_>, machine: &impl Machine) {
@@ -86,11 +112,10 @@ impl<'a, R: Registers> Thread<'a, R> {
         }
     }
 
-    fn restart(&mut self, turn: u64, system: &System<'_>, machine: &impl Machine) {
+    fn restart(&mut self, system: &System<'_>, machine: &impl Machine) {
         system.lines.rejoin(self.task, machine);
         let restarts = self.task.restarts.load(Ordering::Relaxed).wrapping_add(1);
         self.registers.reset(&self.task.plan.launch, TaskStatus::epoch_after(restarts));
-        self.state = State::Ready { turn };
         self.task.restarts.store(restarts, Ordering::Relaxed);
         self.task.fault.store(0, Ordering::SeqCst);
         // An order to stop that has come meanwhile stays, and its kick brings the core back here.
@@ -177,6 +202,7 @@ impl<'a, R: Registers> Scheduler<'a, R> {
         if let Some(index) = self.running {
             let thread = &mut self.threads[index];
             thread.budget_left_ns = thread.budget_left_ns.saturating_sub(used_ns);
+            thread.turn_ns += used_ns;
             add(&thread.task.cpu_time_ns, used_ns);
         }
     }
@@ -202,12 +228,13 @@ impl<'a, R: Registers> Scheduler<'a, R> {
         let mut deadline_ns = self.wake_threads(now_ns, machine);
         self.running = self.most_urgent().or_else(|| {
             for thread in self.threads.iter_mut() {
-                thread.budget_left_ns = u64::from(thread.task.plan.budget_us) * 1000;
+                thread.budget_left_ns = thread.budget_ns();
             }
             self.most_urgent()
         });
         if let Some(index) = self.running {
-            let thread = &self.threads[index];
+            let thread = &mut self.threads[index];
+            thread.state = State::Ready { turn: Turn::BEGUN };
             load.store(thread.task.plan.priority, Ordering::Release);
             add(
                 &thread.task.switches,
@@ -230,7 +257,8 @@ impl<'a, R: Registers> Scheduler<'a, R> {
             if order == order::STOP {
                 thread.stop(&self.system, machine);
             } else if order == order::RESTART {
-                thread.restart(turn, &self.system, machine);
+                thread.restart(&self.system, machine);
+                thread.become_ready(turn, now_ns);
                 self.last_turn = turn;
             } else if let State::Waiting { deadline_ns } = thread.state {
                 if deadline_ns > now_ns && thread.task.pending.load(Ordering::SeqCst) == 0 {
@@ -239,7 +267,7 @@ impl<'a, R: Registers> Scheduler<'a, R> {
                 }
                 let notifications = thread.task.pending.swap(0, Ordering::SeqCst);
                 thread.registers.set_results([notifications.into(), 0, 0]);
-                thread.state = State::Ready { turn };
+                thread.become_ready(turn, now_ns);
                 self.last_turn = turn;
             }
         }

@@ -154,6 +154,22 @@ fn tasks_that_spin_starve_nobody_whatever_their_priority() {
 }
 
 #[test]
+fn quick_tasks_go_before_a_slow_equal_for_as_long_as_its_last_turn_took() {
+    let signals = |peer| [Capability::Signal(TaskId(peer))];
+    let mut rig = Rig::new([task(0, 4, &[]), task(0, 4, &signals(2)), task(0, 4, &signals(1))]);
+    rig.board.now_ns.set(100_000);
+    assert_eq!(rig.call(0, Call::Wait, 0).thread, Some(1));
+    // The two wake each other without end, and each turn takes 20 µs.
+    let turns = [(); 4].map(|()| {
+        rig.board.now_ns.update(|now_ns| now_ns + 20_000);
+        let running = rig.cores[0].running();
+        assert_eq!(rig.call(0, Call::Signal, 0).thread, running, "no equal interrupts it");
+        rig.sleep(0).thread.unwrap()
+    });
+    assert_eq!(turns, [2, 1, 2, 0]);
+}
+
+#[test]
 fn an_idle_core_sleeps_until_the_first_deadline_and_needs_no_tick() {
     let mut rig = Rig::new([task(0, 4, &[]), task(0, 4, &[])]);
     rig.call(0, Call::Wait, 900);

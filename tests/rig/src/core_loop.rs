@@ -38,8 +38,9 @@ struct Thread {
     wake: Cell<Wake>,
     is_within: Cell<bool>,
     polls_again: Cell<bool>,
-    /// Among equals, the one that has not run for longest is next.
-    last_ran: Cell<Instant>,
+    /// As in the kernel: when it became ready, and the length of its last turn. The earliest is next.
+    due: Cell<Option<Instant>>,
+    last_turn: Cell<Duration>,
     budget: Cell<Duration>,
 }
 
@@ -121,9 +122,21 @@ impl Thread {
             wake: Wake::Now.into(),
             is_within: false.into(),
             polls_again: false.into(),
-            last_ran: Cell::default(),
+            due: Cell::default(),
+            last_turn: Cell::default(),
             budget: Cell::default(),
         }
+    }
+
+    fn full_budget(&self) -> Duration {
+        Duration::from_micros(self.plan.manifest.budget_us.into())
+    }
+
+    /// For one that is ready.
+    fn due(&self, now: Instant) -> Instant {
+        let due = self.due.get().unwrap_or(now + self.last_turn.get());
+        self.due.set(Some(due));
+        due
     }
 
     fn wants(&self) -> Wake {
@@ -167,7 +180,8 @@ impl Core {
         let now = board::now();
         let used = now.since(self.now.replace(now));
         thread.budget.update(|budget| budget.saturating_sub(used));
-        thread.last_ran.set(now);
+        thread.due.set(None);
+        thread.last_turn.set(used.min(thread.full_budget()));
         add(&thread.task.cpu_time_ns, used.as_nanos() as u64);
         add(&thread.task.waits, 1);
     }
@@ -189,7 +203,7 @@ impl Core {
             let now = self.now.get();
             let ready = || self.candidates(waits).filter(|it| it.wants() <= Wake::At(now));
             let rank = |it: &&Thread| {
-                (it.budget.get().is_zero(), Reverse(it.plan.manifest.priority), it.last_ran.get())
+                (it.budget.get().is_zero(), Reverse(it.plan.manifest.priority), it.due(now))
             };
             match ready().min_by_key(rank) {
                 None => self.sleep(waits),
@@ -197,9 +211,7 @@ impl Core {
                     self.look_outside(Some(Duration::ZERO))
                 }
                 Some(chosen) if !chosen.budget.get().is_zero() => return chosen,
-                Some(_) => self.threads.iter().for_each(|it| {
-                    it.budget.set(Duration::from_micros(it.plan.manifest.budget_us.into()))
-                }),
+                Some(_) => self.threads.iter().for_each(|it| it.budget.set(it.full_budget())),
             }
         }
     }
