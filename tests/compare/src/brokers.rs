@@ -141,6 +141,14 @@ impl Broker<'_> {
         }
     }
 
+    /// About how many times longer everything takes it than it takes a native program.
+    pub fn slowdown(&self) -> u32 {
+        match self.body {
+            Body::Native(_) => 1,
+            Body::Guest(_) => 10,
+        }
+    }
+
     pub fn resident_bytes(&self) -> f64 {
         let pages = fs::read_to_string(format!("/proc/{}/statm", self.process())).unwrap();
         pages.split(' ').nth(1).unwrap().parse::<f64>().unwrap() * 4096.0

@@ -107,7 +107,7 @@ impl Device {
 
     /// A message that is due while an earlier one is under way has waited since it was due. So a
     /// stall counts for every message that it has held up.
-    fn keep_sending(&mut self, is_over: &AtomicBool) -> Outcomes {
+    fn keep_sending(&mut self, interval: Duration, is_over: &AtomicBool) -> Outcomes {
         let (mut outcomes, mut due) = (Outcomes::default(), Instant::now());
         while outcomes.waits.is_empty() || !is_over.load(Ordering::Relaxed) {
             let held_up = due.elapsed();
@@ -115,12 +115,12 @@ impl Device {
             let started = Instant::now();
             let has_arrived = self.round_trip().is_ok();
             outcomes.note(held_up + started.elapsed(), has_arrived);
-            due += INTERVAL;
+            due += interval;
         }
         // These were still held up at the end.
         while due < Instant::now() {
             outcomes.note(due.elapsed(), true);
-            due += INTERVAL;
+            due += interval;
         }
         outcomes
     }
@@ -136,14 +136,15 @@ pub fn observe(broker: &Broker<'_>, meanwhile: impl FnOnce()) -> Service {
         devices.push(device);
     }
     let (is_over, site) = (&AtomicBool::new(false), &broker.bench.site);
+    let interval = INTERVAL * broker.slowdown();
     let start = &Barrier::new(devices.len() + 1);
     thread::scope(|scope| {
         let senders = Vec::from_iter(devices.iter_mut().zip(0..).map(|(device, number)| {
             scope.spawn(move || {
                 start.wait();
                 // Evenly apart, so that they do not wait for each other.
-                thread::sleep(INTERVAL * number / (2 * DEVICES as u32));
-                (device.route, device.keep_sending(is_over))
+                thread::sleep(interval * number / (2 * DEVICES as u32));
+                (device.route, device.keep_sending(interval, is_over))
             })
         }));
         let operator = scope.spawn(|| keep_asking(site, is_over));

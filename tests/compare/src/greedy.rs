@@ -16,7 +16,7 @@ use bulkhead_mqtt_client::Link;
 use rustls::ClientConfig;
 
 use crate::Bench;
-use crate::brokers::{move_to_clients_cpu, yield_cpu_to_other_threads};
+use crate::brokers::{Broker, move_to_clients_cpu, yield_cpu_to_other_threads};
 use crate::bystanders::{Device, Route, Service, observe};
 use crate::figures::Table;
 
@@ -27,19 +27,35 @@ const MEMORY_MIB: u32 = 256;
 /// How many copies of the script that only connects run at once.
 const CHURNERS: usize = 8;
 
-/// Each kind has a rig of its own, which is first measured while it is quiet.
-pub fn neighbours(bench: &Bench, program: &Path) -> Table {
+pub fn in_the_rig(bench: &Bench, program: &Path) -> Table {
+    neighbours(bench, "The rig, beside one greedy identity", || {
+        bench.rig_from(program, 1, MEMORY_MIB)
+    })
+}
+
+/// Only here is a task interrupted by one of a higher priority.
+pub fn in_the_image(bench: &Bench) -> Table {
+    neighbours(bench, "The image, beside one greedy identity", || {
+        bench.image(1, MEMORY_MIB as usize)
+    })
+}
+
+/// Each kind has a broker of its own, which is first measured while it is quiet.
+fn neighbours<'a>(bench: &'a Bench, title: &'static str, start: impl Fn() -> Broker<'a>) -> Table {
     move_to_clients_cpu();
-    let mut table = Table::new("Beside one greedy identity");
-    let length = Duration::from_secs(bench.options.seconds.into());
+    let mut table = Table::new(title);
     let logins = BTreeMap::from([HOG, WALLBOARD, "backend"].map(|it| (it, bench.site.tls(it))));
     for greed in Greed::ALL.into_iter().filter(|it| it.name().contains(&bench.options.only)) {
-        let rig = bench.rig_from(program, 1, MEMORY_MIB);
-        let mut newcomer = Device::new(&rig, "newcomer".into(), Route::Durable);
-        let quiet = observe(&rig, || thread::sleep(length));
+        let broker = start();
+        let length = Duration::from_secs((bench.options.seconds * broker.slowdown()).into());
+        let mut newcomer = Device::new(&broker, "newcomer".into(), Route::Durable);
+        // An emulator first has to translate the code.
+        observe(&broker, || thread::sleep(length / 10));
+        let quiet = observe(&broker, || thread::sleep(length));
         let (mut hogs, mut is_newcomer_served) = (Vec::new(), false);
-        let loaded = observe(&rig, || {
-            let (address, logins, deadline) = (rig.address, &logins, Instant::now() + 2 * length);
+        let loaded = observe(&broker, || {
+            let (address, logins, deadline) =
+                (broker.address, &logins, Instant::now() + 2 * length);
             let lanes = if greed == Greed::Churn { CHURNERS } else { 1 };
             thread::scope(|scope| {
                 let play = move || Hog::play(greed, address, logins, deadline);

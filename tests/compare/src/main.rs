@@ -54,6 +54,8 @@ enum Section {
     Storm,
     /// Well-behaved clients beside each kind of greedy identity
     Greedy,
+    /// The same in the image
+    GreedyImage,
     /// The store's CPU time for a broadcast to few and to many sessions that are away
     Broadcast,
     /// The rate at which a long backlog drains
@@ -151,7 +153,8 @@ fn main() -> ExitCode {
             }
             Section::Fleet => scale::fleet(&bench),
             Section::Storm => scale::storm(&bench),
-            Section::Greedy => on_both_rigs(greedy::neighbours),
+            Section::Greedy => on_both_rigs(greedy::in_the_rig),
+            Section::GreedyImage => greedy::in_the_image(&bench),
             Section::Broadcast => on_both_rigs(queues::broadcast),
             Section::Drain => queues::drain(&bench),
             Section::Delete => queues::delete(&bench),
