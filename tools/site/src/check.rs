@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use bulkhead_control::SealKey;
+use bulkhead_control::{SealKey, SigningKey};
 use bulkhead_settings::{
     ControlKey, Exceptions, Fingerprint, KeyKind, Lineage, Revocations, Services, Settings,
     TlsSettings, Validity,
@@ -16,8 +16,8 @@ use crate::operator_access::OperatorAccess;
 use crate::passwords::Passwords;
 use crate::pki::{self, Certificate, PrivateKey, PublicKey, revocation, trust};
 use crate::{
-    Files, Finding, Findings, Revoked, allow_list, files, layout, passwords, role_authorities,
-    self_signed, signing, state_file,
+    Files, Finding, Findings, Revoked, allow_list, files, hex, layout, links, passwords,
+    role_authorities, self_signed, signing, state_file,
 };
 
 /// A site without a fault. It has no `Debug`, because it holds a secret.
@@ -27,6 +27,8 @@ pub struct Site {
     pub fingerprint: Fingerprint,
     /// In PKCS#8 DER, one after another.
     pub server_key: Vec<u8>,
+    /// Those keys, and then the secrets of the links.
+    pub(crate) signer_secret: Vec<u8>,
     /// The secret of that name.
     pub passwords: Vec<u8>,
     /// The seed of an Ed25519 key.
@@ -68,6 +70,9 @@ pub fn check(files: &dyn Files, now: OffsetDateTime, findings: &mut Findings) ->
     let exceptions = self_signed::read_exceptions(files, &config.tls, now, findings);
     let control_keys = read_control_keys(files, &config.control_keys, findings);
     let answer_key = findings.note(signing::answer_key(files, &control_keys));
+    let site_mark = answer_key.map(|seed| hex(&SigningKey::from_seed(&seed).public()[..4]));
+    let links = std::mem::take(&mut config.links);
+    let links = links::read(files, links, &site_mark.unwrap_or_default(), now, findings);
     let has_seal = files::exists(files, layout::SEAL_KEY);
     let seal =
         has_seal.then(|| signing::seal_key(files, answer_key)).and_then(|it| findings.note(it));
@@ -93,8 +98,9 @@ pub fn check(files: &dyn Files, now: OffsetDateTime, findings: &mut Findings) ->
     }
     let (servers, authorities) = (servers.into_iter().collect::<Option<Vec<_>>>()?, authorities?);
     let own_authorities = read_optional(files, layout::CA_CERTIFICATE);
-    for server in &servers {
-        check_key_is_the_servers_alone(server, &own_authorities, &control_keys, findings);
+    let holders = servers.iter().map(|server| (&server.chain[0], "server"));
+    for holder in holders.chain(links.certificates.iter().map(|it| (it, "link"))) {
+        check_key_is_its_own(holder, &own_authorities, &control_keys, findings);
     }
     if findings.error_count() > 0 {
         return None;
@@ -122,7 +128,7 @@ pub fn check(files: &dyn Files, now: OffsetDateTime, findings: &mut Findings) ->
         control_keys,
         services: with_dates(config.services, &servers, &authorities),
         password_memory_kib,
-        links: Default::default(),
+        links: links.links,
     };
     let encoded =
         settings.to_blob().map_err(|why| Finding::error(layout::SETTINGS, why.to_string()));
@@ -134,8 +140,10 @@ pub fn check(files: &dyn Files, now: OffsetDateTime, findings: &mut Findings) ->
         .or_else(|| own_authorities.iter().find(|root| server.chain[0].is_issued_by(root)));
     let (answer_key, server_key) =
         (answer_key?, Vec::from_iter(servers.iter().flat_map(|it| it.key.clone())));
+    let signer_secret = bulkhead_link_secrets::join(&server_key, &links.secrets);
     Some(Site {
-        lineage: lineage(seal, generation, [&answer_key, &server_key, &passwords]),
+        lineage: lineage(seal, generation, [&answer_key, &signer_secret, &passwords]),
+        signer_secret,
         seal,
         allowed,
         revoked,
@@ -154,7 +162,7 @@ pub fn check(files: &dyn Files, now: OffsetDateTime, findings: &mut Findings) ->
 fn lineage(
     seal: Option<SealKey>,
     generation: u64,
-    [answer_key, server_key, passwords]: [&[u8]; 3],
+    [answer_key, signer_secret, passwords]: [&[u8]; 3],
 ) -> Lineage {
     let hash = |purpose, secret| {
         seal.map_or([0; 16], |it| {
@@ -165,7 +173,7 @@ fn lineage(
     Lineage {
         generation,
         site: hash("site", answer_key),
-        secrets: [hash("server keys", server_key), hash("passwords", passwords)],
+        secrets: [hash("server keys", signer_secret), hash("passwords", passwords)],
     }
 }
 
@@ -219,13 +227,13 @@ fn read_control_keys(
 }
 
 /// The site's signing keys stay out of an image under any file name.
-fn check_key_is_the_servers_alone(
-    server: &Server,
+fn check_key_is_its_own(
+    (certificate, holder): (&Certificate, &str),
     own_authorities: &[Certificate],
     control_keys: &[ControlKey],
     findings: &mut Findings,
 ) {
-    let public = &server.public_key;
+    let Ok(public) = &certificate.public_key() else { return };
     let mut authorities = own_authorities.iter().filter(|found| found.is_authority());
     let owner = if authorities.any(|found| found.public_key().as_ref() == Ok(public)) {
         "the site's authority"
@@ -234,7 +242,7 @@ fn check_key_is_the_servers_alone(
     } else {
         return;
     };
-    findings.push(server.chain[0].error(format_args!(
-        "has the same key as {owner}, which must never enter an image; give the server its own"
+    findings.push(certificate.error(format_args!(
+        "has the same key as {owner}, which must never enter an image; give the {holder} its own"
     )));
 }

@@ -2,7 +2,7 @@
 
 use bulkhead_bundle::names;
 use bulkhead_control::Holder;
-use bulkhead_settings::{Edition, Lineage, MAX_EDITION_BYTES};
+use bulkhead_settings::{Edition, Lineage, LinkKind, MAX_EDITION_BYTES};
 
 use crate::pki::authority::random;
 use crate::{Finding, Site, layout};
@@ -13,7 +13,7 @@ impl Site {
         let mut entries = vec![
             (names::blob("settings"), self.blob.clone()),
             (names::blob("lineage"), self.lineage.to_bytes()),
-            (names::secret("server-key"), self.server_key.clone()),
+            (names::secret("server-key"), self.signer_secret.clone()),
             (names::secret("answer-key"), self.answer_key.into()),
             (names::secret("passwords"), self.passwords.clone()),
         ];
@@ -23,6 +23,12 @@ impl Site {
         let kib = self.settings.password_memory_kib;
         let heap = (names::blob(&names::extra_heap("login")), kib.to_le_bytes().into());
         entries.extend((kib > 0).then_some(heap));
+        for kind in LinkKind::ALL {
+            // Every machine has one.
+            if let needed @ 2.. = self.settings.links.of_kind(kind).count() {
+                entries.push((names::instances(kind.program()), vec![needed as u8]));
+            }
+        }
         // With these, their holders open what is sealed.
         let seal = |it: Holder| Some((names::secret(it.secret()), self.seal?.of(it).0.into()));
         entries.extend(Holder::ALL.into_iter().filter_map(seal));
@@ -52,7 +58,7 @@ impl Site {
             lineage: Lineage { generation, ..self.lineage },
             settings: &self.blob,
             allowed: &self.allowed,
-            server_keys: &self.sealed(Holder::Signer, &self.server_key, &[])?,
+            server_keys: &self.sealed(Holder::Signer, &self.signer_secret, &[])?,
             passwords: &self.sealed(Holder::Login, &self.passwords, &[])?,
         };
         let bytes = edition.to_bytes();

@@ -17,6 +17,7 @@ mod findings;
 mod image_signature;
 mod import;
 mod inventory;
+mod links;
 mod login;
 mod names;
 mod operator_access;
@@ -32,6 +33,7 @@ mod state_file;
 mod text;
 
 pub use check::{Site, check};
+pub use config::is_private_name;
 pub use create::{DEFAULT_DAYS, MAX_DAYS, init, issue, issue_for_request};
 pub use describe::{files_of, lines_of};
 pub use files::{Amended, Files, Listing, MAX_FILE_BYTES, NewFile, layout};

@@ -17,7 +17,7 @@ pub struct Lineage {
     pub generation: u64,
     /// A hash of the site's `seal.key` and `answer.key`, or zeros without the first.
     pub site: [u8; 16],
-    /// Hashes of the server keys and of the passwords, under a key that only the site has.
+    /// Hashes of the signer's secrets and of the passwords, under a key that only the site has.
     pub secrets: [[u8; 16]; 2],
 }
 

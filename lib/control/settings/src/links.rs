@@ -353,6 +353,15 @@ impl Bridge {
     }
 }
 
+impl MqttVersion {
+    pub const ALL: [Self; 3] = [Self::Auto, Self::V5, Self::V311];
+
+    /// As the settings write it.
+    pub fn name(self) -> &'static str {
+        ["auto", "5", "3.1.1"][self as usize]
+    }
+}
+
 impl BridgeTopic {
     /// Without prefixes.
     pub fn new(pattern: &str, qos: u8) -> Self {

@@ -2,6 +2,7 @@
 //!
 //! A value with a fault is noted and replaced by its default, so that one pass finds every fault.
 
+mod links;
 mod listeners;
 mod named_file;
 mod network;
@@ -17,6 +18,8 @@ use bulkhead_settings::{
 };
 
 use crate::{Files, Finding, Findings, files, layout, text};
+pub use links::is_private_name;
+pub(crate) use links::{LinkConfig, LoginFiles};
 pub(crate) use named_file::{NamedFile, ServerFiles};
 use reader::{Document, Value, section};
 
@@ -30,6 +33,7 @@ pub(crate) struct Config {
     pub storage: StorageMode,
     pub telemetry: TelemetrySettings,
     pub services: Services,
+    pub links: Vec<LinkConfig>,
     pub allow_list: Option<NamedFile>,
     pub drills_enabled: bool,
     pub tls: TlsFiles,
@@ -87,13 +91,23 @@ impl Config {
             log,
             time,
             drills,
+            bridge,
+            export,
         ] = document.root().fields([
             "network", "tls", "listener", "auth", "control", "role", "limits", "storage",
-            "metrics", "log", "time", "drills",
+            "metrics", "log", "time", "drills", "bridge", "export",
         ]);
         let (network, dns) = network::read(network);
         let [password_file, allow_list] = section(auth, ["password_file", "allow_list"]);
         let storage = storage::read(storage);
+        if let Some(link) = bridge.as_ref().or(export.as_ref())
+            && storage.mode == StorageMode::Memory
+        {
+            link.key_warning(
+                "with storage.mode = \"memory\", what waits for the other side is lost at a \
+                 reboot; write mode = \"disk\" to keep it",
+            );
+        }
         let roles = roles::read(role);
         let mut tls = read_tls(tls);
         let listeners = listeners::read(listener, &roles.all, &mut tls.servers);
@@ -104,6 +118,7 @@ impl Config {
         Self {
             network,
             services: services::read([metrics, log, time, dns], &listeners),
+            links: links::read(bridge, export),
             allow_list: allow_list.and_then(|path| NamedFile::given("auth.allow_list", &path)),
             broker: BrokerSection {
                 roles: roles.all,

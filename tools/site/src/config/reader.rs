@@ -99,7 +99,7 @@ impl<'a> Table<'a> {
         for (key, value) in self.entries() {
             match keys.iter().position(|known| *known == key) {
                 Some(index) => fields[index] = Some(value),
-                None => value.key_error(format_args!("unknown key; {}", suggest(key, &keys))),
+                None => value.unknown_key(key, &keys),
             }
         }
         fields
@@ -146,6 +146,14 @@ impl<'a> Value<'a> {
         self.note(Finding::error(layout::SETTINGS, format!("{}: {message}", self.path)));
     }
 
+    pub fn key_warning(&self, message: impl Display) {
+        self.note(Finding::warning(layout::SETTINGS, format!("{}: {message}", self.path)));
+    }
+
+    pub fn unknown_key(&self, key: &str, known: &[&str]) {
+        self.key_error(format_args!("unknown key; {}", suggest(key, known)));
+    }
+
     pub fn error(&self, message: impl Display) {
         self.note(Finding::error(layout::SETTINGS, self.describe(message)));
     }
@@ -157,6 +165,22 @@ impl<'a> Value<'a> {
     pub fn refuse<T>(&self, message: impl Display) -> Option<T> {
         self.error(message);
         None
+    }
+
+    pub fn is_table(&self) -> bool {
+        self.value.get_ref().is_table()
+    }
+
+    pub fn is_string(&self) -> bool {
+        self.value.get_ref().is_str()
+    }
+
+    pub fn is_false(&self) -> bool {
+        self.value.get_ref().as_bool() == Some(false)
+    }
+
+    pub fn is_empty_list(&self) -> bool {
+        self.value.get_ref().as_array().is_some_and(|list| list.is_empty())
     }
 
     pub fn table(&self) -> Option<Table<'a>> {
@@ -181,6 +205,14 @@ impl<'a> Value<'a> {
         Some(elements)
     }
 
+    /// Whatever is no list stands for a list of itself.
+    pub fn one_or_list(&self, max_length: usize) -> Vec<Self> {
+        match self.value.get_ref().as_array() {
+            Some(_) => self.list(max_length).unwrap_or_default(),
+            None => vec![self.clone()],
+        }
+    }
+
     fn elements(&self, complaint: impl Display) -> Option<Vec<Self>> {
         let array = self.value.get_ref().as_array().or_else(|| self.refuse(complaint))?;
         Some(array.iter().map(|value| Self { value, ..self.clone() }).collect())
@@ -194,6 +226,12 @@ impl<'a> Value<'a> {
             Some(text) => Some(text),
             None => self.refuse("must be a string in quotes"),
         }
+    }
+
+    /// A string that passes `check`.
+    pub fn checked<E: Display>(&self, check: impl Fn(&str) -> Result<(), E>) -> Option<&'a str> {
+        let text = self.string()?;
+        check(text).map_or_else(|why| self.refuse(why), |()| Some(text))
     }
 
     pub fn boolean(&self) -> Option<bool> {

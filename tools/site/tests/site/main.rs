@@ -7,6 +7,7 @@ mod creating;
 mod fixture;
 mod importing;
 mod keys;
+mod links;
 mod logins;
 mod names;
 mod renewing;

@@ -1,53 +1,21 @@
 //! Settings written out again: as the files of a site, and as lines to compare.
 
-use std::fmt::Display;
+mod links;
+mod section;
 
 use bulkhead_control::digest;
 use bulkhead_settings::{
-    Addressing, Addressing6, Authorities, ClientIdRule, Listener, Mark, Role, Settings,
+    Addressing, Addressing6, Authorities, ClientIdRule, Link, Listener, Mark, Role, Settings,
     StorageMode, WhenDenied, WideFilters,
 };
-use toml_edit::{Key, Value};
+use toml_edit::Key;
 
 use crate::pki::armor::to_pem;
 use crate::{Certificate, NewFile, layout};
+use section::Section;
 
 /// What comes before the bytes of an Ed25519 public key (RFC 8410, 10.1).
 const ED25519_KEY_INFO: &[u8] = b"\x30\x2a\x30\x05\x06\x03\x2b\x65\x70\x03\x21\x00";
-
-struct Section {
-    /// As TOML has it, and as a difference names it.
-    heading: String,
-    name: String,
-    entries: Vec<(&'static str, Value)>,
-}
-
-impl Section {
-    fn new(name: impl Display) -> Self {
-        Self { heading: format!("[{name}]"), name: name.to_string(), entries: Vec::new() }
-    }
-
-    fn with(mut self, key: &'static str, value: Option<impl Into<Value>>) -> Self {
-        self.entries.extend(value.map(|value| (key, value.into())));
-        self
-    }
-
-    fn text(self, key: &'static str, value: Option<impl Display>) -> Self {
-        self.with(key, value.map(|it| it.to_string()))
-    }
-
-    fn number(self, key: &'static str, value: Option<impl Into<u64>>) -> Self {
-        self.with(key, value.map(|it| i64::try_from(it.into()).unwrap_or(i64::MAX)))
-    }
-
-    fn list(self, key: &'static str, values: &[impl Display]) -> Self {
-        self.with(key, Some(Value::from_iter(values.iter().map(ToString::to_string))))
-    }
-
-    fn list_if_any(self, key: &'static str, values: &[impl Display]) -> Self {
-        if values.is_empty() { self } else { self.list(key, values) }
-    }
-}
 
 fn server_path(server: usize, ending: &str) -> String {
     if server == 0 { format!("server.{ending}") } else { format!("server-{server}.{ending}") }
@@ -82,26 +50,23 @@ fn listener(settings: &Settings, listener: &Listener) -> Section {
         [["tcp", "ws"], ["tls", "wss"]][usize::from(has_tls)][usize::from(listener.is_websocket)];
     let server = listener.tls_server.map(usize::from).filter(|&server| server > 0);
     let is_open = !has_tls && listener.allow_from.iter().any(|network| network.length == 0);
-    Section {
-        heading: "[[listener]]".into(),
-        ..Section::new(format_args!("listener.{}", listener.port))
-    }
-    .number("port", Some(listener.port))
-    .text("transport", Some(transport))
-    .text("login", Some(listener.login.name()))
-    .text("role", Some(&settings.broker.roles[usize::from(listener.role)].name))
-    .text(
-        "anonymous_role",
-        listener.anonymous_role.map(|it| &settings.broker.roles[usize::from(it)].name),
-    )
-    .with("members_only", listener.members_only.then_some(true))
-    .with("identity_as_client_id", listener.identity_as_client_id.then_some(true))
-    .list_if_any("allow_from", &listener.allow_from)
-    .with("allow_everyone", is_open.then_some(true))
-    .list_if_any("proxy_from", &listener.proxy_from)
-    .list_if_any("allow_origins", &listener.allow_origins)
-    .text("certificate", server.map(|it| server_path(it, "crt")))
-    .text("key", server.map(|it| server_path(it, "key")))
+    Section::in_list("listener", listener.port)
+        .number("port", Some(listener.port))
+        .text("transport", Some(transport))
+        .text("login", Some(listener.login.name()))
+        .text("role", Some(&settings.broker.roles[usize::from(listener.role)].name))
+        .text(
+            "anonymous_role",
+            listener.anonymous_role.map(|it| &settings.broker.roles[usize::from(it)].name),
+        )
+        .with("members_only", listener.members_only.then_some(true))
+        .with("identity_as_client_id", listener.identity_as_client_id.then_some(true))
+        .list_if_any("allow_from", &listener.allow_from)
+        .with("allow_everyone", is_open.then_some(true))
+        .list_if_any("proxy_from", &listener.proxy_from)
+        .list_if_any("allow_origins", &listener.allow_origins)
+        .text("certificate", server.map(|it| server_path(it, "crt")))
+        .text("key", server.map(|it| server_path(it, "key")))
 }
 
 fn authorities_path(role: usize) -> String {
@@ -141,7 +106,11 @@ fn role(role: &Role) -> Section {
         .number("max_topic_levels", limits.topic_levels)
 }
 
-fn sections(settings: &Settings, role: impl Fn(usize, &Role) -> Section) -> Vec<Section> {
+fn sections(
+    settings: &Settings,
+    role: impl Fn(usize, &Role) -> Section,
+    link: impl Fn(&Link) -> Section,
+) -> Vec<Section> {
     let Settings { broker, services, telemetry, .. } = settings;
     let mode = match settings.storage {
         StorageMode::Auto => "auto",
@@ -177,6 +146,7 @@ fn sections(settings: &Settings, role: impl Fn(usize, &Role) -> Section) -> Vec<
             .with("keep_floor", Some(!services.ignores_time_floor)),
         Section::new("drills").with("enabled", Some(settings.drills_enabled)),
     ]);
+    all.extend(settings.links.all.iter().map(link));
     all
 }
 
@@ -191,8 +161,12 @@ pub fn files_of(settings: &Settings, folder: &str) -> Vec<NewFile> {
         let paths = Vec::from_iter(names_its_own(it).then(|| authorities_path(index)));
         role(it).list_if_any("authorities", &paths)
     };
+    let with_files = |link: &Link| links::with_files(&settings.links, link);
+    if !settings.links.all.is_empty() {
+        text += "# Of the files in links/, only the links' own certificates are here.\n";
+    }
     for Section { heading, entries, .. } in
-        sections(settings, with_file).iter().filter(|it| !it.entries.is_empty())
+        sections(settings, with_file, with_files).iter().filter(|it| !it.entries.is_empty())
     {
         text += &format!("\n{heading}\n");
         text.extend(entries.iter().map(|(key, value)| format!("{key} = {value}\n")));
@@ -216,7 +190,11 @@ pub fn files_of(settings: &Settings, folder: &str) -> Vec<NewFile> {
         let known = it.authorities.marks().iter().filter_map(|&mark| trusted(settings, mark));
         (authorities_path(index), pem(&Vec::from_iter(known.cloned())))
     });
-    let all = others.into_iter().chain(servers).chain(roles);
+    let clients = settings.links.all.iter().filter_map(|link| {
+        let chain = &link.tls.as_ref()?.client.as_ref()?.certificate_chain;
+        Some((links::path(link, "crt"), pem(chain)))
+    });
+    let all = others.into_iter().chain(servers).chain(roles).chain(clients);
     all.map(|(name, contents)| NewFile::public(&format!("{folder}/{name}"), contents)).collect()
 }
 
@@ -245,7 +223,8 @@ pub fn lines_of(settings: &Settings) -> Vec<String> {
         };
         role(it).list("authorities", &names)
     };
-    for Section { name, entries, .. } in sections(settings, with_names) {
+    let with_contents = |link: &Link| links::with_contents(&settings.links, link, certificate);
+    for Section { name, entries, .. } in sections(settings, with_names, with_contents) {
         for (key, value) in entries {
             match value.as_array() {
                 Some(list) => lines.extend(
