@@ -44,6 +44,7 @@ pub fn settings() -> BrokerPart {
         max_keep_alive_s: None,
         receive_maximum: 16,
         telemetry_topics: Vec::new(),
+        link_topics: Vec::new(),
         login_s: 60,
     };
     BrokerPart { broker, allow_from: Vec::new(), bridges: Default::default() }

@@ -3,7 +3,9 @@
 use alloc::vec::Vec;
 
 use bulkhead_database::{Database, Error, has_room_for_backups, read_backup};
-use bulkhead_ipc::admin::{AdminRequest, AdminResponse, MAX_DELETED_SESSIONS, TopicCursor, Totals};
+use bulkhead_ipc::admin::{
+    AdminRequest, AdminResponse, MAX_DELETED_SESSIONS, NumberRange, TopicCursor, Totals,
+};
 use bulkhead_ipc::{AdminProgress, Context, Instant, Wake};
 use bulkhead_topic::validate_filter;
 
@@ -11,10 +13,12 @@ use crate::commit::commit;
 use crate::maintenance::Maintenance;
 use crate::monitor::Monitor;
 use crate::shards::Shards;
-use crate::store::{Deletion, Store};
+use crate::store::{Decision, Deletion, Store};
 
 /// In one commit, for which every client waits.
 const SESSIONS_PER_STEP: usize = 64;
+const SET_ASIDE_PER_STEP: u32 = 512;
+const NO_LINK: &str = "the store has no queue for a link with that name";
 
 pub fn handle(
     request: &mut AdminRequest,
@@ -49,6 +53,12 @@ pub fn handle(
         AdminRequest::StoreRejections(pattern) => {
             store.inspect(|it| it.rejections(pattern, now.as_millis()))?
         }
+        AdminRequest::SetAside { link, range, payload_bytes } => {
+            let Some(link) = store.inspect(|it| it.link_named(link))? else {
+                return Ok(AdminProgress::failed(NO_LINK));
+            };
+            store.inspect(|it| it.set_aside(link, *range, *payload_bytes))?
+        }
         _ if !store.is_writable() => return Ok(AdminProgress::failed("the disk takes no writes")),
         AdminRequest::Purge { login, identity, done } => {
             if !delete(store, shards, |store| store.purge(*login, identity, done))? {
@@ -69,6 +79,12 @@ pub fn handle(
         }
         AdminRequest::DeleteRetained { filter, from, latest } => {
             delete(store, shards, |store| delete_retained(store, filter, from, *latest))?
+        }
+        AdminRequest::SendAgain { link, range, done } => {
+            return decide(store, shards, (link, range), Decision::SendAgain, done);
+        }
+        AdminRequest::DeleteSetAside { link, range, done } => {
+            return decide(store, shards, (link, range), Decision::Delete, done);
         }
         AdminRequest::Snapshot { has_begun } => {
             return snapshot(store.database(), maintenance, has_begun, now);
@@ -144,6 +160,36 @@ fn delete_retained(
         (messages, bytes) = (messages + 1, bytes + found.bytes);
     }
     Ok(AdminResponse::DeletedRetained { messages, bytes, next })
+}
+
+/// Does one step for the messages that a link has set aside, and counts them in `done`.
+fn decide(
+    store: &mut Store,
+    shards: &mut Shards,
+    (link, range): (&str, &mut NumberRange),
+    decision: Decision,
+    done: &mut u64,
+) -> Result<AdminProgress, Error> {
+    let Some(link) = store.inspect(|it| it.link_named(link))? else {
+        return Ok(AdminProgress::failed(NO_LINK));
+    };
+    // Otherwise one that is refused again would be sent again and again.
+    range.last = range.last.min(store.last_position().map_or(0, |last| last.get()));
+    let count = delete(store, shards, |store| {
+        let mut count = 0;
+        while count < SET_ASIDE_PER_STEP && !store.is_transaction_large() {
+            match store.decide(link, *range, decision)? {
+                0 => break,
+                more => count += more,
+            }
+        }
+        Ok(count)
+    })?;
+    *done += u64::from(count);
+    Ok(match count {
+        0 => AdminProgress::Done(AdminResponse::Count(*done)),
+        _ => AdminProgress::Later(Wake::Now),
+    })
 }
 
 fn snapshot(

@@ -8,6 +8,7 @@ use bulkhead_database::Error;
 use bulkhead_ipc::HeapGauge;
 use bulkhead_protocol_mqtt::store::Answer;
 
+use crate::exports::Exports;
 use crate::shards::{Shards, Waiting};
 use crate::store::{Changes, Reply, Store, memory};
 
@@ -16,6 +17,8 @@ const MAX_REQUESTS: usize = 1024;
 
 const SWEEP_ROWS_ALONE: u32 = 256;
 const SWEEP_ROWS_WITH_REQUESTS: u32 = 32;
+/// What an export has taken goes by the range, so each row costs far less than in the sweep.
+const EXPORT_ROWS_PER_SWEEP_ROW: u32 = 16;
 
 #[derive(Default)]
 pub struct GroupCommit {
@@ -35,6 +38,7 @@ impl GroupCommit {
         &mut self,
         store: &mut Store,
         shards: &mut Shards,
+        exports: &mut Exports,
         heap: &HeapGauge,
     ) -> Result<(), Error> {
         let is_isolating = self.to_isolate > 0;
@@ -44,11 +48,17 @@ impl GroupCommit {
             if !is_isolating && store.has_lost_wills() {
                 store.publish_lost_wills()?;
             }
+            let max_rows = EXPORT_ROWS_PER_SWEEP_ROW * own_rows(&batch) + 2 * store.added_rows();
+            let applied = match !is_isolating && store.is_writable() {
+                true => Some(exports.apply(store, max_rows)?),
+                false => None,
+            };
             // A batch that has only read is not made to wait for a flush.
             if !is_isolating && (batch.is_empty() || store.has_changes()) {
                 store.sweep(sweep_rows(&batch, store))?;
             }
             commit(store, shards)?;
+            applied.into_iter().for_each(|applied| exports.note_committed(applied));
             Ok(replies)
         });
         let replies = match (outcome.inspect_err(|_| store.roll_back()), &batch[..]) {
@@ -78,8 +88,11 @@ impl GroupCommit {
 /// Every client waits for a commit, so it has little of the sweep's work. But it can always delete
 /// more than it adds, or garbage could fill the disk.
 fn sweep_rows(batch: &[Waiting], store: &Store) -> u32 {
-    let rows = if batch.is_empty() { SWEEP_ROWS_ALONE } else { SWEEP_ROWS_WITH_REQUESTS };
-    rows + 2 * store.added_rows().max(batch.len() as u32)
+    own_rows(batch) + 2 * store.added_rows().max(batch.len() as u32)
+}
+
+fn own_rows(batch: &[Waiting]) -> u32 {
+    if batch.is_empty() { SWEEP_ROWS_ALONE } else { SWEEP_ROWS_WITH_REQUESTS }
 }
 
 /// Applies requests from the start of the batch, until the transaction or the replies are large.

@@ -1,5 +1,5 @@
 //! The store: persistent sessions with their subscriptions and queues and delayed wills, the queues
-//! of shared groups, and retained messages.
+//! of shared groups, bridges and exports, and retained messages.
 //!
 //! It answers the requests of `bulkhead_protocol_mqtt::store` from SQLite, and only after their
 //! commit. It trusts the shards to apply the topic rules, and for nothing else: one that breaks the
@@ -12,7 +12,7 @@
 //! | `worker` | the component: opens the database, gives each part its turn, retries a failed disk |
 //! | `admin` | what an operator asks |
 //! | `commit`, `closed` | one commit for all the requests that have come; their refusal, without a database |
-//! | `shards`, `feed` | the channels to the broker's shards and to the telemetry log |
+//! | `shards`, `exports`, `feed` | the channels to the broker's shards, the exports and the telemetry log |
 //! | `store`, `maintenance` | what each request does; when to mirror, back up, scrub and erase |
 
 #![cfg_attr(not(test), no_std)]
@@ -23,6 +23,7 @@ mod admin;
 mod closed;
 mod commit;
 mod counters;
+mod exports;
 mod feed;
 mod maintenance;
 mod monitor;

@@ -65,7 +65,9 @@ impl Monitor {
             let all = inspector.warnings()?;
             let of_kind = |kind| all.iter().filter(move |it| it.kind == kind).take(MAX_WARNINGS);
             let texts = KINDS.into_iter().flat_map(of_kind).map(|warning| warning.text.clone());
-            Ok(texts.chain(inspector.warnings_of_endings()?).collect())
+            let (links, endings) =
+                (inspector.warnings_of_links()?, inspector.warnings_of_endings()?);
+            Ok(texts.chain(links).chain(endings).collect())
         })
     }
 

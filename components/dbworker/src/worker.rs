@@ -17,6 +17,7 @@ use crate::admin;
 use crate::closed::ClosedStore;
 use crate::commit::GroupCommit;
 use crate::counters::WorkerReadings;
+use crate::exports::Exports;
 use crate::feed::Feed;
 use crate::maintenance::Maintenance;
 use crate::monitor::Monitor;
@@ -35,6 +36,7 @@ pub struct DbWorker {
     waiter: Waiter,
     settings: Rc<StoreSettings>,
     shards: Shards,
+    exports: Exports,
     feed: Feed,
     group_commit: GroupCommit,
     monitor: Monitor,
@@ -75,6 +77,7 @@ impl Component for DbWorker {
             waiter: wiring.waiter.clone(),
             settings: Rc::new(settings),
             shards: Shards::new(links, &context.heap),
+            exports: Exports::new(wiring.links("queue")),
             feed: Feed::new(wiring.link("journal")?, &context.heap),
             group_commit: GroupCommit::default(),
             monitor: Monitor::default(),
@@ -155,7 +158,7 @@ impl Component for DbWorker {
             damaged: is_damaged.into(),
             disk_errors: self.disk_errors,
             refused_full: self.group_commit.refused(),
-            peer_violations: self.shards.violations(),
+            peer_violations: self.shards.violations() + self.exports.violations(),
         };
         readings.report(report);
     }
@@ -173,6 +176,9 @@ impl DbWorker {
         }
         let Some((store, maintenance)) = &mut self.open else { return Ok(Wake::OnEvent) };
         store.set_time(unix_ms);
+        if context.discontinuity.is_some() {
+            store.set_nonce(u64::from_le_bytes(context.random.bytes()));
+        }
         store.update_capacity();
         (0..).zip(self.shards.incarnations()).for_each(|(core, it)| store.set_shard(core, it));
         store.pause_wills(!self.shards.take_wills());
@@ -184,12 +190,16 @@ impl DbWorker {
 
         let mut wake =
             self.feed.receive(&mut context.inbox, |offset| store.set_log_flushed(offset));
+        let may_wait = |store: &Store, exports: &Exports| {
+            store.needs_sweep() || (exports.has_changes() && store.is_writable())
+        };
         if self.shards.has_requests()
             || store.has_lost_wills()
-            || (store.needs_sweep() && now >= self.sweep_at)
+            || (self.exports.await_commit() && store.is_writable())
+            || (may_wait(store, &self.exports) && now >= self.sweep_at)
         {
             let pause = if self.shards.has_requests() { SWEEP_AFTER } else { BETWEEN_SWEEPS };
-            self.group_commit.run(store, &mut self.shards, &context.heap)?;
+            self.group_commit.run(store, &mut self.shards, &mut self.exports, &context.heap)?;
             self.sweep_at = now + pause;
             wake = Wake::Now;
         }
@@ -204,7 +214,10 @@ impl DbWorker {
         if store.database().needs_checkpoint() {
             store.database().checkpoint()?;
         }
-        if store.needs_sweep() {
+        wake = wake.min(self.exports.serve(store, &mut context.inbox)?);
+        if self.exports.await_commit() {
+            wake = Wake::Now;
+        } else if may_wait(store, &self.exports) {
             wake = wake.min(Wake::At(self.sweep_at));
         }
         if let Some(due_ms) = store.next_due_ms().filter(|&due_ms| due_ms > unix_ms) {
@@ -214,7 +227,7 @@ impl DbWorker {
         Ok(wake.min(fed).min(maintenance.step(store.database(), now)?))
     }
 
-    fn try_to_open(&mut self, context: &Context) -> Result<(), Error> {
+    fn try_to_open(&mut self, context: &mut Context) -> Result<(), Error> {
         let Some(key) = self.shards.settle_key() else { return Ok(()) };
         if !self.disk.borrow().is_attached() {
             return Ok(());
@@ -226,7 +239,9 @@ impl DbWorker {
         database.on_progress(move || _ = waiter.wait(Instant::ZERO));
         let maintenance = Maintenance::new(&database, context);
         let (cores, settings) = (self.shards.count(), self.settings.clone());
-        let store = Store::load(database, &key, cores, settings, context.heap.clone())?;
+        let mut store = Store::load(database, &key, cores, settings, context.heap.clone())?;
+        // The disk may have been restored or copied since the last life.
+        store.set_nonce(u64::from_le_bytes(context.random.bytes()));
         if self.closed.is_some() {
             // The shards must forget what they have been told, which a restart makes them.
             start_over!("the database can be read again");

@@ -161,7 +161,7 @@ pub enum AdminRequest {
         /// From [`AdminResponse::Retained`]. Later messages are spared, so that a repeat acts once.
         latest: u64,
     },
-    /// A page of the messages that the export with that name has set aside.
+    /// A page of the messages that the link with that name has set aside.
     SetAside {
         link: String,
         range: NumberRange,

@@ -1,4 +1,4 @@
-//! The messages that the other side of an export has refused for good.
+//! The messages that the other side of a link has refused for good.
 
 use alloc::string::String;
 
@@ -8,7 +8,7 @@ use crate::ShownMessage;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SetAsideMessage {
-    /// Numbers rise in the order of the link's queue, with gaps.
+    /// Numbers rise, with gaps, in the order in which messages are set aside.
     pub number: u64,
     /// When it was set aside.
     pub unix_ms: u64,

@@ -232,7 +232,7 @@ impl Parts {
         self.publishers.promise_receive_maximum(settings.receive_maximum);
         self.subscriptions.memberships.set_roles(&settings.roles);
         self.connections.set_roles(settings);
-        self.routing.set_logged(settings.telemetry_topics.clone());
+        self.routing.set_stored(&settings.telemetry_topics, &settings.link_topics);
     }
 
     /// Takes a poll's share of one channel's messages. `take_one` gives `None` when it is done.

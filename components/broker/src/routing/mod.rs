@@ -68,8 +68,9 @@ pub struct Destinations {
 pub struct Routing {
     subscriptions: Trie,
     interests: Interests,
-    /// The filters whose messages go into the telemetry log.
-    logged: Vec<String>,
+    /// The filters that the settings have the store keep messages for, each from which QoS on. It
+    /// announces no interest in them, since that could come after the settings are in force.
+    stored: Vec<(String, u8)>,
     /// The hashes of the last topic, which is often the next one too.
     path: Path,
 }
@@ -88,7 +89,7 @@ impl Routing {
     /// Clients must know neither `key` nor `seed`.
     pub fn new(key: &[u8; 16], seed: u64) -> Result<Self, OutOfMemory> {
         let (subscriptions, interests) = (Trie::new(seed)?, Interests::default());
-        Ok(Self { subscriptions, interests, logged: Vec::new(), path: Path::new(key) })
+        Ok(Self { subscriptions, interests, stored: Vec::new(), path: Path::new(key) })
     }
 
     /// Takes the key that all shards share. There is no subscription yet.
@@ -96,8 +97,10 @@ impl Routing {
         self.path = Path::new(key);
     }
 
-    pub fn set_logged(&mut self, filters: Vec<String>) {
-        self.logged = filters;
+    /// `logged` are the telemetry log's filters, and `linked` those of bridges and exports.
+    pub fn set_stored(&mut self, logged: &[String], linked: &[(String, u8)]) {
+        let logged = logged.iter().map(|filter| (filter.clone(), 0));
+        self.stored = logged.chain(linked.iter().cloned()).collect();
     }
 
     pub fn subscriptions(&self) -> &Trie {
@@ -159,7 +162,9 @@ impl Routing {
         let is_queued = owners >> Remote::Store.index() & 1 == 1 || !store.has_announced();
         let store = message.retain
             || (message.qos > 0 && is_queued)
-            || self.logged.iter().any(|filter| bulkhead_topic::matches(filter, message.topic));
+            || self.stored.iter().any(|(filter, least_qos)| {
+                message.qos >= *least_qos && bulkhead_topic::matches(filter, message.topic)
+            });
         Destinations { cores: CoreSet(owners as u64), store, topic: path.key() }
     }
 
@@ -168,7 +173,7 @@ impl Routing {
         let path = self.path.set(topic);
         let mut is_wanted = self.interests.owners(path) != 0;
         self.subscriptions.visit(path, |_, _| is_wanted = true);
-        is_wanted
+        is_wanted || self.stored.iter().any(|(filter, _)| bulkhead_topic::matches(filter, topic))
     }
 
     /// This shard's subscribers to a topic. `publisher` is given if it is a connection here.

@@ -275,6 +275,7 @@ fn published(answer: Answer, own: Option<RecordId>) -> Published {
         | Answer::Scanned { .. }
         | Answer::Released { .. }
         | Answer::PublishedLostWills { .. }
+        | Answer::BridgeState
         | Answer::Moved { .. } => Published::Refused,
     }
 }

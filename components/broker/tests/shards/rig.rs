@@ -68,6 +68,7 @@ pub fn settings() -> BrokerSettings {
         operator_role: 2,
         max_packet_bytes: 1 << 20,
         telemetry_topics: Vec::new(),
+        link_topics: Vec::new(),
         login_s: DEFAULT_LOGIN_SECONDS,
     }
 }

@@ -31,10 +31,21 @@ pub fn add(
 
 /// `publisher` is the value that [`add`] gave.
 pub fn remove(txn: &mut Transaction, queue: u64, publisher: u64, bytes: u64) -> Result<(), Error> {
+    remove_rows(txn, queue, publisher, 1, bytes)
+}
+
+/// Like [`remove`], for several rows that have so many bytes together.
+pub fn remove_rows(
+    txn: &mut Transaction,
+    queue: u64,
+    publisher: u64,
+    rows: u64,
+    bytes: u64,
+) -> Result<(), Error> {
     if publisher == 0 {
         return Ok(());
     }
-    txn.counters.free(footprint::CONTRIBUTION);
+    txn.counters.free(rows * footprint::CONTRIBUTION);
     match bytes_of(txn.sql(), queue, Owner(publisher))?.saturating_sub(bytes) {
         0 => {
             let delete = "DELETE FROM contribution WHERE queue = ? AND publisher = ?";

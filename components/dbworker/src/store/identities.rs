@@ -9,6 +9,7 @@ use core::ops::ControlFlow::{Break, Continue};
 use bulkhead_ipc::admin::{
     AdminResponse, PAGE_BYTES, PAGE_ROWS, Pattern, Purged, Session, SessionName,
 };
+use bulkhead_protocol_mqtt::store::LINK_LOGIN;
 use bulkhead_routing::owner_of;
 use bulkhead_sqlite::{Connection, Error, values};
 
@@ -29,6 +30,7 @@ const MAX_REMOVALS: usize = 16;
 /// In [`Purged::after_session`], once every session has been looked at.
 const ALL_SESSIONS: u64 = u64::MAX;
 
+/// For the first release's command, which knows nothing of links.
 pub fn list_sessions(
     sql: &Connection,
     logs: &Logs,
@@ -40,6 +42,7 @@ pub fn list_sessions(
     sql.query(select, values![after], |row| {
         let [id, subscriptions] = row.integers();
         if let Some((login, names)) = key::client(row.bytes(2)?)
+            && login != LINK_LOGIN
             && pattern.matches(&[names.identity, names.client_id], None)
         {
             let name = SessionName::listed(login, names.identity, names.client_id);

@@ -1,9 +1,9 @@
-//! What a session's key says: whose it is, or which shared group it is.
+//! What a session's key says: whose it is, or which shared group or link it is.
 
 use alloc::vec::Vec;
 
 use bulkhead_protocol_mqtt::group::GroupKey;
-use bulkhead_protocol_mqtt::store::GROUP_KEY;
+use bulkhead_protocol_mqtt::store::{EXPORT_CLIENT_ID, GROUP_KEY, LINK_LOGIN};
 use bulkhead_routing::owner_of;
 use bulkhead_topic::Names;
 use siphasher::sip::SipHasher13;
@@ -33,6 +33,18 @@ pub fn group_filter(key: &[u8]) -> Option<&str> {
 
 pub fn is_group(key: &[u8]) -> bool {
     key.first() == Some(&GROUP_KEY)
+}
+
+pub fn is_link(key: &[u8]) -> bool {
+    key.first() == Some(&LINK_LOGIN)
+}
+
+pub fn is_export(key: &[u8]) -> bool {
+    is_link(key) && key.ends_with(EXPORT_CLIENT_ID.as_bytes())
+}
+
+pub fn link_name(key: &[u8]) -> Option<&str> {
+    client(key).filter(|_| is_link(key)).map(|(_, names)| names.identity)
 }
 
 /// The name of the role that owns a group.

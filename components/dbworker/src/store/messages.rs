@@ -4,8 +4,9 @@
 use alloc::borrow::Cow;
 use alloc::rc::Rc;
 use alloc::string::String;
+use alloc::vec::Vec;
 
-use bulkhead_database::footprint;
+use bulkhead_database::{PAGE_BYTES, footprint};
 use bulkhead_ipc::{Shared, join};
 use bulkhead_protocol_mqtt::message::Message;
 use bulkhead_sqlite::{Connection, Error, values};
@@ -73,6 +74,39 @@ pub fn read(
     found?.ok_or(Error::Corrupt)
 }
 
+/// Up to so many bytes of the message's encoding, from `offset` on, and the length of the whole. It
+/// needs no memory for the rest.
+pub fn read_part(
+    sql: &Connection,
+    id: MessageId,
+    offset: usize,
+    max_bytes: usize,
+) -> Result<(Vec<u8>, usize), Error> {
+    let select = "SELECT qos, retain, expires_ms, octet_length(topic), length(properties), \
+                  length(payload) FROM message WHERE id = ?";
+    let [qos, retain, expires_ms, lengths @ ..] =
+        sql.integers::<6>(select, values![id])?.ok_or(Error::Corrupt)?;
+    let lengths = lengths.map(|bytes| bytes as usize);
+    let message = Message { qos: qos as u8, retain: retain != 0, expires_ms, ..Message::default() };
+    let head = message.head_for(lengths[0], lengths[1]);
+    let whole_bytes = head.len() + lengths.iter().sum::<usize>();
+    let (start, end) = (offset.min(whole_bytes), (offset + max_bytes).min(whole_bytes));
+    let mut part = Vec::new();
+    part.try_reserve_exact(end - start).map_err(|_| Error::NoMemory)?;
+    part.extend_from_slice(&head[start.min(head.len())..end.min(head.len())]);
+    part.resize(end - start, 0);
+    let mut column_start = head.len();
+    for (column, bytes) in [c"topic", c"properties", c"payload"].into_iter().zip(lengths) {
+        let (from, to) = (start.max(column_start), end.min(column_start + bytes));
+        if from < to {
+            let into = &mut part[from - start..to - start];
+            sql.read_part((c"message", column, id.0), from - column_start, into)?;
+        }
+        column_start += bytes;
+    }
+    Ok((part, whole_bytes))
+}
+
 pub fn topic(sql: &Connection, id: MessageId) -> Result<String, Error> {
     let select = "SELECT topic FROM message WHERE id = ?";
     sql.first(select, values![id], |row| row.text(0).map(String::from))?.ok_or(Error::Corrupt)
@@ -99,6 +133,27 @@ pub fn drop_reference(txn: &mut Transaction, id: MessageId) -> Result<(), Error>
         Some(_) => "UPDATE shared SET holders = holders - 1 WHERE message = ?",
     };
     txn.sql().execute(statement, values![id])
+}
+
+/// Like [`drop_reference`], for messages in the order of their ids, each with its [`content_bytes`].
+/// Small ones that follow one another, and have no other reference, go with one statement.
+pub fn drop_references(txn: &mut Transaction, messages: &[(MessageId, u64)]) -> Result<(), Error> {
+    let is_small = |bytes: u64| bytes < PAGE_BYTES as u64;
+    let runs = messages
+        .chunk_by(|one, next| one.0.0 + 1 == next.0.0 && is_small(one.1) && is_small(next.1));
+    for run in runs {
+        let range = values![run[0].0, run[run.len() - 1].0];
+        let select = "SELECT message FROM shared WHERE message BETWEEN ? AND ? LIMIT 1";
+        if !is_small(run[0].1) || txn.sql().integers::<1>(select, range)?.is_some() {
+            run.iter().try_for_each(|&(id, _)| drop_reference(txn, id))?;
+            continue;
+        }
+        txn.counters.free(run.iter().map(|&(_, bytes)| footprint::message(bytes)).sum());
+        txn.sql().execute("DELETE FROM message WHERE id BETWEEN ? AND ?", range)?;
+    }
+    let small = messages.iter().filter(|&&(_, bytes)| is_small(bytes));
+    txn.reserve_zeroing(small.map(|&(_, bytes)| footprint::queued(bytes) as usize).sum());
+    Ok(())
 }
 
 /// Its pages are zeroed, unless that would keep the transaction from ever fitting in the log.

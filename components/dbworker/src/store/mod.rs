@@ -8,11 +8,12 @@
 //! | `inspect` | what an operator is told |
 //! | `identities`, `sweep`, `ledger` | an operator's commands, expiry and garbage, repeated records |
 //! | `departures`, `groups` | the will of a connection that has ended; a group's members that are away |
+//! | `links` | the queues of bridges and exports |
 //! | `publish` | one message's way into the parts below |
 //! | `sessions` | sessions, their subscriptions, and the index of both |
 //! | `queues`, `logs` | what each session has yet to acknowledge, and what several share of that |
 //! | `wills`, `connection_wills`, `retained`, `telemetry`, `receipts`, `endings` | a table each |
-//! | `shares`, `policy` | how much an identity may hold, and what its role says |
+//! | `shares`, `policy`, `routes` | how much an identity may hold, what its role says, and what links want |
 //! | `messages`, `owners`, `contributions` | payloads by reference count, and who holds how much |
 //! | `transaction` | the database, the time, counters, `accounts`, `space`, `pressure` and the `schedule` |
 //!
@@ -30,6 +31,7 @@ mod identities;
 mod inspect;
 mod key;
 mod ledger;
+mod links;
 mod logs;
 mod members;
 pub mod memory;
@@ -44,6 +46,7 @@ mod record;
 mod reply;
 mod request;
 mod retained;
+mod routes;
 mod schedule;
 mod sessions;
 mod shares;
@@ -60,17 +63,17 @@ mod wills;
 use alloc::rc::Rc;
 use alloc::vec::Vec;
 
-use bulkhead_database::{Database, Error, PAGE_BYTES};
-use bulkhead_ipc::admin::{AdminResponse, Pattern, Purged};
+use bulkhead_database::{Database, Error, PAGE_BYTES, footprint};
+use bulkhead_ipc::admin::{AdminResponse, NumberRange, Pattern, Purged};
 use bulkhead_ipc::{HeapGauge, Report, join};
 use bulkhead_mqtt::PacketId;
 use bulkhead_protocol_mqtt::message::Message;
-use bulkhead_protocol_mqtt::store::{Answer, Publisher, RecordId, ToStore};
+use bulkhead_protocol_mqtt::store::{Answer, Position, Publisher, RecordId, ToStore};
 use bulkhead_routing::Trie;
-use bulkhead_settings::StoreSettings;
+use bulkhead_settings::{LinkInstance, StoreSettings};
 use bulkhead_sqlite as sqlite;
 
-use self::columns::Owner;
+use self::columns::{Owner, SessionRow};
 use self::connection_wills::ConnectionWill;
 use self::delivery::Subscriber;
 use self::departures::{Departures, LiveShards};
@@ -79,10 +82,14 @@ pub use self::endings::Eviction;
 use self::groups::{Regrouping, Witnesses};
 pub use self::inspect::{Inspector, Search, Survey, WarningKind};
 use self::ledger::{Ledgers, Outcome};
+pub use self::links::exports::{ExportChange, ExportQueue};
+pub use self::links::refused::Decision;
+use self::links::{bridges, exports, refused, upkeep};
 pub use self::messages::Stored;
 pub use self::policy::Standing;
 pub use self::pressure::Trend;
 use self::publish::{Sender, publish, publish_due_wills, publish_once};
+pub use self::queues::export::Shown;
 use self::queues::{Fetched, Wanted};
 pub use self::record::Deletion;
 use self::record::{Action, Condition, Effect, Record};
@@ -112,6 +119,8 @@ pub struct Store {
     turns: Turns,
     /// The settings have changed, so the review goes before the next request.
     must_review: bool,
+    /// The links' queues may not be as the settings say, which goes before anything is published.
+    must_follow_links: bool,
     /// For the records that it makes.
     unix_ms: u64,
     last_welcome_ms: u64,
@@ -139,6 +148,7 @@ impl Store {
             witnesses: Witnesses::default(),
             turns: Turns::default(),
             must_review: false,
+            must_follow_links: true,
             unix_ms: txn.now_ms(),
             last_welcome_ms: txn.now_ms(),
             txn,
@@ -159,7 +169,8 @@ impl Store {
                 let Self { txn, sessions, backlog, wills, shards, turns, .. } = self;
                 let rows =
                     sweep::step(Departures { txn, sessions, backlog, wills, shards }, job, turns);
-                Effect::Swept { rows: rows.map_err(|error| self.explain(error))? }
+                let rows = rows.map_err(|error| self.explain(error))?;
+                Effect::Stepped { rows, is_last: rows == 0 }
             }
             Action::Purge { login, identity, mut done } => {
                 let Self { txn, sessions, backlog, wills, .. } = self;
@@ -175,6 +186,27 @@ impl Store {
             Action::Delete(deletion) => {
                 self.apply_deletion(deletion).map_err(|failure| self.explain_failure(failure))?;
                 Effect::None
+            }
+            Action::FollowLinks => {
+                let Self { txn, sessions, backlog, wills, .. } = self;
+                let is_last = upkeep::follow_settings(txn, sessions, wills).and_then(|is_last| {
+                    Ok(publish_due_wills(txn, sessions, backlog, wills).map(|()| is_last)?)
+                });
+                Effect::Stepped {
+                    rows: 0,
+                    is_last: is_last.map_err(|it| self.explain_failure(it))?,
+                }
+            }
+            Action::Export { key, change } => {
+                let stepped = exports::change(&mut self.txn, &self.sessions, &key, &change);
+                let (rows, is_last) = stepped.map_err(|failure| self.explain_failure(failure))?;
+                Effect::Stepped { rows, is_last }
+            }
+            Action::Decide { link, range, decision } => {
+                let rows =
+                    refused::decide(&mut self.txn, &mut self.sessions, link, range, decision);
+                let rows = rows.map_err(|failure| self.explain_failure(failure))?;
+                Effect::Stepped { rows, is_last: rows == 0 }
             }
             Action::Condition(condition) => {
                 self.set_condition(condition);
@@ -211,6 +243,7 @@ impl Store {
                 self.wills.set_settings(settings.clone());
                 self.sessions.set_settings(settings);
                 self.witnesses = Witnesses::default();
+                self.must_follow_links = true;
                 (self.must_review, self.txn.schedule.has_garbage) = (true, true);
             }
             Condition::Capacity(capacity) => self.txn.capacity = capacity,
@@ -221,6 +254,7 @@ impl Store {
                 self.turns.restart_disconnected();
             }
             Condition::LogFlushed(offset) => self.backlog.set_flushed(&mut self.txn, offset),
+            Condition::Nonce(nonce) => self.txn.nonce = nonce,
         }
     }
 
@@ -237,7 +271,20 @@ impl Store {
                 matches!(request.head(), ToStore::Open { .. } | ToStore::Subscribe { .. }),
             ),
             Action::Sweep(job) => (0, *job == Job::Review),
-            Action::Purge { .. } | Action::Delete(_) | Action::Condition(_) => (0, false),
+            Action::FollowLinks => {
+                let filters = self.sessions.routes().iter().flat_map(|route| &route.filters);
+                (
+                    filters
+                        .map(|(filter, _)| 2 * footprint::keyed_row(filter.len() as u64) as usize)
+                        .sum(),
+                    false,
+                )
+            }
+            Action::Purge { .. }
+            | Action::Delete(_)
+            | Action::Export { .. }
+            | Action::Decide { .. }
+            | Action::Condition(_) => (0, false),
         };
         let disk = match self.is_writable() && !matches!(action, Action::Condition(_)) {
             true => self.txn.measure_room(bytes).map_err(|error| self.explain(error))?,
@@ -253,6 +300,11 @@ impl Store {
 
     pub fn set_settings(&mut self, settings: Rc<StoreSettings>) {
         self.submit_condition(Condition::Settings(settings));
+    }
+
+    /// It must be new whenever another copy of this disk may have had the same positions to give.
+    pub fn set_nonce(&mut self, nonce: u64) {
+        self.submit_condition(Condition::Nonce(nonce));
     }
 
     /// The disk may have grown.
@@ -290,13 +342,14 @@ impl Store {
 
     /// The reply may go out after the commit. After an error, call [`Self::roll_back`].
     pub fn serve(&mut self, request: &Request) -> Result<Reply, Error> {
+        self.follow_links()?;
         if self.must_review && self.is_writable() {
             self.must_review = false;
             self.step(Job::Review)?;
         }
         match self.submit(Action::Request(request.clone()))? {
             Effect::Reply(reply) => Ok(reply),
-            Effect::Swept { .. } | Effect::Purged { .. } | Effect::None => {
+            Effect::Stepped { .. } | Effect::Purged { .. } | Effect::None => {
                 unreachable!("it is a request")
             }
         }
@@ -388,6 +441,9 @@ impl Store {
         let holder = Holder::new(request.core, request.id.incarnation);
         let answer = match request.head() {
             ToStore::Hello { .. } | ToStore::Ping => Answer::Done,
+            ToStore::Open { .. } if key::is_link(tail) => {
+                return bridges::open(txn, sessions, wills, tail, holder);
+            }
             ToStore::Open { owner, listener, creates, is_held, expiry_s } => {
                 let opener = Some(holder);
                 let (owner, holder) = (creates.then_some(Owner(owner)), is_held.then_some(holder));
@@ -439,7 +495,20 @@ impl Store {
                 owners::set_name(txn, Owner(owner), tail)?;
                 Answer::Done
             }
-            ToStore::ResetBridge { .. } => Answer::NoSession,
+            ToStore::ResetBridge { session } => {
+                bridges::reset(txn, sessions, session)?;
+                Answer::Done
+            }
+            ToStore::SetAside { session, position } => {
+                let bridge = bridges::locate(txn, sessions, session)?;
+                refused::set_aside(txn, sessions, bridge, position, text(tail))?;
+                Answer::Done
+            }
+            ToStore::KeepBridgeState { session } => {
+                bridges::keep_state(txn, sessions, session, tail)?;
+                Answer::Done
+            }
+            ToStore::BridgeState { session } => return bridges::state(txn, sessions, session),
             ToStore::Discard => {
                 sessions.discard(txn, wills, tail)?;
                 Answer::Done
@@ -527,6 +596,7 @@ impl Store {
 
     /// Adds a page of them to the transaction. After an error, call [`Self::roll_back`].
     pub fn publish_lost_wills(&mut self) -> Result<(), Error> {
+        self.follow_links()?;
         for count in 0..departures::PAGE_WILLS {
             let is_large = self.txn.is_large() || !self.wills.has_room();
             if (count > 0 && is_large) || self.step(Job::LostWill)? == 0 {
@@ -548,6 +618,7 @@ impl Store {
     /// Adds about so many rows of the sweep's work to the transaction. After an error, call
     /// [`Self::roll_back`].
     pub fn sweep(&mut self, max_rows: u32) -> Result<(), Error> {
+        self.follow_links()?;
         let mut rows = 0;
         while rows < max_rows && self.needs_sweep() && !self.txn.is_large() {
             if let Some((session, close)) = self.sessions.next_deferred_close() {
@@ -565,10 +636,64 @@ impl Store {
 
     /// Gives the number of rows that it has dealt with.
     fn step(&mut self, job: Job) -> Result<u32, Error> {
-        match self.submit(Action::Sweep(job))? {
-            Effect::Swept { rows } => Ok(rows),
-            Effect::Reply(_) | Effect::Purged { .. } | Effect::None => unreachable!("it is a job"),
+        self.submit_step(Action::Sweep(job)).map(|(rows, _)| rows)
+    }
+
+    /// Gives the number of rows that it has dealt with, and whether it was the last.
+    fn submit_step(&mut self, action: Action) -> Result<(u32, bool), Error> {
+        match self.submit(action)? {
+            Effect::Stepped { rows, is_last } => Ok((rows, is_last)),
+            Effect::Reply(_) | Effect::Purged { .. } | Effect::None => unreachable!("it is a step"),
         }
+    }
+
+    fn follow_links(&mut self) -> Result<(), Error> {
+        if self.must_follow_links && self.is_writable() {
+            self.must_follow_links = !self.submit_step(Action::FollowLinks)?.1;
+        }
+        Ok(())
+    }
+
+    /// That of the session of the export which the settings give to that instance.
+    pub fn export_key(&self, instance: LinkInstance) -> Option<&Rc<[u8]>> {
+        let mut exports = self.sessions.routes().iter().filter(|route| !route.is_bridge());
+        exports.find(|route| route.instance == instance).map(|route| &route.key)
+    }
+
+    /// Not within a transaction.
+    pub fn read_export<T>(
+        &self,
+        key: &[u8],
+        read: impl FnOnce(&ExportQueue<'_>) -> Result<T, sqlite::Error>,
+    ) -> Result<T, Error> {
+        let queue = ExportQueue::new(&self.txn, &self.sessions, key);
+        queue.and_then(|queue| read(&queue)).map_err(|error| self.explain(error))
+    }
+
+    /// Does one step, and gives its rows and whether it was the last. After an error, call
+    /// [`Self::roll_back`].
+    pub fn change_export(
+        &mut self,
+        key: &Rc<[u8]>,
+        change: &ExportChange,
+    ) -> Result<(u32, bool), Error> {
+        self.submit_step(Action::Export { key: key.clone(), change: change.clone() })
+    }
+
+    /// Does one step, and gives the messages that it has dealt with. After an error, call
+    /// [`Self::roll_back`].
+    pub fn decide(
+        &mut self,
+        link: SessionRow,
+        range: NumberRange,
+        decision: Decision,
+    ) -> Result<u32, Error> {
+        self.submit_step(Action::Decide { link, range, decision }).map(|(rows, _)| rows)
+    }
+
+    /// Whatever is stored from now on lies beyond it.
+    pub fn last_position(&self) -> Option<Position> {
+        self.txn.counters.last_position()
     }
 
     pub fn inspect<T>(
@@ -587,7 +712,10 @@ impl Store {
 
     /// After an error, call [`Self::roll_back`].
     pub fn delete(&mut self, deletion: Deletion) -> Result<(), Error> {
-        self.submit(Action::Delete(deletion)).map(drop)
+        self.submit(Action::Delete(deletion))?;
+        // It may have been a link's queue.
+        self.must_follow_links = true;
+        Ok(())
     }
 
     pub fn list_sessions(&self, pattern: &Pattern, after: u64) -> Result<AdminResponse, Error> {
@@ -599,10 +727,12 @@ impl Store {
     pub fn purge(&mut self, login: u8, identity: &str, done: &mut Purged) -> Result<bool, Error> {
         match self.submit(Action::Purge { login, identity: identity.into(), done: done.clone() })? {
             Effect::Purged { done: now_done, is_last } => {
-                *done = now_done;
+                (*done, self.must_follow_links) = (now_done, true);
                 Ok(is_last)
             }
-            Effect::Reply(_) | Effect::Swept { .. } | Effect::None => unreachable!("it is a purge"),
+            Effect::Reply(_) | Effect::Stepped { .. } | Effect::None => {
+                unreachable!("it is a purge")
+            }
         }
     }
 
@@ -640,7 +770,7 @@ impl Store {
         self.wills.roll_back();
         self.shards.roll_back();
         self.turns.restart_disconnected();
-        self.must_review = true;
+        (self.must_review, self.must_follow_links) = (true, true);
     }
 
     pub fn is_writable(&self) -> bool {
@@ -722,6 +852,7 @@ impl Store {
             full: self.is_full().into(),
         };
         readings.report(report);
+        report.link_queues = self.inspect(|it| it.link_queues()).unwrap_or_default();
         // Caches count at their full size, so that the figure does not grow as they fill.
         let unfilled = memory::unfilled_cache_bytes(self.txn.heap(), database.cached_log_bytes());
         report.heap_used_bytes += unfilled as u64;

@@ -3,7 +3,8 @@
 use alloc::rc::Rc;
 
 use bulkhead_settings::{
-    BACKEND_SHARE_PERCENT, Login, QueueFull, Role, StoreSettings, WideFilters, group_owner,
+    BACKEND_SHARE_PERCENT, DEFAULT_LINK_SHARE_PERCENT, Login, QueueFull, Role, StoreSettings,
+    WideFilters, group_owner,
 };
 use bulkhead_topic::{Names, covers, overlaps};
 
@@ -15,6 +16,8 @@ use crate::store::key;
 pub enum Standing {
     /// An index into the settings' roles.
     Role(u8),
+    /// A bridge or an export. No role's rules or limits apply to it.
+    Link,
     /// No listener would let its client in.
     WithoutRights,
     /// It could have one of several, so it gets the terms under which it loses nothing.
@@ -24,6 +27,9 @@ pub enum Standing {
 impl Standing {
     /// `port` is that of the listener by which its client last came, or zero.
     pub fn resolve(settings: &StoreSettings, key: &[u8], port: u16) -> Self {
+        if key::is_link(key) {
+            return Self::Link;
+        }
         let Some((login, names)) = key::client(key) else {
             let name = key::group_role(key);
             let mut roles = (0..=u8::MAX).zip(&settings.roles);
@@ -50,7 +56,7 @@ impl Policy {
     pub fn role(&self) -> Option<&Role> {
         match self.standing {
             Standing::Role(index) => self.settings.roles.get(usize::from(index)),
-            Standing::WithoutRights | Standing::Unknown => None,
+            Standing::Link | Standing::WithoutRights | Standing::Unknown => None,
         }
     }
 
@@ -59,6 +65,11 @@ impl Policy {
     }
 
     pub fn share_percent(&self) -> u8 {
+        if self.standing == Standing::Link {
+            let name = self.names().map_or("", |names| names.identity);
+            let link = self.settings.links.named(name);
+            return link.map_or(DEFAULT_LINK_SHARE_PERCENT, |link| link.share_percent);
+        }
         self.role().map_or(BACKEND_SHARE_PERCENT, |role| role.share_percent)
     }
 
@@ -120,7 +131,9 @@ impl Policy {
 
     /// Asks its role, and for a group also each role that can join it.
     fn has_reader(&self, may_read: impl Fn(&Role) -> bool) -> bool {
-        let Some(own) = self.role() else { return self.standing == Standing::Unknown };
+        let Some(own) = self.role() else {
+            return matches!(self.standing, Standing::Link | Standing::Unknown);
+        };
         let roles = &self.settings.roles;
         let can_join = |role: &&Role| group_owner(roles, role).name == own.name;
         may_read(own) || (key::is_group(&self.key) && roles.iter().filter(can_join).any(may_read))

@@ -6,7 +6,7 @@ use alloc::vec::Vec;
 use bulkhead_database::footprint;
 use bulkhead_mqtt::PacketId;
 use bulkhead_protocol_mqtt::message::Message;
-use bulkhead_protocol_mqtt::store::{Notice, Position, Publisher, RecordId};
+use bulkhead_protocol_mqtt::store::{Notice, Options, Position, Publisher, RecordId};
 use bulkhead_settings::BACKEND_SHARE_PERCENT;
 use bulkhead_sqlite::Error;
 
@@ -19,6 +19,7 @@ use crate::store::queues::{self, Entry, Queue};
 use crate::store::reply::Failure;
 use crate::store::request::text;
 use crate::store::retained::{self, Retained};
+use crate::store::routes::Route;
 use crate::store::sessions::{Destinations, Sessions};
 use crate::store::shares::{self, Held, Load, Offer, Verdict};
 use crate::store::space::DiskRoom;
@@ -94,6 +95,13 @@ fn write(
         let judged = judge_queue(txn, sessions, subscriber, &offer);
         recipients.extend(unless_skipped(judged, sender)?.flatten());
     }
+    for route in sessions.routes().iter() {
+        match judge_link(txn, sessions, route, (message, author), &offer) {
+            // Nobody would learn of the refusal, so the others had better get the message.
+            Err(Failure::Full) if qos == 0 => {}
+            judged => recipients.extend(unless_skipped(judged, sender)?.flatten()),
+        }
+    }
     let mut verdicts = Vec::new();
     for log in logs {
         let verdict = unless_skipped(judge_log(txn, sessions, log, &offer), sender)?;
@@ -128,7 +136,8 @@ fn write(
     txn.schedule.add_expiry(expiry);
     let (mut references, mut overflow) = (u64::from(is_retained), Overflow::default());
     for Recipient { subscriber, queue, limit, verdict } in recipients {
-        let (delivery, counted) = (subscriber.delivery(qos), verdict.counted(&offer));
+        // Only a link queues QoS 0, and whatever is queued must be acknowledged.
+        let (delivery, counted) = (subscriber.delivery(qos.max(1)), verdict.counted(&offer));
         let entry = Entry { position, message: id, bytes, expiry, delivery, counted };
         let max_charge = match verdict {
             Verdict::DropOldest { max_charge } => Some(max_charge),
@@ -215,6 +224,28 @@ fn judge_queue(
         }
         verdict => Ok(Some(Recipient { subscriber, queue, limit: policy.limit(), verdict })),
     }
+}
+
+/// Gives nothing if the link does not queue the message. `author` is its publisher's session.
+fn judge_link(
+    txn: &Transaction,
+    sessions: &Sessions,
+    route: &Route,
+    (message, author): (&Message<'_>, Option<SessionRow>),
+    offer: &Offer<'_>,
+) -> Result<Option<Recipient>, Failure> {
+    let is_live_only = route.is_bridge() && message.qos == 0;
+    if is_live_only && !message.retain {
+        return Ok(None);
+    }
+    let Some(qos @ 1..) = route.qos_for(message.topic) else { return Ok(None) };
+    // There was no room to make its queue.
+    let session = sessions.find(txn.sql(), &route.key)?.ok_or(Failure::Full)?;
+    // A retained message is a state, which a bridge's peer must not miss by being away.
+    if author == Some(session) || (is_live_only && sessions.is_in_use(txn.sql(), session)?) {
+        return Ok(None);
+    }
+    judge_queue(txn, sessions, Subscriber::new(session, Options::new(qos, true, true, 0)), offer)
 }
 
 /// Only the session that is furthest behind is asked, so the others cost nothing.

@@ -42,6 +42,18 @@ pub fn release(txn: &mut Transaction, session: SessionRow, id: PacketId) -> Resu
     Ok(true)
 }
 
+pub fn has_any(sql: &Connection, session: SessionRow) -> Result<bool, Error> {
+    let select = "SELECT packet_id FROM receipt WHERE session = ? LIMIT 1";
+    Ok(sql.integers::<1>(select, values![session])?.is_some())
+}
+
+/// Gives their number.
+pub fn release_all(sql: &Connection, session: SessionRow) -> Result<u64, Error> {
+    let count = sql.integers("SELECT count(*) FROM receipt WHERE session = ?", values![session])?;
+    sql.execute("DELETE FROM receipt WHERE session = ?", values![session])?;
+    Ok(count.map_or(0, |[count]| count))
+}
+
 /// Deletes one receipt of a session that has ended, and says whether there was one.
 pub fn collect_one(sql: &Connection, session: SessionRow) -> Result<bool, Error> {
     let select = "SELECT packet_id FROM receipt WHERE session = ? LIMIT 1";

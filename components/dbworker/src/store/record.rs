@@ -7,10 +7,12 @@
 use alloc::rc::Rc;
 use alloc::string::String;
 
-use bulkhead_ipc::admin::Purged;
+use bulkhead_ipc::admin::{NumberRange, Purged};
 use bulkhead_settings::StoreSettings;
 
 use crate::store::columns::SessionRow;
+use crate::store::links::exports::ExportChange;
+use crate::store::links::refused::Decision;
 use crate::store::reply::Reply;
 use crate::store::request::Request;
 use crate::store::sweep::Job;
@@ -35,6 +37,19 @@ pub enum Action {
         done: Purged,
     },
     Delete(Deletion),
+    /// Makes, changes and retires the links' queues, as the settings are.
+    FollowLinks,
+    /// One step of what the export with that key has asked for.
+    Export {
+        key: Rc<[u8]>,
+        change: ExportChange,
+    },
+    /// One step of an operator's decision on the messages that a link has set aside.
+    Decide {
+        link: SessionRow,
+        range: NumberRange,
+        decision: Decision,
+    },
     Condition(Condition),
 }
 
@@ -63,14 +78,17 @@ pub enum Condition {
     },
     /// The telemetry log has flushed all below this offset.
     LogFlushed(u64),
+    /// A random number, which goes into the ids of the messages that are queued for exports.
+    Nonce(u64),
 }
 
 /// What comes of a record, for whoever has made it.
 pub enum Effect {
     Reply(Reply),
-    /// A job without any rows has nothing left to do.
-    Swept {
+    /// Of one step of long work.
+    Stepped {
         rows: u32,
+        is_last: bool,
     },
     Purged {
         done: Purged,

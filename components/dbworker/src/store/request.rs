@@ -1,8 +1,9 @@
 //! A shard's request, which can only be made of a well-formed message.
 
 use bulkhead_ipc::Shared;
+use bulkhead_protocol_mqtt::export::MAX_REASON_BYTES;
 use bulkhead_protocol_mqtt::message::Message;
-use bulkhead_protocol_mqtt::store::{GROUP_KEY, RecordId, ToStore};
+use bulkhead_protocol_mqtt::store::{GROUP_KEY, MAX_BRIDGE_STATE_BYTES, RecordId, ToStore};
 use bulkhead_settings::{Login, MARK_BYTES};
 use bulkhead_topic::{validate_filter, validate_name};
 
@@ -26,6 +27,10 @@ pub enum Malformed {
     Cursor,
     #[error("an owner's name is empty, too long or no text")]
     OwnerName,
+    #[error("a reason is too long, or no text")]
+    Reason,
+    #[error("a bridge's state is too long")]
+    BridgeState,
 }
 
 #[derive(Clone)]
@@ -111,7 +116,14 @@ fn check(head: ToStore, tail: &[u8]) -> Result<(), Malformed> {
             check_filter(filter)?;
             str::from_utf8(cursor).map(drop).map_err(|_| Malformed::Cursor)
         }
+        ToStore::SetAside { .. } if tail.len() > MAX_REASON_BYTES => Err(Malformed::Reason),
+        ToStore::SetAside { .. } => str::from_utf8(tail).map(drop).map_err(|_| Malformed::Reason),
+        ToStore::KeepBridgeState { .. } if tail.len() > MAX_BRIDGE_STATE_BYTES => {
+            Err(Malformed::BridgeState)
+        }
         ToStore::Hello { .. }
+        | ToStore::KeepBridgeState { .. }
+        | ToStore::BridgeState { .. }
         | ToStore::Open { .. }
         | ToStore::Discard
         | ToStore::Close { .. }

@@ -10,7 +10,7 @@ use bulkhead_settings::QueueFull;
 use bulkhead_sqlite::Error;
 
 use crate::store::columns::{Owner, SessionRow, Size};
-use crate::store::policy::Policy;
+use crate::store::policy::{Policy, Standing};
 use crate::store::pressure::{Subject, WARNING_FILL, fill};
 use crate::store::transaction::{MINIMUM_DISK_SHARE, Transaction};
 use crate::store::{contributions, owners};
@@ -167,8 +167,11 @@ pub fn judge(
     let is_within_share = part + offer.charge <= max_charge;
     let of_limit = fill_of_limit(load.size.plus(Size::of_one(offer.bytes)), policy);
     note_queue(txn, load, fill(part + offer.charge, max_charge).max(of_limit));
-    let name = || Some(owners::name_in_key(load.owner, &policy.key));
-    note_account(txn, (load.owner, percent), (pool, held.total()), name, None);
+    // A link has one queue, so the warning for that says all.
+    if policy.standing != Standing::Link {
+        let name = || Some(owners::name_in_key(load.owner, &policy.key));
+        note_account(txn, (load.owner, percent), (pool, held.total()), name, None);
+    }
     if is_within_limit && is_within_share {
         return match policy.when_full() {
             QueueFull::Refuse => judge_by_publisher(txn, load.id, part, max_charge, offer),

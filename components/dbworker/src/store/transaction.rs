@@ -90,6 +90,8 @@ pub struct Transaction {
     /// The part of each account that a release without shares has queued.
     pub inherited: Accounts,
     pub capacity: Capacity,
+    /// A random number for the ids of the messages that exports are given from now on.
+    pub nonce: u64,
     pub pressure: Pressure,
     /// That of the record which is being applied.
     pub room: Room,
@@ -125,6 +127,7 @@ impl Transaction {
             accounts: Accounts::default(),
             inherited: Accounts::default(),
             capacity: Capacity::default(),
+            nonce: 0,
             pressure: Pressure::default(),
             room: Room::ENOUGH,
             committed: counters,

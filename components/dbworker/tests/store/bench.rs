@@ -11,9 +11,10 @@ use bulkhead_disk_client::model::{ModelDisk, ModelDriver, SharedDisk};
 use bulkhead_harness::{Host, connect};
 use bulkhead_ipc::admin::{AdminRequest, AdminResponse};
 use bulkhead_ipc::{
-    AdminProgress, Arrival, BufferedChannel, Component, Context, HeapGauge, HeapUsage, Refusal,
-    Wake, Wiring,
+    AdminProgress, Arrival, BufferedChannel, Channel, Component, Context, Discontinuity, Event,
+    HeapGauge, HeapUsage, Link, Refusal, Report, Wake, Wiring,
 };
+use bulkhead_protocol_mqtt::export::{FromExport, ToExport};
 use bulkhead_protocol_mqtt::message::Message;
 use bulkhead_protocol_mqtt::store::{
     Answer, FromStore, Item, NEVER, Optional, Options, Position, Publisher, Refuse, Remainder,
@@ -134,6 +135,9 @@ pub struct Bench {
     pub disk: SharedDisk,
     /// What the telemetry log has been sent.
     pub logged: BTreeMap<u64, Vec<u8>>,
+    /// The channel of the first instance of each kind of export, NATS first.
+    pub exports: [Channel<FromExport, ToExport>; 2],
+    settings: StoreSettings,
     host: Host<DbWorker>,
     driver: ModelDriver,
     shard: BufferedChannel<ToStore, FromStore>,
@@ -152,20 +156,36 @@ impl Bench {
 
     /// A small heap makes for a small cache, and keeps little of the log in memory.
     pub fn with_heap(disk: ModelDisk, capacity_bytes: usize) -> Self {
-        let (disk, mut context) = (SharedDisk::new(disk), Context::seeded(1));
+        Self::start(disk, capacity_bytes, settings(), 1)
+    }
+
+    pub fn start(
+        disk: ModelDisk,
+        capacity_bytes: usize,
+        settings: StoreSettings,
+        seed: u64,
+    ) -> Self {
+        let (disk, mut context) = (SharedDisk::new(disk), Context::seeded(seed));
         let usage = HeapUsage { capacity_bytes, used_bytes: 0, free_bytes: usize::MAX / 2 };
         context.heap = HeapGauge::new(move || usage);
         let (driver, disk_link) = ModelDriver::with_link(disk.clone());
         let mut wiring = Wiring::new(0, 1);
         wiring.waiter = driver.waiter();
         wiring.add_link("disk", "blockdriver", 0, disk_link);
+        let exports = ["export-nats.0", "export-http.0"].map(|name| {
+            let (near, far) = Link::pair(128 << 10);
+            wiring.add_link("queue", name, 0, near);
+            Channel::new(far)
+        });
         let mut bench = Self {
+            exports,
+            settings: settings.clone(),
             disk,
             logged: BTreeMap::new(),
             driver,
             shard: BufferedChannel::new(connect(&mut wiring, "store", 128), &context.heap),
             log: BufferedChannel::new(connect(&mut wiring, "journal", 64), &context.heap),
-            host: Host::start_in(wiring, settings(), context),
+            host: Host::start_in(wiring, settings, context),
             answers: Vec::new(),
         };
         bench.greet(1, 0);
@@ -174,8 +194,49 @@ impl Bench {
 
     /// The disk keeps its cache. The shard must greet it again.
     pub fn restart(&mut self) {
-        self.host.restart(settings());
+        self.host.restart(self.settings.clone());
         self.run();
+    }
+
+    /// The store has no turn yet.
+    pub fn apply(&mut self, settings: StoreSettings) {
+        self.settings = settings.clone();
+        self.host.reconfigure(settings, Default::default());
+    }
+
+    /// As after a snapshot of the running machine was restored.
+    pub fn tell_of_new_generation(&mut self) {
+        self.host.context.discontinuity = Some(Discontinuity::NewGeneration);
+        self.host.poll();
+        self.host.context.discontinuity = None;
+    }
+
+    pub fn report(&self) -> Report {
+        self.host.report()
+    }
+
+    /// Sends an export's requests, and gives all that it is then sent.
+    pub fn ask_as_export(
+        &mut self,
+        export: usize,
+        requests: &[(FromExport, &[u8])],
+    ) -> Vec<(ToExport, Vec<u8>)> {
+        while self.exports[export].peer_has_restarted() {
+            self.exports[export].receive(&mut self.host.context.inbox);
+        }
+        requests.iter().for_each(|&(head, tail)| self.exports[export].send(head, tail).unwrap());
+        let mut answers = Vec::new();
+        loop {
+            self.run();
+            let before = answers.len();
+            while let Some(event) = self.exports[export].receive(&mut self.host.context.inbox) {
+                let Event::Message(head, tail) = event else { panic!("the store has restarted") };
+                answers.push((head, tail.to_vec()));
+            }
+            if answers.len() == before {
+                return answers;
+            }
+        }
     }
 
     pub fn greet(&mut self, incarnation: u64, next_request: u64) {

@@ -1,9 +1,10 @@
-//! The store on the model disk, against a shard and a telemetry log that the tests play.
+//! The store on the model disk, against a shard, exports and a telemetry log that the tests play.
 
 mod bench;
 mod cuts;
 mod damage;
 mod erasure;
+mod exports;
 mod model;
 mod released;
 mod requests;

@@ -44,13 +44,19 @@ impl<'a> Message<'a> {
 
     #[inline]
     pub fn head(&self) -> Head {
-        let is_extended = self.expires_ms != 0 || !self.properties.is_empty();
+        self.head_for(self.topic.len(), self.properties.len())
+    }
+
+    /// For one whose topic and properties are not at hand.
+    #[inline]
+    pub fn head_for(&self, topic_bytes: usize, properties_bytes: usize) -> Head {
+        let is_extended = self.expires_ms != 0 || properties_bytes != 0;
         let mut bytes = [0; Message::MAX_HEAD_BYTES];
         bytes[0] = self.qos;
         bytes[1] = (u8::from(self.retain) * RETAIN) | (u8::from(is_extended) * EXTENDED);
-        bytes[2..4].copy_from_slice(&(self.topic.len() as u16).to_le_bytes());
+        bytes[2..4].copy_from_slice(&(topic_bytes as u16).to_le_bytes());
         bytes[4..12].copy_from_slice(&self.expires_ms.to_le_bytes());
-        bytes[12..].copy_from_slice(&(self.properties.len() as u32).to_le_bytes());
+        bytes[12..].copy_from_slice(&(properties_bytes as u32).to_le_bytes());
         Head { bytes, length: if is_extended { bytes.len() } else { SHORT_HEAD_BYTES } }
     }
 

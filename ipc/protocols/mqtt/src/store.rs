@@ -184,6 +184,11 @@ pub const LINK_LOGIN: u8 = 6;
 pub const BRIDGE_CLIENT_ID: &str = "bridge";
 pub const EXPORT_CLIENT_ID: &str = "export";
 
+/// A bridge's messages never get this packet id, so it can use it for packets of its own.
+pub const RESERVED_PACKET_ID: u16 = u16::MAX;
+/// See [`ToStore::KeepBridgeState`].
+pub const MAX_BRIDGE_STATE_BYTES: usize = 16 * 1024;
+
 /// The key of a link's session.
 ///
 /// The store makes that session and its subscriptions from the settings, and no request changes or
@@ -378,6 +383,12 @@ protocol! {
         /// A bridge's peer has lost its session. So the bridge's receipts go, and the retained
         /// messages of its filters join its queue again.
         41 => ResetBridge { session: SessionId },
+        /// A bridge's peer refuses that message for good. The tail says why, as in
+        /// [`FromExport::SetAside`](crate::export::FromExport::SetAside).
+        42 => SetAside { session: SessionId, position: Position },
+        /// Keeps the tail, which is what a bridge knows of its peer's session.
+        43 => KeepBridgeState { session: SessionId },
+        44 => BridgeState { session: SessionId },
     }
 }
 
@@ -409,7 +420,8 @@ protocol! {
         5 => Will { position: Optional<Position>, affinity: u32 },
         /// The tail is the key of a group whose queue has passed to or from another role.
         31 => GroupChanged,
-        /// The store has ended the session whose key is the tail. Its connection must be closed.
+        /// The store has ended the session whose key is the tail, or changed it if it is a bridge's.
+        /// Its connection must be closed.
         20 => Ended { session: SessionId },
     }
 }
@@ -462,6 +474,8 @@ protocol! {
         19 => InDoubt { was_in_failed_write: bool },
         /// With `has_more`, that identity has more. With `is_recovered`, no identity has any.
         30 => PublishedLostWills { has_more: bool, is_recovered: bool },
+        /// The tail is that of the last `KeepBridgeState`, or empty.
+        32 => BridgeState,
     }
 }
 
@@ -483,11 +497,14 @@ impl Answer {
             ToStore::Move { .. } => matches!(self, Self::Moved { .. }),
             ToStore::EndWill { .. } => matches!(self, Self::Published { .. } | Self::Done),
             ToStore::PublishLostWills => matches!(self, Self::PublishedLostWills { .. }),
+            ToStore::BridgeState { .. } => self == Self::BridgeState,
             ToStore::Discard
             | ToStore::KeepWill { .. }
             | ToStore::Decline { .. }
             | ToStore::NameOwner { .. }
             | ToStore::ResetBridge { .. }
+            | ToStore::SetAside { .. }
+            | ToStore::KeepBridgeState { .. }
             | ToStore::Subscribe { .. }
             | ToStore::Unsubscribe { .. }
             | ToStore::Acknowledge { .. }
@@ -538,7 +555,7 @@ mod tests {
     #[test]
     fn each_kind_from_the_store_has_one_meaning_and_survives_the_wire() {
         let bytes = [1; MAX_HEAD_BYTES];
-        for kind in (1..=20).chain(30..=31) {
+        for kind in (1..=20).chain(30..=32) {
             let meanings = [
                 Notice::decode(kind, &bytes).is_some(),
                 Item::decode(kind, &bytes).is_some(),

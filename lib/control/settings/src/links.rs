@@ -228,6 +228,19 @@ impl Links {
         self.all.iter().filter(move |link| link.kind() == kind)
     }
 
+    /// The filters whose messages the store queues for any link, each from which QoS on.
+    pub fn stored_topics(&self) -> Vec<(String, u8)> {
+        let mut topics = Vec::new();
+        for link in &self.all {
+            let least_qos = u8::from(link.kind() == LinkKind::Bridge);
+            let queued = link.queued_filters().into_iter().filter(|&(_, qos)| qos > 0);
+            topics.extend(queued.map(|(filter, _)| (filter, least_qos)));
+        }
+        topics.sort_unstable();
+        topics.dedup_by(|later, first| later.0 == first.0);
+        topics
+    }
+
     pub fn authorities_of(&self, link: &Link) -> &[TrustAnchor] {
         let set =
             link.tls.as_ref().and_then(|it| self.authorities.get(usize::from(it.authorities)));

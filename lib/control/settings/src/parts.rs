@@ -84,6 +84,7 @@ impl Settings {
             max_keep_alive_s: self.broker.max_keep_alive_s,
             receive_maximum: self.broker.receive_maximum,
             telemetry_topics: self.broker.telemetry_topics.clone(),
+            link_topics: self.links.stored_topics(),
             login_s: self.broker.login_s,
         };
         let allow_from = self.listeners.iter().map(|it| it.allow_from.clone()).collect();
@@ -225,6 +226,8 @@ pub struct BrokerSettings {
     pub max_keep_alive_s: Option<u16>,
     pub receive_maximum: u16,
     pub telemetry_topics: Vec<String>,
+    /// See [`Links::stored_topics`].
+    pub link_topics: Vec<(String, u8)>,
     pub login_s: u16,
 }
 

@@ -33,6 +33,7 @@ ALTER TABLE session ADD COLUMN scans INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE subscription ADD COLUMN placement INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE queue ADD COLUMN charge INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE queue ADD COLUMN publisher INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE queue ADD COLUMN nonce INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE unlogged ADD COLUMN charge INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE unlogged ADD COLUMN publisher INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE owner ADD COLUMN bytes INTEGER NOT NULL DEFAULT 0;
@@ -90,6 +91,7 @@ CREATE TABLE scan (
     options INTEGER NOT NULL,
     filter TEXT NOT NULL,
     topic TEXT NOT NULL,
+    below INTEGER NOT NULL DEFAULT 0,
     PRIMARY KEY (session, position)
 ) WITHOUT ROWID;
 
@@ -109,6 +111,26 @@ CREATE TABLE ending (
     messages INTEGER NOT NULL,
     bytes INTEGER NOT NULL
 );
+
+CREATE TABLE link (
+    session INTEGER PRIMARY KEY,
+    is_removed INTEGER NOT NULL,
+    batch_end INTEGER NOT NULL,
+    set_aside INTEGER NOT NULL,
+    state BLOB NOT NULL
+);
+
+CREATE TABLE set_aside (
+    session INTEGER NOT NULL,
+    number INTEGER NOT NULL,
+    message INTEGER NOT NULL,
+    bytes INTEGER NOT NULL,
+    qos INTEGER NOT NULL,
+    publisher INTEGER NOT NULL,
+    unix_ms INTEGER NOT NULL,
+    reason TEXT NOT NULL,
+    PRIMARY KEY (session, number)
+) WITHOUT ROWID;
 
 UPDATE state SET unsummed_topic = '' WHERE position > 0;
 

@@ -243,6 +243,26 @@ impl Connection {
         self.first(sql, parameters, |row| Ok(row.integers()))
     }
 
+    /// Reads a part of one text or blob, which a statement would load whole.
+    pub fn read_part(
+        &self,
+        (table, column, row_id): (&CStr, &CStr, u64),
+        offset: usize,
+        into: &mut [u8],
+    ) -> Result<(), Error> {
+        let (offset, bytes) =
+            (c_int::try_from(offset).map_err(|_| Error::NoMemory)?, length(into)?);
+        let (table, column, mut blob) = (table.as_ptr(), column.as_ptr(), ptr::null_mut());
+        // SAFETY: the connection is open, the names are strings, and `into` has that length. SQLite
+        // checks the range, and leaves no handle if it cannot open one.
+        unsafe {
+            let (main, row_id) = (c"main".as_ptr(), row_id as i64);
+            check(ffi::sqlite3_blob_open(self.handle, main, table, column, row_id, 0, &mut blob))?;
+            let code = ffi::sqlite3_blob_read(blob, into.as_mut_ptr().cast(), bytes, offset);
+            check(code).and(check(ffi::sqlite3_blob_close(blob)))
+        }
+    }
+
     /// What it has done so far. SQLite counts in 32 bits.
     pub fn work(&self) -> Work {
         let runs = |statement: &*mut ffi::sqlite3_stmt| {

@@ -2,6 +2,7 @@
 //! of work, so that the clients' commits go on between the pages.
 
 mod inspector;
+mod links;
 mod retained;
 mod search;
 mod sessions;

@@ -37,9 +37,11 @@ impl Inspector<'_> {
         self.txn.sql().query(select, values![range.0, range.1], |row| {
             let ([session, left_ms, last_holder], key) = (row.integers(), row.bytes(3)?);
             let (id, (_, _, names)) = (self.id_of(SessionRow(session))?, names_of(key));
-            let away_s = self.away_s_of(left_ms, last_holder)?;
+            let away_s = self.away_s_of(key, left_ms, last_holder)?;
             work += work_of(key);
-            if query.selection.has(id, names.identity, names.client_id, away_s) {
+            // A link is deleted only by its name.
+            let counted_away_s = away_s.filter(|_| !key::is_link(key));
+            if query.selection.has(id, names.identity, names.client_id, counted_away_s) {
                 let queue = Queue::load(self.txn.sql(), SessionRow(session))?;
                 let size = self.size_of(&queue)?;
                 work += QUEUE_WORK * (1 + queue.cursors);
@@ -106,10 +108,11 @@ impl Inspector<'_> {
         away_for_s: Option<u64>,
     ) -> Result<Option<(SessionRow, Totals)>, Error> {
         let Some(row) = self.row(id) else { return Ok(None) };
-        if self.away_s(row)? < away_for_s {
+        let queue = Queue::load(self.txn.sql(), row)?;
+        if self.away_s(row)?.filter(|_| !key::is_link(&queue.key)) < away_for_s {
             return Ok(None);
         }
-        let Size { messages, bytes } = self.size_of(&Queue::load(self.txn.sql(), row)?)?;
+        let Size { messages, bytes } = self.size_of(&queue)?;
         Ok(Some((row, Totals { sessions: 1, messages, bytes })))
     }
 
@@ -127,14 +130,19 @@ impl Inspector<'_> {
     }
 
     pub(super) fn away_s(self, row: SessionRow) -> Result<Option<u64>, Error> {
-        let select = "SELECT left_ms, last_holder FROM session WHERE id = ?";
-        let found = self.txn.sql().integers(select, values![row])?;
-        let [left_ms, last_holder] = found.ok_or(Error::Corrupt)?;
-        self.away_s_of(left_ms, last_holder)
+        let select = "SELECT left_ms, last_holder, key FROM session WHERE id = ?";
+        let found = self.txn.sql().first(select, values![row], |row| {
+            self.away_s_of(row.bytes(2)?, row.integer(0), row.integer(1))
+        });
+        found?.ok_or(Error::Corrupt)
     }
 
     /// Where the time of leaving is not known, it is too short and never too long.
-    fn away_s_of(self, left_ms: u64, last_holder: u64) -> Result<Option<u64>, Error> {
+    fn away_s_of(self, key: &[u8], left_ms: u64, last_holder: u64) -> Result<Option<u64>, Error> {
+        // No shard opens an export's session.
+        if key::is_export(key) && self.sessions.routes().iter().any(|route| *route.key == *key) {
+            return Ok(None);
+        }
         let since_ms = match left_ms {
             0 if !self.sessions.is_holder_gone(last_holder) => return Ok(None),
             0 => self.last_welcome_ms,

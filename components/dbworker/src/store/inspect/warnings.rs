@@ -16,7 +16,7 @@ use crate::store::columns::{Owner, SessionRow, Size};
 use crate::store::inspect::inspector::{Inspector, names_of};
 use crate::store::pressure::{Entry, FULL, Subject, WARNING_FILL, fill};
 use crate::store::queues::{self, Queue};
-use crate::store::{endings, shares};
+use crate::store::{endings, key, shares};
 
 /// For how long a refusal is warned of, and a session that was ended.
 const REFUSAL_S: u64 = 600;
@@ -183,7 +183,12 @@ impl Inspector<'_> {
                 (WarningKind::QueueFilling, outlook)
             }
         };
+        if key::is_link(&queue.key) && self.sessions.routes().iter().all(|it| it.key != queue.key) {
+            // It no longer grows, and has a warning of its own.
+            return Ok(None);
+        }
         let remedy = match self.away_s(session)? {
+            _ if key::is_link(&queue.key) => "`bulkhead status` says what holds it up".into(),
             Some(seconds) => format!(
                 "it has been away for {}, and `bulkhead sessions delete {}` removes it",
                 Seconds(seconds),
@@ -268,6 +273,7 @@ fn describe(key: &[u8]) -> String {
     let [identity, client_id] = [names.identity, names.client_id].map(|it| cut(it, MAX_NAME_BYTES));
     match is_group {
         true => format!("the group {client_id:?} of the role {identity:?}"),
+        false if key::is_link(key) => format!("the {client_id} {identity:?}"),
         false if identity.is_empty() => format!("the anonymous session {client_id:?}"),
         false => format!("the session {client_id:?} of {:?}", member(login, identity)),
     }

@@ -311,7 +311,7 @@ impl Reader<'_, '_> {
 
     fn send_from_scan(&mut self) -> Result<(), Error> {
         let (session, scan) = (self.queue.session, self.scan.as_mut().expect("it is the source"));
-        let retained = match scan.next(self.txn, &mut self.may_visit)? {
+        let retained = match scan.next(self.txn, self.queue.owner, &mut self.may_visit)? {
             Found::Message(retained) => retained,
             Found::NotYet => return Ok(()),
             Found::End => {
@@ -322,8 +322,10 @@ impl Reader<'_, '_> {
             }
         };
         let subscriber = Subscriber::new(session, scan.options);
-        let delivery =
-            Delivery { is_retained: true, keeps_retain: true, ..subscriber.delivery(retained.qos) };
+        let delivery = subscriber.delivery(retained.qos);
+        // Whatever is queued must be acknowledged, and a bridge's scan finds QoS 0 too.
+        let qos = delivery.qos.max(1);
+        let delivery = Delivery { qos, is_retained: true, keeps_retain: true, ..delivery };
         let sent = self.queue.next_sent(&self.ids_in_use);
         let position = columns::position(Position::FIRST_RETAINED.get() + sent)?;
         let bytes = messages::content_bytes(self.txn.sql(), retained.message)?;

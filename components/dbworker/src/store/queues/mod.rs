@@ -1,23 +1,29 @@
-//! The tables `queue`, `scan` and `abandoned`: the messages that each session has yet to acknowledge,
-//! apart from those that are still in its logs.
+//! The tables `queue`, `scan`, `link`, `set_aside` and `abandoned`: the messages that each session
+//! has yet to acknowledge, apart from those that are still in its logs.
 
+pub mod export;
 mod fetch;
+mod link;
 mod merge;
 mod queue;
 pub mod scans;
+pub mod set_aside;
 
 use alloc::vec::Vec;
 use core::ops::ControlFlow::Continue;
 
 use bulkhead_database::footprint;
+use bulkhead_ipc::admin::NumberRange;
 use bulkhead_protocol_mqtt::store::Position;
 use bulkhead_sqlite::{Connection, Error, values};
 
 pub use self::fetch::{Fetched, Identifiers, Wanted, allowance, fetch};
+pub use self::link::LinkRow;
 use self::merge::Merge;
 use self::queue::delete_row;
 pub use self::queue::{Entry, Queue};
 use self::scans::Scan;
+use self::set_aside::SetAside;
 use crate::store::columns::{self, Expiry, MessageId, SessionRow, Size};
 use crate::store::delivery::Subscriber;
 use crate::store::logs::Logs;
@@ -204,6 +210,8 @@ pub fn collect_one(txn: &mut Transaction, session: SessionRow) -> Result<bool, E
         delete_row(txn, session, columns::position(at)?)?;
     } else if let Some(scan) = Scan::first(txn.sql(), session)? {
         scan.delete(txn, session)?;
+    } else if let Some(row) = SetAside::first(txn.sql(), session, NumberRange::ALL)? {
+        row.delete_row(txn, session)?;
     } else {
         return Ok(false);
     }

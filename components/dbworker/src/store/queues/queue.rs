@@ -6,7 +6,7 @@ use core::ops::ControlFlow::{self, Break, Continue};
 
 use bulkhead_database::footprint;
 use bulkhead_mqtt::PacketId;
-use bulkhead_protocol_mqtt::store::{MAX_IN_FLIGHT, Position};
+use bulkhead_protocol_mqtt::store::{MAX_IN_FLIGHT, Position, RESERVED_PACKET_ID};
 use bulkhead_sqlite::{Connection, Error, Row, values};
 
 use crate::store::accounts::Holding;
@@ -45,7 +45,7 @@ pub struct Queue {
     /// Retained messages for new subscriptions lie outside those limits, as a set of them may be
     /// larger than any backlog.
     retained: u64,
-    /// Of all its rows and scans. A row of schema 2 has none.
+    /// Of all its rows and scans, and what it has set aside. A row of schema 2 has none.
     charge: u64,
     in_flight: u64,
     /// Numbers the messages as they are first fetched. A packet id follows from that number.
@@ -164,6 +164,15 @@ impl Queue {
         self.charge = self.charge.saturating_sub(charge);
     }
 
+    /// For a message that is set aside.
+    pub(super) fn add_charge(&mut self, charge: u64) {
+        self.charge += charge;
+    }
+
+    pub(super) fn remove_charge(&mut self, charge: u64) {
+        self.charge = self.charge.saturating_sub(charge);
+    }
+
     /// It does not look at the limits. The caller counts the reference to the message.
     pub fn push(&mut self, txn: &mut Transaction, entry: Entry<'_>) -> Result<(), Error> {
         self.insert(txn, entry, 0)
@@ -187,8 +196,9 @@ impl Queue {
         self.charge += charge;
         txn.counters.queued_messages += 1;
         txn.counters.take(footprint::ROW + identifiers);
+        let nonce = if key::is_export(&self.key) { txn.nonce } else { 0 };
         txn.sql().execute(
-            "INSERT INTO queue VALUES (?, ?, ?, ?, ?, ?, ?, 0, ?, ?, ?, ?, ?)",
+            "INSERT INTO queue VALUES (?, ?, ?, ?, ?, ?, ?, 0, ?, ?, ?, ?, ?, ?)",
             values![
                 self.session,
                 position.get(),
@@ -201,7 +211,8 @@ impl Queue {
                 expiry,
                 properties,
                 charge,
-                publisher
+                publisher,
+                nonce
             ],
         )
     }
@@ -235,6 +246,23 @@ impl Queue {
         Ok(())
     }
 
+    /// Removes all rows up to a position, which have that size and charge together. None is in flight,
+    /// retained or has identifiers. The caller sees to their messages and their contributions.
+    pub(super) fn remove_plain(
+        &mut self,
+        txn: &mut Transaction,
+        through: u64,
+        size: Size,
+        charge: u64,
+    ) -> Result<(), Error> {
+        self.size = self.size.minus(size);
+        self.remove_charge(charge);
+        txn.counters.queued_messages = txn.counters.queued_messages.saturating_sub(size.messages);
+        txn.counters.free(size.messages * footprint::ROW);
+        let delete = "DELETE FROM queue WHERE session = ? AND position <= ?";
+        txn.sql().execute(delete, values![self.session, through])
+    }
+
     /// Says whether one could go. One in flight stays, because the client may hold its packet id.
     pub(super) fn drop_oldest(
         &mut self,
@@ -262,7 +290,8 @@ impl Queue {
     /// Puts another message in flight, and gives its number.
     pub(super) fn next_sent(&mut self, ids_in_use: &BTreeSet<PacketId>) -> u64 {
         self.sent += 1;
-        while ids_in_use.contains(&packet_id(self.sent)) {
+        let is_reserved = |id: PacketId| id.get() == RESERVED_PACKET_ID && key::is_link(&self.key);
+        while ids_in_use.contains(&packet_id(self.sent)) || is_reserved(packet_id(self.sent)) {
             self.sent += 1;
         }
         self.in_flight += 1;
@@ -278,7 +307,8 @@ impl Queue {
         count: usize,
     ) -> Result<BTreeSet<PacketId>, Error> {
         let mut ids = BTreeSet::new();
-        let is_recent = |sent: u64| sent + PACKET_IDS > self.sent + (count + 1) as u64;
+        let usable_ids = PACKET_IDS - u64::from(key::is_link(&self.key));
+        let is_recent = |sent: u64| sent + usable_ids > self.sent + (count + 1) as u64;
         if self.in_flight == 0 || is_recent(1) || key::is_group(&self.key) {
             return Ok(ids);
         }

@@ -31,9 +31,10 @@ use crate::store::delivery::Subscriber;
 use crate::store::endings::{Ending, Endings, Eviction};
 use crate::store::logs::{Cursor, Logs};
 use crate::store::policy::{Policy, Standing};
-use crate::store::queues::{self, Fetched, Identifiers, Queue, Wanted};
+use crate::store::queues::{self, Fetched, Identifiers, LinkRow, Queue, Wanted};
 use crate::store::reply::{Failure, Page, Reply};
 use crate::store::request::text;
+use crate::store::routes::{self, Route};
 use crate::store::shares::Held;
 use crate::store::transaction::{Budget, MINIMUM_DISK_SHARE, Transaction};
 use crate::store::wills::Wills;
@@ -67,6 +68,7 @@ pub struct Sessions {
     pub logs: Logs,
     index: Index,
     settings: Rc<StoreSettings>,
+    routes: Rc<[Route]>,
     /// See [`review::digest`].
     settings_digest: u64,
     holders: Holders,
@@ -131,6 +133,7 @@ impl Sessions {
             logs,
             index,
             settings: Rc::default(),
+            routes: Rc::default(),
             settings_digest: 0,
             holders: Holders::new(cores),
             deferred_closes: DeferredCloses::default(),
@@ -144,6 +147,7 @@ impl Sessions {
     /// Limits follow at once. Subscriptions are placed anew by [`Self::review`].
     pub fn set_settings(&mut self, settings: Rc<StoreSettings>) {
         self.settings_digest = review::digest(&settings);
+        self.routes = routes::of_links(&settings.links);
         self.settings = settings;
         self.index.forget_all_standings();
     }
@@ -172,6 +176,19 @@ impl Sessions {
 
     pub fn settings(&self) -> &Rc<StoreSettings> {
         &self.settings
+    }
+
+    /// Of the links in the settings.
+    pub fn routes(&self) -> &Rc<[Route]> {
+        &self.routes
+    }
+
+    /// Whether a shard has opened it, and has neither closed it nor gone.
+    pub fn is_in_use(&self, sql: &Connection, session: SessionRow) -> Result<bool, Error> {
+        let select = "SELECT left_ms, last_holder FROM session WHERE id = ?";
+        let [left_ms, last_holder] =
+            sql.integers(select, values![session])?.ok_or(Error::Corrupt)?;
+        Ok(left_ms == 0 && !self.is_holder_gone(last_holder))
     }
 
     /// For the column `last_holder`, which is the shard that last opened a session.
@@ -451,6 +468,44 @@ impl Sessions {
         Ok(group)
     }
 
+    /// It has no subscription yet.
+    pub fn create_link(
+        &mut self,
+        txn: &mut Transaction,
+        wills: &mut Wills,
+        key: &[u8],
+    ) -> Result<SessionRow, Failure> {
+        let owner = Some(key::owner(key));
+        let open = Open { owner, listener: 0, holder: None, opener: None, expiry_s: NEVER };
+        let session = self.create(txn, wills, key, open, 0)?;
+        note_left(txn, session).map(|()| session)
+    }
+
+    /// Begins, changes or ends a link's subscription. The transaction has begun.
+    pub fn set_link_filter(
+        &mut self,
+        txn: &mut Transaction,
+        queue: &mut Queue,
+        filter: &Shared,
+        options: Option<Options>,
+    ) -> Result<(), Failure> {
+        self.subscriptions(txn).set_for_link(queue, filter, options)
+    }
+
+    /// The transaction has begun.
+    pub fn note_left_now(&self, txn: &Transaction, session: SessionRow) -> Result<(), Error> {
+        let update = "UPDATE session SET left_ms = ? WHERE id = ?";
+        txn.sql().execute(update, values![txn.now_ms().max(1), session])
+    }
+
+    /// Has its client closed after the commit, if that is connected.
+    pub fn evict(&mut self, txn: &Transaction, queue: &Queue) -> Result<(), Error> {
+        if left_ms(txn.sql(), queue.session)? == 0 && !key::is_group(&queue.key) {
+            self.endings.evict(self.id_of(queue.session).ok_or(Error::Corrupt)?, &queue.key);
+        }
+        Ok(())
+    }
+
     pub fn move_member(
         &mut self,
         txn: &mut Transaction,
@@ -574,6 +629,18 @@ impl Sessions {
         Ok(had_receipt)
     }
 
+    /// The transaction has begun.
+    pub fn release_all_receipts(
+        &mut self,
+        txn: &mut Transaction,
+        session: SessionRow,
+    ) -> Result<(), Error> {
+        let slot = self.index.slot_of(session).ok_or(Error::Corrupt)?;
+        let count = receipts::release_all(txn.sql(), session)?;
+        self.subscriptions(txn).refund(slot, Holding::on_disk(count * RECEIPT.disk));
+        Ok(())
+    }
+
     /// While the disk fails it is refused, but takes effect later.
     pub fn close(
         &mut self,
@@ -602,6 +669,8 @@ impl Sessions {
         match lease.holder {
             Some(holder) if holder != close.holder => Ok(()),
             None if close.new_expiry_s.is_none() => note_left(txn, session),
+            // A link never expires.
+            None if key::is_link(&Queue::load(txn.sql(), session)?.key) => note_left(txn, session),
             Some(_) | None => {
                 self.release(txn, wills, session, close.new_expiry_s.unwrap_or(lease.expiry_s))
             }
@@ -699,6 +768,9 @@ impl Sessions {
         wills: &mut Wills,
         key: &[u8],
     ) -> Result<(), Failure> {
+        if key::is_link(key) {
+            return Ok(());
+        }
         self.find(txn.sql(), key)?.map_or(Ok(()), |session| self.remove(txn, wills, session))
     }
 
@@ -720,9 +792,7 @@ impl Sessions {
             let lost = queues::backlog(txn.sql(), &self.logs, &queue)?;
             self.endings.record(txn, &queue.key, lost)?;
         }
-        if left_ms(txn.sql(), session)? == 0 && !key::is_group(&queue.key) {
-            self.endings.evict(self.id_of(session).ok_or(Error::Corrupt)?, &queue.key);
-        }
+        self.evict(txn, &queue)?;
         self.remove(txn, wills, session)
     }
 
@@ -746,6 +816,9 @@ impl Sessions {
         txn.inherited.refund(queue.owner, Holding::on_disk(queue.inherited()));
         if queue.cursors > 0 {
             self.subscriptions(txn).delete_cursors(session)?;
+        }
+        if key::is_link(&queue.key) {
+            LinkRow::delete(txn.sql(), session)?;
         }
         self.index.end(slot);
         txn.sql().execute("DELETE FROM session WHERE id = ?", values![session])?;

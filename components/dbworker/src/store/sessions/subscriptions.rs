@@ -26,7 +26,7 @@ use crate::store::request::text;
 use crate::store::sessions::index::{Index, Slot};
 use crate::store::space::DiskRoom;
 use crate::store::transaction::Transaction;
-use crate::store::{memory, owners, retained, shares};
+use crate::store::{key, memory, owners, retained, shares};
 
 /// Of one session. That bounds the work of a fetch. Its further subscriptions get rows.
 pub const MAX_CURSORS: u64 = 128;
@@ -48,7 +48,8 @@ pub struct Subscription {
 enum Placement {
     Queue = 0,
     Log = 1,
-    /// Nowhere, while the rules allow none of its topics.
+    /// Nowhere, while the rules allow none of its topics. A link's are too, as it gets its messages
+    /// by the settings.
     Withdrawn = 2,
 }
 
@@ -195,14 +196,17 @@ pub fn heap_pool(txn: &Transaction, index: &Index, logs: &Logs) -> Pool {
 }
 
 impl Subscriptions<'_> {
-    /// Begins the transaction if a session that holds `part` may take more. The operator's may use
-    /// the reserve.
+    /// Begins the transaction if a session that holds `part` may take more. The operator's and a
+    /// link's may use the reserve.
     pub fn admit(
         &mut self,
         (owner, policy): (Owner, &Policy),
         part: Holding,
         wanted: Holding,
     ) -> Result<(), Failure> {
+        if policy.standing == Standing::Link {
+            return self.txn.begin_adding_reserved(wanted.disk as usize, 1);
+        }
         let (disk, heap) = (self.txn.disk_pool(), heap_pool(self.txn, self.index, self.logs));
         let percent = policy.share_percent();
         let max_heap =
@@ -249,6 +253,9 @@ impl Subscriptions<'_> {
     ) -> Result<(), Failure> {
         let (slot, filter) = (self.index.slot_of(session).ok_or(Failure::NoSession)?, text(tail));
         let mut queue = Queue::load(self.txn.sql(), session)?;
+        if key::is_link(&queue.key) {
+            return Ok(());
+        }
         let policy = policy(self.index, self.settings, &queue);
         let old = Stored::find(self.txn.sql(), session, filter)?;
         let new = self.place(&queue, &policy, filter, subscription, old)?;
@@ -291,13 +298,39 @@ impl Subscriptions<'_> {
     ) -> Result<Option<SessionRow>, Failure> {
         let (slot, filter) = (self.index.slot_of(session).ok_or(Failure::NoSession)?, text(tail));
         let Some(old) = Stored::find(self.txn.sql(), session, filter)? else { return Ok(None) };
-        self.txn.begin()?;
         let mut queue = Queue::load(self.txn.sql(), session)?;
+        if key::is_link(&queue.key) {
+            return Ok(None);
+        }
+        self.txn.begin()?;
         self.change(&mut queue, tail, Some(old), None, true)?;
         self.refund(slot, cost(filter));
         queue.subscriptions = queue.subscriptions.saturating_sub(1);
         queue.save(self.txn)?;
         Ok(old.subscription.group)
+    }
+
+    /// Begins, changes or ends a link's subscription. The transaction has begun.
+    pub fn set_for_link(
+        &mut self,
+        queue: &mut Queue,
+        tail: &Shared,
+        options: Option<Options>,
+    ) -> Result<(), Failure> {
+        let (slot, filter) = (self.index.slot_of(queue.session).ok_or(Error::Corrupt)?, text(tail));
+        let old = Stored::find(self.txn.sql(), queue.session, filter)?;
+        if old.is_some() {
+            self.refund(slot, cost(filter));
+            queue.subscriptions = queue.subscriptions.saturating_sub(1);
+        }
+        if options.is_some() {
+            self.charge(slot, cost(filter));
+            queue.subscriptions += 1;
+        }
+        let subscription = options.map(|options| Subscription { options, group: None });
+        let new = subscription
+            .map(|subscription| Stored { subscription, placement: Placement::Withdrawn });
+        self.change(queue, tail, old, new, false)
     }
 
     /// Places a subscription anew, as the settings and its filter's other subscribers are now.
@@ -352,7 +385,9 @@ impl Subscriptions<'_> {
         old: Option<Stored>,
     ) -> Result<Stored, Error> {
         let placed = |placement| Ok(Stored { subscription, placement });
-        if subscription.group.is_some() || subscription.options.qos() == 0 {
+        if policy.standing == Standing::Link {
+            return placed(Placement::Withdrawn);
+        } else if subscription.group.is_some() || subscription.options.qos() == 0 {
             return placed(Placement::Queue);
         } else if !policy.may_read_any(filter) {
             return placed(Placement::Withdrawn);

@@ -4,17 +4,20 @@ use std::collections::BTreeMap;
 use std::num::NonZeroU16;
 use std::ops::ControlFlow::Continue;
 
-use bulkhead_ipc::admin::Purged;
+use bulkhead_ipc::admin::{NumberRange, Purged};
+use bulkhead_protocol_mqtt::store::{BRIDGE_CLIENT_ID, EXPORT_CLIENT_ID, LINK_LOGIN, link_key};
 use bulkhead_sqlite::Error;
 use rand_chacha::ChaCha8Rng;
 use rand_chacha::rand_core::{RngCore, SeedableRng};
 
+use super::links::{bridge, export};
 use super::*;
 use crate::store::columns::{LogId, SessionRow};
 use crate::store::record::{Action, Condition, Effect, Record};
 use crate::store::space::DiskRoom;
 use crate::store::sweep::Job;
 use crate::store::transaction::{Capacity, Room};
+use crate::store::{Decision, ExportChange};
 
 const IDENTITIES: [&str; 4] = ["backend", "pump", "fan", "lamp"];
 const FILTERS: [&str; 5] = ["fleet/#", "fleet/a", "fleet/+", "devices/pump/#", "logged/a"];
@@ -44,7 +47,7 @@ fn describe(effect: &Effect) -> String {
             let items: Vec<_> = reply.items.iter().map(|(item, tail)| (item, tail.len())).collect();
             format!("{:?} {items:?}", reply.answer)
         }
-        Effect::Swept { rows } => rows.to_string(),
+        Effect::Stepped { rows, is_last } => format!("{rows} {is_last}"),
         Effect::Purged { done, is_last } => format!("{done:?} {is_last}"),
         Effect::None => String::new(),
     }
@@ -96,6 +99,8 @@ impl Leader {
                     2 => role.when_queue_full = QueueFull::DropOldest,
                     _ => {}
                 }
+                let links = [bridge("up", &[FILTERS[self.roll(5)]]), export("lake", &["fleet/#"])];
+                settings.links.all = links.into_iter().filter(|_| self.roll(5) > 0).collect();
                 Condition::Settings(Rc::new(settings))
             }
             1 => Condition::Capacity(Capacity { disk: (1 << 19) << self.roll(3), heap: 1 << 16 }),
@@ -109,6 +114,7 @@ impl Leader {
                 self.fixture.commit();
                 Condition::Welcome { core, incarnation }
             }
+            5 => Condition::Nonce(self.chance.next_u64()),
             _ => Condition::LogFlushed(self.fixture.store.next_log_offset()),
         };
         self.apply(Action::Condition(condition));
@@ -152,16 +158,52 @@ impl Leader {
                 _ = self.ask(ToStore::Release { session, receipt: NonZeroU16::MIN }, &[])
             }
             (40..43, _) => {
-                let kind = self.roll(5);
+                let kind = self.roll(6);
                 self.change_conditions(kind);
             }
-            (43, _) if self.roll(4) == 0 => self.purge(identity),
+            (43, _) if self.roll(4) == 0 => self.purge(1, identity),
             (43..68, _) => {
                 let after = self.roll(2000) as u64;
                 let job = jobs(after)[self.roll(8)];
                 self.apply(Action::Sweep(job));
             }
+            (68..76, Some(session)) => self.step_of_link(session),
             (_, session) => self.publish(identity, session),
+        }
+    }
+
+    /// `session` may be the bridge's.
+    fn step_of_link(&mut self, session: SessionId) {
+        let last = self.fixture.store.last_position().map_or(1, Position::get);
+        let recent = Position::new(last.saturating_sub(self.roll(8) as u64).max(1)).unwrap();
+        let export =
+            |change| Action::Export { key: link_key("lake", EXPORT_CLIENT_ID).into(), change };
+        match self.roll(16) {
+            0..3 => _ = self.apply(Action::FollowLinks),
+            3..5 => {
+                let opened = self.ask(open_request("up"), &link_key("up", BRIDGE_CLIENT_ID));
+                if let Answer::Opened { session, .. } = opened.answer {
+                    self.sessions.push(session);
+                    self.ask(ToStore::SetAside { session, position: recent }, b"no");
+                }
+            }
+            5 => _ = self.ask(ToStore::ResetBridge { session }, &[]),
+            6 => _ = self.ask(ToStore::KeepBridgeState { session }, b"state"),
+            7 => {
+                let (name, range) = (["up", "lake"][self.roll(2)], NumberRange::ALL);
+                let decision = [Decision::SendAgain, Decision::Delete][self.roll(2)];
+                if let Some(link) = self.fixture.store.inspect(|it| it.link_named(name)).unwrap() {
+                    self.apply(Action::Decide { link, range, decision });
+                }
+            }
+            8 => _ = self.apply(export(ExportChange::EndBatch { through: recent })),
+            9..11 => _ = self.apply(export(ExportChange::Taken { through: recent })),
+            _ => {
+                self.apply(export(ExportChange::SetAside {
+                    position: recent,
+                    reason: "no".into(),
+                }));
+            }
         }
     }
 
@@ -178,9 +220,9 @@ impl Leader {
         self.ask(publish, &message.to_vec());
     }
 
-    fn purge(&mut self, identity: &str) {
+    fn purge(&mut self, login: u8, identity: &str) {
         let mut done = Purged::default();
-        let action = |done| Action::Purge { login: 1, identity: identity.into(), done };
+        let action = |done| Action::Purge { login, identity: identity.into(), done };
         while let Effect::Purged { done: next, is_last: false } = self.apply(action(done)) {
             done = next;
         }
@@ -275,12 +317,14 @@ fn other_batches_restarts_heaps_and_hash_keys_give_the_same_tables() {
         let mut leader =
             Leader { fixture, chance, unix_ms: 1000, incarnation: 0, sessions, history };
         (0..4).for_each(|kind| leader.change_conditions(kind));
+        leader.change_conditions(5);
         let mut checkpoints = BTreeMap::new();
         for _ in 0..4 {
             (0..600).for_each(|_| leader.step());
             checkpoints.extend([leader.checkpoint()]);
         }
-        for name in ["entry", "cursor", "scan", "queue", "receipt", "retained"] {
+        for name in ["entry", "cursor", "scan", "queue", "receipt", "retained", "link", "set_aside"]
+        {
             assert!(
                 checkpoints.values().any(|tables| !tables[name].is_empty()),
                 "{name} is never used"
@@ -289,7 +333,9 @@ fn other_batches_restarts_heaps_and_hash_keys_give_the_same_tables() {
         follow(&leader.history, &checkpoints, seed);
 
         // Every charge has a refund.
-        IDENTITIES.iter().for_each(|identity| leader.purge(identity));
+        IDENTITIES.iter().for_each(|identity| leader.purge(1, identity));
+        leader.fixture.store.set_settings(Rc::new(settings()));
+        ["up", "lake"].iter().for_each(|name| leader.purge(LINK_LOGIN, name));
         leader.change_conditions(3);
         leader.fixture.sweep();
         assert_eq!(

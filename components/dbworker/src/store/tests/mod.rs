@@ -2,6 +2,7 @@
 
 mod delivery;
 mod determinism;
+mod links;
 mod released;
 mod restarts;
 mod shares;
