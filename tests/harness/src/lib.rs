@@ -4,6 +4,8 @@
 //! the component, and can poll it only when there is a reason, which makes a forgotten wake-up
 //! show as a hang.
 
+use std::cell::RefCell;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -24,6 +26,17 @@ pub fn connect(wiring: &mut Wiring, name: &str, ring_kib: usize) -> Link {
 pub fn restart_peer<Tx: Protocol, Rx: Protocol>(channel: &mut Channel<Tx, Rx>) {
     let old = std::mem::replace(channel, Channel::new(Link::pair(128).0));
     *channel = Channel::new(old.into_link().restarted());
+}
+
+/// A waiter that polls a peer which cannot be sent to another thread. It works only on this one.
+pub fn local_waiter(wait: impl Fn(Instant) -> Instant + 'static) -> Waiter {
+    type Wait = Rc<dyn Fn(Instant) -> Instant>;
+    thread_local!(static WAITS: RefCell<Vec<Wait>> = RefCell::default());
+    let index = WAITS.with_borrow_mut(|waits| {
+        waits.push(Rc::new(wait));
+        waits.len() - 1
+    });
+    Waiter::new(move |deadline| WAITS.with_borrow(|waits| waits[index].clone())(deadline))
 }
 
 pub struct Host<C> {

@@ -11,6 +11,7 @@ use core::mem;
 use core::time::Duration;
 
 use bulkhead_settings::Chain;
+use bulkhead_tls_provider::extraction::{CLIENT_SECRET, SERVER_SECRET};
 use rustls::KeyLog;
 use rustls::pki_types::UnixTime;
 use rustls::time_provider::TimeProvider;
@@ -20,9 +21,7 @@ use zeroize::Zeroizing;
 use crate::cause::Cause;
 use crate::record_limit::Request;
 
-/// The labels of the key log format.
-const CLIENT_SECRET: &str = "CLIENT_TRAFFIC_SECRET_0";
-const SERVER_SECRET: &str = "SERVER_TRAFFIC_SECRET_0";
+/// A label of the key log format.
 const HANDSHAKE_SECRET: &str = "SERVER_HANDSHAKE_TRAFFIC_SECRET";
 
 #[derive(Default)]

@@ -1,17 +1,11 @@
-//! Every algorithm that a handshake may use. Nothing is left to a library's defaults.
+//! The signatures and key exchanges that a server's handshake may use.
 
-use alloc::sync::Arc;
 use alloc::vec;
 
 use bulkhead_trust::{ALGORITHMS, Curve, Ecdsa, Hash};
-use ring::rand::{SecureRandom as _, SystemRandom};
-use rustls::crypto::ring::{cipher_suite, kx_group};
-use rustls::crypto::{
-    CryptoProvider, GetRandomFailed, KeyProvider, SecureRandom, WebPkiSupportedAlgorithms,
-};
-use rustls::pki_types::PrivateKeyDer;
-use rustls::sign::SigningKey;
-use rustls::{Error, SignatureScheme};
+use rustls::SignatureScheme;
+use rustls::crypto::ring::kx_group;
+use rustls::crypto::{CryptoProvider, WebPkiSupportedAlgorithms};
 use webpki::ring as verify;
 
 use crate::hybrid::X25519MlKem768;
@@ -58,41 +52,6 @@ pub static SIGNATURES: WebPkiSupportedAlgorithms = WebPkiSupportedAlgorithms {
 };
 
 pub fn provider() -> CryptoProvider {
-    CryptoProvider {
-        cipher_suites: vec![
-            cipher_suite::TLS13_AES_128_GCM_SHA256,
-            cipher_suite::TLS13_AES_256_GCM_SHA384,
-            cipher_suite::TLS13_CHACHA20_POLY1305_SHA256,
-            cipher_suite::TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256,
-            cipher_suite::TLS_ECDHE_ECDSA_WITH_AES_256_GCM_SHA384,
-            cipher_suite::TLS_ECDHE_ECDSA_WITH_CHACHA20_POLY1305_SHA256,
-            cipher_suite::TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256,
-            cipher_suite::TLS_ECDHE_RSA_WITH_AES_256_GCM_SHA384,
-            cipher_suite::TLS_ECDHE_RSA_WITH_CHACHA20_POLY1305_SHA256,
-        ],
-        kx_groups: vec![
-            &X25519MlKem768,
-            kx_group::X25519,
-            kx_group::SECP256R1,
-            kx_group::SECP384R1,
-        ],
-        signature_verification_algorithms: SIGNATURES,
-        secure_random: &Platform,
-        key_provider: &Platform,
-    }
-}
-
-#[derive(Debug)]
-struct Platform;
-
-impl SecureRandom for Platform {
-    fn fill(&self, bytes: &mut [u8]) -> Result<(), GetRandomFailed> {
-        SystemRandom::new().fill(bytes).map_err(|_| GetRandomFailed)
-    }
-}
-
-impl KeyProvider for Platform {
-    fn load_private_key(&self, _: PrivateKeyDer<'static>) -> Result<Arc<dyn SigningKey>, Error> {
-        Err(Error::General("only the signer holds private keys".into()))
-    }
+    let groups = vec![&X25519MlKem768, kx_group::X25519, kx_group::SECP256R1, kx_group::SECP384R1];
+    bulkhead_tls_provider::provider(groups, SIGNATURES)
 }

@@ -8,12 +8,10 @@ use core::time::Duration;
 
 use bulkhead_ipc::HeapGauge;
 use bulkhead_protocol_net::tls::{RecordLimit, Suite};
-use rustls::server::{ServerConnectionData, UnbufferedServerConnection};
-use rustls::unbuffered::{ConnectionState, EncodeError, EncodeTlsData, UnbufferedStatus};
-use rustls::{
-    AlertDescription, CipherSuite, ConnectionTrafficSecrets, HandshakeKind, ServerConfig,
-    SupportedCipherSuite,
-};
+use bulkhead_tls_provider::extraction::{append, tls_1_2_secret, tls_1_3_suite};
+use rustls::server::UnbufferedServerConnection;
+use rustls::unbuffered::{ConnectionState, UnbufferedStatus};
+use rustls::{AlertDescription, HandshakeKind, ServerConfig, SupportedCipherSuite};
 use zeroize::Zeroizing;
 
 use crate::cause::{Cause, Particulars};
@@ -316,14 +314,7 @@ impl Session {
     /// Drops rustls's state, once [`Self::advance`] has returned true.
     pub fn finish(self) -> Result<Established, Cause> {
         let Self { tls, needs_certificate, notes, .. } = self;
-        let newer_suite = match tls.negotiated_cipher_suite().map(|suite| suite.suite()) {
-            Some(CipherSuite::TLS13_AES_128_GCM_SHA256) => Some(Suite::Aes128GcmSha256),
-            Some(CipherSuite::TLS13_AES_256_GCM_SHA384) => Some(Suite::Aes256GcmSha384),
-            Some(CipherSuite::TLS13_CHACHA20_POLY1305_SHA256) => {
-                Some(Suite::ChaCha20Poly1305Sha256)
-            }
-            _ => None,
-        };
+        let newer_suite = tls.negotiated_cipher_suite().and_then(|it| tls_1_3_suite(it.suite()));
         // Whether from this handshake or from a ticket, these are the ones that were proved.
         let (identity, credential) = match (tls.peer_certificates(), notes.chain) {
             _ if !needs_certificate => Default::default(),
@@ -337,7 +328,9 @@ impl Session {
         let sequence = |count: u64| u32::try_from(count).map_err(|_| Cause::Internal);
         let ((suite, client_secret), (_, server_secret)) = match newer_suite {
             Some(suite) => ((suite, notes.client_secret), (suite, notes.server_secret)),
-            None => (older_secret(&keys.rx.1)?, older_secret(&keys.tx.1)?),
+            None => {
+                tls_1_2_secret(&keys.rx.1).zip(tls_1_2_secret(&keys.tx.1)).ok_or(Cause::Internal)?
+            }
         };
         Ok(Established {
             suite,
@@ -352,25 +345,5 @@ impl Session {
             credential,
             resumed,
         })
-    }
-}
-
-fn older_secret(keys: &ConnectionTrafficSecrets) -> Result<(Suite, Zeroizing<Vec<u8>>), Cause> {
-    let (suite, key, iv) = match keys {
-        ConnectionTrafficSecrets::Aes128Gcm { key, iv } => (Suite::Tls12Aes128Gcm, key, iv),
-        ConnectionTrafficSecrets::Aes256Gcm { key, iv } => (Suite::Tls12Aes256Gcm, key, iv),
-        ConnectionTrafficSecrets::Chacha20Poly1305 { key, iv } => {
-            (Suite::Tls12ChaCha20Poly1305, key, iv)
-        }
-        _ => return Err(Cause::Internal),
-    };
-    Ok((suite, [key.as_ref(), iv.as_ref()].concat().into()))
-}
-
-fn append(mut record: EncodeTlsData<'_, ServerConnectionData>, output: &mut Vec<u8>) {
-    if let Err(EncodeError::InsufficientSize(needed)) = record.encode(&mut []) {
-        let start = output.len();
-        output.resize(start + needed.required_size, 0);
-        record.encode(&mut output[start..]).expect("it has the room that it asked for");
     }
 }

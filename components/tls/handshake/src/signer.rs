@@ -11,6 +11,7 @@ use bulkhead_protocol_net::tls::{
     FromSigner, SIGNED_PREFIX, Scheme, SignRequest, TICKET_KEY_BYTES,
 };
 use bulkhead_settings::KeyKind;
+use bulkhead_tls_provider::schemes;
 use rustls::sign::{Signer, SigningKey};
 use rustls::{Error, SignatureAlgorithm, SignatureScheme};
 use spin::{Mutex, MutexGuard};
@@ -144,29 +145,12 @@ pub struct RemoteKey {
 
 impl SigningKey for RemoteKey {
     fn choose_scheme(&self, offered: &[SignatureScheme]) -> Option<Box<dyn Signer>> {
-        let schemes: &[Scheme] = match self.kind {
-            KeyKind::EcdsaP256 => &[Scheme::EcdsaP256Sha256],
-            KeyKind::EcdsaP384 => &[Scheme::EcdsaP384Sha384],
-            KeyKind::Ed25519 => &[Scheme::Ed25519],
-            KeyKind::Rsa => &[
-                Scheme::RsaPssSha256,
-                Scheme::RsaPssSha384,
-                Scheme::RsaPssSha512,
-                Scheme::RsaPkcs1Sha256,
-                Scheme::RsaPkcs1Sha384,
-                Scheme::RsaPkcs1Sha512,
-            ],
-        };
-        let scheme = *schemes.iter().find(|&&scheme| offered.contains(&on_the_wire(scheme)))?;
+        let scheme = schemes::choose(self.kind, offered)?;
         Some(Box::new(RemoteSignature { key: self.clone(), scheme }))
     }
 
     fn algorithm(&self) -> SignatureAlgorithm {
-        match self.kind {
-            KeyKind::EcdsaP256 | KeyKind::EcdsaP384 => SignatureAlgorithm::ECDSA,
-            KeyKind::Ed25519 => SignatureAlgorithm::ED25519,
-            KeyKind::Rsa => SignatureAlgorithm::RSA,
-        }
+        schemes::algorithm(self.kind)
     }
 }
 
@@ -185,20 +169,6 @@ impl Signer for RemoteSignature {
     }
 
     fn scheme(&self) -> SignatureScheme {
-        on_the_wire(self.scheme)
-    }
-}
-
-fn on_the_wire(scheme: Scheme) -> SignatureScheme {
-    match scheme {
-        Scheme::EcdsaP256Sha256 => SignatureScheme::ECDSA_NISTP256_SHA256,
-        Scheme::EcdsaP384Sha384 => SignatureScheme::ECDSA_NISTP384_SHA384,
-        Scheme::Ed25519 => SignatureScheme::ED25519,
-        Scheme::RsaPssSha256 => SignatureScheme::RSA_PSS_SHA256,
-        Scheme::RsaPssSha384 => SignatureScheme::RSA_PSS_SHA384,
-        Scheme::RsaPssSha512 => SignatureScheme::RSA_PSS_SHA512,
-        Scheme::RsaPkcs1Sha256 => SignatureScheme::RSA_PKCS1_SHA256,
-        Scheme::RsaPkcs1Sha384 => SignatureScheme::RSA_PKCS1_SHA384,
-        Scheme::RsaPkcs1Sha512 => SignatureScheme::RSA_PKCS1_SHA512,
+        schemes::on_the_wire(self.scheme)
     }
 }

@@ -2,7 +2,7 @@
 
 use alloc::vec::Vec;
 
-use bulkhead_trust::{Trust, Verified, fields};
+use bulkhead_trust::{MAX_INTERMEDIATES, Trust, Verified, fields};
 use rustls::client::danger::HandshakeSignatureValid;
 use rustls::pki_types::{CertificateDer, SubjectPublicKeyInfoDer, UnixTime};
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
@@ -15,9 +15,6 @@ use crate::cause::{self, Cause};
 use crate::notes::SharedNotes;
 use crate::provider::SIGNATURES;
 use crate::{certificate, tickets, transcript};
-
-/// Each one that a client sends can cost signature checks.
-const MAX_INTERMEDIATES: usize = 8;
 
 /// Authorities whose names are longer than this together are not named to clients.
 const MAX_AUTHORITY_NAMES_BYTES: usize = 4 * 1024;

@@ -1,37 +1,30 @@
-//! A server's key, and the two things that it signs.
+//! The key of a server or of a link, and the four things that it signs.
+//!
+//! No two of these forms overlap, and none is that of a certificate. So no request yields a signature
+//! that is of use in another role, even where a link has been given the server's own key.
 
 use alloc::vec;
 use alloc::vec::Vec;
 
 use bulkhead_protocol_net::tls::{SIGNED_PREFIX, Scheme};
+use bulkhead_protocol_net::tls_client::CLIENT_SIGNED_PREFIX;
 use ring::digest::{SHA256_OUTPUT_LEN, SHA384_OUTPUT_LEN};
 use ring::rand::SystemRandom;
 use ring::signature::{self, EcdsaKeyPair, Ed25519KeyPair, RsaEncoding, RsaKeyPair};
 
-pub enum ServerKey {
+/// Any ServerKeyExchange that is signed here is shorter, and any transcript with a client's
+/// certificate is longer.
+const MIN_TRANSCRIPT_BYTES: usize = 256;
+
+pub enum PrivateKey {
     P256(EcdsaKeyPair),
     P384(EcdsaKeyPair),
     Ed25519(Ed25519KeyPair),
     Rsa(RsaKeyPair),
 }
 
-impl ServerKey {
-    /// From keys that follow one another, each a DER sequence (X.690, 8.1.3).
-    pub fn all_in(mut secret: &[u8]) -> Option<Vec<Self>> {
-        let mut keys = Vec::new();
-        while !secret.is_empty() {
-            let length = match *secret {
-                [_, length @ ..=0x7f, ..] => 2 + usize::from(length),
-                [_, 0x81, length, ..] => 3 + usize::from(length),
-                [_, 0x82, high, low, ..] => 4 + usize::from(u16::from_be_bytes([high, low])),
-                _ => return None,
-            };
-            keys.push(Self::from_pkcs8(secret.split_off(..length)?)?);
-        }
-        Some(keys)
-    }
-
-    fn from_pkcs8(der: &[u8]) -> Option<Self> {
+impl PrivateKey {
+    pub fn from_pkcs8(der: &[u8]) -> Option<Self> {
         let ecdsa = |curve| EcdsaKeyPair::from_pkcs8(curve, der, &SystemRandom::new());
         (ecdsa(&signature::ECDSA_P256_SHA256_ASN1_SIGNING).map(Self::P256))
             .or_else(|_| ecdsa(&signature::ECDSA_P384_SHA384_ASN1_SIGNING).map(Self::P384))
@@ -44,6 +37,28 @@ impl ServerKey {
     /// Signs a server's CertificateVerify. The caller chooses only the hash at its end, so the
     /// signature is worth nothing as a certificate, a client's proof or anything else.
     pub fn sign_handshake(&self, scheme: Scheme, transcript_hash: &[u8]) -> Option<Vec<u8>> {
+        self.sign_hash(SIGNED_PREFIX, scheme, transcript_hash)
+    }
+
+    /// The same for a client's.
+    pub fn sign_client_handshake(&self, scheme: Scheme, transcript_hash: &[u8]) -> Option<Vec<u8>> {
+        self.sign_hash(CLIENT_SIGNED_PREFIX, scheme, transcript_hash)
+    }
+
+    /// Signs a client's CertificateVerify of TLS 1.2, which covers all messages so far. They are not
+    /// parsed: it is enough that they begin as a ClientHello does, and as nothing else that is signed.
+    pub fn sign_transcript(&self, scheme: Scheme, transcript: &[u8]) -> Option<Vec<u8>> {
+        let is_transcript = matches!(transcript, [1, 0, _, _, 3, 3, ..]);
+        (is_transcript && transcript.len() >= MIN_TRANSCRIPT_BYTES)
+            .then(|| self.sign(scheme, transcript))?
+    }
+
+    fn sign_hash(
+        &self,
+        prefix: [&[u8]; 2],
+        scheme: Scheme,
+        transcript_hash: &[u8],
+    ) -> Option<Vec<u8>> {
         use Scheme::{RsaPkcs1Sha256, RsaPkcs1Sha384, RsaPkcs1Sha512};
 
         if ![SHA256_OUTPUT_LEN, SHA384_OUTPUT_LEN].contains(&transcript_hash.len())
@@ -51,10 +66,10 @@ impl ServerKey {
         {
             return None;
         }
-        self.sign(scheme, &[SIGNED_PREFIX[0], SIGNED_PREFIX[1], transcript_hash].concat())
+        self.sign(scheme, &[prefix[0], prefix[1], transcript_hash].concat())
     }
 
-    /// Signs a ServerKeyExchange of TLS 1.2. Its fixed length, and the fixed bytes after the
+    /// Signs a PrivateKeyExchange of TLS 1.2. Its fixed length, and the fixed bytes after the
     /// randoms, keep it from passing for anything that TLS 1.3 signs.
     pub fn sign_key_exchange(&self, scheme: Scheme, content: &[u8]) -> Option<Vec<u8>> {
         const RANDOMS_BYTES: usize = 64;

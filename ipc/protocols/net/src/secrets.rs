@@ -18,13 +18,16 @@ protocol! {
     pub enum FromLink {
         /// The tail is the nonce in a NATS server's INFO.
         1 => SignNonce { request: u32 },
+        /// At the link's start, and after the signer has restarted. An instance that gets another
+        /// link is restarted before the signer knows of that, so nothing may be sent to it unasked.
+        2 => Subscribe,
     }
 }
 
 protocol! {
     pub enum ToLink {
-        /// The tail is the postcard form of the link's login. It comes unasked: at first, after
-        /// either side has restarted, and when it has changed.
+        /// The tail is the postcard form of the link's login. It answers [`FromLink::Subscribe`], and comes
+        /// again whenever it has changed.
         /// `digest` changes with any of the link's secrets, also those that stay in the signer.
         1 => Login { digest: u64 },
         /// The tail is the Ed25519 signature.

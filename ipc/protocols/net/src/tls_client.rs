@@ -23,7 +23,7 @@ pub const MAX_HANDSHAKE_BYTES: usize = 48 * 1024;
 pub const MAX_TRANSCRIPT_BYTES: usize = MAX_HANDSHAKE_BYTES + MAX_CHAIN_BYTES + 4 * 1024;
 
 /// Of the sentence that explains a failure.
-pub const MAX_FAILURE_BYTES: usize = 400;
+pub const MAX_FAILURE_BYTES: usize = 380;
 
 /// What a client's CertificateVerify signs, before the transcript's hash (RFC 8446, 4.4.3).
 pub const CLIENT_SIGNED_PREFIX: [&[u8]; 2] = [&[b' '; 64], b"TLS 1.3, client CertificateVerify\0"];

@@ -32,6 +32,7 @@ struct Nonce {
 
 pub struct SignerClient {
     channel: BufferedChannel<FromLink, ToLink>,
+    is_subscribed: bool,
     delivered: Option<Delivered>,
     /// The number of the latest nonce, and that nonce until it is answered.
     request: u32,
@@ -43,6 +44,7 @@ impl SignerClient {
         let channel = BufferedChannel::new(wiring.link("secrets")?, &HeapGauge::unlimited());
         Ok(Self {
             channel: channel.taking_at_most(MAX_LOGIN_BYTES),
+            is_subscribed: false,
             delivered: None,
             request: 0,
             nonce: None,
@@ -59,16 +61,17 @@ impl SignerClient {
         self.request = self.request.wrapping_add(1);
         let text = if is_nonce(nonce) { nonce.into() } else { Vec::new() };
         self.nonce = Some(Nonce { text, is_sent: false });
-        self.send_nonce();
+        self.send_requests();
     }
 
     /// Call it on every poll, until it gives nothing.
     pub fn poll(&mut self, inbox: &mut Inbox) -> Option<SignerEvent> {
         loop {
-            self.send_nonce();
+            self.send_requests();
             let event = match self.channel.receive(inbox)? {
                 Arrival::Piece => None,
                 Arrival::PeerRestarted => {
+                    self.is_subscribed = false;
                     self.nonce.iter_mut().for_each(|nonce| nonce.is_sent = false);
                     None
                 }
@@ -80,7 +83,8 @@ impl SignerClient {
         }
     }
 
-    fn send_nonce(&mut self) {
+    fn send_requests(&mut self) {
+        self.is_subscribed = self.is_subscribed || self.channel.try_send(FromLink::Subscribe, &[]);
         if let Some(nonce) = self.nonce.as_mut().filter(|it| !it.is_sent) {
             let message = FromLink::SignNonce { request: self.request };
             nonce.is_sent = self.channel.try_send(message, &[&nonce.text]);

@@ -48,8 +48,8 @@ impl FakeSigner {
         while let Some(arrival) = self.channel.receive(&mut self.inbox) {
             was_busy = true;
             match arrival {
-                Arrival::Piece => {}
-                Arrival::PeerRestarted => self.send_login(),
+                Arrival::Piece | Arrival::PeerRestarted => {}
+                Arrival::Message(FromLink::Subscribe, _) => self.send_login(),
                 Arrival::Message(FromLink::SignNonce { request }, nonce) => {
                     let nonce = nonce.bytes();
                     match is_nonce(nonce).then(|| (self.sign)(nonce)).flatten() {

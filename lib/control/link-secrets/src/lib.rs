@@ -16,4 +16,4 @@ pub use client::{SignerClient, SignerEvent};
 #[cfg(feature = "fake")]
 pub use fake::FakeSigner;
 pub use login::{Login, MAX_LOGIN_BYTES};
-pub use sealed::{LinkSecrets, join, split};
+pub use sealed::{LinkSecrets, MAX_SECRETS_BYTES, join, split};

@@ -5,7 +5,6 @@ use alloc::vec::Vec;
 use core::fmt::{self, Debug};
 
 use serde::{Deserialize, Serialize};
-use zeroize::Zeroize;
 
 pub const MAX_LOGIN_BYTES: usize = 8 * 1024;
 
@@ -30,17 +29,7 @@ impl Login {
     }
 
     pub fn encode(&self) -> Vec<u8> {
-        // A vector that grows leaves copies behind.
-        postcard::to_extend(self, Vec::with_capacity(self.bytes())).expect("it is plain data")
-    }
-}
-
-impl Zeroize for Login {
-    fn zeroize(&mut self) {
-        let Self { user, password, token, headers, nats_jwt, nats_public_key } = self;
-        [user, token, nats_jwt, nats_public_key].into_iter().for_each(Zeroize::zeroize);
-        password.zeroize();
-        headers.zeroize();
+        postcard::to_allocvec(self).expect("it is plain data")
     }
 }
 

@@ -5,9 +5,11 @@ use alloc::string::String;
 use alloc::vec::Vec;
 
 use serde::{Deserialize, Serialize};
-use zeroize::Zeroize;
 
 use crate::login::Login;
+
+/// What [`join`] may add to the servers' keys, so that the signer's heap holds it.
+pub const MAX_SECRETS_BYTES: usize = 96 * 1024;
 
 const SEQUENCE: u8 = 0x30;
 /// It is never [`SEQUENCE`].
@@ -24,14 +26,6 @@ pub struct LinkSecrets {
     pub client_key: Option<Vec<u8>>,
     /// The Ed25519 seed of its NATS nkey.
     pub nats_seed: Option<[u8; 32]>,
-}
-
-impl Zeroize for LinkSecrets {
-    fn zeroize(&mut self) {
-        self.login.zeroize();
-        self.client_key.zeroize();
-        self.nats_seed.zeroize();
-    }
 }
 
 pub fn join(server_keys: &[u8], links: &[LinkSecrets]) -> Vec<u8> {

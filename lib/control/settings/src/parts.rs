@@ -24,6 +24,7 @@ impl Settings {
         match name {
             "netstack" => Some(encode(&self.netstack_part())),
             "handshake" => Some(encode(&self.handshake_part())),
+            "signer" => Some(encode(&self.signer_part())),
             "websocket" => Some(encode(&self.websocket_part())),
             "shard" => Some(encode(&self.broker_part())),
             "store" => Some(encode(&self.store_part())),
@@ -69,6 +70,10 @@ impl Settings {
             listeners: self.listeners.iter().map(TlsListener::from).collect(),
             login_s: self.broker.login_s,
         }
+    }
+
+    pub fn signer_part(&self) -> SignerPart {
+        SignerPart::from(&self.links)
     }
 
     pub fn websocket_part(&self) -> WebSocketPart {
@@ -271,6 +276,34 @@ impl BrokerListener {
         }
         let realm = roles.get(usize::from(self.role)).and_then(|role| role.realm.as_deref());
         role_naming(roles, realm, login, identity).or((!self.members_only).then_some(self.role))
+    }
+}
+
+/// The part of `signer`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SignerPart {
+    pub links: Vec<SignerLink>,
+}
+
+/// Which instance gets which of the sealed secrets.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SignerLink {
+    pub instance: LinkInstance,
+    pub name: String,
+    /// See [`Links::binding`].
+    pub binding: [u8; 32],
+    pub has_secrets: bool,
+}
+
+impl From<&Links> for SignerPart {
+    fn from(links: &Links) -> Self {
+        let part = |link: &Link| SignerLink {
+            instance: link.instance(),
+            name: link.name.clone(),
+            binding: links.binding(link),
+            has_secrets: link.has_secrets(),
+        };
+        Self { links: links.all.iter().map(part).collect() }
     }
 }
 

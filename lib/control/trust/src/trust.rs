@@ -9,6 +9,7 @@ use webpki::{EndEntityCert, KeyUsage, VerifiedPath};
 
 use crate::fault::Fault;
 use crate::fields::{self, Validity};
+use crate::issuers::possible_issuers;
 use crate::signatures::Checks;
 use crate::version_1::Upgraded;
 
@@ -122,9 +123,7 @@ impl Trust {
         }
         let own = CertificateDer::from(upgraded.as_ref().map_or(own, |it| &it.certificate));
         let parsed = EndEntityCert::try_from(&own)?;
-        // webpki takes none of version 1 for an issuer either, but would blame the version.
-        let intermediates = intermediates.iter().filter(|it| !fields::is_version_1(it));
-        let intermediates = Vec::from_iter(intermediates.map(|it| CertificateDer::from(&it[..])));
+        let intermediates = possible_issuers(intermediates);
 
         // webpki looks for another path if one is turned down, and knows no fault of ours.
         let verdict = Cell::new(None);

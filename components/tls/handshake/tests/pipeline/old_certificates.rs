@@ -3,12 +3,13 @@
 use bulkhead_settings::{
     Authorities, CertificateHash, Exceptions, KeyKind, Mark, Revocations, TlsSettings,
 };
-use bulkhead_trust::{Fault, Trust, fields};
+use bulkhead_trust::{Fault, Trust, fields, possible_issuers};
 use der::asn1::AnyRef;
 use der::{Decode, Encode, Tag};
 use rustls::pki_types::UnixTime;
 
 use crate::peers::{Folder, P256};
+use crate::pki::{Authority, named};
 use crate::rig::Rig;
 
 const VERSIONS: [&str; 2] = ["-tls1_2", "-tls1_3"];
@@ -201,4 +202,20 @@ fn one_chain_can_have_only_so_many_slow_signatures_checked() {
         trust.verify(&pump, &[], UnixTime::now()).is_ok()
     };
     assert_eq!([11, 12].map(is_trusted_after), [true, false]);
+}
+
+/// Any of them could have issued any other, and no signature tells before a path reaches an anchor.
+#[test]
+fn a_strangers_intermediates_of_one_name_make_few_paths() {
+    let mut authority = Authority::new("line", KeyKind::Ed25519, None);
+    let mut trust = Trust::new(Exceptions::default(), Revocations::default());
+    trust.add_authority(&authority.chain[0]).unwrap();
+    let mut verdicts = Vec::new();
+    for _ in 0..8 {
+        authority = Authority::new("line", KeyKind::Ed25519, Some(&authority));
+        let chain = authority.issue(named("pump"), KeyKind::Ed25519).chain;
+        assert!(possible_issuers(&chain[1..]).len() <= 3);
+        verdicts.push(trust.verify(&chain[0], &chain[1..], UnixTime::now()).is_ok());
+    }
+    assert_eq!(verdicts, [true, true, true, false, false, false, false, false]);
 }

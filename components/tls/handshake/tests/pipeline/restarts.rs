@@ -1,12 +1,12 @@
 //! Neighbours that hang or restart, and the signer on its own.
 
-use std::sync::{Arc, Mutex};
+use std::cell::RefCell;
 
-use bulkhead_harness::{Host, connect, restart_peer};
-use bulkhead_ipc::{Channel, Component, Context, Inbox, Instant, Link, Waiter, Wiring};
+use bulkhead_harness::{Host, connect, local_waiter, restart_peer};
+use bulkhead_ipc::{Channel, Component, Context, Inbox, Instant, Link, Wiring};
 use bulkhead_protocol_net::stream::{Down, Ending, Up};
 use bulkhead_protocol_net::tls::{FromSigner, Handover, Receipt, Scheme, SignRequest};
-use bulkhead_settings::KeyKind;
+use bulkhead_settings::{KeyKind, SignerPart};
 use bulkhead_signer::Signer;
 use ring::signature::{ED25519, UnparsedPublicKey};
 
@@ -20,7 +20,7 @@ fn signer(der: Vec<u8>, epoch: u16, links: Vec<Link>) -> Host<Signer> {
     wiring.epoch = epoch;
     wiring.add_blob("server-key", der.leak());
     links.into_iter().for_each(|link| wiring.add_link("signing", "tls-handshake", 0, link));
-    start(wiring, ())
+    start(wiring, SignerPart::default())
 }
 
 /// A signer whose clients the test plays. They have not read the first ticket key yet.
@@ -40,7 +40,9 @@ fn the_signer_refuses_to_start_without_a_usable_key() {
     for blob in [None, Some(&b"\x30\x03\x02\x01\x00"[..])] {
         let mut wiring = Wiring::new(0, 1);
         blob.into_iter().for_each(|blob| wiring.add_blob("server-key", blob));
-        let refusal = Signer::start(&mut wiring, (), &mut Context::seeded(0)).err().unwrap();
+        let refusal = Signer::start(&mut wiring, SignerPart::default(), &mut Context::seeded(0))
+            .err()
+            .unwrap();
         assert!(refusal.0.contains("server key"));
     }
 }
@@ -167,9 +169,9 @@ fn rewire(rig: &mut Rig) -> Channel<Receipt, Handover> {
     let mut wiring = Wiring::new(0, 1);
     let mut first = Channel::<FromSigner, SignRequest>::new(connect(&mut wiring, "signing", 4));
     first.send(FromSigner::TicketKey, &[1; 32]).unwrap();
-    let signers = Arc::new(Mutex::new((Some(first), None)));
-    wiring.waiter = Waiter::new(move |_| {
-        let (first, second) = &mut *signers.lock().unwrap();
+    let signers = RefCell::new((Some(first), None));
+    wiring.waiter = local_waiter(move |_| {
+        let (first, second) = &mut *signers.borrow_mut();
         let restart = || {
             let link = first.take().unwrap().into_link().restarted();
             signer(server.key.serialize_der(), 1, vec![link])

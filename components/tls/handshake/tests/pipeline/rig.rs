@@ -3,13 +3,14 @@
 use std::collections::{HashMap, VecDeque};
 use std::io::{Read, Write};
 use std::net::SocketAddr;
+use std::rc::Rc;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use bulkhead_harness::{Host, connect};
+use bulkhead_harness::{Host, connect, local_waiter};
 use bulkhead_ipc::admin::{AdminRequest, AdminResponse, Pattern};
 use bulkhead_ipc::{
-    AdminProgress, Channel, Component, Context, Event, Inbox, Instant, Protocol, Waiter, Wiring,
+    AdminProgress, Channel, Component, Context, Event, Inbox, Instant, Protocol, Wiring,
 };
 use bulkhead_protocol_net::stream::{Down, EVERY_SOURCE, Ending, Handle, MAX_DATA_BYTES, Up};
 use bulkhead_settings::{
@@ -70,7 +71,7 @@ pub struct Rig {
     pub authority: Authority,
     pub cores: Vec<Core>,
     /// None while it hangs.
-    pub signer: Arc<Mutex<Option<Host<Signer>>>>,
+    pub signer: Rc<Mutex<Option<Host<Signer>>>>,
     pub now: Instant,
 }
 
@@ -116,7 +117,7 @@ impl Rig {
         let server = authority.issue(named("server"), kind);
         let mut settings = settings(&server, kind, &[&[&authority], more_authorities].concat());
         adjust(&mut settings, &authority);
-        let signer = Arc::new(Mutex::new(None::<Host<Signer>>));
+        let signer = Rc::new(Mutex::new(None::<Host<Signer>>));
         let mut signer_wiring = Wiring::new(0, 2);
         signer_wiring.add_blob("server-key", server.key.serialize_der().leak());
 
@@ -125,7 +126,7 @@ impl Rig {
             wiring.add_link("signing", "signer", 0, connect(&mut signer_wiring, "signing", 4));
             wiring.add_link("keys", "tls-record", core, connect(&mut record, "keys", 4));
             let signer = signer.clone();
-            wiring.waiter = Waiter::new(move |deadline| {
+            wiring.waiter = local_waiter(move |deadline| {
                 let Some(signer) = &mut *signer.lock().unwrap() else { return deadline };
                 signer.poll_at(signer.context.now);
                 signer.context.now
@@ -145,7 +146,7 @@ impl Rig {
             }
         };
         let cores = vec![start_core(0), start_core(1)];
-        *signer.lock().unwrap() = Some(start(signer_wiring, ()));
+        *signer.lock().unwrap() = Some(start(signer_wiring, Default::default()));
         let mut rig = Self { authority, cores, signer, now: Instant::ZERO };
         rig.settle();
         rig
