@@ -12,6 +12,6 @@ bulkhead_ipc::counters! {
 
     pub struct Readings {
         /// Handshakes under way.
-        handshakes: Gauge,
+        handshakes_under_way: Gauge,
     }
 }

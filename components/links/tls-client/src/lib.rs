@@ -97,7 +97,7 @@ impl Component for TlsClient {
 
     fn report(&self, report: &mut Report) {
         let taken = self.places.iter().filter(|place| matches!(place, Place::Taken(..)));
-        Readings { handshakes: taken.count() as u64 }.report(report);
+        Readings { handshakes_under_way: taken.count() as u64 }.report(report);
         self.counters.report(report);
     }
 }

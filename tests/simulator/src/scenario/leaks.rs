@@ -33,8 +33,9 @@ fn resting_kib(program: &str) -> u64 {
         "telemetry" => 228,
         "config" | "supervisor" => 160,
         "console" => 96,
-        "tls-handshake" => 56,
-        "blockdriver" | "clock" | "entropy" | "monitor" | "signer" | "volumes" => 24,
+        "tls-handshake" | "tls-client" => 56,
+        "signer" => 32,
+        "blockdriver" | "clock" | "entropy" | "monitor" | "volumes" => 24,
         _ => 8,
     }
 }

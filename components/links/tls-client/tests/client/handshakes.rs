@@ -22,7 +22,7 @@ fn every_suite_carries_data_and_nothing_stays_in_tls_client() {
         }
         let mut server = rig.connect(0, server.accept());
         rig.assert_carries_data(0, &mut server);
-        assert_eq!(rig.client.counter("handshakes"), 0);
+        assert_eq!(rig.client.counter("handshakes_under_way"), 0);
     }
     assert_eq!(rig.client.counter("established"), 9);
 }
@@ -129,7 +129,7 @@ fn a_server_without_tls_is_explained() {
     rig.stream(0).receive_end();
     rig.settle();
     rig.assert_fails(0, "may not speak TLS");
-    assert_eq!(rig.client.counter("handshakes"), 0);
+    assert_eq!(rig.client.counter("handshakes_under_way"), 0);
 }
 
 #[test]
@@ -152,11 +152,11 @@ fn servers_that_stall_or_never_stop_hold_up_no_other_link() {
 
     let mut server = rig.connect(3, Server::of(&authority, &version::TLS13).accept());
     rig.wait(HANDSHAKE_TIMEOUT - Duration::from_millis(1));
-    assert_eq!(rig.client.counter("handshakes"), 2);
+    assert_eq!(rig.client.counter("handshakes_under_way"), 2);
     rig.wait(Duration::from_millis(1));
     rig.assert_fails(0, "did not answer the TLS handshake in 30 s");
     rig.assert_fails(1, "did not finish");
-    assert_eq!(rig.client.counter("handshakes"), 0);
+    assert_eq!(rig.client.counter("handshakes_under_way"), 0);
     rig.assert_carries_data(3, &mut server);
 }
 
