@@ -47,6 +47,8 @@ fn rights(report: &Report, component: &Component) -> BTreeSet<String> {
                 .map(|_| format!("channel {name} with {}", other.name)),
         );
     }
+    let destinations = report.destinations.iter().filter(|it| it.program() == component.program);
+    rights.extend(destinations.map(|it| format!("sends to {}, for {}", it.to, it.purpose)));
     let flags = [
         (true, format!("runs at priority {}", manifest.priority)),
         (component.dma, "DMA".into()),

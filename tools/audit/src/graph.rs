@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 
+use bulkhead_settings::LinkKind;
+
 use crate::markup::escape;
 use crate::route::Route;
 use crate::{Component, Report};
@@ -54,6 +56,9 @@ pub(crate) fn badge(component: &Component) -> (String, &'static str) {
             ("restarts others".into(), "#e4dcf7")
         }
         Component { devices, .. } if !devices.is_empty() => (devices.join(", "), "#e3e6ea"),
+        Component { program, .. } if LinkKind::of_program(program).is_some() => {
+            ("one for each link".into(), "#d6e8fa")
+        }
         Component { name, program, .. } if name != program => {
             ("one on each core".into(), "#d6e8fa")
         }

@@ -5,7 +5,7 @@ use std::fmt::Write;
 use crate::Report;
 use crate::graph::{Drawing, badge, classes, drawing};
 use crate::markup::escape;
-use crate::text::{DMA_WARNING, describe, exposure, hardening, size, unsafe_counts};
+use crate::text::{DMA_WARNING, describe, exposure, hardening, outbound, size, unsafe_counts};
 
 const HEAD: &str = r#"<!doctype html>
 <html lang="en">
@@ -106,6 +106,8 @@ fn summary(report: &Report) -> String {
             items(&invariant.breaches)
         );
     }
+    out += "</table></section>\n<section><h2>Connecting outwards</h2><table>\n";
+    out.extend(outbound(report).map(|(heading, value)| row(heading, &value)));
     out += "</table></section>\n<section><h2>Trusted with all memory</h2><table>\n";
     out.extend(
         report.trusted_code.iter().map(|it| row(&it.name, &format!("sha256:{}", it.code_sha256))),

@@ -3,6 +3,7 @@
 use bulkhead_bundle::names;
 use bulkhead_plan::{Access, Space};
 use bulkhead_planner::{Layout, Manifest, Region};
+use bulkhead_settings::LinkKind;
 use serde::Serialize;
 
 use crate::Component;
@@ -61,6 +62,8 @@ pub(crate) fn check(
         parsers.flat_map(|it| it.devices.iter().map(|kind| format!("{} holds {kind}", it.name)));
     let usurpers =
         components.iter().filter(|it| !it.supervises.is_empty() && it.program != "supervisor");
+    let connecting = manifests.iter().filter(|it| it.may_connect());
+    let intruders = connecting.filter(|it| LinkKind::of_program(&it.name).is_none());
     vec![
         Invariant::new(
             "no memory is both writable and executable",
@@ -74,5 +77,6 @@ pub(crate) fn check(
         Invariant::new("each secret has only its declared holder", stray_secrets),
         Invariant::new("no parser holds a device", holdings),
         Invariant::new("only the supervisor restarts others", usurpers.map(|it| it.name.clone())),
+        Invariant::new("only links connect outwards", intruders.map(|it| it.name.clone())),
     ]
 }

@@ -3,6 +3,7 @@
 
 mod changes;
 mod component;
+mod destinations;
 mod graph;
 mod hardening;
 mod html;
@@ -16,9 +17,11 @@ mod text;
 
 pub use changes::changes;
 pub use component::Component;
+pub use destinations::Destination;
 pub use graph::{dot, svg};
 pub use html::html;
 pub use invariants::Invariant;
 pub use live::{compare, machine_in};
+pub use machine::Machine;
 pub use report::{Change, Report};
 pub use text::{size, text};

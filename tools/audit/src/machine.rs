@@ -19,6 +19,14 @@ const VIRTIO: [DeviceKind; 6] = [
     DeviceKind::VirtioInput,
 ];
 
+#[derive(Clone, Copy, Debug)]
+pub struct Machine {
+    pub architecture: Architecture,
+    pub cpus: u16,
+    /// The instances of each link's program that its memory gives. An image may ask for more.
+    pub pool: u8,
+}
+
 pub fn platform(architecture: Architecture, cores: u16, mode: BootMode) -> Platform {
     let mut memory = MemoryMap::default();
     memory.free.add(MIB..MEMORY_PER_CORE * u64::from(cores));

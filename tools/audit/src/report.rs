@@ -1,15 +1,15 @@
 //! What an audit finds. Its fields are those of the JSON.
 
-use bulkhead_bundle::{Architecture, BootMode, Bundle, names};
+use bulkhead_bundle::{BootMode, Bundle, names};
 use bulkhead_plan::TaskId;
-use bulkhead_planner::{Error, Layout, Manifest};
+use bulkhead_planner::{Error, Layout, Manifest, plan_with_pool};
 use bulkhead_platform::Platform;
 use bulkhead_settings::Settings;
 use serde::Serialize;
 
 use crate::component::{Component, describe, sha256};
 use crate::hardening::{self, Measure, UnsafeCount};
-use crate::{Invariant, invariants, machine};
+use crate::{Destination, Invariant, Machine, destinations, invariants, machine};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Report {
@@ -28,6 +28,10 @@ pub struct Report {
     pub trusted_code: Vec<Code>,
     /// The components that can reach all memory through a device.
     pub dma_holders: Vec<String>,
+    /// The programs that have the right to open a TCP connection.
+    pub may_connect: Vec<String>,
+    /// Beside them, it speaks only to servers of DHCP and DNS, and to its clients.
+    pub destinations: Vec<Destination>,
     pub invariants: Vec<Invariant>,
     pub hardening: Vec<Measure>,
     pub unsafe_counts: Vec<UnsafeCount>,
@@ -61,13 +65,12 @@ impl Report {
         image: &str,
         bundle: &Bundle<'_>,
         loaders: &[(&str, Vec<u8>)],
-        architecture: Architecture,
-        cpus: u16,
+        machine: Machine,
         mode: BootMode,
     ) -> Result<Self, Error> {
-        let mut report = Self::of_mode(image, bundle, loaders, architecture, cpus, mode)?;
+        let mut report = Self::of_mode(image, bundle, loaders, machine, mode)?;
         for other in BootMode::ALL.into_iter().filter(|&other| other != mode) {
-            let found = Self::of_mode(image, bundle, &[], architecture, cpus, other)?.invariants;
+            let found = Self::of_mode(image, bundle, &[], machine, other)?.invariants;
             for (own, found) in report.invariants.iter_mut().zip(found).filter(|(it, _)| it.holds) {
                 let placed = found.breaches.iter().map(|it| format!("{it}, in {}", other.name()));
                 *own = Invariant::new(own.name, placed);
@@ -80,10 +83,10 @@ impl Report {
         image: &str,
         bundle: &Bundle<'_>,
         loaders: &[(&str, Vec<u8>)],
-        architecture: Architecture,
-        cpus: u16,
+        machine: Machine,
         mode: BootMode,
     ) -> Result<Self, Error> {
+        let Machine { architecture, cpus, pool } = machine;
         let manifests = Manifest::all_in(bundle, mode)?;
         // These stand for what the loader adds.
         let (system, inventory) = (names::secret(names::SYSTEM), names::blob(names::INVENTORY));
@@ -95,8 +98,8 @@ impl Report {
         });
         let platform = machine::platform(architecture, cpus, mode);
         let (layout, has_tags) =
-            (bulkhead_planner::plan(&loaded, &platform)?, platform.board.has_memory_tags);
-        let next_boot = bulkhead_planner::plan(&loaded, &Platform { seed: [1; 16], ..platform })?;
+            (plan_with_pool(&loaded, &platform, pool)?, platform.board.has_memory_tags);
+        let next_boot = plan_with_pool(&loaded, &Platform { seed: [1; 16], ..platform }, pool)?;
         let code_of =
             |program: &str| bundle.get(&names::program(architecture, program)).unwrap_or_default();
         let ids = (0..layout.instances.len() as u16).map(TaskId);
@@ -105,9 +108,15 @@ impl Report {
         let kernel = (names::KERNEL, code_of(names::KERNEL));
         let code = loaders.iter().map(|(name, bytes)| (*name, &bytes[..])).chain([kernel]);
         let settings = bundle.get(&names::blob("settings")).map(Settings::from_blob);
+        let settings = settings.and_then(Result::ok);
+        let mut destinations = settings.as_ref().map_or(Vec::new(), |(it, _)| destinations::of(it));
+        destinations.retain(|it| components.iter().any(|running| running.name == it.component));
+        let connecting = manifests.iter().filter(|manifest| manifest.may_connect());
         Ok(Self {
+            may_connect: connecting.map(|manifest| manifest.name.clone()).collect(),
+            destinations,
             image: image.into(),
-            settings_fingerprint: settings.and_then(Result::ok).map(|(_, it)| it.to_string()),
+            settings_fingerprint: settings.map(|(_, it)| it.to_string()),
             boot_default: bundle.boot_default().name(),
             architecture: architecture.name(),
             cpus,

@@ -52,6 +52,16 @@ pub(crate) fn exposure(report: &Report, component: &Component) -> Vec<(&'static 
     rows
 }
 
+/// Who may connect, and then each destination with who sends there.
+pub(crate) fn outbound(report: &Report) -> impl Iterator<Item = (&str, String)> {
+    let rows = report.destinations.iter().map(|it| {
+        let safety = if it.encrypted { "over TLS" } else { "NOT encrypted" };
+        (&*it.to, format!("{}, by {}, {safety}", it.purpose, it.component))
+    });
+    let none = report.destinations.is_empty().then(|| ("Destinations", "none".into()));
+    [("May connect", list(&report.may_connect))].into_iter().chain(none).chain(rows)
+}
+
 /// Each measure, and who has it.
 pub(crate) fn hardening(report: &Report) -> impl Iterator<Item = (&'static str, String)> {
     report.hardening.iter().map(|measure| {
@@ -131,6 +141,8 @@ pub fn text(report: &Report) -> Vec<String> {
         lines.extend(rows.map(|(heading, value)| format!("  {heading:<10}  {value}")));
     }
 
+    lines.extend([String::new(), "Connecting outwards:".into()]);
+    lines.extend(under_headings("  ", outbound(report)));
     lines.extend([String::new(), "Trusted with all memory:".into()]);
     let code =
         report.trusted_code.iter().map(|it| (&*it.name, format!("sha256:{}", it.code_sha256)));

@@ -42,7 +42,8 @@ impl Release {
     ) -> Result<String> {
         let iso = self.iso(site, boot)?;
         let found = bulkhead_image::read(&iso)?;
-        let report = Report::of(ISO, &found.bundle, &found.loaders, architecture, cores, boot)?;
+        let machine = bulkhead_audit::Machine { architecture, cpus: cores, pool: 1 };
+        let report = Report::of(ISO, &found.bundle, &found.loaders, machine, boot)?;
         Ok(bulkhead_audit::html(&report))
     }
 }

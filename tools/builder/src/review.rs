@@ -102,6 +102,24 @@ fn of_severity(findings: &Findings, severity: Severity, folder: &Folder) -> Vec<
     shown
 }
 
+/// The page has no field for the files of a bridge or an export.
+fn hint_at_link_files(findings: &Findings) -> Option<Shown> {
+    const KEYS: [&str; 7] = [
+        "authority",
+        "certificate",
+        "key",
+        "password_file",
+        "token_file",
+        "headers_file",
+        "credentials_file",
+    ];
+    let text = "To give a bridge or an export its files, put them into the site's folder, and open \
+                that folder here again.";
+    let lacks_file =
+        |it: &Finding| it.message.split_once(": ").is_some_and(|(key, _)| KEYS.contains(&key));
+    findings.iter().any(lacks_file).then(|| Shown::new(Severity::Warning, text.into(), None))
+}
+
 /// Those that `bulkhead check` does not give.
 fn own_warnings(draft: &Draft, site: Option<&Site>) -> Vec<Shown> {
     let mut warnings = Vec::new();
@@ -129,6 +147,7 @@ pub fn of(draft: &Draft, now: OffsetDateTime) -> Review<'_> {
         Vec::from_iter(hosts_fault.map(|text| Shown::new(Severity::Error, text, Some("hosts"))));
     findings.extend(of_severity(&found, Severity::Error, folder));
     findings.extend(of_severity(&found, Severity::Warning, folder));
+    findings.extend(hint_at_link_files(&found));
     findings.extend(own_warnings(draft, site.as_ref()));
     let paths = folder.files.keys().map(String::as_str);
     Review {

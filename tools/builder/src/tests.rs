@@ -375,3 +375,16 @@ fn a_site_whose_files_the_archive_has_renamed_is_the_same_site() {
     assert!(unpacked.site(now()).unwrap().entries() == draft.site(now()).unwrap().entries());
     assert!(unpacked.issue("00:1b:44").unwrap_err().to_string().contains("already exists"));
 }
+
+#[test]
+fn a_site_with_a_link_is_built_once_its_files_are_there_and_says_how_to_add_them() {
+    let mut draft = with_settings(
+        "[[export]]\nname = 'db'\nto = 'https://db.example.com'\ntopics = ['#']\ntoken_file = 't'\n",
+    );
+    let has_hint = |draft: &Draft| {
+        review::of(draft, now()).findings.iter().any(|it| it.text.contains("open that folder"))
+    };
+    assert!(draft.site(now()).is_err() && has_hint(&draft));
+    draft.write("t", "secret");
+    assert!(draft.site(now()).is_ok() && !has_hint(&draft));
+}

@@ -4,11 +4,11 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use bulkhead_audit::{Invariant, Report};
+use bulkhead_audit::{Invariant, Machine, Report};
 use bulkhead_bundle::{Architecture, BootMode};
 use bulkhead_control::{Answer, Request};
 use bulkhead_ipc::abi::survey::SurveyEntry;
-use bulkhead_settings::Settings;
+use bulkhead_settings::{LinkKind, MAX_LINKS_OF_A_KIND, Settings};
 use clap::{Args, ValueEnum, value_parser};
 
 use crate::folder::Folder;
@@ -61,7 +61,7 @@ enum Format {
 /// What a running appliance says of itself.
 struct Live {
     subjects: Vec<Vec<SurveyEntry>>,
-    machine: (Architecture, u16),
+    machine: Machine,
     settings_fingerprint: [u8; 32],
 }
 
@@ -78,15 +78,16 @@ pub fn run(options: &Options) -> Result<()> {
         survey(&folder, broker).with_context(|| format!("no survey from {broker}"))
     });
     let live = live.transpose()?;
-    let (arch, cpus) = live.as_ref().map_or((options.arch, options.cpus), |live| live.machine);
+    let smallest = Machine { architecture: options.arch, cpus: options.cpus, pool: 1 };
+    let machine = live.as_ref().map_or(smallest, |live| live.machine);
     let boot = options.boot.unwrap_or(match found.bundle.boot_default() {
         // An appliance that answers is serving, though it may have been installed from this image.
         entry if live.is_some() && !entry.serves() => BootMode::Serve,
         entry => entry,
     });
     let title = options.image.as_deref().map_or_else(|| name.clone(), file_name);
-    let mut report = Report::of(&title, &found.bundle, &found.loaders, arch, cpus, boot)
-        .with_context(failure)?;
+    let mut report =
+        Report::of(&title, &found.bundle, &found.loaders, machine, boot).with_context(failure)?;
 
     if let Some(live) = live {
         let blob = found.bundle.get(&bulkhead_bundle::names::blob("settings")).unwrap_or_default();
@@ -99,7 +100,7 @@ pub fn run(options: &Options) -> Result<()> {
     if let Some(path) = &options.against {
         let (other, failure) = (load(path)?, || format!("cannot audit {}", path.display()));
         let other = bulkhead_image::read(&other).with_context(failure)?;
-        let other = Report::of(&file_name(path), &other.bundle, &other.loaders, arch, cpus, boot)
+        let other = Report::of(&file_name(path), &other.bundle, &other.loaders, machine, boot)
             .with_context(failure)?;
         report.changes = Some(bulkhead_audit::changes(&other, &report));
     }
@@ -139,6 +140,11 @@ fn survey(folder: &Folder, broker: &Address) -> Result<Live> {
     };
     let machine = subjects.first().and_then(|kernel| bulkhead_audit::machine_in(kernel));
     let machine = machine.filter(|(_, cores)| (1..=64).contains(cores));
-    let machine = machine.context("its kernel does not say how many cores it has")?;
+    let (architecture, cpus) = machine.context("its kernel does not say how many cores it has")?;
+    // The image accounts for any pool that is larger. The comparison finds it if this is untrue.
+    let count =
+        |kind: LinkKind| status.components.iter().filter(|it| it.program == kind.program()).count();
+    let pool = LinkKind::ALL.map(count).into_iter().fold(MAX_LINKS_OF_A_KIND, usize::min).max(1);
+    let machine = Machine { architecture, cpus, pool: pool as u8 };
     Ok(Live { subjects, machine, settings_fingerprint: status.settings_fingerprint })
 }

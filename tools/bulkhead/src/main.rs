@@ -63,11 +63,13 @@ enum Command {
     /// List or delete its retained messages
     #[command(subcommand)]
     Retained(operate::retained::Command),
+    /// List its bridges and exports, and see, send again or delete what they have set aside
+    Links(operate::links::Command),
     /// Show who holds its disk, memory and connections, and when the store will be full
     Usage(operate::usage::Options),
     /// Show messages as they are published, or one client's packets
     Watch(operate::watch::Options),
-    /// Show why it has lately refused a client, or cut one off
+    /// Show why it has lately refused a client, or cut one off, or why a link is down
     Why(operate::inquiries::Selection),
     /// Close a client's connections
     Kick(operate::inquiries::Kick),
@@ -99,6 +101,9 @@ enum Command {
     Disk(disk::Command),
     /// Put a load on any MQTT broker, check what comes back, and measure it
     Bench(bench::Options),
+    /// Join standard input and output to a server, for the links of `run`
+    #[command(hide = true)]
+    Relay(run::relay::Options),
     /// Print a script with which a shell completes these commands
     Completions { shell: clap_complete::Shell },
     /// Print the manual page
@@ -127,6 +132,11 @@ fn main() -> ExitCode {
         Command::Clients(options) => operate::clients::run(&options),
         Command::Sessions(command) => operate::sessions::run(&command),
         Command::Retained(command) => operate::retained::run(&command),
+        Command::Links(command) => operate::links::run(&command),
+        Command::Relay(options) => {
+            run::relay::run(&options);
+            Ok(())
+        }
         Command::Usage(options) => operate::usage::run(&options),
         Command::Watch(options) => operate::watch::run(&options),
         Command::Why(options) => operate::inquiries::why(&options),

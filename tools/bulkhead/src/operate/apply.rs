@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use bulkhead_control::{Action, Reason, Situation, digest};
 use bulkhead_ipc::admin::{self, AdminRequest, AdminResponse};
 use bulkhead_protocol_control::supervisor::ON_TRIAL;
-use bulkhead_settings::{Lineage, Login, MARK_BYTES, Mark, Settings, is_allowed_by};
+use bulkhead_settings::{Lineage, Link, Login, MARK_BYTES, Mark, Settings, is_allowed_by};
 use bulkhead_site::{Revoked, Site, generation_file, layout, lines_of};
 use clap::{Args, Subcommand};
 use serde_json::json;
@@ -16,6 +16,7 @@ use super::client::UNASKED;
 use super::commander::{
     Commander, control_key, fetch_revocations, pull_revocations, warn_if_in_memory,
 };
+use super::links::changes::{ensure_instances, fate_of_queues};
 use super::options::{Signed, Target};
 use super::warnings::sum;
 use super::{Client, Impact};
@@ -49,6 +50,8 @@ pub struct Plan {
     pub present: Lineage,
     /// Each begins with `-` or `+`, or with `~` for a secret.
     pub changes: Vec<String>,
+    /// What becomes of the queues of links that go or change.
+    queues: Vec<String>,
     in_force: Settings,
     booted: Settings,
 }
@@ -64,19 +67,30 @@ impl Plan {
             (_, true) => "- the allow-list",
             _ => "~ the allow-list",
         };
+        let mut links = in_force.links.all.iter().chain(&site.settings.links.all);
+        // One hash stands for all that the signer holds.
+        let signers = match links.any(Link::has_secrets) {
+            true => "~ a link's secret or where it may be sent, or the server's key",
+            false => "~ the server's key",
+        };
         let others = [
-            ("~ the server's key", present.secrets[0] != site.lineage.secrets[0]),
+            (signers, present.secrets[0] != site.lineage.secrets[0]),
             ("~ the passwords", present.secrets[1] != site.lineage.secrets[1]),
             (allow_list, situation.allowed != digest(&site.allowed)),
             ("~ the order of entries", changes.is_empty() && in_force != site.settings),
         ];
         changes
             .extend(others.iter().filter(|(_, differs)| *differs).map(|(what, _)| (*what).into()));
-        Ok(Self { situation, present, changes, in_force, booted })
+        let mut queues = Vec::new();
+        if in_force.links != site.settings.links {
+            queues = fate_of_queues(&in_force.links, &site.settings.links, &client.links()?);
+        }
+        Ok(Self { situation, present, changes, queues, in_force, booted })
     }
 
     pub fn show(&self, format: Format) -> Result<()> {
-        self.changes.iter().filter(|_| format == Format::Text).try_for_each(terminal::say)
+        let lines = self.changes.iter().chain(&self.queues);
+        lines.filter(|_| format == Format::Text).try_for_each(terminal::say)
     }
 
     /// Refuses what would undo somebody's work, or lock this operator out, now or after a reboot.
@@ -165,6 +179,10 @@ pub fn run(Options { dry_run, signed }: &Options) -> Result<()> {
     plan.show(target.format)?;
     plan.check(&mut commander, &site).context("nothing was applied")?;
     commander.client.ensure_same_format().context("nothing was applied")?;
+    let links = &site.settings.links;
+    if !links.all.is_empty() {
+        ensure_instances(&commander.client.status()?, links).context("nothing was applied")?;
+    }
     let impact = dry_run.then(|| Impact::of(&site, &mut commander.client)).transpose();
     let impact = impact.context("its clients cannot be counted")?;
 
@@ -198,7 +216,8 @@ pub fn run(Options { dry_run, signed }: &Options) -> Result<()> {
         return terminal::say(json!({
             "applied": !dry_run, "generation": generation, "changes": plan.changes,
             "new_revocations": revocations, "needs_reboot": awaiting_reboot, "needs_image": awaiting_image,
-            "closed_ports": closed_ports, "cut_off": impact.as_ref().map(Impact::to_json),
+            "closed_ports": closed_ports, "link_queues": plan.queues,
+            "cut_off": impact.as_ref().map(Impact::to_json),
         }));
     }
     let waiting = [("`bulkhead reboot`", awaiting_reboot), ("a new image", awaiting_image)];

@@ -10,7 +10,7 @@ use bulkhead_control::{
     Action, Answer, Command, CommandId, PublicKey, Reason, Request, SignedCommand, SigningKey,
     Situation, Status,
 };
-use bulkhead_ipc::admin::{AdminRequest, AdminResponse};
+use bulkhead_ipc::admin::{AdminRequest, AdminResponse, LinkStatus};
 use bulkhead_settings::{Settings, has_current_format};
 use bulkhead_site::Revoked;
 use rustls::ClientConfig;
@@ -96,6 +96,15 @@ impl Client {
     pub fn situation(&mut self) -> Result<Situation> {
         let Answer::Situation(situation) = self.ask(&Request::Situation)? else { bail!(UNASKED) };
         Ok(*situation)
+    }
+
+    /// An appliance of the first release has none, and does not know the request.
+    pub fn links(&mut self) -> Result<Vec<LinkStatus>> {
+        match self.ask_until(&Request::Links, Instant::now() + self.timeout)? {
+            Answer::Links(links) => Ok(links),
+            Answer::Refused(Reason::NotUnderstood) => Ok(Vec::new()),
+            other => accepted(other).and_then(|_| bail!(UNASKED)),
+        }
     }
 
     pub fn bytes(&mut self, request: &Request) -> Result<Vec<u8>> {

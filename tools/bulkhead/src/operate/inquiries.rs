@@ -5,7 +5,7 @@ use std::thread;
 
 use anyhow::{Context, Result, bail};
 use bulkhead_control::{Answer, LogLine, Request};
-use bulkhead_ipc::admin::{AdminRequest, AdminResponse, NO_ADDRESS, Rejection};
+use bulkhead_ipc::admin::{AdminRequest, AdminResponse, Condition, NO_ADDRESS, Rejection};
 use clap::Args;
 use clap::builder::NonEmptyStringValueParser;
 use serde_json::json;
@@ -14,6 +14,7 @@ use super::Client;
 use super::client::UNASKED;
 use super::clients::patterns_of;
 use super::commander::Commander;
+use super::links::show;
 use super::options::{Signed, Target, WATCH_INTERVAL};
 use super::words;
 use crate::options::Format;
@@ -21,7 +22,7 @@ use crate::terminal::{self, align};
 
 #[derive(Args)]
 pub struct Selection {
-    /// An identity, a client id or an address. A final * matches any ending [default: all]
+    /// An identity, a client id, an address or a link. A final * matches any ending [default: all]
     #[arg(value_name = "NAME|ADDRESS")]
     pattern: Option<String>,
     #[command(flatten)]
@@ -66,6 +67,12 @@ pub fn why(Selection { pattern, target }: &Selection) -> Result<()> {
             }
         }
     }
+    let mut links = client.links()?;
+    // Without a name, a link is of interest only if something is wrong with it.
+    links.retain(|link| match pattern {
+        Some(_) => patterns.iter().any(|it| it.matches(&[&link.name], None)),
+        None => link.condition != Condition::Up || link.warning().is_some(),
+    });
     all.sort_by_key(|rejection| Reverse(rejection.uptime_ms));
     let now_ms = client.situation()?.uptime_ms;
     let seconds_ago = |it: &Rejection| now_ms.saturating_sub(it.uptime_ms) / 1000;
@@ -77,7 +84,13 @@ pub fn why(Selection { pattern, target }: &Selection) -> Result<()> {
                 "identity": it.identity, "client_id": it.client_id, "cause": it.cause, "detail": it.detail,
             })
         });
-        return terminal::say(json!({ "refusals": Vec::from_iter(all) }));
+        return terminal::say(
+            json!({ "refusals": Vec::from_iter(all), "links": show::json(&links) }),
+        );
+    }
+    links.iter().map(show::line).try_for_each(terminal::say)?;
+    if all.is_empty() && !links.is_empty() {
+        return Ok(());
     }
     if all.is_empty() {
         return terminal::say(

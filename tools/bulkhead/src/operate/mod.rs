@@ -8,6 +8,7 @@ pub mod clients;
 mod commander;
 mod impact;
 pub mod inquiries;
+pub mod links;
 pub mod machine;
 pub mod options;
 mod render;

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
-use clap::{Args, value_parser};
+use clap::{ArgMatches, Args, FromArgMatches, Subcommand, value_parser};
 
 use super::address::Address;
 use super::client::Client;
@@ -48,4 +48,35 @@ pub struct Signed {
     /// The control key that signs [default: SITE/control.key]
     #[arg(long, value_name = "FILE")]
     pub(super) key: Option<PathBuf>,
+}
+
+/// clap derives no command that is a list by itself and has subcommands too.
+pub enum ListOrAct<List, Action> {
+    List(List),
+    Act(Action),
+}
+
+impl<List: Args, Action: Subcommand> Args for ListOrAct<List, Action> {
+    fn augment_args(command: clap::Command) -> clap::Command {
+        Action::augment_subcommands(List::augment_args(command))
+            .args_conflicts_with_subcommands(true)
+            .subcommand_negates_reqs(true)
+    }
+
+    fn augment_args_for_update(command: clap::Command) -> clap::Command {
+        Self::augment_args(command)
+    }
+}
+
+impl<List: Args, Action: Subcommand> FromArgMatches for ListOrAct<List, Action> {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        match matches.subcommand() {
+            Some(_) => Action::from_arg_matches(matches).map(Self::Act),
+            None => List::from_arg_matches(matches).map(Self::List),
+        }
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        Self::from_arg_matches(matches).map(|parsed| *self = parsed)
+    }
 }

@@ -2,9 +2,11 @@
 
 use bulkhead_audit::size;
 use bulkhead_control::{ComponentStatus, Fault, Status};
+use bulkhead_ipc::admin::LinkStatus;
 use bulkhead_settings::Fingerprint;
 use serde_json::{Map, Value, json};
 
+use super::links::show;
 use super::warnings::is_redundant;
 use crate::terminal::{align, as_text};
 
@@ -16,7 +18,7 @@ fn memory_used_bytes(status: &Status) -> u64 {
     status.components.iter().map(|found| found.heap_used_bytes).fold(0, u64::saturating_add)
 }
 
-pub fn json(status: &Status, warnings: &[String]) -> Value {
+pub fn json(status: &Status, links: &[LinkStatus], warnings: &[String]) -> Value {
     let fault = |Fault { kind, uptime_ms, witness, is_drill }: &Fault| json!({ "kind": kind, "uptime_ms": uptime_ms, "witness": witness, "drill": is_drill });
     let component = |component: &ComponentStatus| {
         let counters = component.counters.iter().map(|(name, n)| (name.clone(), json!(n)));
@@ -41,11 +43,12 @@ pub fn json(status: &Status, warnings: &[String]) -> Value {
         "redundant": is_redundant(status),
         "storage": status.storage,
         "settings_fingerprint": Fingerprint(status.settings_fingerprint).to_string(),
+        "links": show::json(links),
         "warnings": warnings,
     })
 }
 
-pub fn table(status: &Status, warnings: &[String]) -> Vec<String> {
+pub fn table(status: &Status, links: &[LinkStatus], warnings: &[String]) -> Vec<String> {
     let mut rows = vec![HEADINGS.map(String::from)];
     rows.extend(status.components.iter().map(|component| {
         [
@@ -72,6 +75,7 @@ pub fn table(status: &Status, warnings: &[String]) -> Vec<String> {
         format!("messages     {storage}"),
         format!("settings     {}", Fingerprint(status.settings_fingerprint)),
     ]);
+    lines.extend(links.iter().map(show::line));
     lines.extend(warnings.iter().map(|text| format!("warning      {text}")));
     lines
 }

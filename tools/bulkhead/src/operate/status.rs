@@ -4,6 +4,7 @@ use std::io::IsTerminal;
 use std::thread;
 
 use anyhow::{Context, Result};
+use bulkhead_ipc::admin::LinkStatus;
 use clap::Args;
 
 use super::options::{Target, WATCH_INTERVAL};
@@ -24,17 +25,21 @@ pub struct Options {
 pub fn run(Options { target, watch }: &Options) -> Result<()> {
     let (mut client, mut has_answered) = (target.client()?, false);
     loop {
-        let status = client.status().map(|status| {
-            let all = [warnings(&status), named_warnings(&status, &mut client)].concat();
-            (status, all)
+        let status = client.status().and_then(|status| {
+            let links = client.links()?;
+            let mut all = [warnings(&status), named_warnings(&status, &mut client)].concat();
+            all.extend(links.iter().filter_map(LinkStatus::warning));
+            Ok((status, links, all))
         });
         let lines = match (
             status.with_context(|| format!("no status from {}", target.broker)),
             target.format,
         ) {
-            (Ok((status, warnings)), Format::Text) => render::table(&status, &warnings),
-            (Ok((status, warnings)), Format::Json) => {
-                vec![render::json(&status, &warnings).to_string()]
+            (Ok((status, links, warnings)), Format::Text) => {
+                render::table(&status, &links, &warnings)
+            }
+            (Ok((status, links, warnings)), Format::Json) => {
+                vec![render::json(&status, &links, &warnings).to_string()]
             }
             // A watch follows an appliance through a reboot.
             (Err(error), _) if has_answered => {

@@ -6,6 +6,7 @@ mod examples;
 mod network;
 mod options;
 mod qemu;
+pub mod relay;
 
 use std::io::Write;
 use std::net::{Ipv4Addr, TcpListener};
@@ -18,7 +19,7 @@ use anyhow::{Context, Result, bail, ensure};
 use signal_hook::consts::TERM_SIGNALS;
 
 use crate::{image, terminal};
-use network::Network;
+use network::{Network, THIS_COMPUTER};
 pub use options::Options;
 use qemu::Qemu;
 
@@ -34,7 +35,13 @@ const SIGNAL_LATENCY: Duration = Duration::from_millis(100);
 pub fn run(options: &Options) -> Result<()> {
     let folder = options.site.open()?;
     let site = folder.check()?;
-    let network = Network::plan(&site.settings)?;
+    let network = Network::plan(&site.settings, options.open_network)?;
+    for url in network.out_of_reach(&site.settings.links) {
+        terminal::warning(format_args!(
+            "{url} is out of reach in this run; add --open-network, or give the server's IPv4 \
+             address, where {THIS_COMPUTER} is this computer"
+        ));
+    }
     let advice = examples::advice(&folder, &site, network.listener, options.port)?;
     TcpListener::bind((Ipv4Addr::LOCALHOST, options.port)).with_context(|| {
         format!("cannot use port {} on 127.0.0.1; choose another with --port", options.port)

@@ -13,6 +13,7 @@ use bulkhead_bundle::Architecture;
 use super::console;
 use super::network::Network;
 use super::options::Options;
+use crate::folder::outside;
 
 /// Where distributions and QEMU's own packages put OVMF.
 const UEFI_FIRMWARE: [&str; 8] = [
@@ -58,7 +59,10 @@ pub fn command(
         .args(["-accel", if has_kvm { "kvm" } else { "tcg" }, "-M", board, "-cpu", cpu])
         .args(["-smp", &options.cpus.to_string(), "-m", &options.memory.to_string()])
         .args(["-display", "none", "-monitor", "none", "-serial", "stdio", "-no-reboot"])
-        .args(["-netdev", &format!("user,id=net,{}", network.qemu_options(options.port))])
+        .args([
+            "-netdev",
+            &format!("user,id=net,{}", network.qemu_options(options.port, &own_program()?)),
+        ])
         .args(["-device", "virtio-net-pci,netdev=net,romfile=", "-device", "virtio-rng-pci"])
         .args(cd.iter().chain(&["i6300esb"]).flat_map(|device| ["-device", device]))
         .arg("-drive")
@@ -138,6 +142,11 @@ impl Drop for Qemu {
         let _ = self.process.kill();
         let _ = self.process.wait();
     }
+}
+
+/// QEMU starts it again, as the relay.
+fn own_program() -> Result<String> {
+    outside(&std::env::current_exe().context("cannot find this command's own file")?)
 }
 
 #[cfg(test)]

@@ -2,6 +2,7 @@
 
 mod bench;
 mod help;
+mod links;
 mod retained;
 mod seeing;
 mod sites;

@@ -12,10 +12,12 @@ use bulkhead_control::{
     Action, Answer, Body, ComponentStatus, Fault, Nonce, Reason, Request, RequestDigest, RequestId,
     SignedAnswer, SigningKey, Situation, Status, digest,
 };
-use bulkhead_ipc::admin::{AdminRequest, AdminResponse, Client, SessionName};
+use bulkhead_ipc::admin::{
+    AdminRequest, AdminResponse, Backlog, Client, Condition, LinkStatus, PastError, SessionName,
+};
 use bulkhead_mqtt::{Ack, ConnAck, Packet, Publish, Reason as Code, Version};
 use bulkhead_protocol_control::operator::{ANSWER_TOPIC, REQUEST_TOPIC};
-use bulkhead_settings::Lineage;
+use bulkhead_settings::{Lineage, Link};
 use bulkhead_site::{Files, Findings, OffsetDateTime, Site};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
@@ -63,6 +65,18 @@ fn status() -> Status {
         ComponentStatus { name: AWKWARD_NAME.into(), faults: Vec::new(), ..broker.clone() };
     let components = vec![broker, awkward];
     Status { components, connections: 12, storage: "memory".into(), settings_fingerprint: [0; 32] }
+}
+
+fn down(link: &Link) -> LinkStatus {
+    let backlog = Backlog { messages: 7, bytes: 70, oldest_age_s: Some(240), ..Backlog::default() };
+    LinkStatus {
+        kind: link.kind().table().into(),
+        url: Some(link.url(&link.endpoints[0])),
+        for_s: Some(300),
+        last_error: Some(PastError { text: "it said \x1b[2J".into(), ago_s: 2 }),
+        backlog: Some(backlog),
+        ..LinkStatus::new(&link.name, Condition::Down)
+    }
 }
 
 /// Starts an appliance with the certificate of `server`, for the clients of `clients`, and gives
@@ -212,7 +226,21 @@ impl Model {
                     other => panic!("the model cannot obey {other:?}"),
                 }
             }
-            Request::Status => Answer::Status(status()),
+            Request::Status => {
+                let mut status = status();
+                let pooled = self.site.settings.links.all.iter().map(|link| ComponentStatus {
+                    name: link.instance().to_string(),
+                    program: link.kind().program().into(),
+                    ..status.components[0].clone()
+                });
+                status.components.extend(Vec::from_iter(pooled));
+                Answer::Status(status)
+            }
+            // Without links, it is of the first release.
+            Request::Links => match &self.site.settings.links.all[..] {
+                [] => Answer::Refused(Reason::NotUnderstood),
+                all => Answer::Links(all.iter().map(down).collect()),
+            },
             Request::Settings { .. } => Answer::Bytes(self.site.blob.clone()),
             Request::Situation => Answer::Situation(Box::new(Situation {
                 release: String::new(),

@@ -7,6 +7,7 @@ use bulkhead_ipc::admin::{
     AdminRequest, AdminResponse, Bytes, Rank, Seconds, Selection, SessionQuery, StoredSession,
     Totals,
 };
+use bulkhead_protocol_mqtt::store::{BRIDGE_CLIENT_ID, LINK_LOGIN};
 use clap::Args;
 use serde_json::{Value, json};
 
@@ -124,7 +125,12 @@ pub fn keep_largest(kept: &mut Vec<StoredSession>, more: Vec<StoredSession>, cou
 }
 
 pub fn kind(session: &StoredSession) -> &'static str {
-    if session.is_group { "group" } else { "client" }
+    match session.name.login {
+        _ if session.is_group => "group",
+        LINK_LOGIN if session.name.client_id == BRIDGE_CLIENT_ID => "bridge",
+        LINK_LOGIN => "export",
+        _ => "client",
+    }
 }
 
 pub fn to_json(session: &StoredSession) -> Value {

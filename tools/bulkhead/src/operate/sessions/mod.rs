@@ -8,20 +8,18 @@ use std::cmp::Reverse;
 
 use anyhow::{Context, Result};
 use bulkhead_ipc::admin::{Bytes, Rank, Selection, Totals};
-use clap::{ArgMatches, Args, FromArgMatches, Subcommand, value_parser};
+use clap::{Args, Subcommand, value_parser};
 use serde_json::json;
 
 use super::clients::patterns_of;
-use super::options::Target;
+use super::options::{ListOrAct, Target};
 use super::words::counted;
 use crate::options::Format;
 use crate::terminal;
+pub(super) use find::Page;
 use find::{largest, table, to_json};
 
-pub enum Command {
-    List(List),
-    Act(Action),
-}
+pub type Command = ListOrAct<List, Action>;
 
 #[derive(Args)]
 pub struct List {
@@ -44,32 +42,6 @@ pub enum Action {
     Delete(delete::Options),
     /// Show the first messages in a queue, and leave them there
     Peek(peek::Options),
-}
-
-// clap derives no command that is a list by itself and has subcommands too.
-impl Args for Command {
-    fn augment_args(command: clap::Command) -> clap::Command {
-        Action::augment_subcommands(List::augment_args(command))
-            .args_conflicts_with_subcommands(true)
-            .subcommand_negates_reqs(true)
-    }
-
-    fn augment_args_for_update(command: clap::Command) -> clap::Command {
-        Self::augment_args(command)
-    }
-}
-
-impl FromArgMatches for Command {
-    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
-        match matches.subcommand() {
-            Some(_) => Action::from_arg_matches(matches).map(Self::Act),
-            None => List::from_arg_matches(matches).map(Self::List),
-        }
-    }
-
-    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
-        Self::from_arg_matches(matches).map(|parsed| *self = parsed)
-    }
 }
 
 pub fn run(command: &Command) -> Result<()> {
