@@ -15,6 +15,8 @@ use tempfile::TempDir;
 use crate::{Client, PATIENCE, ReservedPort, Site, eventually, monitor, succeed};
 
 const MQTT_PORT: u16 = 8883;
+/// The only host that a guest can connect to. It exists only inside QEMU's own network.
+pub const OUTSIDE: &str = "10.0.2.100";
 
 #[derive(Clone)]
 pub struct Hardware {
@@ -30,6 +32,9 @@ pub struct Hardware {
     pub tap: Option<(&'static str, IpAddr)>,
     /// The ports beside 8883 that QEMU's own network leads to.
     pub ports: &'static [u16],
+    /// Ports of [`OUTSIDE`], each with the port on loopback that it leads to. QEMU accepts the
+    /// connection itself, and closes it if nothing listens there.
+    pub reaches: Vec<(u16, u16)>,
     /// Further options of the card.
     pub card: &'static str,
     /// Further arguments for QEMU.
@@ -49,6 +54,7 @@ impl Default for Hardware {
             has_rng: true,
             tap: None,
             ports: &[],
+            reaches: Vec::new(),
             card: "",
             extra: Vec::new(),
         }
@@ -68,6 +74,12 @@ impl Hardware {
 
     pub fn with(mut self, arguments: &[&str]) -> Self {
         self.extra.extend(arguments.iter().map(|argument| argument.to_string()));
+        self
+    }
+
+    /// Lets the guest reach a server on loopback, as `port` of [`OUTSIDE`].
+    pub fn reaching(mut self, port: u16, server_port: u16) -> Self {
+        self.reaches.push((port, server_port));
         self
     }
 
@@ -117,6 +129,9 @@ impl<'a> Guest<'a> {
                 let rules = forwarded
                     .iter()
                     .map(|(port, host)| format!(",hostfwd=tcp:{}-:{port}", host.address()));
+                let rules = rules.chain(hardware.reaches.iter().map(|(port, server)| {
+                    format!(",guestfwd=tcp:{OUTSIDE}:{port}-cmd:socat - TCP:127.0.0.1:{server}")
+                }));
                 (
                     forwarded[&MQTT_PORT].address(),
                     format!("user,restrict=on{}", String::from_iter(rules)),

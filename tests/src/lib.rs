@@ -20,7 +20,7 @@ use std::{env, thread};
 
 pub use browser::Browser;
 pub use client::{Client, Message};
-pub use guest::{Guest, Hardware};
+pub use guest::{Guest, Hardware, OUTSIDE};
 pub use namespace::{again_in_own_network, configure_network, in_own_network};
 pub use port::ReservedPort;
 pub use process::Process;

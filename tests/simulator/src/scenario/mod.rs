@@ -8,11 +8,12 @@ mod faults;
 mod hog;
 mod leaks;
 mod ledger;
-mod network;
+pub mod name_server;
+pub mod network;
 mod operator;
 mod phases;
 mod plan;
-mod router;
+pub mod router;
 mod stream;
 
 use std::cell::RefCell;

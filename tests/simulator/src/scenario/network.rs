@@ -1,4 +1,5 @@
-//! A bad wire, and at its far end the clients' host, whose TCP is smoltcp's.
+//! A bad wire, and at its far end the host of the clients and of the servers that links connect to.
+//! Its TCP is smoltcp's.
 
 use std::collections::VecDeque;
 use std::net::Ipv6Addr;
@@ -48,6 +49,9 @@ impl Network {
         interface.update_ip_addrs(|it| {
             it.extend([IpCidr::new(HOST.into(), 24), IpCidr::new(host6.into(), 64)])
         });
+        // This makes it the servers' host too, which lies behind the router.
+        interface.set_any_ip(true);
+        interface.routes_mut().add_default_ipv4_route(HOST).expect("it is the first");
         Self {
             mishap_in,
             is_down_until: Instant::ZERO,
@@ -71,6 +75,16 @@ impl Network {
         socket
             .connect(self.interface.context(), (address, port), self.last_port)
             .expect("it is new");
+        self.sockets.add(socket)
+    }
+
+    /// A socket that takes one connection from the machine, at [`router::SERVER`] or at the host's
+    /// IPv6 address. It has one once it `is_active`. Without such a socket the port is closed.
+    pub fn listen(&mut self, port: u16, window_bytes: usize) -> SocketHandle {
+        let buffer = |bytes| SocketBuffer::new(vec![0; bytes]);
+        let mut socket = Socket::new(buffer(window_bytes), buffer(32 * 1024));
+        socket.set_nagle_enabled(false);
+        socket.listen(port).expect("it is new");
         self.sockets.add(socket)
     }
 
@@ -114,7 +128,7 @@ impl Network {
                 arrived.push(frame);
             } else if let Some(answer) = router::answer(&frame) {
                 self.adapter.outgoing.push(answer);
-            } else {
+            } else if !router::asks_for_a_stranger(&frame) {
                 self.adapter.incoming.push_back(frame);
             }
         }
