@@ -10,7 +10,7 @@ use bulkhead_plan::{Access, Holder, LARGE_PAGE_BYTES, Space, TaskId};
 use crate::prng::Prng;
 use crate::regions::{HEAP_SPREAD, Regions, kib};
 use crate::tasks::{Right, Tasks};
-use crate::{Content, Error, Manifest, Replicas};
+use crate::{Content, Error, Replicas};
 
 /// A heap and kept memory together stay within their program's addresses.
 const MAX_PAGES: u64 = (1 << 38) / LARGE_PAGE_BYTES;
@@ -35,13 +35,13 @@ pub(crate) fn share_out(
         let memory = tasks[id].manifest().memory;
         regions.skip(id, prng.offset_below(HEAP_SPREAD));
         if memory.heap_share == 0 {
-            let (name, bytes) = (tasks[id].region_name("heap"), kib(memory.heap_min_kib));
+            let name = tasks[id].region_name("heap");
+            let bytes = kib(tasks.heap_min_kib(tasks[id].manifest()));
             heaps[usize::from(id.0)] = regions.private(id, name, bytes, Content::Heap)?;
         }
     }
 
-    let claims: Vec<_> =
-        tasks.ids().flat_map(|id| claims(id, tasks[id].manifest(), cores)).collect();
+    let claims: Vec<_> = tasks.ids().flat_map(|id| claims(id, tasks, cores)).collect();
     let mut pool = regions.large_pages();
     let available: u64 = pool.iter().map(|piece| piece.end - piece.start).sum();
     let minimum = claims.iter().map(|claim| claim.minimum_pages).sum();
@@ -72,7 +72,8 @@ pub(crate) fn share_out(
     Ok(heaps)
 }
 
-fn claims(task: TaskId, manifest: &Manifest, cores: usize) -> impl Iterator<Item = Claim> {
+fn claims(task: TaskId, tasks: &Tasks<'_>, cores: usize) -> impl Iterator<Item = Claim> + use<> {
+    let manifest = tasks[task].manifest();
     // A per-core program's share is split among its instances.
     let factor = match manifest.replicas {
         Replicas::One => cores as u64,
@@ -85,7 +86,7 @@ fn claims(task: TaskId, manifest: &Manifest, cores: usize) -> impl Iterator<Item
         weight: u64::from(share) * factor,
     };
     let memory = manifest.memory;
-    let heap = claim(false, memory.heap_min_kib, memory.heap_share);
+    let heap = claim(false, tasks.heap_min_kib(manifest), memory.heap_share);
     let kept = claim(true, memory.kept_kib, memory.kept_share);
     [heap, kept].into_iter().filter(|claim| claim.weight > 0)
 }

@@ -120,7 +120,7 @@ fn table_bytes(platform: &Platform, tasks: &Tasks<'_>, regions: &[Region]) -> u6
         }
     }
     // A heap that has a share lies in large pages. Any other is as small as its manifest says.
-    task_bytes += tasks.iter().map(|it| kib(it.manifest().memory.heap_min_kib)).sum::<u64>();
+    task_bytes += tasks.iter().map(|it| kib(tasks.heap_min_kib(it.manifest()))).sum::<u64>();
     let memory = &platform.memory;
     let small_bytes = task_bytes + kernel_bytes;
     let tables = (tasks.count() as u64 + 1) * EDGE_TABLES

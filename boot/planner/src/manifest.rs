@@ -76,6 +76,9 @@ pub enum Replicas {
 pub struct Memory {
     pub stack_kib: u32,
     pub heap_min_kib: u32,
+    /// Added to that for each instance in the pools of the links.
+    #[serde(default)]
+    pub heap_per_link_kib: u32,
     /// The weight of all its instances together, when spare memory is shared out among heaps.
     #[serde(default)]
     pub heap_share: u16,

@@ -133,6 +133,13 @@ impl<'a> Tasks<'a> {
         self.0.iter()
     }
 
+    /// The least heap of a program's instance on this machine.
+    pub fn heap_min_kib(&self, manifest: &Manifest) -> u32 {
+        let links = self.iter().filter(|task| task.manifest.replicas == Replicas::PerLink).count();
+        let for_links = manifest.memory.heap_per_link_kib.saturating_mul(links as u32);
+        manifest.memory.heap_min_kib.saturating_add(for_links)
+    }
+
     pub fn capabilities(&self) -> usize {
         self.iter().map(|task| task.instance.capabilities.len()).sum()
     }

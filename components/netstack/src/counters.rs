@@ -7,6 +7,8 @@ bulkhead_ipc::counters! {
         tcp_connections: Gauge,
         /// Connections that hold buffers.
         tcp_busy_connections: Gauge,
+        /// Connections for bridges and exports that are opening, open or closing, on core 0.
+        tcp_outgoing_connections: Gauge,
     }
 
     pub struct Counters {
@@ -32,12 +34,18 @@ bulkhead_ipc::counters! {
         replies_limited: Counter,
         /// Datagrams and router advertisements that found the ring to `dhcp` full.
         dhcp_datagrams_dropped: Counter,
-        /// Datagrams sent for `monitor` and `sntp`, on core 0.
+        /// Datagrams sent for `dns`, `monitor` and `sntp`, on core 0.
         udp_sent: Counter,
-        /// Datagrams of `monitor` and `sntp` that were dropped.
+        /// Datagrams of `dns`, `monitor` and `sntp` that were dropped.
         udp_dropped: Counter,
         /// Connections opened.
         tcp_accepted: Counter,
+        /// Connections that this machine has opened.
+        tcp_connected: Counter,
+        /// Attempts to open one that failed on the network.
+        tcp_connects_failed: Counter,
+        /// Attempts that the settings do not allow, and for which nothing was sent.
+        tcp_connects_forbidden: Counter,
         /// Segments refused by `allow_from`.
         tcp_refused_address: Counter,
         /// Segments refused because a layer above took no new connections.
@@ -60,7 +68,7 @@ bulkhead_ipc::counters! {
         tcp_loss_probes: Counter,
         /// Probes sent to peers whose window was closed.
         tcp_window_probes: Counter,
-        /// Probes sent to silent clients.
+        /// Probes sent to silent peers.
         tcp_keep_alive_probes: Counter,
         /// Retransmission timeouts.
         tcp_timeouts: Counter,
@@ -68,8 +76,8 @@ bulkhead_ipc::counters! {
         tcp_paths_narrowed: Counter,
         /// Connections that the peer reset.
         tcp_reset_by_peer: Counter,
-        /// Connections reset by `apply`: those of a balancer that left `proxy_from`, and handshakes
-        /// and metrics requests from outside `allow_from`.
+        /// Connections reset by `apply`: those of a balancer that left `proxy_from`, handshakes and
+        /// metrics requests from outside `allow_from`, and those to a destination that is gone.
         tcp_reset_by_settings: Counter,
         /// Connections reset because the peer stopped answering.
         tcp_reset_unresponsive: Counter,

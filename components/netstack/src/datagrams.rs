@@ -75,7 +75,7 @@ impl Sender {
             !is_sent && *now < *deadline
         });
         let up = interface.is_reachable().then(|| FromNetwork::Up {
-            name_servers: interface.assignment().map(|own| own.name_servers).unwrap_or_default(),
+            name_servers: interface.name_servers().collect(),
             has_ipv4: interface.assignment().is_some(),
             has_ipv6: interface.has_ipv6_address(),
         });

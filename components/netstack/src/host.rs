@@ -4,12 +4,16 @@ use alloc::vec::Vec;
 
 use bulkhead_ipc::Instant;
 use bulkhead_ipc::admin::RejectionLog;
+use bulkhead_protocol_net::connections::MAX_SLOTS;
 use bulkhead_settings::{NetstackPart, Port, Prefix};
 
 use crate::counters::Counters;
 use crate::memory::Memory;
 use crate::net::{Interface, Remote};
 use crate::owner::Owner;
+
+/// Each of the connector's slots may have one connection that is open, and one that is closing.
+pub const MAX_OUTGOING: usize = 2 * MAX_SLOTS;
 
 pub struct Host {
     pub now: Instant,
@@ -19,6 +23,8 @@ pub struct Host {
     pub has_metrics: bool,
     /// The load balancers of each listener.
     pub proxy_from: Vec<Vec<Prefix>>,
+    /// The local port of each outgoing connection, or zero. A connection has room only for an index.
+    pub outgoing_ports: [u16; MAX_OUTGOING],
     pub rejections: RejectionLog,
     pub memory: Memory,
     pub counters: Counters,

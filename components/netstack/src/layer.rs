@@ -37,6 +37,7 @@ impl Layers {
             | Owner::Releasing
             | Owner::Unclaimed
             | Owner::Record
+            | Owner::Connector
             | Owner::Nobody => self.record.admits && has_room(&mut self.handshake),
         }
     }
@@ -53,7 +54,7 @@ impl Layers {
             Owner::Handshake => Some(&mut self.handshake),
             Owner::Record => Some(&mut self.record),
             Owner::Monitor => Some(&mut self.monitor),
-            Owner::Releasing | Owner::Unclaimed | Owner::Nobody => None,
+            Owner::Releasing | Owner::Unclaimed | Owner::Connector | Owner::Nobody => None,
         }
     }
 
@@ -64,7 +65,7 @@ impl Layers {
             Owner::Handshake | Owner::Releasing => &mut self.handshake,
             Owner::Record => &mut self.record,
             Owner::Monitor => &mut self.monitor,
-            Owner::Unclaimed => return false,
+            Owner::Unclaimed | Owner::Connector => return false,
             Owner::Nobody => {
                 connection.drain(|_| true);
                 return false;

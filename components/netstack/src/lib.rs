@@ -1,8 +1,9 @@
 //! One core's Ethernet, ARP, NDP, IPv4, IPv6, ICMP, UDP and TCP.
 //!
 //! It owns that core's connections, gives out their handles, and turns frames into the byte
-//! streams of [`bulkhead_protocol_net::stream`]. It trusts its settings, and `dhcp` for the
-//! address. It trusts no frame, and lets a layer above touch only the connections that it owns.
+//! streams of [`bulkhead_protocol_net::stream`]. Core 0's also opens connections for
+//! `connector`. It trusts its settings, `dhcp` for the address, and `dns` for the addresses of names.
+//! It trusts no frame, and lets a layer above touch only the connections that it owns.
 //!
 //! Frames and messages change a connection's state and put it in line. Its turn then does all that
 //! is due, so a batch of events costs one acknowledgement and as few segments as will hold the data.
@@ -22,6 +23,7 @@ mod layer;
 mod listener;
 mod memory;
 mod net;
+mod outgoing;
 mod owner;
 mod stack;
 mod tcp;

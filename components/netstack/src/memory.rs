@@ -13,19 +13,27 @@ pub enum Purpose {
     Sending = 16,
     /// While the heap would have room for `Admission` without established connections' buffers.
     AdmissionBesideBuffers = 32,
+    /// The buffers of connections that this machine has opened, which no flood of clients can take.
+    Outgoing = 128,
 }
 
 /// Memory is shared out as if at least this many connections were busy.
 const MIN_SHARES: usize = 16;
+/// In each direction, outgoing connections together are promised between these fractions of the
+/// heap. The least fits into what all other purposes leave free.
+const LEAST_OUTGOING_DIVISOR: usize = 128;
+const MOST_OUTGOING_DIVISOR: usize = 16;
 
 pub struct Memory {
     heap: HeapGauge,
     /// The free bytes when this poll began.
     free_bytes: usize,
+    capacity_bytes: usize,
     /// In the table of connections, when this poll began.
     vacant_bytes: usize,
     /// The connections that hold more than their slot.
     pub busy_connections: usize,
+    pub outgoing_connections: usize,
     /// What established connections had waiting in both directions at their last turns.
     pub buffered_bytes: usize,
     /// A new connection found memory short, and nobody has looked for more since.
@@ -35,10 +43,12 @@ pub struct Memory {
 impl Memory {
     pub fn new(heap: HeapGauge) -> Self {
         Self {
+            capacity_bytes: heap.usage().capacity_bytes,
             heap,
             free_bytes: 0,
             vacant_bytes: 0,
             busy_connections: 0,
+            outgoing_connections: 0,
             buffered_bytes: 0,
             wanted_for_admission: false,
         }
@@ -66,7 +76,10 @@ impl Memory {
             Purpose::ReceivingFromStranger | Purpose::Admission => {
                 self.vacant_bytes.min(usage.capacity_bytes / 10)
             }
-            Purpose::Receiving | Purpose::Sending | Purpose::AdmissionBesideBuffers => 0,
+            Purpose::Receiving
+            | Purpose::Sending
+            | Purpose::AdmissionBesideBuffers
+            | Purpose::Outgoing => 0,
         };
         usage.free_bytes + vacant_bytes + freed_bytes >= usage.capacity_bytes / purpose as usize
     }
@@ -75,6 +88,18 @@ impl Memory {
     /// windows hold still.
     pub fn share_bytes(&self) -> u32 {
         let share = self.free_bytes / (2 * self.busy_connections).max(MIN_SHARES);
-        1 << share.max(1).ilog2().min(u32::BITS - 1)
+        power_of_two_within(share)
     }
+
+    /// The same for a connection that this machine has opened.
+    pub fn outgoing_share_bytes(&self) -> u32 {
+        let each = self.capacity_bytes / self.outgoing_connections.max(1);
+        let [least, most] = [LEAST_OUTGOING_DIVISOR, MOST_OUTGOING_DIVISOR]
+            .map(|divisor| power_of_two_within(each / divisor));
+        self.share_bytes().clamp(least, most)
+    }
+}
+
+fn power_of_two_within(bytes: usize) -> u32 {
+    1 << bytes.max(1).ilog2().min(u32::BITS - 1)
 }

@@ -8,5 +8,7 @@ pub enum Owner {
     Unclaimed,
     Record,
     Monitor,
+    /// Such a connection is not in the table of those that peers have opened.
+    Connector,
     Nobody,
 }

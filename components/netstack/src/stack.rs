@@ -17,11 +17,12 @@ use crate::addressing::{Addressing, Change};
 use crate::connections::Connections;
 use crate::counters::{Counters, Readings};
 use crate::datagrams::Datagrams;
-use crate::host::Host;
+use crate::host::{Host, MAX_OUTGOING};
 use crate::layer::{Layer, Layers, Reading};
 use crate::listener::Listener;
 use crate::memory::{Memory, Purpose};
 use crate::net::{Arrival, Interface, Remote, TooBig};
+use crate::outgoing::Outgoing;
 use crate::owner::Owner;
 use crate::tcp::{Phase, Segment};
 use crate::upkeep::{Loss, Need, Purge, Reclaimer, Review};
@@ -40,6 +41,9 @@ pub struct Netstack {
     listener: Listener,
     connections: Connections,
     layers: Layers,
+    outgoing: Outgoing,
+    /// It alternates, so that neither kind of connection keeps the driver's ring from the other.
+    is_outgoing_first: bool,
     purge: Option<Purge>,
     review: Review,
     reclaimer: Reclaimer,
@@ -66,6 +70,7 @@ impl Component for Netstack {
                 listeners: Vec::new(),
                 has_metrics: false,
                 proxy_from: Vec::new(),
+                outgoing_ports: [0; MAX_OUTGOING],
                 rejections: RejectionLog::default(),
                 memory: Memory::new(context.heap.clone()),
                 counters: Counters::default(),
@@ -79,6 +84,8 @@ impl Component for Netstack {
                 record: Layer::attach(wiring, "ciphertext", Owner::Record),
                 monitor: Layer::attach(wiring, "scrapes", Owner::Monitor),
             },
+            outgoing: Outgoing::new(wiring, &settings, &mut context.random),
+            is_outgoing_first: false,
             purge: None,
             review: Review::default(),
             reclaimer: Reclaimer::new(Need::Sending),
@@ -99,6 +106,7 @@ impl Component for Netstack {
             return Err(Refusal::new("the ports have changed"));
         }
         self.review.begin(&self.host.proxy_from);
+        self.outgoing.configure(&settings, &mut self.host);
         self.host.listen_on(settings);
         Ok(())
     }
@@ -119,6 +127,7 @@ impl Component for Netstack {
         if context.discontinuity.is_some() {
             // Or two copies of the machine would choose the same sequence numbers.
             self.listener.cookies.replace_key(context.random.bytes(), context.now);
+            self.outgoing.replace_key(&mut context.random);
         }
         self.host.memory.refresh(self.connections.slots.vacant_bytes());
         if let Some(purge) = &mut self.purge {
@@ -131,6 +140,9 @@ impl Component for Netstack {
             return Wake::Now;
         }
         self.pass(&mut context.inbox).unwrap_or_else(|loss| {
+            if let Loss::Address { is_ipv6 } = loss {
+                self.outgoing.lose_address(is_ipv6);
+            }
             self.purge = Some(Purge::new(loss));
             Wake::Now
         })
@@ -144,6 +156,7 @@ impl Component for Netstack {
         let readings = Readings {
             tcp_connections: self.connections.slots.len().into(),
             tcp_busy_connections: self.host.memory.busy_connections as u64,
+            tcp_outgoing_connections: self.host.memory.outgoing_connections as u64,
         };
         readings.report(report);
         self.host.counters.report(report);
@@ -156,11 +169,12 @@ impl Netstack {
         let wakes = [
             self.read_addressing(inbox)?,
             self.read_layers(inbox)?,
+            self.outgoing.read(inbox, &mut self.host),
             self.wake_waiting(),
             self.read_frames(inbox),
             self.datagrams.serve(inbox, &mut self.host),
             self.make_room_for_admission(),
-            self.take_turns(),
+            self.take_all_turns(),
         ];
         self.addressing.greet(&self.host);
         Ok(wakes.into_iter().fold(Wake::OnEvent, Wake::min))
@@ -228,6 +242,7 @@ impl Netstack {
                 Some(Event::Message(FromDriver::Up { mac }, _)) => {
                     interface.set_mac(mac, counters);
                     self.addressing.link_came_up();
+                    self.outgoing.link_came_up();
                 }
                 Some(Event::Message(FromDriver::Abilities { mtu, fills_checksums }, _)) => {
                     interface.set_abilities(mtu, fills_checksums);
@@ -255,6 +270,9 @@ impl Netstack {
                             self.datagrams.deliver(flow, bytes, &mut self.host)
                         }
                         Some(Arrival::TooBig(report)) => self.receive_too_big(&report),
+                        Some(Arrival::Unreachable(quote, reason)) => {
+                            self.outgoing.receive_unreachable(&quote, reason, &mut self.host)
+                        }
                         None => {}
                     }
                 }
@@ -271,6 +289,9 @@ impl Netstack {
         };
         let header = &segment.header;
         let listener = host.listener_at(header.local_port);
+        if listener.is_none() && self.outgoing.receive(from, &segment, host) {
+            return;
+        }
         let slot = listener
             .and_then(|listener| connections.find(&from.address, header.remote_port, listener))
             .or_else(|| self.listener.receive(from, &segment, listener, connections, layers, host));
@@ -287,8 +308,11 @@ impl Netstack {
 
     fn receive_too_big(&mut self, report: &TooBig) {
         let Self { connections, host, .. } = self;
-        let find = |listener| connections.find(&report.address, report.remote_port, listener);
-        if let Some(slot) = host.listener_at(report.local_port).and_then(find) {
+        let quote = &report.quote;
+        let Some(listener) = host.listener_at(quote.local_port) else {
+            return self.outgoing.receive_too_big(report, host);
+        };
+        if let Some(slot) = connections.find(&quote.address, quote.remote_port, listener) {
             connections.slots[slot].receive_too_big(report, host);
             connections.schedule(slot);
         }
@@ -301,6 +325,15 @@ impl Netstack {
             && !host.memory.allows(Purpose::Admission)
             && admission_reclaimer.step(connections, host) == Wake::Now;
         if host.memory.wanted_for_admission { Wake::Now } else { Wake::OnEvent }
+    }
+
+    fn take_all_turns(&mut self) -> Wake {
+        self.is_outgoing_first = !self.is_outgoing_first;
+        if self.is_outgoing_first {
+            self.outgoing.take_turns(&mut self.host).min(self.take_turns())
+        } else {
+            self.take_turns().min(self.outgoing.take_turns(&mut self.host))
+        }
     }
 
     fn take_turns(&mut self) -> Wake {

@@ -96,6 +96,10 @@ impl TapDriver {
                 let Some(Event::Message(message, frame)) = stack.receive(&mut context.inbox) else {
                     return false;
                 };
+                if let ToDriver::EphemeralPorts { first, last } = message {
+                    self.steering.ephemeral_ports = Some(first..=last);
+                    return true;
+                }
                 let header = Header::for_sending(message);
                 // A frame that the host does not take is lost, as on any wire.
                 rustix::io::writev(self.tap, &[&header.0, &*frame].map(io::IoSlice::new)).ok();

@@ -27,6 +27,7 @@ pub const TO_TEST: &[Need] = &[
     ("ip", "iproute2"),
     ("dnsmasq", "dnsmasq-base"),
     ("nft", "nftables"),
+    ("socat", "socat"),
     ("chronyd", "chrony"),
     ("rsyslogd", "rsyslog"),
     ("promtool", "prometheus"),

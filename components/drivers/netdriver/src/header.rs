@@ -14,7 +14,7 @@ impl Header {
 
     pub fn for_sending(message: ToDriver) -> Self {
         Self(match message {
-            ToDriver::Frame => [0; _],
+            ToDriver::Frame | ToDriver::EphemeralPorts { .. } => [0; _],
             ToDriver::UnsummedFrame { tcp_at } => {
                 [NEEDS_CHECKSUM, 0, 0, 0, 0, 0, tcp_at, 0, TCP_CHECKSUM_AT as u8, 0]
             }

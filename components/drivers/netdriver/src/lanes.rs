@@ -155,6 +155,7 @@ impl Sender {
                 self.lane.offloads_checksums
                     && (least_bytes..=MAX_FRAME_BYTES).contains(&frame.len())
             }
+            ToDriver::EphemeralPorts { .. } => false,
         };
         let Some(buffer) = self.free.pop_if(|_| is_possible) else { return false };
         let (memory, at) = (&self.lane.buffers.memory, usize::from(buffer) * BUFFER_STRIDE);

@@ -93,6 +93,13 @@ impl<T: Transport> NetDriver<T> {
                 match stack.channel.receive(inbox) {
                     None => break,
                     Some(Event::PeerRestarted) => stack.knows_mac = false,
+                    Some(Event::Message(ToDriver::EphemeralPorts { first, last }, _)) => {
+                        if core == 0 {
+                            self.steering.ephemeral_ports = Some(first..=last);
+                        } else {
+                            stack.channel.reject_peer();
+                        }
+                    }
                     Some(Event::Message(message, frame)) if sender.send(message, frame) => {
                         self.counters.frames_sent += 1;
                         self.counters.frames_summed_by_card +=

@@ -1,6 +1,7 @@
 //! Which core gets a frame. The hash is keyed, so that nobody can aim connections at one core.
 
 use core::hash::Hasher;
+use core::ops::RangeInclusive;
 
 use siphasher::sip::SipHasher13;
 
@@ -32,6 +33,9 @@ pub enum Destination {
 pub struct Steering {
     hasher: SipHasher13,
     cores: usize,
+    /// Core 0 opens its connections from these. It does not know the key, so it cannot choose ports
+    /// that hash to itself.
+    pub ephemeral_ports: Option<RangeInclusive<u16>>,
 }
 
 impl Steering {
@@ -43,7 +47,7 @@ impl Steering {
             }
             key = *kept_key;
         }
-        Self { hasher: SipHasher13::new_with_key(&key), cores }
+        Self { hasher: SipHasher13::new_with_key(&key), cores, ephemeral_ports: None }
     }
 
     pub fn destination(&self, frame: &[u8]) -> Destination {
@@ -69,6 +73,10 @@ impl Steering {
             }
             _ => tcp_ends(packet)?,
         };
+        let local_port = u16::from_be_bytes(*local[1].first_chunk()?);
+        if self.ephemeral_ports.as_ref().is_some_and(|ports| ports.contains(&local_port)) {
+            return Some(0);
+        }
         let mut hasher = self.hasher;
         [remote, local].as_flattened().iter().for_each(|part| hasher.write(part));
         Some((hasher.finish() % self.cores as u64) as usize)
@@ -112,6 +120,20 @@ mod tests {
     fn an_error_reaches_the_core_of_the_connection_that_it_is_about() {
         assert_errors_follow(packet);
         assert_errors_follow(packet6);
+    }
+
+    #[test]
+    fn what_comes_for_an_ephemeral_port_reaches_core_0_and_the_rest_is_still_spread() {
+        let mut steering = Steering::new(&mut [], [1; 16], 8);
+        steering.ephemeral_ports = Some(7..=9);
+        for packet in [packet, packet6] {
+            let cores = |local_port| {
+                let segments = (0..=u8::MAX).map(|it| packet(TCP, [2, 1], &[0, it, 0, local_port]));
+                BTreeSet::from_iter(segments.map(|it| steering.core_of(&it).unwrap()))
+            };
+            assert_eq!([7, 9].map(cores), [[0].into(), [0].into()]);
+            assert_eq!([6, 10].map(|port| cores(port).len()), [8, 8]);
+        }
     }
 
     fn assert_errors_follow(packet: fn(u8, [u8; 2], &[u8]) -> Vec<u8>) {

@@ -3,6 +3,7 @@
 use core::net::{Ipv4Addr, Ipv6Addr};
 
 use bulkhead_protocol_net::addressing::Assignment;
+use bulkhead_protocol_net::connections::Reason;
 use bulkhead_settings::{MIN_IPV6_MTU, Prefix};
 
 use super::udp::Flow;
@@ -43,28 +44,33 @@ pub enum Arrival<'a> {
     /// From that router.
     Advertisement([u8; 16], &'a [u8]),
     TooBig(TooBig),
+    Unreachable(Quote, Reason),
 }
 
-/// A router says that a segment of ours did not fit. Anybody can say so.
-pub struct TooBig {
+/// The segment of ours that an ICMP error is about. Anybody can send such an error.
+pub struct Quote {
     pub address: [u8; 16],
     pub local_port: u16,
     pub remote_port: u16,
     pub seq: u32,
-    pub max_segment_bytes: u16,
 }
 
-impl TooBig {
-    pub(super) fn about(address: [u8; 16], segment: &[u8], max_segment_bytes: u16) -> Option<Self> {
+impl Quote {
+    pub(super) fn of(address: [u8; 16], segment: &[u8]) -> Option<Self> {
         let &[a, b, c, d, ref seq @ ..] = segment.first_chunk::<8>()?;
         Some(Self {
             address,
             local_port: u16::from_be_bytes([a, b]),
             remote_port: u16::from_be_bytes([c, d]),
             seq: u32::from_be_bytes(*seq),
-            max_segment_bytes,
         })
     }
+}
+
+/// A router says that a segment did not fit.
+pub struct TooBig {
+    pub quote: Quote,
+    pub max_segment_bytes: u16,
 }
 
 /// The largest TCP payload in a packet of that size.

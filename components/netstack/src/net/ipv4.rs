@@ -4,11 +4,12 @@ use core::net::Ipv4Addr;
 
 use bulkhead_ipc::Instant;
 use bulkhead_protocol_net::addressing::Assignment;
+use bulkhead_protocol_net::connections::Reason;
 use bulkhead_settings::is_ipv4_host;
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::arp::Resolver;
-use super::arrival::{Arrival, Remote, TooBig, discard, segment_bytes_within};
+use super::arrival::{Arrival, Quote, Remote, TooBig, discard, segment_bytes_within};
 use super::checksum::{checksum, is_intact};
 use super::icmp::IcmpLimits;
 use super::link::{Frame, Link};
@@ -170,11 +171,7 @@ impl Ipv4Layer {
                 return Some(Arrival::Tcp(remote, packet.payload()));
             }
             PROTOCOL_TCP => counters.bad_checksums += 1,
-            PROTOCOL_ICMP => {
-                return self
-                    .receive_icmp(&packet, limits, link, now, counters)
-                    .map(Arrival::TooBig);
-            }
+            PROTOCOL_ICMP => return self.receive_icmp(&packet, limits, link, now, counters),
             PROTOCOL_UDP => {
                 let (udp, data) = packet.udp(counters)?;
                 match flows.find(Remote::from_ipv4(source, packet.last_hop).address, udp) {
@@ -208,6 +205,22 @@ impl Ipv4Layer {
         );
         let route = Route { source, destination, last_hop };
         self.send(route, PROTOCOL_TCP, [header, first, second], link, now, counters);
+    }
+
+    /// See [`super::Interface::first_hop`].
+    pub fn first_hop(
+        &mut self,
+        destination: [u8; 4],
+        link: &mut Link,
+        now: Instant,
+        counters: &mut Counters,
+    ) -> Result<Option<Mac>, Reason> {
+        let own = self.assignment.as_ref().ok_or(Reason::NoOwnAddress)?;
+        if !is_another_host(destination, own) {
+            return Err(Reason::NotAnotherHost);
+        }
+        let hop = next_hop(destination, own).ok_or(Reason::NoRoute)?;
+        Ok(self.arp.resolve(hop, own.address, link, now, counters))
     }
 
     pub fn send_udp(
@@ -252,14 +265,14 @@ impl Ipv4Layer {
         link: &mut Link,
         now: Instant,
         counters: &mut Counters,
-    ) -> Option<TooBig> {
+    ) -> Option<Arrival<'static>> {
         let Ok((icmp, data)) = Icmp::ref_from_prefix(packet.payload()) else {
             return discard(&mut counters.frames_malformed);
         };
         if !is_intact(&[packet.payload()]) {
             counters.bad_checksums += 1;
-        } else if icmp.kind_and_code == Icmp::FRAGMENTATION_NEEDED {
-            return too_big(icmp, data, packet).or_else(|| discard(&mut counters.frames_ignored));
+        } else if icmp.kind_and_code[0] == Icmp::UNREACHABLE {
+            return error(icmp, data, packet).or_else(|| discard(&mut counters.frames_ignored));
         } else if icmp.kind_and_code != Icmp::ECHO {
             counters.frames_ignored += 1;
         } else if limits.allows_echo(now) {
@@ -345,16 +358,23 @@ impl Ipv4Layer {
     }
 }
 
-/// RFC 1191, 4.
-fn too_big(icmp: &Icmp, quoted: &[u8], packet: &Packet) -> Option<TooBig> {
+/// RFC 1191, 4, and the codes of RFC 1812, 5.2.7.1.
+fn error(icmp: &Icmp, quoted: &[u8], packet: &Packet) -> Option<Arrival<'static>> {
     let (header, _) = Ipv4::ref_from_prefix(quoted).ok()?;
     let segment = quoted.get(usize::from(header.version_and_words & 0xf) * 4..)?;
     if header.protocol != PROTOCOL_TCP || header.source != packet.header.destination {
         return None;
     }
-    let address = Remote::from_ipv4(header.destination, packet.last_hop).address;
-    let mtu = u16::from_be_bytes([icmp.rest[2], icmp.rest[3]]);
-    TooBig::about(address, segment, segment_bytes_within(mtu, false))
+    let quote = Quote::of(Remote::from_ipv4(header.destination, packet.last_hop).address, segment)?;
+    Some(match icmp.kind_and_code {
+        Icmp::FRAGMENTATION_NEEDED => {
+            let mtu = u16::from_be_bytes([icmp.rest[2], icmp.rest[3]]);
+            Arrival::TooBig(TooBig { quote, max_segment_bytes: segment_bytes_within(mtu, false) })
+        }
+        Icmp::PORT_UNREACHABLE => Arrival::Unreachable(quote, Reason::Refused),
+        [_, 9 | 10 | 13] => Arrival::Unreachable(quote, Reason::Prohibited),
+        _ => Arrival::Unreachable(quote, Reason::Unreachable),
+    })
 }
 
 /// The longest prefix decides, and among equals the machine's own network.

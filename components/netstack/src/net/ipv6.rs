@@ -5,10 +5,11 @@ use core::net::Ipv6Addr;
 
 use bulkhead_ipc::Instant;
 use bulkhead_protocol_net::addressing::{Assignment6, address_from_mac};
+use bulkhead_protocol_net::connections::Reason;
 use bulkhead_settings::is_ipv6_host;
 use zerocopy::{FromBytes, IntoBytes};
 
-use super::arrival::{Arrival, Remote, TooBig, discard, segment_bytes_within};
+use super::arrival::{Arrival, Quote, Remote, TooBig, discard, segment_bytes_within};
 use super::checksum::is_intact;
 use super::icmp::IcmpLimits;
 use super::link::{Frame, Link};
@@ -16,13 +17,14 @@ use super::ndp::{self, Addresses, Control, Discovery};
 use super::route6::Route;
 use super::udp::{self, Flows};
 use super::wire::{
-    Ipv6, PROTOCOL_HOP_BY_HOP, PROTOCOL_ICMPV6, PROTOCOL_TCP, PROTOCOL_UDP, Udp, is_group,
+    Ipv6, Mac, PROTOCOL_HOP_BY_HOP, PROTOCOL_ICMPV6, PROTOCOL_TCP, PROTOCOL_UDP, Udp, is_group,
     pseudo_header6,
 };
 use crate::counters::Counters;
 
 const HOP_LIMIT: u8 = 64;
 const FRAGMENT_HEADER: u8 = 44;
+const UNREACHABLE: u8 = 1;
 const PACKET_TOO_BIG: u8 = 2;
 const ECHO: u8 = 128;
 const ECHO_REPLY: u8 = 129;
@@ -111,6 +113,11 @@ impl Ipv6Layer {
                 });
                 answer.or_else(|| discard(&mut counters.frames_ignored))
             }
+            (PROTOCOL_ICMPV6, &[UNREACHABLE, code, _, _, ref body @ ..]) => {
+                let error =
+                    unreachable(code, body, destination).filter(|_| is_served && is_sound());
+                error.or_else(|| discard(&mut counters.frames_ignored))
+            }
             (PROTOCOL_ICMPV6, &[kind, 0, _, _, ref body @ ..]) if is_sound() => {
                 let message = Control { header, last_hop: ethernet.source, kind, body };
                 self.receive_control(&message, limits, link, now, counters)
@@ -170,6 +177,22 @@ impl Ipv6Layer {
         route.send(PROTOCOL_TCP, [header, first, second], link, counters);
     }
 
+    /// See [`super::Interface::first_hop`].
+    pub fn first_hop(
+        &mut self,
+        destination: [u8; 16],
+        link: &mut Link,
+        now: Instant,
+        counters: &mut Counters,
+    ) -> Result<Option<Mac>, Reason> {
+        let own = self.assignment.as_ref().ok_or(Reason::NoOwnAddress)?;
+        if !is_ipv6_host(destination.into()) || self.addresses(link).contains(destination) {
+            return Err(Reason::NotAnotherHost);
+        }
+        ndp::next_hop(destination, own).ok_or(Reason::NoRoute)?;
+        Ok(self.discovery.resolve(destination, own, link, now, counters))
+    }
+
     pub fn send_udp(
         &mut self,
         destination: [u8; 16],
@@ -207,10 +230,25 @@ fn split(bytes: &[u8]) -> Option<(&Ipv6, u8, &[u8])> {
 /// RFC 8201, 4.
 fn too_big(message: &Control<'_>) -> Option<TooBig> {
     let (mtu, quoted) = message.body.split_first_chunk()?;
+    let mtu = u32::from_be_bytes(*mtu).try_into().unwrap_or(u16::MAX);
+    let quote = quote(quoted, message.header.destination)?;
+    Some(TooBig { quote, max_segment_bytes: segment_bytes_within(mtu, true) })
+}
+
+/// RFC 4443, 3.1.
+fn unreachable(code: u8, body: &[u8], own: [u8; 16]) -> Option<Arrival<'static>> {
+    let reason = match code {
+        4 => Reason::Refused,
+        1 | 5 | 6 => Reason::Prohibited,
+        _ => Reason::Unreachable,
+    };
+    Some(Arrival::Unreachable(quote(body.get(4..)?, own)?, reason))
+}
+
+fn quote(quoted: &[u8], own: [u8; 16]) -> Option<Quote> {
     let (header, segment) = Ipv6::ref_from_prefix(quoted).ok()?;
     let is_ours = header.protocol == PROTOCOL_TCP
-        && header.source == message.header.destination
+        && header.source == own
         && is_ipv6_host(header.destination.into());
-    let mtu = u32::from_be_bytes(*mtu).try_into().unwrap_or(u16::MAX);
-    TooBig::about(header.destination, segment, segment_bytes_within(mtu, true)).filter(|_| is_ours)
+    Quote::of(header.destination, segment).filter(|_| is_ours)
 }

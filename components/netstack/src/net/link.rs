@@ -1,5 +1,7 @@
 //! The network card, as its driver shows it.
 
+use core::ops::RangeInclusive;
+
 use bulkhead_ipc::{Channel, Event, Inbox};
 use bulkhead_protocol_net::addressing::Assignment;
 use bulkhead_protocol_net::frames::{FromDriver, MAX_FRAME_BYTES, TCP_CHECKSUM_AT, ToDriver};
@@ -52,6 +54,12 @@ impl Link {
 
     pub fn has_room(&mut self, frames: usize) -> bool {
         self.driver.has_room(frames, MAX_FRAME_BYTES)
+    }
+
+    /// Says whether there was room.
+    pub fn claim_ports(&mut self, ports: &RangeInclusive<u16>) -> bool {
+        let (first, last) = (*ports.start(), *ports.end());
+        self.driver.send(ToDriver::EphemeralPorts { first, last }, &[]).is_ok()
     }
 
     pub fn sum_tcp(&self, pseudo_header: &[u8], header: &mut [u8], [first, second]: [&[u8]; 2]) {

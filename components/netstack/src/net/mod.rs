@@ -17,14 +17,16 @@ mod route6;
 mod udp;
 mod wire;
 
-use core::net::Ipv6Addr;
+use core::net::{IpAddr, Ipv6Addr};
+use core::ops::RangeInclusive;
 
 use bulkhead_ipc::{Channel, Event, Inbox, Instant};
 use bulkhead_protocol_net::addressing::{Assignment, Assignment6};
+use bulkhead_protocol_net::connections::Reason;
 use bulkhead_protocol_net::frames::{FromDriver, MAX_FRAME_BYTES, ToDriver};
 use zerocopy::FromBytes;
 
-pub use self::arrival::{Arrival, Remote, TooBig};
+pub use self::arrival::{Arrival, Quote, Remote, TooBig};
 use self::arrival::{discard, segment_bytes_within};
 use self::icmp::IcmpLimits;
 use self::ipv4::Ipv4Layer;
@@ -73,6 +75,13 @@ impl Interface {
         self.ipv6.assignment().is_some()
     }
 
+    /// DHCP's, and then routers'.
+    pub fn name_servers(&self) -> impl Iterator<Item = IpAddr> {
+        let leased = self.ipv4.assignment().map(|own| own.name_servers.map(IpAddr::from));
+        let advertised = self.ipv6.assignment().map(|own| own.name_servers.map(IpAddr::from));
+        leased.into_iter().chain(advertised).flatten().filter(|server| !server.is_unspecified())
+    }
+
     pub fn is_reachable(&self) -> bool {
         self.mac().is_some() && (self.ipv4.assignment().is_some() || self.has_ipv6_address())
     }
@@ -110,6 +119,24 @@ impl Interface {
     /// Whether a segment would fit in the driver's ring, with the request for its next hop that it may cause.
     pub fn has_room(&mut self) -> bool {
         self.link.has_room(2)
+    }
+
+    /// Has the driver give this core all TCP for these ports. Says whether there was room to ask.
+    pub fn claim_ports(&mut self, ports: &RangeInclusive<u16>) -> bool {
+        self.link.claim_ports(ports)
+    }
+
+    /// Where the first frame to that address must go. It is `None` while the neighbour is being asked.
+    pub fn first_hop(
+        &mut self,
+        to: [u8; 16],
+        now: Instant,
+        counters: &mut Counters,
+    ) -> Result<Option<Mac>, Reason> {
+        match Ipv6Addr::from(to).to_ipv4_mapped() {
+            Some(to) => self.ipv4.first_hop(to.octets(), &mut self.link, now, counters),
+            None => self.ipv6.first_hop(to, &mut self.link, now, counters),
+        }
     }
 
     /// Sees to the checksum of `header`, and sends it with `payload`.

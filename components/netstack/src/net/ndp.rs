@@ -89,6 +89,13 @@ impl Addresses {
     }
 }
 
+pub fn next_hop(destination: [u8; 16], own: &Assignment6) -> Option<[u8; 16]> {
+    let network = Prefix { address: own.address.into(), length: own.prefix_length };
+    let is_on_link =
+        network.contains(destination.into()) || Ipv6Addr::from(destination).is_unicast_link_local();
+    Some(if is_on_link { destination } else { own.gateway }).filter(|hop| *hop != UNSPECIFIED)
+}
+
 pub struct Discovery {
     neighbours: Neighbours<16>,
     speaks_for_all: bool,
@@ -113,11 +120,7 @@ impl Discovery {
         counters: &mut Counters,
     ) -> Option<Mac> {
         let mac = link.mac()?;
-        let network = Prefix { address: own.address.into(), length: own.prefix_length };
-        let is_on_link = network.contains(destination.into())
-            || Ipv6Addr::from(destination).is_unicast_link_local();
-        let hop = Some(if is_on_link { destination } else { own.gateway })
-            .filter(|hop| *hop != UNSPECIFIED)?;
+        let hop = next_hop(destination, own)?;
         let (found, should_ask) = self.neighbours.look_up(hop, now);
         if should_ask {
             let body = [&[0; 4][..], &hop, &[SOURCE_MAC_OPTION, 1], &mac].concat();

@@ -103,6 +103,7 @@ pub struct Icmp {
 
 impl Icmp {
     pub const ECHO_REPLY: [u8; 2] = [0, 0];
+    pub const UNREACHABLE: u8 = 3;
     pub const PORT_UNREACHABLE: [u8; 2] = [3, 3];
     pub const FRAGMENTATION_NEEDED: [u8; 2] = [3, 4];
     pub const ECHO: [u8; 2] = [8, 0];

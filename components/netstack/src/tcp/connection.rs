@@ -10,7 +10,7 @@ use bulkhead_protocol_net::stream::INITIAL_CREDIT_BYTES;
 
 use super::congestion::Congestion;
 use super::cookie::{INITIAL_WINDOW_BYTES, PeerOptions};
-use super::keep_alive::KeepAlive;
+use super::keep_alive::{KeepAlive, Pace};
 use super::path_limits::PathLimits;
 use super::reassembly::Reassembly;
 use super::round_trip::RoundTrip;
@@ -78,6 +78,8 @@ bitflags! {
         const TALKATIVE = 1 << 5;
         /// Its owner answers so promptly that an ACK can wait for the answer.
         const ANSWERS = 1 << 6;
+        /// This machine has opened it.
+        const OUTGOING = 1 << 7;
     }
 }
 
@@ -134,6 +136,7 @@ impl Busy {
 pub struct Connection {
     pub remote: Remote,
     pub remote_port: u16,
+    /// For an outgoing connection, an index into [`Host::outgoing_ports`].
     pub listener: u8,
     pub phase: Phase,
     pub owner: Owner,
@@ -187,6 +190,30 @@ impl Connection {
             received_at: Tick::at(now),
             busy: Busy::default(),
         }
+    }
+
+    pub(super) fn local_port(&self, host: &Host) -> u16 {
+        if self.flags.contains(Flags::OUTGOING) {
+            return host.outgoing_ports[usize::from(self.listener)];
+        }
+        host.listeners[usize::from(self.listener)].number
+    }
+
+    /// What it may be promised in each direction.
+    pub(super) fn share_bytes(&self, host: &Host) -> u32 {
+        if self.owner == Owner::Connector {
+            return host.memory.outgoing_share_bytes();
+        }
+        host.memory.share_bytes()
+    }
+
+    fn may_allocate_for_sending(&self, host: &Host) -> bool {
+        let is_outgoing = self.owner == Owner::Connector;
+        host.memory.allows(if is_outgoing { Purpose::Outgoing } else { Purpose::Sending })
+    }
+
+    pub fn credit(&self) -> u32 {
+        self.credit
     }
 
     /// Whether segments still pass.
@@ -245,7 +272,7 @@ impl Connection {
             return Ok(());
         }
         let limit = match self.owner {
-            Owner::Record | Owner::Monitor => MAX_QUEUED_BYTES,
+            Owner::Record | Owner::Monitor | Owner::Connector => MAX_QUEUED_BYTES,
             Owner::Handshake | Owner::Releasing | Owner::Unclaimed | Owner::Nobody => {
                 MAX_HANDSHAKE_QUEUED_BYTES
             }
@@ -255,7 +282,7 @@ impl Connection {
             self.reset();
             return Ok(());
         }
-        if !host.memory.allows(Purpose::Sending) {
+        if !self.may_allocate_for_sending(host) {
             return Err(OutOfMemory);
         }
         let sender = &mut self.busy.begin(host)?.sender;
@@ -276,7 +303,7 @@ impl Connection {
         let congestion_bytes = self.path.congestion.window() as u32 * self.path.mss();
         let useful = congestion_bytes.min(self.path.window_bytes()) * CREDIT_WINDOWS;
         let target =
-            useful.min(host.memory.share_bytes()).clamp(INITIAL_CREDIT_BYTES, MAX_CREDIT_BYTES);
+            useful.min(self.share_bytes(host)).clamp(INITIAL_CREDIT_BYTES, MAX_CREDIT_BYTES);
         let promised = self.credit + self.queued_bytes();
         if promised <= target / 2 && grant(target - promised) {
             self.credit += target - promised;
@@ -305,11 +332,13 @@ impl Connection {
 
     /// Without memory it does nothing, and the owner asks again after the next silence.
     pub fn begin_probing(&mut self, host: &mut Host) {
+        let pace =
+            if self.owner == Owner::Connector { Pace::FOR_SERVERS } else { Pace::FOR_CLIENTS };
         if self.phase == Phase::Open
-            && host.memory.allows(Purpose::Sending)
+            && self.may_allocate_for_sending(host)
             && let Ok(transfer) = self.busy.begin(host)
         {
-            transfer.keep_alive.get_or_insert(KeepAlive::new(host.now));
+            transfer.keep_alive.get_or_insert(KeepAlive::new(pace, host.now));
         }
     }
 

@@ -22,7 +22,7 @@ impl Connection {
     pub fn receive_too_big(&mut self, report: &TooBig, host: &mut Host) {
         let Some(transfer) = self.busy.get_mut() else { return };
         let is_believed = transfer.sender.narrow(
-            Seq(report.seq),
+            Seq(report.quote.seq),
             report.max_segment_bytes,
             &mut self.path,
             host.now,
@@ -180,6 +180,7 @@ impl Connection {
         let purpose = match self.owner {
             Owner::Handshake | Owner::Monitor | Owner::Nobody => Purpose::ReceivingFromStranger,
             Owner::Releasing | Owner::Unclaimed | Owner::Record => Purpose::Receiving,
+            Owner::Connector => Purpose::Outgoing,
         };
         let stored = host.memory.allows(purpose)
             && self.busy.begin(host).is_ok_and(|transfer| {

@@ -1,5 +1,6 @@
-//! TCP (RFC 9293), for connections that peers open.
+//! TCP (RFC 9293).
 
+mod active_open;
 mod congestion;
 mod connection;
 mod cookie;
@@ -15,6 +16,7 @@ mod sender;
 mod seq;
 mod tick;
 
+pub use active_open::ActiveOpen;
 pub use connection::{Connection, Flags, Phase};
 pub use cookie::{CookieCheck, Cookies, INITIAL_WINDOW_BYTES, PeerOptions};
 pub use output::WINDOW_SCALE;

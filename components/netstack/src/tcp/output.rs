@@ -122,7 +122,7 @@ impl Connection {
         self.window_end = self.wider_window_end(host).unwrap_or(self.window_end);
         let scale = self.path.options.window_scale().map_or(0, |_| WINDOW_SCALE);
         Header {
-            local_port: host.listeners[usize::from(self.listener)].number,
+            local_port: self.local_port(host),
             remote_port: self.remote_port,
             seq,
             ack: self.expected,
@@ -135,8 +135,8 @@ impl Connection {
     /// Where the window could end, if that is worth announcing (RFC 9293, 3.8.6.2.2).
     fn wider_window_end(&self, host: &Host) -> Option<Seq> {
         let limit = match (self.owner, self.path.options.window_scale()) {
-            (Owner::Record, Some(_)) => MAX_WINDOW_BYTES,
-            (Owner::Record, None) => u16::MAX.into(),
+            (Owner::Record | Owner::Connector, Some(_)) => MAX_WINDOW_BYTES,
+            (Owner::Record | Owner::Connector, None) => u16::MAX.into(),
             (
                 Owner::Handshake
                 | Owner::Releasing
@@ -146,7 +146,7 @@ impl Connection {
                 _,
             ) => MAX_HANDSHAKE_WINDOW_BYTES,
         };
-        let size = host.memory.share_bytes().clamp(INITIAL_WINDOW_BYTES.into(), limit);
+        let size = self.share_bytes(host).clamp(INITIAL_WINDOW_BYTES.into(), limit);
         let end = self.expected + size.saturating_sub(self.held_bytes());
         (!self.flags.contains(Flags::PAUSED) && end >= self.window_end + SEGMENT_BYTES)
             .then_some(end)

@@ -3,13 +3,17 @@
 use std::net::Ipv6Addr;
 
 use bulkhead_protocol_net::addressing::{Assignment6, FromDhcp, ToDhcp};
+use bulkhead_protocol_net::connections::{FromTcp, Reason, StreamId};
 use bulkhead_protocol_net::stream::{Down, Up};
+use bulkhead_settings::Host;
 use smoltcp::wire::{EthernetProtocol, Icmpv6Packet, TcpPacket};
 
-use crate::peer::{ETHERNET_BYTES, Peer, ethernet_frame};
+use crate::connecting::{allowing, ask, permit};
+use crate::peer::{ETHERNET_BYTES, PEER_MAC, Peer, ethernet_frame};
 use crate::rig::{PORT, Rig};
 
 const OWN: Ipv6Addr = Ipv6Addr::new(0x2001, 0xdb8, 0, 0, 0, 0, 0, 2);
+const NEAR: Ipv6Addr = Ipv6Addr::new(0x2001, 0xdb8, 0, 0, 0, 0, 0, 9);
 const AFAR: Ipv6Addr = Ipv6Addr::new(0x2001, 0xdb8, 9, 0, 0, 0, 0, 9);
 const ROUTER: Ipv6Addr = Ipv6Addr::new(0xfe80, 0, 0, 0, 0, 0, 0, 1);
 const PAYLOAD: usize = ETHERNET_BYTES + 40;
@@ -22,6 +26,7 @@ fn assign(rig: &mut Rig, address: Ipv6Addr) {
         prefix_length: 64,
         gateway: [0; 16],
         mtu: 1500.into(),
+        name_servers: Default::default(),
     };
     rig.dhcp.send(FromDhcp::Assign6 { assignment }, &[]);
     rig.frames();
@@ -104,6 +109,46 @@ fn a_router_narrows_the_path_but_not_below_1280() {
     rig.receive(&control(AFAR, 60, 2, &[&[0, 0, 0, 68], &first[ETHERNET_BYTES..][..100]].concat()));
     let longest = rig.frames().iter().map(|frame| frame.len() - ETHERNET_BYTES).max().unwrap();
     assert!((1200..=1280).contains(&longest), "{longest}");
+}
+
+/// Gives the stream and its SYN, to a neighbour whose address the netstack has had to ask for.
+fn connect(rig: &mut Rig) -> (StreamId, Vec<u8>) {
+    rig.apply(allowing(&[permit(Host::Address(NEAR.into()), true)]));
+    let stream = ask(rig, 1, NEAR.into(), "", true);
+    assert_eq!(rig.frames().pop().unwrap()[PAYLOAD], 135);
+    let answer = [&[0x60, 0, 0, 0][..], &NEAR.octets(), &[2, 1], &PEER_MAC].concat();
+    rig.receive(&control(NEAR, 255, 136, &answer));
+    let syn = rig.frames().pop().unwrap();
+    assert!(syn.starts_with(&PEER_MAC));
+    (stream, syn)
+}
+
+#[test]
+fn it_connects_once_the_neighbour_has_answered() {
+    let mut rig = started();
+    let (stream, syn) = connect(&mut rig);
+    let syn = TcpPacket::new_checked(&syn[PAYLOAD..]).unwrap();
+    assert!(syn.syn() && syn.verify_checksum(&OWN.into(), &NEAR.into()));
+    let ack = syn.seq_number().0.cast_unsigned().wrapping_add(1);
+    let mut answer = segment(NEAR, SYN | ACK, 0, ack);
+    let mut packet = TcpPacket::new_unchecked(&mut answer[PAYLOAD..]);
+    packet.set_src_port(syn.dst_port());
+    packet.set_dst_port(syn.src_port());
+    packet.fill_checksum(&NEAR.into(), &OWN.into());
+    rig.receive(&answer);
+    rig.settle();
+    assert_eq!(rig.connector.messages(), [FromTcp::Connected { stream }]);
+}
+
+#[test]
+fn a_routers_error_ends_an_attempt_to_connect() {
+    let mut rig = started();
+    let (stream, syn) = connect(&mut rig);
+    let mut error = [&[1, 1, 0, 0, 0, 0, 0, 0], &syn[ETHERNET_BYTES..]].concat();
+    Icmpv6Packet::new_unchecked(&mut error).fill_checksum(&ROUTER, &OWN);
+    rig.receive(&frame(ROUTER, 58, 64, &error));
+    rig.settle();
+    assert_eq!(rig.connector.messages(), [FromTcp::Ended { stream, reason: Reason::Prohibited }]);
 }
 
 #[test]

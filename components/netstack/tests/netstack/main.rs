@@ -2,6 +2,7 @@
 
 mod applying;
 mod closing;
+mod connecting;
 mod flow;
 mod ipv6;
 mod layers;

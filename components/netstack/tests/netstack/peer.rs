@@ -1,4 +1,4 @@
-//! A client whose every segment is scripted. smoltcp writes and checks the headers.
+//! A client or a server whose every segment is scripted. smoltcp writes and checks the headers.
 
 use std::net::Ipv4Addr;
 
@@ -56,6 +56,8 @@ pub struct Peer {
     pub address: Ipv4Addr,
     pub port: u16,
     pub listener_port: u16,
+    /// Its SYN answers the netstack's.
+    pub is_server: bool,
     pub mss: Option<u16>,
     pub window_scale: Option<u8>,
     pub sack: bool,
@@ -74,6 +76,7 @@ impl Peer {
             address: PEER_ADDRESS,
             port,
             listener_port: PORT,
+            is_server: false,
             mss: Some(1460),
             window_scale: Some(2),
             sack: true,
@@ -104,7 +107,8 @@ impl Peer {
             dst_port: self.listener_port,
             control,
             seq_number: TcpSeqNumber(FIRST_SEQ.wrapping_add(seq).cast_signed()),
-            ack_number: (!syn).then(|| TcpSeqNumber(theirs(self.ack).cast_signed())),
+            ack_number: (!syn || self.is_server)
+                .then(|| TcpSeqNumber(theirs(self.ack).cast_signed())),
             window_len: self.window,
             window_scale: self.window_scale.filter(|_| syn),
             max_seg_size: self.mss.filter(|_| syn),

@@ -4,12 +4,15 @@ use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use bulkhead_harness::{Host, connect, restart_peer};
+use bulkhead_ipc::services::Silence;
 use bulkhead_ipc::{
     Channel, Component, Context, Delivery, Event, Inbox, Instant, Protocol, Wake, Wiring,
 };
 use bulkhead_netstack::Netstack;
 use bulkhead_protocol_net::addressing::{Assignment, FromDhcp, ToDhcp};
+use bulkhead_protocol_net::connections::{FromTcp, ToTcp};
 use bulkhead_protocol_net::frames::{FromDriver, ToDriver};
+use bulkhead_protocol_net::names::Vouched;
 use bulkhead_protocol_net::stream::{Down, Up};
 use bulkhead_settings::{Cidr, NetstackPart, Port};
 
@@ -79,6 +82,8 @@ pub struct Rig {
     pub handshake: End<Down, Up>,
     pub record: End<Down, Up>,
     pub monitor: End<Down, Up>,
+    pub connector: End<ToTcp, FromTcp>,
+    pub dns: End<Vouched, Silence>,
 }
 
 impl Rig {
@@ -90,8 +95,10 @@ impl Rig {
         let handshake = End::new(&mut wiring, "handshakes", 128);
         let record = End::new(&mut wiring, "ciphertext", 128);
         let monitor = End::new(&mut wiring, "scrapes", 16);
+        let connector = End::new(&mut wiring, "connections", 64);
+        let dns = End::new(&mut wiring, "addresses", 4);
         let host = Host::start(wiring, settings(), Context::seeded(seed), HEAP_BYTES);
-        Self { host, driver, dhcp, handshake, record, monitor }
+        Self { host, driver, dhcp, handshake, record, monitor, connector, dns }
     }
 
     pub fn apply(&mut self, settings: NetstackPart) {

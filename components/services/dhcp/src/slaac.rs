@@ -1,4 +1,4 @@
-//! The IPv6 address and gateway, from the settings and routers' advertisements (RFC 4861, 6.3, and
+//! The IPv6 address, gateway and name servers, from the settings and routers' advertisements (RFC 4861, 6.3, and
 //! RFC 4862, 5.5). The machine has one address, and keeps it for as long as it is preferred.
 
 use core::net::{IpAddr, Ipv6Addr};
@@ -17,6 +17,8 @@ const MAX_RETRY: Duration = Duration::from_secs(3600);
 const PROTECTED_LIFE: Duration = Duration::from_secs(2 * 3600);
 const PREFIX_OPTION: u8 = 3;
 const MTU_OPTION: u8 = 5;
+/// RFC 8106, 5.1.
+const NAME_SERVERS_OPTION: u8 = 25;
 const ON_LINK: u8 = 0x80;
 const AUTONOMOUS: u8 = 0x40;
 
@@ -54,6 +56,8 @@ pub struct Slaac {
     mac: Option<[u8; 6]>,
     formed: Option<Formed>,
     router: Option<([u8; 16], Instant)>,
+    /// Each until when it may be used.
+    name_servers: [Option<([u8; 16], Instant)>; 2],
     mtu: u16,
     retry: Duration,
     solicit_at: Instant,
@@ -66,6 +70,7 @@ impl Slaac {
             mac: None,
             formed: None,
             router: None,
+            name_servers: [None; 2],
             mtu: Assignment::ETHERNET_MTU.get(),
             retry: FIRST_RETRY,
             solicit_at: Instant::ZERO,
@@ -90,6 +95,9 @@ impl Slaac {
         if self.router.take_if(|(_, until)| *until <= now).is_some() || lost_address {
             (self.retry, self.solicit_at) = (FIRST_RETRY, self.solicit_at.min(now + FIRST_RETRY));
         }
+        for server in &mut self.name_servers {
+            server.take_if(|(_, until)| *until <= now);
+        }
         let is_due = self.mac.is_some() && self.lacks_something() && now >= self.solicit_at;
         if is_due {
             (self.solicit_at, self.retry) = (now + self.retry, MAX_RETRY.min(self.retry * 2));
@@ -100,7 +108,8 @@ impl Slaac {
     pub fn due_at(&self) -> Option<Instant> {
         let soliciting = (self.mac.is_some() && self.lacks_something()).then_some(self.solicit_at);
         let ends = [self.formed.map(|it| it.valid_until), self.router.map(|(_, until)| until)];
-        ends.into_iter().chain([soliciting]).flatten().min()
+        let servers = self.name_servers.map(|server| server.map(|(_, until)| until));
+        ends.into_iter().chain(servers).chain([soliciting]).flatten().min()
     }
 
     pub fn assignment(&self) -> Option<Assignment6> {
@@ -115,7 +124,8 @@ impl Slaac {
             }
         };
         let gateway = gateway.or(self.router.map(|(router, _)| router)).unwrap_or_default();
-        Some(Assignment6 { address, prefix_length, gateway, mtu: self.mtu.into() })
+        let name_servers = self.name_servers.map(|it| it.map_or([0; 16], |(server, _)| server));
+        Some(Assignment6 { address, prefix_length, gateway, mtu: self.mtu.into(), name_servers })
     }
 
     /// Gives `None`, and changes nothing, if the advertisement is malformed.
@@ -135,10 +145,25 @@ impl Slaac {
                     let mtu = u16::from_be_bytes([high, low]).min(Assignment::ETHERNET_MTU.get());
                     self.mtu = if mtu >= MIN_IPV6_MTU { mtu } else { self.mtu };
                 }
+                (&[NAME_SERVERS_OPTION, _, _, _, a, b, c, d, ref servers @ ..], _) => {
+                    let life = Duration::from_secs(u32::from_be_bytes([a, b, c, d]).into());
+                    self.take_name_servers(servers.as_chunks().0, now + life);
+                }
                 _ => {}
             }
         }
         Some(())
+    }
+
+    /// Those that are known keep their places for as long as they live.
+    fn take_name_servers(&mut self, servers: &[[u8; 16]], until: Instant) {
+        for &server in servers.iter().filter(|&&server| is_ipv6_host(server.into())) {
+            let places = &mut self.name_servers;
+            let own = places.iter().position(|it| it.is_some_and(|(known, _)| known == server));
+            if let Some(place) = own.or_else(|| places.iter().position(Option::is_none)) {
+                places[place] = Some((server, until));
+            }
+        }
     }
 
     fn take_prefix(&mut self, prefix: &PrefixOption, now: Instant) {
@@ -237,6 +262,20 @@ mod tests {
             slaac.receive(ROUTER, &advertisement(network, 1000, 10), now).unwrap();
             assert!(address_at(&mut slaac, seconds).unwrap().starts_with(expected));
         }
+    }
+
+    #[test]
+    fn advertised_name_servers_are_used_for_as_long_as_they_live() {
+        let mut slaac = started();
+        let (multicast, second, third) = ([0xff; 16], [0x20; 16], [0x21; 16]);
+        let option =
+            [&[25, 9, 0, 0, 0, 0, 0, 30][..], &multicast, &ROUTER, &second, &third].concat();
+        let bytes = [advertisement(0x2001, 1000, 1000), option].concat();
+        slaac.receive(ROUTER, &bytes, Instant::ZERO).unwrap();
+        assert_eq!(slaac.assignment().unwrap().name_servers, [ROUTER, second]);
+        assert_eq!(slaac.due_at(), Some(Instant::from_millis(30_000)));
+        slaac.poll(Instant::from_millis(30_000));
+        assert_eq!(slaac.assignment().unwrap().name_servers, [[0; 16]; 2]);
     }
 
     #[test]

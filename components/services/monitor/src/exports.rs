@@ -11,9 +11,9 @@ use bulkhead_ipc::{Channel, Context, Event, Instant, Refusal, Wake, Wiring};
 use bulkhead_protocol_control::history::History;
 use bulkhead_protocol_control::running_total::RunningTotal;
 use bulkhead_protocol_control::supervisor::Totals;
-use bulkhead_protocol_net::datagrams::MAX_SENT_BYTES;
+use bulkhead_protocol_net::datagrams::{MAX_SENT_BYTES, random_port};
 use bulkhead_settings::{Services, validate_link_name};
-use bulkhead_udp_client::{UdpClient, random_port};
+use bulkhead_udp_client::UdpClient;
 
 use crate::figures::{counters, gauges};
 use crate::links::FIGURES;
@@ -49,14 +49,14 @@ impl Exports {
         Ok(Self {
             udp: UdpClient::new(wiring)?,
             console: wiring.channels("history").pop(),
-            local_port: random_port(context),
+            local_port: random_port(&mut context.random),
             since: if wiring.epoch == 0 { Instant::ZERO } else { context.now },
             counted: None,
         })
     }
 
     pub fn configure(&mut self, settings: &Services) {
-        self.udp.configure(settings.syslog.iter().chain(&settings.statsd), &settings.name_servers);
+        self.udp.configure(settings.syslog.iter().chain(&settings.statsd));
     }
 
     /// Lines wait with the console until the server's address is known.

@@ -19,9 +19,10 @@ use core::time::Duration;
 use bulkhead_ipc::services::Silence;
 use bulkhead_ipc::{Channel, Component, Context, Delivery, Instant, Refusal, Report, Wake, Wiring};
 use bulkhead_protocol_control::time::Correction;
+use bulkhead_protocol_net::datagrams::random_port;
 use bulkhead_protocol_net::stream::Endpoint;
 use bulkhead_settings::{Destination, Services};
-use bulkhead_udp_client::{UdpClient, random_port};
+use bulkhead_udp_client::UdpClient;
 
 use counters::Counters;
 use pacing::{MIN_INTERVAL, Pacing};
@@ -92,7 +93,7 @@ impl Component for Sntp {
         _: Delivery,
         context: &mut Context,
     ) -> Result<(), Refusal> {
-        self.udp.configure(settings.time_servers.iter(), &settings.name_servers);
+        self.udp.configure(settings.time_servers.iter());
         if settings.time_servers != self.servers {
             self.servers = settings.time_servers;
             self.ask_afresh(context.now);
@@ -186,7 +187,7 @@ impl Sntp {
             let may_ask = self.pacing.next_request(server).is_some_and(|next| now >= next);
             if may_ask && round.probes.len() < self.servers.len() {
                 let nonce = context.random.bytes();
-                self.udp.send(random_port(context), server, &packet::request(nonce));
+                self.udp.send(random_port(&mut context.random), server, &packet::request(nonce));
                 self.pacing.note_request(server, now);
                 round.probes.push(Probe { server, nonce, sent: now, is_answered: false });
             }

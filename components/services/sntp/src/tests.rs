@@ -38,9 +38,11 @@ impl Rig {
         let (ours, theirs) = Link::pair(4096);
         wiring.epoch = epoch;
         wiring.add_link("datagrams", "netstack", 0, theirs);
+        wiring.add_link("names", "dns", 0, Link::pair(4096).0);
         wiring.add_link("corrections", "clock", 0, Link::pair(4096).0);
         let mut network = Channel::new(ours);
-        let up = FromNetwork::Up { name_servers: [[0; 4]; 2], has_ipv4: true, has_ipv6: false };
+        let up =
+            FromNetwork::Up { name_servers: Default::default(), has_ipv4: true, has_ipv6: false };
         network.send(up, &[]).unwrap();
         let sntp = Sntp::start(&mut wiring, settings(servers.len()), &mut context).unwrap();
         Self {

@@ -43,6 +43,7 @@ pub struct Assignment6 {
     pub prefix_length: u8,
     pub gateway: [u8; 16],
     pub mtu: U16,
+    pub name_servers: [[u8; 16]; 2],
 }
 
 /// The address that a card has in a network of 64 bits (RFC 4291, appendix A).

@@ -3,13 +3,18 @@
 
 use core::ops::RangeInclusive;
 
-use bulkhead_ipc::protocol;
+use bulkhead_ipc::{Random, protocol};
 
+use crate::names::Addresses;
 use crate::stream::Endpoint;
 
 /// It fits the smallest MTU of IPv6, behind both headers.
 pub const MAX_SENT_BYTES: usize = 1200;
 pub const LOCAL_PORTS: RangeInclusive<u16> = 49_152..=65_535;
+
+pub fn random_port(random: &mut Random) -> u16 {
+    u16::from_le_bytes(random.bytes()) | LOCAL_PORTS.start()
+}
 
 protocol! {
     pub enum ToNetwork {
@@ -19,8 +24,8 @@ protocol! {
 
 protocol! {
     pub enum FromNetwork {
-        /// The machine has an address, or another. The name servers are DHCP's, or zeros.
-        1 => Up { name_servers: [[u8; 4]; 2], has_ipv4: bool, has_ipv6: bool },
+        /// The machine has an address, or another. The name servers are DHCP's, and then routers'.
+        1 => Up { name_servers: Addresses, has_ipv4: bool, has_ipv6: bool },
         2 => Received { local_port: u16, from: Endpoint },
     }
 }

@@ -2,7 +2,8 @@
 //!
 //! The driver gives a TCP segment to the core that a keyed hash of its addresses and ports
 //! names, an ICMP error to the core of the segment that it quotes, ARP and neighbour discovery to
-//! every core, and anything else to core 0. It drops a frame whose ring is full.
+//! every core, and anything else to core 0. That includes what comes for the ports from which core 0
+//! opens connections. It drops a frame whose ring is full.
 
 use bulkhead_ipc::protocol;
 
@@ -32,5 +33,7 @@ protocol! {
         /// The card finishes the checksum of the TCP header at `tcp_at`, which holds the sum of
         /// the pseudo-header.
         2 => UnsummedFrame { tcp_at: u8 },
+        /// From core 0, before its first SYN and after each `Up`: TCP for these local ports is its own.
+        3 => EphemeralPorts { first: u16, last: u16 },
     }
 }

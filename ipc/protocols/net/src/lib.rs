@@ -4,8 +4,10 @@
 #![cfg_attr(not(test), no_std)]
 
 pub mod addressing;
+pub mod connections;
 pub mod datagrams;
 pub mod frames;
+pub mod names;
 pub mod outbound;
 pub mod secrets;
 pub mod stream;

@@ -50,7 +50,9 @@ pub use passwords::{
     MAX_ARGON2_WORK_KIB, MAX_ITERATIONS, MAX_PASSWORD_BYTES, MAX_USERS, Scheme, Trace, User,
     decode_users, encode_users, places_of_users,
 };
-pub use prefix::{Cidr, PRIVATE_NETWORKS, Prefix, is_allowed_by, is_ipv4_host, is_ipv6_host};
+pub use prefix::{
+    Cidr, PRIVATE_NETWORKS, Prefix, is_allowed_by, is_ipv4_host, is_ipv6_host, is_private,
+};
 pub use revocations::{CertificateId, MAX_REVOCATIONS, Revocations, STORED_LIST_HEAD_BYTES};
 pub use role::{
     Authorities, BACKEND_SHARE_PERCENT, ClientIdRule, DEFAULT_SHARE_PERCENT, Limits, QueueFull,

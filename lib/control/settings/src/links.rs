@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use crate::sections::encode;
-use crate::{Destination, Host, KeyKind, PRIVATE_NETWORKS};
+use crate::{Destination, Host, KeyKind, is_private};
 
 /// And so the size of the largest pool of instances.
 pub const MAX_LINKS_OF_A_KIND: usize = 8;
@@ -311,7 +311,7 @@ impl Link {
 
     /// Whether it may connect to an address that one of its endpoints has, or resolves to.
     pub fn may_reach(&self, address: IpAddr) -> bool {
-        self.tls.is_some() || PRIVATE_NETWORKS.iter().any(|network| network.contains(address))
+        self.tls.is_some() || is_private(address)
     }
 
     pub fn has_secrets(&self) -> bool {

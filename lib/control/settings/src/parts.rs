@@ -16,7 +16,7 @@ use crate::{
     ANY_ORIGIN, Listener, Login, PRIVATE_NETWORKS, Port, Prefix, Role, Settings, StorageMode,
     TelemetrySettings, TlsSettings,
 };
-use crate::{Chain, Destination, Link, LinkInstance, LinkKind, Links, Mark, Services};
+use crate::{Chain, Destination, Host, Link, LinkInstance, LinkKind, Links, Mark, Services};
 
 impl Settings {
     /// The postcard form of the view or the section with that name.
@@ -32,6 +32,7 @@ impl Settings {
             "telemetry-log" => Some(encode(&self.telemetry_part())),
             "connector" => Some(encode(&self.connector_part())),
             "monitor" => Some(encode(&self.monitor_part())),
+            "dns" => Some(encode(&self.dns_part())),
             section => self.encode_section(section),
         }
     }
@@ -58,9 +59,7 @@ impl Settings {
             listeners: self.listeners.iter().map(Listener::tcp_port).collect(),
             metrics,
             proxy_from: self.listeners.iter().map(|it| it.proxy_from.clone()).collect(),
-            outbound: (self.links.all.iter().flat_map(|link| &link.endpoints))
-                .map(|endpoint| endpoint.destination.clone())
-                .collect(),
+            outbound: self.links.all.iter().flat_map(Permit::all_of).collect(),
         }
     }
 
@@ -109,8 +108,25 @@ impl Settings {
     }
 
     pub fn connector_part(&self) -> ConnectorPart {
-        let name_servers = self.services.name_servers.clone();
-        ConnectorPart { links: self.links.without_certificates(), name_servers }
+        ConnectorPart { links: self.links.without_certificates() }
+    }
+
+    pub fn dns_part(&self) -> DnsPart {
+        let services = &self.services;
+        let of_links = self.links.all.iter().flat_map(|link| &link.endpoints);
+        let destinations = (of_links.map(|endpoint| &endpoint.destination))
+            .chain(&services.time_servers)
+            .chain(&services.syslog)
+            .chain(&services.statsd);
+        let mut names = Vec::new();
+        for destination in destinations {
+            if let Host::Name(name) = &destination.host
+                && !names.contains(name)
+            {
+                names.push(name.clone());
+            }
+        }
+        DnsPart { names, name_servers: services.name_servers.clone() }
     }
 
     /// The part named `link`, which differs from one instance to the next.
@@ -137,7 +153,7 @@ pub struct NetstackPart {
     /// For each listener. A balancer that leaves its list loses its connections.
     pub proxy_from: Vec<Vec<Prefix>>,
     /// All that any link may connect to.
-    pub outbound: Vec<Destination>,
+    pub outbound: Vec<Permit>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -146,11 +162,33 @@ pub struct MonitorPart {
     pub links: Links,
 }
 
-/// The part of `connector` and of `dns`.
+/// A destination of a link.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Permit {
+    pub destination: Destination,
+    pub has_tls: bool,
+}
+
+impl Permit {
+    /// In the order of the link's endpoints.
+    pub fn all_of(link: &Link) -> impl Iterator<Item = Self> {
+        let has_tls = link.tls.is_some();
+        link.endpoints.iter().map(move |it| Self { destination: it.destination.clone(), has_tls })
+    }
+}
+
+/// The part of `connector`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ConnectorPart {
     pub links: Links,
-    /// Without any, they are DHCP's.
+}
+
+/// The part of `dns`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DnsPart {
+    /// Every host name in the settings, once.
+    pub names: Vec<String>,
+    /// Without any, they are those of DHCP and of routers.
     pub name_servers: Vec<IpAddr>,
 }
 

@@ -31,6 +31,10 @@ pub const PRIVATE_NETWORKS: [Prefix; 9] = [
     Prefix { address: IpAddr::V6(Ipv6Addr::new(0xfe80, 0, 0, 0, 0, 0, 0, 0)), length: 10 },
 ];
 
+pub fn is_private(address: IpAddr) -> bool {
+    PRIVATE_NETWORKS.iter().any(|network| network.contains(address))
+}
+
 impl Prefix {
     /// No client has this address, so an `allow_from` with nothing else closes its port.
     pub const NOBODY: Self = Self::v4([0, 0, 0, 0], 32);

@@ -1,10 +1,8 @@
-//! UDP to the hosts that the settings name, and DNS to find them. It trusts nothing that arrives.
+//! UDP to the hosts that the settings name. `dns` finds their addresses.
 
 #![cfg_attr(not(test), no_std)]
 
 extern crate alloc;
-
-pub mod dns;
 
 use alloc::string::String;
 use alloc::vec::Vec;
@@ -12,37 +10,29 @@ use core::net::{IpAddr, SocketAddr};
 use core::time::Duration;
 
 use bulkhead_ipc::{Channel, Context, Event, Instant, Refusal, WORK_PER_PASS, Wake, Wiring};
-use bulkhead_protocol_net::datagrams::{FromNetwork, LOCAL_PORTS, ToNetwork};
+use bulkhead_protocol_net::datagrams::{FromNetwork, ToNetwork};
+use bulkhead_protocol_net::names::{Addresses, FromDns, ToDns};
 use bulkhead_protocol_net::stream::Endpoint;
 use bulkhead_settings::{Destination, Host};
 
-/// Doubles with each question that brings no address, up to a minute or so.
-const RETRY_INTERVAL: Duration = Duration::from_secs(1);
-const MAX_DOUBLINGS: u32 = 6;
-const COMPLAIN_AFTER_TRIES: u32 = 4;
-const LIFETIME_SECONDS: (u32, u32) = (30, 86_400);
+/// `dns` answers well within this, unless its settings have changed meanwhile.
+const PATIENCE: Duration = Duration::from_secs(30);
+/// Whatever `dns` says of how long an answer holds.
+const MIN_INTERVAL: Duration = Duration::from_secs(1);
 
 struct Lookup {
     name: String,
-    /// It is used until there is a newer one.
-    address: Option<IpAddr>,
-    /// With the port that it was sent from.
-    question: Option<(Vec<u8>, u16)>,
-    tries: u32,
-    next_question: Instant,
+    /// They are used until there are newer ones.
+    addresses: Addresses,
+    next_request: Instant,
 }
 
 pub struct UdpClient {
     netstack: Channel<ToNetwork, FromNetwork>,
+    dns: Channel<ToDns, FromDns>,
     /// Whether the machine has an address of IPv4, and of IPv6.
     families: [bool; 2],
-    /// The settings', and DHCP's.
-    name_servers: [Vec<IpAddr>; 2],
     lookups: Vec<Lookup>,
-}
-
-pub fn random_port(context: &mut Context) -> u16 {
-    u16::from_le_bytes(context.random.bytes()) | LOCAL_PORTS.start()
 }
 
 impl UdpClient {
@@ -51,43 +41,37 @@ impl UdpClient {
         let netstack = netstack.ok_or_else(|| Refusal::new("no channel to a netstack"))?;
         Ok(Self {
             netstack,
+            dns: wiring.channel("names")?,
             families: [false; 2],
-            name_servers: Default::default(),
             lookups: Vec::new(),
         })
     }
 
-    pub fn configure<'a>(
-        &mut self,
-        destinations: impl Iterator<Item = &'a Destination>,
-        name_servers: &[IpAddr],
-    ) {
+    pub fn configure<'a>(&mut self, destinations: impl Iterator<Item = &'a Destination>) {
         let lookup = |destination: &Destination| match &destination.host {
             Host::Name(name) if Host::is_name(name) => Some(Lookup {
                 name: name.clone(),
-                address: self.address_of(name),
-                question: None,
-                tries: 0,
-                next_question: Instant::ZERO,
+                addresses: self.addresses_of(name),
+                next_request: Instant::ZERO,
             }),
             Host::Address(_) | Host::Name(_) => None,
         };
-        (self.lookups, self.name_servers[0]) =
-            (destinations.filter_map(lookup).collect(), name_servers.into());
+        self.lookups = destinations.filter_map(lookup).collect();
     }
 
-    fn address_of(&self, name: &str) -> Option<IpAddr> {
-        self.lookups.iter().filter(|it| it.name == name).find_map(|it| it.address)
+    fn addresses_of(&self, name: &str) -> Addresses {
+        let lookup = self.lookups.iter().find(|it| it.name == name);
+        lookup.map(|it| it.addresses).unwrap_or_default()
     }
 
     /// Gives `None` while the machine has no address, or the host has none.
     pub fn locate(&self, destination: &Destination) -> Option<Endpoint> {
+        let is_usable = |address: &IpAddr| self.families[usize::from(address.is_ipv6())];
         let address = match &destination.host {
-            Host::Address(address) => *address,
-            Host::Name(name) => self.address_of(name)?,
+            Host::Address(address) => Some(*address).filter(is_usable)?,
+            Host::Name(name) => self.addresses_of(name).iter().find(is_usable)?,
         };
-        self.families[usize::from(address.is_ipv6())]
-            .then(|| SocketAddr::new(address, destination.port).into())
+        Some(SocketAddr::new(address, destination.port).into())
     }
 
     pub fn has_room(&mut self, bytes: usize) -> bool {
@@ -99,70 +83,72 @@ impl UdpClient {
         self.netstack.send(ToNetwork::Send { local_port, to }, datagram).ok();
     }
 
-    /// Shows `hear` the answers that have come, other than those of DNS.
-    pub fn poll(&mut self, context: &mut Context, mut hear: impl FnMut(Endpoint, &[u8])) -> Wake {
+    /// Shows `hear` the answers that have come.
+    pub fn poll(&mut self, context: &mut Context, hear: impl FnMut(Endpoint, &[u8])) -> Wake {
+        let wake = self.read_netstack(context, hear).min(self.read_dns(context));
+        wake.min(self.ask(context.now))
+    }
+
+    fn read_netstack(
+        &mut self,
+        context: &mut Context,
+        mut hear: impl FnMut(Endpoint, &[u8]),
+    ) -> Wake {
         for _ in 0..WORK_PER_PASS {
             match self.netstack.receive(&mut context.inbox) {
-                None => return self.ask(context),
+                None => return Wake::OnEvent,
                 Some(Event::PeerRestarted) => self.families = [false; 2],
-                Some(Event::Message(FromNetwork::Up { name_servers, has_ipv4, has_ipv6 }, _)) => {
-                    let named = name_servers
-                        .into_iter()
-                        .map(IpAddr::from)
-                        .filter(|it| !it.is_unspecified());
-                    (self.families, self.name_servers[1]) = ([has_ipv4, has_ipv6], named.collect());
+                Some(Event::Message(FromNetwork::Up { has_ipv4, has_ipv6, .. }, _)) => {
+                    self.families = [has_ipv4, has_ipv6];
+                    self.ask_afresh();
                 }
-                Some(Event::Message(FromNetwork::Received { local_port, from }, bytes)) => {
-                    match from.port {
-                        dns::PORT => self
-                            .lookups
-                            .iter_mut()
-                            .for_each(|it| it.hear(local_port, bytes, context.now)),
-                        _ => hear(from, bytes),
-                    }
+                Some(Event::Message(FromNetwork::Received { from, .. }, bytes)) => {
+                    hear(from, bytes)
                 }
             }
         }
         Wake::Now
     }
 
-    fn ask(&mut self, context: &mut Context) -> Wake {
-        let [has_ipv4, has_ipv6] = self.families;
-        if !has_ipv4 && !has_ipv6 {
+    fn read_dns(&mut self, context: &mut Context) -> Wake {
+        for _ in 0..WORK_PER_PASS {
+            match self.dns.receive(&mut context.inbox) {
+                None => return Wake::OnEvent,
+                Some(Event::PeerRestarted) => self.ask_afresh(),
+                Some(Event::Message(answer, name)) => {
+                    let lookups = self.lookups.iter_mut().filter(|it| it.name.as_bytes() == name);
+                    lookups.for_each(|lookup| lookup.hear(answer, context.now));
+                }
+            }
+        }
+        Wake::Now
+    }
+
+    fn ask_afresh(&mut self) {
+        self.lookups.iter_mut().for_each(|lookup| lookup.next_request = Instant::ZERO);
+    }
+
+    fn ask(&mut self, now: Instant) -> Wake {
+        if self.families == [false; 2] {
             return Wake::OnEvent;
         }
-        let servers = &self.name_servers[usize::from(self.name_servers[0].is_empty())];
-        let now = context.now;
-        for lookup in self.lookups.iter_mut().filter(|it| now >= it.next_question) {
-            if lookup.tries == COMPLAIN_AFTER_TRIES {
-                let why = if servers.is_empty() { "; set network.dns" } else { "" };
-                log::warn!("no name server has given an address for {}{why}", lookup.name);
-            }
-            let tries = lookup.tries as usize;
-            if let Some(round) = tries.checked_div(servers.len()) {
-                let wants_ipv6 = !has_ipv4 || (has_ipv6 && round % 2 == 1);
-                let question = dns::question(context.random.bytes(), &lookup.name, wants_ipv6);
-                let to = SocketAddr::new(servers[tries % servers.len()], dns::PORT).into();
-                let local_port = random_port(context);
-                self.netstack.send(ToNetwork::Send { local_port, to }, &question).ok();
-                lookup.question = Some((question, local_port));
-            }
-            lookup.next_question = now + RETRY_INTERVAL * (1 << lookup.tries.min(MAX_DOUBLINGS));
-            lookup.tries = lookup.tries.saturating_add(1);
+        for lookup in self.lookups.iter_mut().filter(|it| now >= it.next_request) {
+            let is_sent = self.dns.send(ToDns::Resolve, lookup.name.as_bytes()).is_ok();
+            lookup.next_request = now + if is_sent { PATIENCE } else { MIN_INTERVAL };
         }
-        self.lookups.iter().map(|lookup| lookup.next_question).min().into()
+        self.lookups.iter().map(|lookup| lookup.next_request).min().into()
     }
 }
 
 impl Lookup {
-    fn hear(&mut self, local_port: u16, bytes: &[u8], now: Instant) {
-        let asked = self.question.as_ref().filter(|(_, port)| *port == local_port);
-        if let Some((address, seconds)) =
-            asked.and_then(|(question, _)| dns::answer(question, bytes))
-        {
-            let seconds = seconds.clamp(LIFETIME_SECONDS.0, LIFETIME_SECONDS.1);
-            (self.address, self.question, self.tries) = (Some(address), None, 0);
-            self.next_question = now + Duration::from_secs(seconds.into());
-        }
+    fn hear(&mut self, answer: FromDns, now: Instant) {
+        let expires = match answer {
+            FromDns::Found { addresses, expires } => {
+                self.addresses = addresses;
+                expires
+            }
+            FromDns::Failed { expires, .. } => expires,
+        };
+        self.next_request = expires.max(now + MIN_INTERVAL);
     }
 }

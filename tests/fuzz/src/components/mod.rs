@@ -2,6 +2,7 @@
 
 mod commands;
 mod monitors;
+mod outwards;
 mod seeds;
 mod servers;
 mod setting;

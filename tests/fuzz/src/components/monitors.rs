@@ -20,10 +20,12 @@ use bulkhead_simulator::site::{DEVICES, PASSWORD, SITE};
 use super::{Performance, SESSIONS};
 
 /// What a component holds only for a peer, and so must have let go of when that has restarted.
-const HELD_FOR_PEERS: [&str; 7] = [
+const HELD_FOR_PEERS: [&str; 9] = [
     "subscriptions",
     "replays",
     "tcp_connections",
+    "tcp_outgoing_connections",
+    "streams",
     "tls_connections",
     "handshakes_under_way",
     "partial_record_bytes",
@@ -31,6 +33,8 @@ const HELD_FOR_PEERS: [&str; 7] = [
 ];
 /// A shard lets go of these only after an answer of the store.
 const HELD_FOR_THE_STORE: [&str; 2] = ["names", "groups"];
+/// TCP's flags in the first segment of a connection.
+const SYN: u8 = 2;
 
 impl Performance {
     /// The messages of that type on the channels of that name, to or from the real components.
@@ -64,7 +68,11 @@ pub fn judge(target: &str, performance: &mut Performance) {
             deliveries_obey_the_rules(performance);
             nothing_is_left(performance, &HELD_FOR_THE_STORE);
         }
-        "netstack" => frames_are_sound(performance),
+        "netstack" => {
+            frames_are_sound(performance);
+            syns_go_only_where_somebody_has_said(performance);
+        }
+        "dns" => only_names_in_the_settings_are_asked_for(performance),
         "tls-handshake" => identities_are_the_sites(performance),
         "sntp" => only_answers_set_the_time(performance),
         "login" => {
@@ -197,6 +205,38 @@ fn frames_are_sound(performance: &Performance) {
         // Ethernet pads a short one, and UDP has two ways to write a sum of zero.
         let is_exempt = message != ToDriver::Frame || frame.len() <= 60 || frame[23] == 17;
         assert!(is_exempt || mended == frame, "a length or a checksum is wrong");
+    }
+}
+
+fn has_come_on(channel: &str, bytes: &[u8], performance: &Performance) -> bool {
+    let holds = |body: &[u8]| body.windows(bytes.len()).any(|it| it.eq_ignore_ascii_case(bytes));
+    let sent = performance.happenings.iter().filter_map(|happening| {
+        let Happening::Sent { end, body, .. } = happening else { return None };
+        (performance.setting.blueprint.ends[*end].channel == channel).then_some(&body[..])
+    });
+    // A long document comes in pieces, each behind the length of the whole.
+    let pieces = sent.clone().flat_map(|body| body.get(4..).unwrap_or_default());
+    holds(&Vec::from_iter(pieces.copied())) || sent.into_iter().any(holds)
+}
+
+/// The connector's word alone is never enough.
+fn syns_go_only_where_somebody_has_said(performance: &Performance) {
+    for (_, _, frame) in performance.messages::<ToDriver>("frames", false) {
+        let address = match frame.get(12..) {
+            Some([0x08, 0x00, ip @ ..]) if ip[9] == 6 && ip[33] == SYN => &ip[16..20],
+            Some([0x86, 0xdd, ip @ ..]) if ip[6] == 6 && ip[53] == SYN => &ip[24..40],
+            _ => continue,
+        };
+        let is_named =
+            ["settings", "addresses"].iter().any(|it| has_come_on(it, address, performance));
+        assert!(is_named, "a SYN goes to {address:?}");
+    }
+}
+
+fn only_names_in_the_settings_are_asked_for(performance: &Performance) {
+    for (_, _, question) in performance.messages::<ToNetwork>("datagrams", false) {
+        let first_label = &question[13..][..question[12].into()];
+        assert!(has_come_on("settings", first_label, performance), "it asks for a strange name");
     }
 }
 

@@ -9,7 +9,7 @@ use bulkhead_simulator::machine::Happening;
 use bulkhead_simulator::scenario::{Plan, play};
 
 use super::setting::{BLANK_DISK, LINES, NO_DISK, OTHER_CORE, OTHER_MODEL, REAL_DISK, WINDOWS};
-use super::{SESSIONS, Setting, commands, perform, servers};
+use super::{SESSIONS, Setting, commands, outwards, perform, servers};
 use crate::script::{Script, Step, Verb};
 
 const PARTIES: [&[&str]; 9] = [
@@ -57,6 +57,8 @@ pub fn of(target: &str) -> Vec<Script> {
         )],
         "monitor" => return [scrape(), vec![servers::for_monitor()], from_tours(target)].concat(),
         "config" => return [vec![commands::seed()], from_tours(target)].concat(),
+        "dns" => return [vec![outwards::for_dns()], from_tours(target)].concat(),
+        "netstack" => return [vec![outwards::for_netstack()], from_tours(target)].concat(),
         "sntp" => return [vec![servers::for_sntp()], from_tours(target)].concat(),
         _ => return from_tours(target),
     };

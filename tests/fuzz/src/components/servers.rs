@@ -1,5 +1,6 @@
 //! Seeds for the components that talk to servers over UDP, of which no tour has any.
 
+use std::net::IpAddr;
 use std::time::Duration;
 
 use bulkhead_ipc::services::settings::{FromConfig, Stamp};
@@ -8,9 +9,9 @@ use bulkhead_protocol_control::history::History;
 use bulkhead_protocol_control::supervisor::Outcome;
 use bulkhead_protocol_control::time::Correction;
 use bulkhead_protocol_net::datagrams::{FromNetwork, ToNetwork};
-use bulkhead_settings::{Destination, Host, Services};
+use bulkhead_protocol_net::names::{Addresses, FromDns, ToDns};
+use bulkhead_settings::{Destination, Host, Services, Settings};
 use bulkhead_simulator::site::SITE;
-use bulkhead_udp_client::dns;
 
 use super::{Performance, Setting, perform};
 use crate::script::{Script, Step, Verb};
@@ -18,8 +19,6 @@ use crate::script::{Script, Step, Verb};
 const NTP_PORT: u16 = 123;
 const SYSLOG_PORT: u16 = 514;
 const STATSD_PORT: u16 = 8125;
-/// One for the names, and one for the time.
-const ROUNDS: usize = 2;
 
 pub fn for_sntp() -> Script {
     let script = served("sntp");
@@ -46,29 +45,26 @@ pub fn for_monitor() -> Script {
     script
 }
 
-/// Gives the target settings with servers, and then answers what it asks of them.
+/// Gives the target settings with servers, and then answers what it asks of them and of `dns`.
 fn served(target: &str) -> Script {
     let (setting, moment) = (Setting::new(target, 0), Step::wait(Duration::from_millis(100)));
-    let netstack = setting.place("datagrams");
-    let up =
-        FromNetwork::Up { name_servers: [[192, 0, 2, 53], [0; 4]], has_ipv4: true, has_ipv6: true };
+    let up = FromNetwork::Up { name_servers: Addresses::default(), has_ipv4: true, has_ipv6: true };
     let steps = vec![
         moment.clone(),
-        Step::document(setting.place("settings"), &settings_with_servers()),
-        send(netstack, &up, &[]),
+        apply(&setting, &settings_with_servers()),
+        send(setting.place("datagrams"), &up, &[]),
         moment.clone(),
     ];
-    let (mut script, mut answered) = (Script { variant: 0, steps }, 0);
-    for _ in 0..ROUNDS {
+    let mut script = Script { variant: 0, steps };
+    for answers_to in [addresses_for, times_for] {
         // Each performance draws the same ports and nonces.
-        let answers = answers_to(&perform(target, &script), netstack).split_off(answered);
-        answered += answers.len();
+        let answers = answers_to(&perform(target, &script));
         script.steps.extend(answers.into_iter().chain([moment.clone()]));
     }
     script
 }
 
-fn settings_with_servers() -> FromConfig {
+fn settings_with_servers() -> Settings {
     let named = |name: &str, port| Destination { host: Host::Name(name.into()), port };
     let at = |host, port| Destination { host: Host::Address([192, 0, 2, host].into()), port };
     let services = Services {
@@ -77,29 +73,36 @@ fn settings_with_servers() -> FromConfig {
         statsd: Some(at(3, STATSD_PORT)),
         ..SITE.settings.services.clone()
     };
-    let bytes = postcard::to_allocvec(&services).expect("it is plain data");
-    let stamp = Stamp { settings: 1, revocations: 0 };
-    FromConfig::Part { stamp, bytes }
+    Settings { services, ..SITE.settings.clone() }
 }
 
-fn answers_to(performance: &Performance, netstack: usize) -> Vec<Step> {
+/// Gives the target its part of other settings.
+pub fn apply(setting: &Setting, settings: &Settings) -> Step {
+    let name = setting.blueprint.tasks[setting.cast[0]].manifest.settings.as_ref();
+    let bytes = name.and_then(|name| settings.part(name)).expect("its manifest names a part");
+    let stamp = Stamp { settings: 1, revocations: 0 };
+    Step::document(setting.place("settings"), &FromConfig::Part { stamp, bytes })
+}
+
+fn addresses_for(performance: &Performance) -> Vec<Step> {
+    let addresses = Addresses::from_iter([IpAddr::from([192, 0, 2, 9])]);
+    let found = FromDns::Found { addresses, expires: Instant::from_millis(60_000) };
+    let answer = |(_, ToDns::Resolve, name)| send(performance.setting.place("names"), &found, name);
+    performance.messages("names", false).map(answer).collect()
+}
+
+fn times_for(performance: &Performance) -> Vec<Step> {
     let answer = |(_, ToNetwork::Send { local_port, to }, asked): (_, _, &[u8])| {
-        let bytes = match to.port {
-            dns::PORT => {
-                let mut address =
-                    [asked, b"\xc0\x0c\0\x01\0\x01\0\0\0\x3c\0\x04\xc0\0\x02\x09"].concat();
-                (address[2], address[7]) = (0x81, 1);
-                address
-            }
-            NTP_PORT => [&[0x24, 2][..], &[0; 22], &asked[40..], &[0xee; 16]].concat(),
-            _ => return None,
-        };
-        Some(send(netstack, &FromNetwork::Received { local_port, from: to }, &bytes))
+        let received = FromNetwork::Received { local_port, from: to };
+        (to.port == NTP_PORT).then(|| {
+            let bytes = [&[0x24, 2][..], &[0; 22], &asked[40..], &[0xee; 16]].concat();
+            send(performance.setting.place("datagrams"), &received, &bytes)
+        })
     };
     performance.messages("datagrams", false).filter_map(answer).collect()
 }
 
-fn send(place: usize, message: &impl Protocol, tail: &[u8]) -> Step {
+pub fn send(place: usize, message: &impl Protocol, tail: &[u8]) -> Step {
     let mut head = [0; MAX_HEAD_BYTES];
     let (kind, length) = message.encode(&mut head);
     Step::new(Verb::Send, place, kind, &[&head[..length], tail].concat())

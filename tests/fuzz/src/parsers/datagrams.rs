@@ -1,26 +1,42 @@
 //! What a name server or a time server may send. Only an answer to the very question counts.
 
+use std::net::IpAddr;
+
+use bulkhead_dns::message::{Answer, Kind, Question};
 use bulkhead_ipc::Instant;
+use bulkhead_simulator::scenario::name_server;
+use bulkhead_simulator::scenario::router::{BROKER, SERVER};
 use bulkhead_sntp::packet;
-use bulkhead_udp_client::dns;
 
 const NONCE: [u8; 8] = *b"a number";
 
-fn question() -> Vec<u8> {
-    dns::question([7, 9], "time.example", false)
+/// Each draws another kind of answer from the simulator's name server.
+const NAMES: [&str; 6] =
+    ["time.test", "alias.test", "circular.test", "pointing.test", "truncated.test", "missing.test"];
+
+fn question(name: &str) -> Question<'_> {
+    Question { id: 0x0709, name, kind: Kind::A }
 }
 
 pub fn seeds() -> Vec<Vec<u8>> {
-    let mut address =
-        [&question()[..], b"\xc0\x0c\0\x01\0\x01\0\0\0\x3c\0\x04\xc0\0\x02\x09"].concat();
-    (address[2], address[7]) = (0x81, 1);
+    let answer = |name| name_server::answer(&question(name).encode(false), SERVER, BROKER);
     let kiss = [&[0xe4, 0][..], &[0; 10], b"RATE", &[0; 8], &NONCE, &[0; 16]].concat();
-    vec![address, kiss, [&[0x24, 2][..], &[0; 22], &NONCE, &[0xee; 16]].concat()]
+    let time = [&[0x24, 2][..], &[0; 22], &NONCE, &[0xee; 16]].concat();
+    NAMES.into_iter().filter_map(answer).chain([kiss, time]).collect()
 }
 
 pub fn run(input: &[u8]) {
-    if dns::answer(&question(), input).is_some() {
-        assert!(input.starts_with(&[7, 9]) && input[13..17].eq_ignore_ascii_case(b"time"));
+    for name in NAMES {
+        let Some(answer) = question(name).answer(input) else { continue };
+        assert!(
+            input.starts_with(&[7, 9]) && input[13..17].eq_ignore_ascii_case(&name.as_bytes()[..4])
+        );
+        if let Answer::Found { addresses, .. } = answer {
+            let is_sent = |address: &IpAddr| {
+                input.windows(4).any(|it| *address == IpAddr::from([it[0], it[1], it[2], it[3]]))
+            };
+            assert!(!addresses.is_empty() && addresses.iter().all(is_sent));
+        }
     }
     let origin = packet::origin(input, NONCE, Instant::ZERO, Instant::from_millis(9));
     let kiss = packet::kiss(input, NONCE);

@@ -31,6 +31,8 @@ fn resting_kib(program: &str) -> u64 {
         "netstack" => 206,
         // 68 of these are the parity of the segment that is being filled.
         "telemetry" => 228,
+        // A stream that is open keeps its buffers.
+        "connector" => 256,
         "config" | "supervisor" => 160,
         "console" => 96,
         "tls-handshake" | "tls-client" => 56,

@@ -22,7 +22,9 @@ const LEASE_SECONDS: u32 = 240;
 /// `None` for a frame that is for none of them.
 pub fn answer(frame: &[u8]) -> Option<Vec<u8>> {
     let packet = match frame.get(12..)? {
-        [0x08, 0x00, ip @ ..] if ip[9] == 17 && ip[22..24] == [0, 67] => lease(&frame[UDP_PAYLOAD_AT..]),
+        [0x08, 0x00, ip @ ..] if ip[9] == 17 && ip[22..24] == [0, 67] => {
+            lease(&frame[UDP_PAYLOAD_AT..])
+        }
         [0x08, 0x00, ip @ ..] if ip[9] == 17 && ip[22..24] == [0, 53] => {
             let message = name_server::answer(&frame[UDP_PAYLOAD_AT..], SERVER, BROKER)?;
             datagram(BROKER, [0, 53, ip[20], ip[21]], &message)

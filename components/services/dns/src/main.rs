@@ -1,0 +1,6 @@
+//! The `sntp` program in the image.
+
+#![no_std]
+#![no_main]
+
+bulkhead_ipc::component!(bulkhead_dns::Dns);
