@@ -137,7 +137,8 @@ impl<'a> Tasks<'a> {
     pub fn heap_min_kib(&self, manifest: &Manifest) -> u32 {
         let links = self.iter().filter(|task| task.manifest.replicas == Replicas::PerLink).count();
         let for_links = manifest.memory.heap_per_link_kib.saturating_mul(links as u32);
-        manifest.memory.heap_min_kib.saturating_add(for_links)
+        let for_all = manifest.memory.heap_per_instance_kib.saturating_mul(self.count() as u32);
+        manifest.memory.heap_min_kib.saturating_add(for_links).saturating_add(for_all)
     }
 
     pub fn capabilities(&self) -> usize {

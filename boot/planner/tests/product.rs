@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use bulkhead_abi::Clock;
-use bulkhead_bundle::{Bundle, Program, names};
+use bulkhead_bundle::{BootMode, Bundle, Program, names};
 use bulkhead_components::manifests;
 use bulkhead_plan::{Access, Space, TaskId};
 use bulkhead_planner::{ChannelEnd, Error, Layout, Manifest, Replicas, check_manifests, plan};
@@ -162,8 +162,10 @@ fn a_site_can_enlarge_only_the_heap_of_a_program_that_lets_it() {
     };
     let (smallest, extra) = (platform(1, 128), 47_104_u32.to_le_bytes());
     let usual = plan_for(&smallest).unwrap();
+    // As the manual asks, the machine gets that much more memory.
     let enlarged =
-        plan_with(&smallest, &[("login-heap", &extra), ("signer-heap", &extra)]).unwrap();
+        plan_with(&platform(1, 128 + 46), &[("login-heap", &extra), ("signer-heap", &extra)])
+            .unwrap();
     assert_eq!(heap_mib(&enlarged, "login.heap"), heap_mib(&usual, "login.heap") + 46);
     assert_eq!(heap_mib(&enlarged, "signer.heap"), heap_mib(&usual, "signer.heap"));
     for kib in [128 << 10, u32::MAX] {
@@ -211,4 +213,22 @@ fn an_instance_of_a_pool_is_joined_to_the_shard_of_its_own_core_alone() {
         let ring = |core| holders(&layout, &format!("{}.relays.to.broker.{core}", relay.name));
         assert_eq!((ring(relay.core).len(), ring(1 - relay.core).len()), (2, 0));
     }
+}
+
+#[test]
+fn the_manifests_of_the_first_releases_images_are_still_read() {
+    // Postcard writes a struct as it does a tuple of its fields.
+    let none: &[&str] = &[];
+    let head = ("sntp", "does", "gains", Replicas::One, &[BootMode::Serve][..], 3_u8, 1000_u32);
+    let rights = (&["trial"][..], none, &[DeviceKind::Rtc][..], 1_u8, false, true);
+    let memory = (64_u32, 4096_u32, 38_u16, 0_u32, 8_u32, 2_u16);
+    let channels = &[("log", ("*", 16_u32))][..];
+    let encoded = postcard::to_allocvec(&[(head, rights, memory, channels)][..]).unwrap();
+    let bundle = Bundle { entries: [(names::MANIFESTS, &encoded[..])].into() };
+    let read = Manifest::all_in(&bundle, BootMode::Serve).unwrap().remove(0);
+    let (memory, ring_kib) = (read.memory, read.channels["log"].ring_kib);
+    assert_eq!(
+        (memory.heap_min_kib, memory.heap_share, memory.kept_share, ring_kib),
+        (4096, 38, 2, 16)
+    );
 }

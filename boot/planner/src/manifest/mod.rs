@@ -1,5 +1,7 @@
 //! A component's `manifest.toml`: everything that it may have.
 
+mod first_release;
+
 use alloc::collections::BTreeMap;
 use alloc::format;
 use alloc::string::String;
@@ -79,6 +81,9 @@ pub struct Memory {
     /// Added to that for each instance in the pools of the links.
     #[serde(default)]
     pub heap_per_link_kib: u32,
+    /// The same for each instance of any program.
+    #[serde(default)]
+    pub heap_per_instance_kib: u32,
     /// The weight of all its instances together, when spare memory is shared out among heaps.
     #[serde(default)]
     pub heap_share: u16,
@@ -118,11 +123,19 @@ fn one_page_kib() -> u32 {
     4
 }
 
+/// The entry has no version. The first release's has fewer fields, and so does not read as this one's.
+fn decode(bytes: &[u8]) -> Option<Vec<Manifest>> {
+    if let Ok((manifests, [])) = postcard::take_from_bytes(bytes) {
+        return Some(manifests);
+    }
+    let earlier: Vec<first_release::Manifest> = postcard::from_bytes(bytes).ok()?;
+    Some(earlier.into_iter().map(Manifest::from).collect())
+}
+
 impl Manifest {
     /// Those that run in `mode`.
     pub fn all_in(bundle: &Bundle<'_>, mode: BootMode) -> Result<Vec<Self>, Error> {
-        let encoded = bundle.get(names::MANIFESTS);
-        let manifests: Option<Vec<_>> = encoded.and_then(|bytes| postcard::from_bytes(bytes).ok());
+        let manifests = bundle.get(names::MANIFESTS).and_then(decode);
         let manifests = manifests.ok_or_else(|| Error::BadEntry(names::MANIFESTS.into()))?;
         check_manifests(&manifests)?;
         let running = manifests.into_iter().filter(|manifest| manifest.modes.contains(&mode));
