@@ -16,9 +16,12 @@ const MARGIN: usize = 16;
 const CAPTION: (usize, usize) = (760, 20);
 /// Any program may list these channels, so their lines are left out until an end is picked.
 const SERVICES: [&str; 5] = ["log", "supervision", "settings", "entropy", "clock"];
-/// Where the programs stand, so that a message goes along one row and no two lines cross.
-const GRID: [&[&str]; 5] = [
-    &["", "signer", "tls-handshake", "websocket", "telemetry", "entropy"],
+const COLUMNS: usize = 7;
+/// Where the programs stand, so that a message goes along one row and few lines cross.
+const GRID: [&[&str]; 7] = [
+    &["", "", "", "bridge", "export-nats", "export-http"],
+    &["connector", "tls-client"],
+    &["dns", "signer", "tls-handshake", "websocket", "telemetry", "entropy"],
     &["netdriver", "netstack", "tls-record", "broker", "dbworker", "blockdriver", "volumes"],
     &["dhcp", "", "login", "supervisor", "config"],
     &["", "", "monitor", "console", "screen"],
@@ -84,7 +87,7 @@ fn places(report: &Report) -> BTreeMap<&str, (usize, usize)> {
         let mut rows = GRID.iter().zip(0..);
         rows.find_map(|(row, y)| Some((row.iter().position(|it| *it == name)?, y)))
     };
-    let mut spare = (GRID.len()..).flat_map(|y| (0..GRID[1].len()).map(move |x| (x, y)));
+    let mut spare = (GRID.len()..).flat_map(|y| (0..COLUMNS).map(move |x| (x, y)));
     let names = report.programs().map(|it| &*it.program);
     let places = names.filter_map(|name| Some((name, in_grid(name).or_else(|| spare.next())?)));
     let places = Vec::from_iter(places);

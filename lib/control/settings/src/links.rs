@@ -9,7 +9,6 @@ use core::net::IpAddr;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use crate::sections::encode;
 use crate::{Destination, Host, KeyKind, is_private};
 
 /// And so the size of the largest pool of instances.
@@ -257,7 +256,8 @@ impl Links {
     /// it, and is of no use to a link with another.
     pub fn binding(&self, link: &Link) -> [u8; 32] {
         let server = link.tls.as_ref().map(|tls| (&tls.server_name, self.authorities_of(link)));
-        Sha256::digest(encode(&(link.kind(), &link.name, &link.endpoints, server))).into()
+        let terms = postcard::to_allocvec(&(link.kind(), &link.name, &link.endpoints, server));
+        Sha256::digest(terms.expect("settings are plain data")).into()
     }
 
     /// Each link that `running` has too keeps its instance. The others get the first that are free.

@@ -158,8 +158,8 @@ pub fn validate_link_filter(filter: &str) -> Result<(), Flaw> {
         return Err(Flaw(format!("no link carries {start}; name the topics themselves")));
     }
     require!(
-        !filter.contains("{id}") && !filter.contains("{client_id}"),
-        "a link belongs to no one client; write + for any name"
+        !filter.contains(['{', '}']),
+        "a link belongs to no one client, so its topics have no {{ or }}; write + for any name"
     );
     Ok(())
 }

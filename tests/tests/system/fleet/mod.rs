@@ -2,6 +2,7 @@
 
 mod applying;
 mod authorities;
+mod links;
 mod machine;
 mod revoking;
 mod seeing;

@@ -3,7 +3,7 @@
 mod authorities;
 mod logins;
 
-use bulkhead_link_secrets::LinkSecrets;
+use bulkhead_link_secrets::{LinkSecrets, MAX_SECRETS_BYTES, join};
 use bulkhead_protocol_net::tls_client::MAX_CHAIN_BYTES;
 use bulkhead_settings::{
     ClientCertificate, Link, LinkProtocol, Links, MAX_CHAIN_CERTIFICATES, TrustAnchor,
@@ -68,6 +68,11 @@ pub(crate) fn read(
             });
         }
         all.links.all.push(link);
+    }
+    if join(&[], &all.secrets).len() > MAX_SECRETS_BYTES {
+        let why =
+            format!("the links' logins and keys take more than {MAX_SECRETS_BYTES} bytes together");
+        findings.push(Finding::error(layout::SETTINGS, why));
     }
     all
 }

@@ -60,7 +60,7 @@ impl Inspector<'_> {
         })
     }
 
-    /// Of the links that hold what will not leave by itself.
+    /// Of the links that were removed. `LinkStatus::warning` speaks for the others.
     pub fn warnings_of_links(self) -> Result<Vec<String>, Error> {
         let mut warnings = Vec::new();
         for link in LinkRow::all(self.txn.sql())? {
@@ -74,12 +74,6 @@ impl Inspector<'_> {
                      until it returns; `bulkhead sessions delete --id {}` removes them",
                     messages + link.set_aside,
                     self.id_of(link.session)?,
-                ));
-            } else if link.set_aside > 0 {
-                warnings.push(format!(
-                    "the {kind} {name:?} has set {} messages aside, which take up its share of \
-                     the store until they are sent again or deleted",
-                    link.set_aside,
                 ));
             }
             if warnings.len() == MAX_WARNINGS {
