@@ -8,12 +8,13 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bulkhead_protocol_mqtt::message::Message;
 use bulkhead_telemetry_format::{Record, Stamp};
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
 /// The store holds no larger number.
 const MAX_NUMBER: u64 = 1 << 54;
 
-#[derive(Serialize, Deserialize)]
+/// What `bulkhead_json_line` writes.
+#[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Line {
     offset: u64,
@@ -22,33 +23,18 @@ struct Line {
     qos: u8,
     retain: bool,
     /// One of these two: the first if the payload is UTF-8.
-    #[serde(skip_serializing_if = "Option::is_none")]
     payload: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     payload_base64: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     expires_unix_ms: Option<u64>,
     /// Those of MQTT 5, in their wire form.
-    #[serde(skip_serializing_if = "Option::is_none")]
     properties_base64: Option<String>,
 }
 
 pub fn write(into: &mut impl Write, stamp: Stamp, message: Message<'_>) -> Result<()> {
-    let Message { topic, qos, retain, expires_ms, properties, .. } = message;
-    let payload = str::from_utf8(message.payload).ok().map(String::from);
-    let line = Line {
-        offset: stamp.offset,
-        unix_ms: stamp.unix_ms,
-        topic: topic.into(),
-        qos,
-        retain,
-        payload_base64: payload.is_none().then(|| BASE64_STANDARD.encode(message.payload)),
-        payload,
-        expires_unix_ms: (expires_ms != 0).then_some(expires_ms),
-        properties_base64: (!properties.is_empty()).then(|| BASE64_STANDARD.encode(properties)),
-    };
-    serde_json::to_writer(&mut *into, &line)?;
-    Ok(into.write_all(b"\n")?)
+    let mut line = Vec::new();
+    let sink = &mut |bytes: &[u8]| line.extend_from_slice(bytes);
+    bulkhead_json_line::write(stamp.offset, stamp.unix_ms, &message, sink);
+    Ok(into.write_all(&line)?)
 }
 
 /// Gives each record to `take`, whose error ends the reading too.
