@@ -8,9 +8,11 @@ mod client;
 mod guest;
 mod monitor;
 mod namespace;
+mod nats;
 mod port;
 mod process;
 mod site;
+mod webhook;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -22,9 +24,11 @@ pub use browser::Browser;
 pub use client::{Client, Message};
 pub use guest::{Guest, Hardware, OUTSIDE};
 pub use namespace::{again_in_own_network, configure_network, in_own_network};
+pub use nats::{NatsServer, StoredMessage};
 pub use port::ReservedPort;
 pub use process::Process;
 pub use site::Site;
+pub use webhook::{Post, Webhook};
 
 pub const PATIENCE: Duration = Duration::from_secs(120);
 

@@ -24,6 +24,7 @@ const LONG: &str = "BULKHEAD_LONG_TESTS";
 
 fn set_up_tests() -> Result<()> {
     setup::install(&[setup::TO_RUN, setup::TO_RUN_ARM, setup::TO_TEST].concat())?;
+    setup::nats_server()?;
     scripts::install()
 }
 
@@ -74,6 +75,7 @@ pub fn test(TestOptions { long, lint, filters }: &TestOptions) -> Result<()> {
     tests.arg(format!("--test-threads={}", capacity.test_threads()));
     // Cargo builds the command for its own tests anyway, so the others use that build too.
     tests.env("BULKHEAD", target_dir().join("debug/bulkhead"));
+    tests.env("NATS_SERVER", setup::nats_server()?);
     run(tests.envs(long.then_some((LONG, "1"))))?;
     if !filters.is_empty() {
         return Ok(());

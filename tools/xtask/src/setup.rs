@@ -1,11 +1,12 @@
 //! Installs what is missing on this machine, and says so.
 
 use std::path::{Path, PathBuf};
+use std::{env, fs};
 
 use anyhow::{Context, Result, bail};
 use bulkhead_template::cross::Cross;
 use bulkhead_template::prerequisites::{self, LIBRARY, Need, is_present};
-use bulkhead_template::shell::{cargo, command, output, run, target_dir};
+use bulkhead_template::shell::{cargo, command, output, run, target_dir, write};
 
 pub const TO_RUN: &[Need] =
     &[("qemu-system-x86_64", "qemu-system-x86"), ("mosquitto_pub", "mosquitto-clients")];
@@ -93,6 +94,62 @@ pub fn mosquitto() -> Result<PathBuf> {
         return Ok(prefix.join("sbin/mosquitto"));
     }
     install(&[("mosquitto", "mosquitto")]).map(|()| "/usr/sbin/mosquitto".into())
+}
+
+/// Debian 12's is too old and conda-forge has none, so it is Debian 13's, unpacked and not
+/// installed. `NATS_SERVER` names another, of 2.10 or later.
+pub fn nats_server() -> Result<PathBuf> {
+    const SUITE: &str = "trixie";
+    const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
+    if let Some(program) = env::var_os("NATS_SERVER") {
+        return Ok(program.into());
+    }
+    let folder = prefix_of(("nats-server", SUITE));
+    let program = folder.join("nats-server");
+    if program.is_file() {
+        return Ok(program);
+    }
+    let mirror = debian_mirror().context(
+        "apt knows no mirror of Debian: install nats-server 2.10 or later, and name it in NATS_SERVER",
+    )?;
+    eprintln!("unpacking into {}: nats-server", folder.display());
+    // With sources and lists of its own, so that the machine's apt learns nothing of that suite.
+    let apt = folder.join("apt");
+    write(
+        &apt.join("sources.list"),
+        format!("deb [signed-by={KEYRING}] {mirror} {SUITE} main\n").as_bytes(),
+    )?;
+    fs::create_dir_all(apt.join("lists/partial"))?;
+    let places = [
+        ("Etc::SourceList", "sources.list"),
+        ("Etc::SourceParts", "none"),
+        ("State::Lists", "lists"),
+        ("Cache", ""),
+    ];
+    let apt_get = || {
+        let mut apt_get = command("apt-get");
+        for (key, place) in places {
+            apt_get.arg(format!("-oDir::{key}={}", apt.join(place).display()));
+        }
+        apt_get.args(["-qq", "-oAcquire::Languages=none"]).current_dir(&apt);
+        apt_get
+    };
+    run(apt_get().arg("update"))?;
+    run(apt_get().args(["download", "nats-server"]))?;
+    run(command("sh").args(["-ec", "dpkg-deb --extract *.deb files"]).current_dir(&apt))?;
+    fs::rename(apt.join("files/usr/sbin/nats-server"), &program)?;
+    fs::remove_dir_all(apt)?;
+    Ok(program)
+}
+
+/// The first in the machine's own sources, whether or not its lists were ever fetched.
+fn debian_mirror() -> Option<String> {
+    let mut sources = command("apt-get");
+    sources.args(["indextargets", "--no-release-info", "--format", "$(RELEASE) $(REPO_URI)"]);
+    output(&mut sources).ok()?.lines().find_map(|line| {
+        let (suite, mirror) = line.split_once(' ')?;
+        ["bookworm", "trixie", "forky", "stable", "sid"].contains(&suite).then(|| mirror.into())
+    })
 }
 
 fn prefix_of((name, version): (&str, &str)) -> PathBuf {
