@@ -15,9 +15,6 @@ use bulkhead_protocol_mqtt::store::Position;
 
 use crate::batch::Batch;
 
-/// A batch stays in memory until it is taken, and more would not fit the heap.
-const MAX_MESSAGES: usize = 1024;
-const MAX_BYTES: usize = 256 * 1024;
 /// How many messages are tried between two pauses. It doubles with each, three times.
 const FIRST_LOOK_AHEAD: usize = 128;
 /// The only message in the queue is set aside after so many refusals, if the one before was taken.
@@ -80,7 +77,7 @@ impl Batcher {
             batch: Batch::default(),
             is_complete: false,
             limits,
-            size: MAX_MESSAGES,
+            size: limits.max_messages as usize,
             batches_until_growth: 0,
             mode: Mode::InOrder,
             suspects: None,
@@ -90,7 +87,8 @@ impl Batcher {
 
     /// Begins again at the head of the queue, as if nothing had been sent.
     pub fn start_over(&mut self) {
-        (self.mode, self.suspects, self.size) = (Mode::InOrder, None, MAX_MESSAGES);
+        (self.mode, self.suspects) = (Mode::InOrder, None);
+        self.size = self.limits.max_messages as usize;
         self.rewind();
     }
 
@@ -125,13 +123,11 @@ impl Batcher {
 
     /// Says whether the batch has all that it can get.
     fn fill(&mut self) -> bool {
-        let size = self.size.min(self.limits.max_messages as usize).max(1);
-        let max_bytes = MAX_BYTES.min(self.limits.max_bytes as usize);
         loop {
             if !self.batch.measure(&mut self.queue) {
                 return false;
             }
-            if self.batch.len() >= size {
+            if self.batch.len() >= self.size {
                 return true;
             }
             let Some((position, bytes)) = self.queue.peek().map(|it| (it.position, it.bytes))
@@ -144,7 +140,7 @@ impl Batcher {
             };
             let ends_here = overtaken.is_some()
                 || self.queue.former_batch_end().is_some_and(|end| position > end)
-                || self.batch.message_bytes() + bytes > max_bytes;
+                || self.batch.message_bytes() + bytes > self.limits.max_bytes as usize;
             if ends_here && self.batch.last().is_some() {
                 return true;
             }
@@ -171,7 +167,7 @@ impl Batcher {
         self.drop_batch();
         self.batches_until_growth = self.batches_until_growth.saturating_sub(1);
         if self.batches_until_growth == 0 {
-            self.size = (self.size * 2).min(MAX_MESSAGES);
+            self.size = (self.size * 2).min(self.limits.max_messages as usize);
         }
     }
 

@@ -22,8 +22,6 @@ use bulkhead_protocol_mqtt::store::Position;
 use bulkhead_settings::Batch;
 use siphasher::sip::SipHasher13;
 
-/// More would not fit the heap.
-const MAX_ENTRIES: usize = 4096;
 /// After so many sequence numbers in a row, the stream seems to have no other publisher.
 const UNDISTURBED_MESSAGES: u32 = 256;
 
@@ -120,7 +118,7 @@ impl Pipeline {
     }
 
     pub fn has_room(&self) -> bool {
-        let most = (self.limits.max_messages as usize).clamp(1, MAX_ENTRIES);
+        let most = self.limits.max_messages as usize;
         let may_follow = self.round.has_stored
             && self.round.is_chained == self.may_chain()
             && self.round.unanswered_bytes < self.limits.max_bytes as usize;

@@ -396,7 +396,14 @@ impl BridgeTopic {
     }
 }
 
+impl Batch {
+    pub const LEAST_BYTES: u32 = 1024;
+}
+
 impl NatsExport {
+    /// The export's heap has room to keep track of so many messages.
+    pub const MAX_BATCH: Batch = Batch { max_messages: 4096, max_bytes: 16 << 20 };
+
     pub fn new(topics: Vec<String>) -> Self {
         let batch = Batch { max_messages: 1024, max_bytes: 1 << 20 };
         Self { topics, subject_prefix: "mqtt".into(), batch, tls_first: false }
@@ -404,6 +411,9 @@ impl NatsExport {
 }
 
 impl HttpExport {
+    /// A batch stays in the export's heap until it is taken.
+    pub const MAX_BATCH: Batch = Batch { max_messages: 1024, max_bytes: 256 * 1024 };
+
     pub fn new(topics: Vec<String>) -> Self {
         Self { topics, batch: Batch { max_messages: 500, max_bytes: 256 * 1024 }, timeout_s: 30 }
     }

@@ -24,8 +24,6 @@ pub const MAX_LINK_TOPICS_BYTES: usize = 8 * 1024;
 pub const MAX_LINK_TEXT_BYTES: usize = 255;
 /// In one set. An operating system has about 150.
 pub const MAX_TRUST_ANCHORS: usize = 256;
-pub const BATCH_MESSAGES: RangeInclusive<u32> = 1..=10_000;
-pub const BATCH_BYTES: RangeInclusive<u32> = 1024..=16 << 20;
 pub const HTTP_TIMEOUT_SECONDS: RangeInclusive<u16> = 1..=600;
 pub const BRIDGE_KEEP_ALIVE_SECONDS: RangeInclusive<u16> = 5..=u16::MAX;
 pub const BRIDGE_IN_FLIGHT: RangeInclusive<u16> = 1..=1024;
@@ -66,11 +64,11 @@ fn validate_link(link: &Link, links: &Links) -> Result<(), Flaw> {
         LinkProtocol::Nats(NatsExport { topics, subject_prefix, batch, tls_first }) => {
             require!(!tls_first || link.tls.is_some(), "it has tls_first, and no TLS");
             validate_subject_prefix(subject_prefix)?;
-            validate_export(topics, *batch)
+            validate_export(topics, *batch, NatsExport::MAX_BATCH)
         }
         LinkProtocol::Http(HttpExport { topics, batch, timeout_s }) => {
             within("timeout_seconds", *timeout_s, HTTP_TIMEOUT_SECONDS)?;
-            validate_export(topics, *batch)
+            validate_export(topics, *batch, HttpExport::MAX_BATCH)
         }
     }
 }
@@ -144,12 +142,12 @@ fn validate_tls(tls: &LinkTls, links: &Links) -> Result<(), Flaw> {
     count("certificates", chain, 1..=MAX_CHAIN_CERTIFICATES)
 }
 
-fn validate_export(topics: &[String], batch: Batch) -> Result<(), Flaw> {
+fn validate_export(topics: &[String], batch: Batch, most: Batch) -> Result<(), Flaw> {
     count("topics", topics.len(), 1..=MAX_LINK_TOPICS)?;
     count("bytes of topics", topics.iter().map(String::len).sum(), 0..=MAX_LINK_TOPICS_BYTES)?;
     topics.iter().try_for_each(|filter| validate_link_filter(filter))?;
-    within("batch_messages", batch.max_messages, BATCH_MESSAGES)?;
-    within("batch_bytes", batch.max_bytes, BATCH_BYTES)
+    within("batch_messages", batch.max_messages, 1..=most.max_messages)?;
+    within("batch_bytes", batch.max_bytes, Batch::LEAST_BYTES..=most.max_bytes)
 }
 
 pub fn validate_link_filter(filter: &str) -> Result<(), Flaw> {

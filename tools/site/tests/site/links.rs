@@ -112,7 +112,8 @@ fn each_fault_names_its_key_and_its_remedy() {
         (http("authority = 'absent.crt'"), &["absent.crt does not exist"]),
         (http("user = 'a'\ntoken_file = 't'"), &["one login"]),
         (http("token_file = 'answer.key'"), &["several lines"]),
-        (http("batch_messages = 0"), &["1 to 10000"]),
+        (http("batch_messages = 0"), &["1 to 1024"]),
+        (http("batch_bytes = 300000"), &["1024 to 262144"]),
         (export("nats://db", "subject_prefix = 'a.*'"), &["no space, * or >"]),
         (export("nats://db", "subject_prefix = '$JS.API'"), &["for itself"]),
     ];

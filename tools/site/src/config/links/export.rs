@@ -1,9 +1,8 @@
 //! The keys that only `[[export]]` has.
 
 use bulkhead_settings::{
-    BATCH_BYTES, BATCH_MESSAGES, Batch, HTTP_TIMEOUT_SECONDS, HttpExport, LinkProtocol,
-    MAX_LINK_TOPICS, MAX_LINK_TOPICS_BYTES, NatsExport, validate_link_filter,
-    validate_subject_prefix,
+    Batch, HTTP_TIMEOUT_SECONDS, HttpExport, LinkProtocol, MAX_LINK_TOPICS, MAX_LINK_TOPICS_BYTES,
+    NatsExport, validate_link_filter, validate_subject_prefix,
 };
 
 use super::fields::Fields;
@@ -30,7 +29,7 @@ pub(super) fn read_nats(fields: &Fields) -> LinkProtocol {
     let prefix = fields.get("subject_prefix").and_then(|it| it.checked(validate_subject_prefix));
     LinkProtocol::Nats(NatsExport {
         subject_prefix: prefix.map_or(usual.subject_prefix, String::from),
-        batch: read_batch(fields, usual.batch),
+        batch: read_batch(fields, usual.batch, NatsExport::MAX_BATCH),
         tls_first: fields.get("tls_first").and_then(Value::boolean).unwrap_or(usual.tls_first),
         topics: usual.topics,
     })
@@ -41,7 +40,7 @@ pub(super) fn read_http(fields: &Fields) -> LinkProtocol {
     let usual = HttpExport::new(read_topics(fields));
     let timeout = fields.get("timeout_seconds").and_then(|it| it.integer(HTTP_TIMEOUT_SECONDS));
     LinkProtocol::Http(HttpExport {
-        batch: read_batch(fields, usual.batch),
+        batch: read_batch(fields, usual.batch, HttpExport::MAX_BATCH),
         timeout_s: timeout.unwrap_or(usual.timeout_s),
         topics: usual.topics,
     })
@@ -68,10 +67,11 @@ fn read_topics(fields: &Fields) -> Vec<String> {
     topics
 }
 
-fn read_batch(fields: &Fields, usual: Batch) -> Batch {
+fn read_batch(fields: &Fields, usual: Batch, most: Batch) -> Batch {
     let limit = |key, range| fields.get(key).and_then(|it| it.integer(range));
     Batch {
-        max_messages: limit("batch_messages", BATCH_MESSAGES).unwrap_or(usual.max_messages),
-        max_bytes: limit("batch_bytes", BATCH_BYTES).unwrap_or(usual.max_bytes),
+        max_messages: limit("batch_messages", 1..=most.max_messages).unwrap_or(usual.max_messages),
+        max_bytes: limit("batch_bytes", Batch::LEAST_BYTES..=most.max_bytes)
+            .unwrap_or(usual.max_bytes),
     }
 }
