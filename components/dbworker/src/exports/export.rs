@@ -7,7 +7,7 @@ use alloc::collections::VecDeque;
 use alloc::rc::Rc;
 use core::ops::ControlFlow::{Break, Continue};
 
-use bulkhead_database::Error;
+use bulkhead_database::{Error, PAGE_BYTES};
 use bulkhead_ipc::{Channel, Event, Inbox, Link, Wake};
 use bulkhead_protocol_mqtt::export::{FromExport, MAX_REASON_BYTES, PIECE_BYTES, ToExport};
 use bulkhead_protocol_mqtt::store::Position;
@@ -16,11 +16,13 @@ use bulkhead_sqlite as sqlite;
 
 use crate::store::{ExportChange, ExportQueue, Shown, Store};
 
-/// In one turn, of which each row is one. That is more than a commit can add, so an export keeps up.
+/// In one turn, where a row or a page counts as one. That is more than a commit can add, so an export keeps up.
 const WORK_PER_TURN: usize = 2048;
 /// Of a request, and of a piece of a large message.
 const REQUEST_WORK: usize = 8;
 const PIECE_WORK: usize = 128;
+/// SQLite reaches a part of a message through all of its earlier pages, so much is read at once.
+const PIECES_PER_READ: usize = 3;
 /// With so many uncommitted, its further requests wait.
 const MAX_CHANGES: usize = 64;
 
@@ -222,18 +224,23 @@ impl Export {
             }
             Owed::BatchEnded => Some(Owed::End(ToExport::BatchEnded)),
             Owed::Page(page) => return self.send_page(page, queue, store, work),
-            Owed::Pieces { .. } if !self.channel.has_room(1, PIECE_BYTES) => return Ok(false),
             Owed::Pieces { position, offset, end } => {
-                *work += PIECE_WORK;
-                Some(match queue.read(position, offset, PIECE_BYTES.min(end - offset))? {
-                    None => Owed::End(ToExport::ReadEnd { is_gone: true }),
-                    Some(piece) if piece.is_empty() => {
-                        Owed::End(ToExport::ReadEnd { is_gone: false })
-                    }
-                    Some(piece) if self.channel.send(ToExport::Piece, &piece).is_ok() => {
-                        Owed::Pieces { position, offset: offset + piece.len(), end }
-                    }
-                    Some(_) => return Ok(false),
+                let bytes = (PIECES_PER_READ * PIECE_BYTES).min(end - offset);
+                if !self.channel.has_room(PIECES_PER_READ, bytes) {
+                    return Ok(false);
+                }
+                *work += PIECES_PER_READ * PIECE_WORK + offset / PAGE_BYTES;
+                let Some(part) = queue.read(position, offset, bytes)? else {
+                    self.life.owed = Some(Owed::End(ToExport::ReadEnd { is_gone: true }));
+                    return Ok(true);
+                };
+                for piece in part.chunks(PIECE_BYTES) {
+                    // Only a ring that the export has corrupted can lose the room that it had.
+                    self.channel.send(ToExport::Piece, piece).ok();
+                }
+                Some(match part.len() < PIECES_PER_READ * PIECE_BYTES {
+                    true => Owed::End(ToExport::ReadEnd { is_gone: false }),
+                    false => Owed::Pieces { position, offset: offset + part.len(), end },
                 })
             }
             Owed::End(last) if self.channel.send(last, &[]).is_ok() => None,
