@@ -184,6 +184,33 @@ fn an_export_holds_all_live_rows_and_nothing_else() {
 }
 
 #[test]
+fn a_links_queue_outlasts_an_export_and_a_restore_and_is_shown_by_inspect() {
+    let site = site();
+    let [first, second] = ["first.db", "second.db"].map(|name| site.scratch().join(name));
+    succeed(disk_command("export", &fixture(&site)).arg("--database").arg(&first));
+    let script = "UPDATE state SET position = 1000; \
+        INSERT INTO session (id, key, max_messages, max_bytes, refuses) \
+        VALUES (999, x'0604' || 'lakeexport', 0, 0, 0); \
+        INSERT INTO link VALUES (999, 1, 0, 1, x''); \
+        INSERT INTO set_aside VALUES (999, 1000, 998, 2, 1, 0, 1, 'too large')";
+    sqlite3(&first, script);
+    let disk = site.blank_disk("new.img", 128);
+    let restore = || {
+        let mut command = disk_command("restore", &disk);
+        command.arg("--database").arg(&first);
+        command
+    };
+    fails_with(&mut restore(), "a message that is set aside, or its link, is missing");
+    sqlite3(&first, "INSERT INTO message VALUES (998, 1, 1, 0, 't', 0, x'', x'00', 0)");
+    succeed(&mut restore());
+    let link = &inspect(&disk)["database"]["links"][0];
+    assert!(link["name"] == "lake" && link["kind"] == "export", "{link}");
+    assert!(link["removed"] == true && link["set_aside_messages"] == 1, "{link}");
+    succeed(disk_command("export", &disk).arg("--database").arg(&second));
+    assert_eq!(sqlite3(&second, "SELECT reason FROM set_aside"), "too large\n");
+}
+
+#[test]
 fn a_restore_that_does_not_fit_leaves_a_blank_disk_blank() {
     let site = site();
     let [database, log] = ["store.db", "log.jsonl"].map(|name| site.scratch().join(name));

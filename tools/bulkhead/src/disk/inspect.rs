@@ -1,11 +1,14 @@
 //! `bulkhead disk inspect` and `migrate`.
 
+use std::ops::ControlFlow;
+
 use anyhow::Result;
 use bulkhead_database::{
     COPIES, Database, PAGE_BYTES, ROOT_VERSION, Root, SCHEMA_VERSION, build_mirror,
 };
 use bulkhead_disk_client::mirrored::Condition;
 use bulkhead_disk_format::{Extent, FORMAT_VERSION, Kind};
+use bulkhead_sqlite::{self as sqlite, Connection};
 use bulkhead_telemetry_format::Log;
 use serde_json::{Value, json};
 
@@ -78,6 +81,7 @@ fn describe_database(
         "sessions": sessions.map(|[count]| count),
         "queued_messages": state.queued,
         "retained_messages": state.retained,
+        "links": describe_links(database.sql()).map_err(explain)?,
         "backups": Vec::from_iter(backups),
         "fall_backs": root.fall_backs,
         "last_loss": root.last_loss.map(|loss| json!({
@@ -86,6 +90,29 @@ fn describe_database(
             "to_unix_ms": loss.reached.unix_ms,
         })),
     }))
+}
+
+fn describe_links(sql: &Connection) -> Result<Vec<Value>, sqlite::Error> {
+    let mut links = Vec::new();
+    let select = "SELECT messages + retained, set_aside, is_removed, key \
+                  FROM link CROSS JOIN session ON id = link.session";
+    sql.query(select, &[], |row| {
+        let [queued, set_aside, is_removed] = row.integers();
+        let [_login, name_bytes, names @ ..] = row.bytes(3)? else {
+            return Err(sqlite::Error::Corrupt);
+        };
+        let (name, kind) =
+            names.split_at_checked((*name_bytes).into()).ok_or(sqlite::Error::Corrupt)?;
+        links.push(json!({
+            "name": name.escape_ascii().to_string(),
+            "kind": kind.escape_ascii().to_string(),
+            "queued_messages": queued,
+            "set_aside_messages": set_aside,
+            "removed": is_removed != 0,
+        }));
+        Ok(ControlFlow::Continue(()))
+    })?;
+    Ok(links)
 }
 
 fn describe_log(open: &Log) -> Value {

@@ -47,8 +47,8 @@ pub fn flaws(sql: &Connection) -> Result<Vec<String>, sqlite::Error> {
         flaws.extend(Some(row.text(0)?).filter(|&text| text != "ok").map(String::from));
         Ok::<_, sqlite::Error>(ControlFlow::Continue(()))
     })?;
-    // A file of schema 2 has no logs.
-    const LOG_RULES: [(&str, &str); 2] = [
+    // A file of schema 2 has no logs and no links.
+    const LATER_RULES: [(&str, &str); 4] = [
         (
             "SELECT 1 FROM entry WHERE message NOT IN (SELECT id FROM message)",
             "an entry of a log names a message that is missing",
@@ -58,9 +58,18 @@ pub fn flaws(sql: &Connection) -> Result<Vec<String>, sqlite::Error> {
              OR session NOT IN (SELECT id FROM session)",
             "a cursor's log or session is missing",
         ),
+        (
+            "SELECT 1 FROM link WHERE session NOT IN (SELECT id FROM session)",
+            "a link's session is missing",
+        ),
+        (
+            "SELECT 1 FROM set_aside WHERE message NOT IN (SELECT id FROM message) OR session \
+             NOT IN (SELECT session FROM link UNION ALL SELECT session FROM abandoned)",
+            "a message that is set aside, or its link, is missing",
+        ),
     ];
-    let has_logs = sql.integers("PRAGMA user_version", &[])? != Some([FIRST_SCHEMA_VERSION]);
-    for (breach, flaw) in RULES.into_iter().chain(LOG_RULES.into_iter().filter(|_| has_logs)) {
+    let is_later = sql.integers("PRAGMA user_version", &[])? != Some([FIRST_SCHEMA_VERSION]);
+    for (breach, flaw) in RULES.into_iter().chain(LATER_RULES.into_iter().filter(|_| is_later)) {
         flaws.extend(sql.integers::<1>(breach, &[])?.map(|_| flaw.into()));
     }
     Ok(flaws.iter().map(|flaw| format!("the database is malformed: {flaw}")).collect())
