@@ -37,6 +37,7 @@ extern crate alloc;
 mod accounts;
 mod admin;
 mod auth;
+mod bridges;
 mod broker;
 mod cause;
 mod connections;

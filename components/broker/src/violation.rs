@@ -15,6 +15,9 @@ pub enum Violation {
     NotAWebSocket,
     DataBeforeUpgrade,
 
+    // A bridge.
+    InvalidBridgeRequest,
+
     // The store.
     KeyChanged,
     AnswerOutOfOrder,
@@ -23,6 +26,7 @@ pub enum Violation {
     TooManyItems,
     InvalidFilter,
     ScanCursorTooLong,
+    BridgeStateTooLong,
     QueuedAtQos0,
     PositionOutOfRange,
     RetainedOutsideFilter,

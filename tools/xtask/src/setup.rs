@@ -21,6 +21,7 @@ pub const TO_TEST: &[Need] = &[
     ("xorriso", "xorriso"),
     ("sgdisk", "gdisk"),
     ("sqlite3", "sqlite3"),
+    ("/usr/sbin/mosquitto", "mosquitto"),
     ("chromium", "chromium"),
     ("firefox-esr", "firefox-esr"),
     ("unzip", "unzip"),

@@ -111,7 +111,7 @@ pub fn list_logins(
 ) -> AdminResponse {
     let (mut logins, mut chains) = (Vec::new(), Vec::<&bulkhead_settings::Chain>::new());
     let next = fill_page(from, connections, memory, |connection| {
-        if is_tool(connection, auth) {
+        if is_tool(connection, auth) || connection.principal.is_bridge() {
             return None;
         }
         let (principal, names) = (&connection.principal, connection.principal.names());

@@ -4,6 +4,7 @@
 //! for the roles. New settings, withdrawn passwords and each new day start a *review* of every
 //! connection.
 
+mod bridges;
 mod label;
 mod passwords;
 mod principal;
@@ -23,7 +24,8 @@ use bulkhead_protocol_mqtt::shard::{ConnectionId, Slot};
 use bulkhead_protocol_net::stream::MAX_CREDENTIAL_BYTES;
 use bulkhead_routing::TopicKey;
 use bulkhead_settings::{
-    BrokerListener, BrokerPart, BrokerSettings, Login, Mark, MarkSet, Prefix, Role, is_allowed_by,
+    BrokerListener, BrokerPart, BrokerSettings, LinkInstance, LinkKind, LinkProtocol, Links, Login,
+    Mark, MarkSet, Prefix, Role, is_allowed_by,
 };
 use bulkhead_topic::Names;
 
@@ -53,6 +55,7 @@ pub struct Auth {
     settings: BrokerSettings,
     /// For each listener.
     allow_from: Vec<Vec<Prefix>>,
+    bridges: Links,
     trust: Trust,
     review: Option<Review>,
     /// The last publisher that the rules have let through, and its topic.
@@ -61,11 +64,12 @@ pub struct Auth {
 
 impl Auth {
     pub fn new(part: BrokerPart, delivery: Delivery) -> Result<Self, Refusal> {
-        let BrokerPart { broker: settings, allow_from, .. } = part;
+        let BrokerPart { broker: mut settings, allow_from, bridges, .. } = part;
         check_roles(&settings)?;
+        add_roles_of_bridges(&mut settings, &bridges)?;
         let mut trust = Trust::default();
         trust.update(delivery);
-        Ok(Self { settings, allow_from, trust, review: None, last_grant: None })
+        Ok(Self { settings, allow_from, bridges, trust, review: None, last_grant: None })
     }
 
     pub fn settings(&self) -> &BrokerSettings {
@@ -132,11 +136,28 @@ impl Auth {
         Some((principal, listener))
     }
 
+    /// For the channel from the instance of `bridge` with that number, if the settings give it a link.
+    pub fn identify_bridge(&self, number: u8) -> Option<Principal> {
+        let link = self.bridges.of(LinkInstance { kind: LinkKind::Bridge, number })?;
+        Some(Principal {
+            label: Label::new(Names { identity: &link.name, client_id: "" }),
+            login: Login::Link,
+            listener: u8::MAX,
+            role: self.role_of_bridge(&link.name)?,
+            stage: Stage::Authenticated,
+            certificate: Certificate::default(),
+            has_assigned_id: false,
+            has_old_grants: false,
+        })
+    }
+
     /// Whether a new connection may be read at all.
     pub fn check_newcomer(&self, principal: &Principal, address: IpAddr) -> Result<(), Cause> {
         let identity = principal.names().identity;
         match principal.login {
             Login::Password => {}
+            // Only the channel from a bridge gives that login.
+            Login::Link => return Err(Cause::NoRole),
             Login::Both => self.trust.check_name(Login::Certificate, identity)?,
             Login::Certificate | Login::Address | Login::Anonymous => {
                 self.trust.check_name(principal.login, identity)?;
@@ -217,16 +238,17 @@ impl Auth {
     /// [`Self::renumber`] before anything else is asked about it.
     pub fn reconfigure(
         &mut self,
-        BrokerPart { broker: mut settings, allow_from, .. }: BrokerPart,
+        BrokerPart { broker: mut settings, allow_from, bridges, .. }: BrokerPart,
         delivery: Delivery,
     ) -> Result<Option<Renumbering>, Refusal> {
-        self.allow_from = allow_from;
+        check_roles(&settings)?;
+        add_roles_of_bridges(&mut settings, &bridges)?;
+        (self.allow_from, self.bridges) = (allow_from, bridges);
         self.trust.update(delivery);
         self.review.get_or_insert_default().next = Slot::default();
         if settings == self.settings {
             return Ok(None);
         }
-        check_roles(&settings)?;
         let roles = self.settings.roles.iter().map(|old| successor(&mut settings.roles, old));
         let renumbering = Renumbering(roles.collect());
         (self.settings, self.last_grant) = (settings, None);
@@ -290,6 +312,9 @@ impl Auth {
     ) -> Result<(), Cause> {
         let assigned = self.assign_role(slot, principal, terms);
         self.drop_forbidden_will(principal, terms);
+        if principal.is_bridge() {
+            return assigned;
+        }
         let (login, Names { identity, client_id }) = (principal.login, principal.names());
         if !principal.needs_password() {
             let mut withdrawn = self.review.iter().flat_map(|review| &review.withdrawn);
@@ -327,7 +352,15 @@ impl Auth {
         self.settings.listeners.get(usize::from(principal.listener))
     }
 
+    fn role_of_bridge(&self, name: &str) -> Option<u8> {
+        let name = bridges::role_name(name);
+        self.settings.roles.iter().position(|role| role.name == name).map(|index| index as u8)
+    }
+
     fn role_of(&self, principal: &Principal) -> Option<u8> {
+        if principal.is_bridge() {
+            return self.role_of_bridge(principal.names().identity);
+        }
         let listener = self.listener_of(principal)?;
         if principal.needs_password() {
             return Some(listener.role);
@@ -386,6 +419,18 @@ fn check_roles(settings: &BrokerSettings) -> Result<(), Refusal> {
         Some(role) => Err(Refusal(format!("a listener names role {role}, which does not exist"))),
         None => Ok(()),
     }
+}
+
+fn add_roles_of_bridges(settings: &mut BrokerSettings, links: &Links) -> Result<(), Refusal> {
+    for link in &links.all {
+        if let LinkProtocol::Bridge(bridge) = &link.protocol {
+            settings.roles.push(bridges::role(link, bridge));
+        }
+    }
+    if settings.roles.len() > u8::MAX.into() {
+        return Err(Refusal::new("there are more than 255 roles and bridges"));
+    }
+    Ok(())
 }
 
 /// The index of the role with an old one's name, and whether that may subscribe to the same.

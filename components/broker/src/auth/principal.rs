@@ -88,7 +88,12 @@ impl Principal {
         self.login
     }
 
-    /// An index into the settings' listeners.
+    #[inline]
+    pub fn is_bridge(&self) -> bool {
+        self.login == Login::Link
+    }
+
+    /// An index into the settings' listeners. A bridge's is beyond them.
     pub fn listener(&self) -> u8 {
         self.listener
     }

@@ -15,7 +15,7 @@ use crate::stop::{Pace, Stop, Wait};
 use crate::transport::StreamEvent;
 use crate::turn::Turn;
 use crate::violation::Violation;
-use crate::{admin, egress, ingress, publishers, sessions};
+use crate::{admin, bridges, egress, ingress, publishers, sessions};
 
 /// While several accounts are active, a poll makes no more flushes if only postponed ones are left.
 const POSTPONED_FLUSHES: usize = 64;
@@ -46,6 +46,13 @@ impl Parts {
         turn.with_budget(|turn| self.close_lost_streams(turn));
         if is_serving {
             turn.with_budget(|turn| self.take_many(inbox, turn, Self::receive_from_streams));
+            for slot in self.transport.bridge_slots() {
+                turn.with_budget(|turn| {
+                    self.take_many(inbox, turn, |parts, inbox, turn| {
+                        parts.receive_from_bridge(slot, inbox, turn)
+                    });
+                });
+            }
         }
         let Self { commands, egress, connections, auth, peers, .. } = self;
         commands.receive(inbox, egress, connections, auth, &mut peers.shards, turn);
@@ -69,6 +76,20 @@ impl Parts {
         Some(())
     }
 
+    fn receive_from_bridge(
+        &mut self,
+        slot: Slot,
+        inbox: &mut Inbox,
+        turn: &mut Turn,
+    ) -> Option<()> {
+        if turn.is_spent() {
+            return None;
+        }
+        let event = self.transport.receive_from_bridge(slot, inbox, &mut self.connections, turn)?;
+        self.on_stream_event(event, turn);
+        Some(())
+    }
+
     fn on_stream_event(&mut self, event: StreamEvent<'_>, turn: &mut Turn) {
         match event {
             StreamEvent::Opened(stream) => {
@@ -85,6 +106,20 @@ impl Parts {
                     turn,
                 );
             }
+            StreamEvent::BridgeOpened { slot, number } => {
+                let Self { logins, connections, auth, transport, .. } = self;
+                logins.open_bridge((slot, number), connections, auth, transport, turn);
+            }
+            StreamEvent::BridgeRequest(slot, request) => {
+                let Self { connections, peers, .. } = self;
+                let (account, before) = (connections.account(slot), peers.store.load());
+                let outcome =
+                    bridges::on_request(slot, request, connections, &mut peers.store, turn);
+                peers.charge(account, RequestKind::Acknowledgement, before, turn);
+                if let Err(cause) = outcome {
+                    connections.close_later(slot, cause);
+                }
+            }
             StreamEvent::Certified { slot, handshake_s, credential } => {
                 let Self { logins, connections, auth, .. } = self;
                 logins.on_certified(slot, handshake_s, credential, connections, auth, turn);
@@ -95,6 +130,7 @@ impl Parts {
                     self.finish_in_turn(slot, turn);
                 }
             }
+            StreamEvent::Lost(slot) => self.finish(slot, Cause::StreamLost, turn),
             StreamEvent::Handled => {}
         }
     }
@@ -221,6 +257,12 @@ impl Parts {
                     peers,
                     turn,
                 )?;
+            }
+            // A bridge has the subscriptions that the settings give it.
+            Packet::Subscribe(_) | Packet::Unsubscribe(_)
+                if connections[slot].principal.is_bridge() =>
+            {
+                return Err(Cause::WrongDirection.into());
             }
             Packet::Subscribe(packet) => {
                 subscriptions.subscribe((slot, packet), connections, auth, routing, peers, turn)?;

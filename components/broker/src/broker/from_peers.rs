@@ -16,7 +16,7 @@ use crate::shards::Announcing;
 use crate::step::Step;
 use crate::store::{Completion, Record, Refused, StoreEvent};
 use crate::turn::Turn;
-use crate::{egress, publishers, subscriptions};
+use crate::{bridges, egress, publishers, subscriptions};
 
 impl Parts {
     pub(super) fn receive_from_peers(&mut self, inbox: &mut Inbox, turn: &mut Turn) {
@@ -145,6 +145,9 @@ impl Parts {
             }
             Completion::Moved(member, share, moved) => {
                 subscriptions::on_share_moved(member, share, moved, connections, peers, turn);
+            }
+            Completion::BridgeState(id, state) => {
+                bridges::on_state(id, state, connections, &mut self.transport);
             }
             Completion::Failed(id, cause) => connections.close_if_open(id, cause),
             Completion::Run(step) => self.run(step, turn),

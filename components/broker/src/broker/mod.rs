@@ -17,7 +17,7 @@ use bulkhead_ipc::{
     Wake, Wiring,
 };
 use bulkhead_protocol_mqtt::shard::{ConnectionId, Slot};
-use bulkhead_settings::BrokerPart;
+use bulkhead_settings::{BrokerPart, LinkInstance};
 use bulkhead_topic::Names;
 
 use crate::accounts::RoundRobin;
@@ -199,6 +199,11 @@ impl Parts {
         let has_logged_topics = !settings.broker.telemetry_topics.is_empty();
         let replays = Replays::new(wiring.link("replay").ok(), has_logged_topics);
         let (plaintext, websockets) = (wiring.link("plaintext")?, wiring.link("websockets")?);
+        let bridges = wiring
+            .links("bridges")
+            .into_iter()
+            .filter_map(|(peer, link)| Some((LinkInstance::named(&peer.name)?.number, link)));
+        let bridges = bridges.collect();
         let key = context.random.bytes();
         let mut random = || u64::from_le_bytes(context.random.bytes());
         Ok(Self {
@@ -211,7 +216,7 @@ impl Parts {
             routing: Routing::new(&key, random())
                 .map_err(|_| Refusal::new("the broker's heap is too small"))?,
             groups: Groups::new(random() as u32),
-            transport: Transport::new(plaintext, websockets, turn.memory.heap()),
+            transport: Transport::new(plaintext, websockets, bridges, turn.memory.heap()),
             commands: Commands::new(wiring.link("control")?),
             share_log: ShareLog::default(),
             logins: Logins::new(wiring.link("logins")?, turn),

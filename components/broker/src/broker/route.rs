@@ -52,7 +52,8 @@ impl Parts {
         let Self { connections, auth, peers, publishers, commands, .. } = self;
         let Incoming { slot, delivery, pace } = incoming;
         let connection = &connections[slot];
-        let denial = if unrouted::is_repeat(connection, delivery) {
+        let known_answer = unrouted::known_answer(connection, delivery);
+        let denial = if known_answer.is_some() {
             None
         } else {
             let to = self.routing.destinations(&message, &peers.store);
@@ -73,7 +74,7 @@ impl Parts {
             return Err(Wait::Event.into());
         }
         // No rule allows the topic of commands.
-        let reason = denial.map_or(Reason::Success, |denial| {
+        let reason = denial.map_or(known_answer.unwrap_or(Reason::Success), |denial| {
             let command = commands.take(&connections[slot], &message, auth, turn);
             command
                 .unwrap_or_else(|| unrouted::deny(slot, &message, denial, connections, auth, turn))

@@ -200,6 +200,8 @@ pub struct Publishing {
     pub last_request: Option<u64>,
     /// The packet ids of the QoS 2 messages that it has not released.
     pub receipts: BTreeSet<PacketId>,
+    /// The store has refused a message of this bridge's, and no later one may overtake that.
+    pub is_refused: bool,
 }
 
 impl Publishing {
@@ -208,7 +210,7 @@ impl Publishing {
     }
 
     fn is_idle(&self) -> bool {
-        !self.is_unacknowledged() && self.holds == 0 && self.receipts.is_empty()
+        !self.is_unacknowledged() && self.holds == 0 && self.receipts.is_empty() && !self.is_refused
     }
 }
 

@@ -237,6 +237,15 @@ impl Connections {
         activity
     }
 
+    /// The layer below takes that many bytes more.
+    pub fn add_credit(&mut self, slot: Slot, bytes: u32) {
+        let connection = &mut self[slot];
+        connection.credit = connection.credit.saturating_add(bytes);
+        if connection.activity().is_some() {
+            self.touch(slot);
+        }
+    }
+
     /// The flushes that are due, whether they can wait or not.
     pub fn dirty_count(&self) -> usize {
         self.dirty.len() + self.postponed.len()

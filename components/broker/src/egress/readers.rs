@@ -5,7 +5,7 @@ use alloc::vec::Vec;
 
 use bulkhead_ipc::PagedQueue;
 use bulkhead_protocol_mqtt::shard::{ConnectionId, Slot};
-use bulkhead_protocol_mqtt::store::PAGE_BYTES;
+use bulkhead_protocol_mqtt::store::{PAGE_BYTES, PAGE_MESSAGES};
 
 use super::acks::report_delivered;
 use crate::accounts::{AccountKey, RequestKind, RoundRobin};
@@ -99,7 +99,10 @@ impl Readers {
                 report_to: Some(report_to),
                 ..SendOptions::new(message.qos, message.retain, None)
             };
-            let is_allowed = auth.rights(&connections[slot].principal).may_read(message.topic);
+            // Only the settings have put messages into a bridge's queue, if perhaps earlier ones.
+            let principal = &connections[slot].principal;
+            let is_allowed =
+                principal.is_bridge() || auth.rights(principal).may_read(message.topic);
             turn.counters.denied_deliveries += u64::from(!is_allowed);
             if is_allowed && connections[slot].takes(&message, &options, turn) {
                 items.push(Item::Message(queued.message, options));
@@ -166,12 +169,15 @@ impl Readers {
 
 fn start_read(connection: &mut Connection, store: &mut Store) {
     let (id, session) = (connection.id(), connection.session);
+    let is_bridge = connection.principal.is_bridge();
     let Some((outbox, terms)) = connection.outbox_and_terms() else { return };
     match (outbox.start_read(), session) {
         (Some(Stored::Queue { through }), Some(session)) => {
             let (after, after_retained) = outbox.fetched();
             let from = QueueCursor { session, after, after_retained };
-            store.fetch(id, from, through, outbox.window(terms));
+            // Each page takes a commit, and a bridge's window is its peer's, which is often small.
+            let most = if is_bridge { PAGE_MESSAGES } else { outbox.window(terms) };
+            store.fetch(id, from, through, most);
         }
         (Some(Stored::Retained { cursor, filter_bytes, .. }), _) => {
             store.scan(id, cursor, filter_bytes);

@@ -59,6 +59,11 @@ impl InFlight {
         }
     }
 
+    /// Takes back a message that has had no acknowledgement. An unknown packet id is ignored.
+    pub fn give_up(&mut self, id: PacketId) -> Result<Option<ReportTo>, Cause> {
+        self.complete(id, Awaits::PubAck).or_else(|_| self.complete(id, Awaits::PubRec))
+    }
+
     pub fn receive(&mut self, id: PacketId) -> Result<Received, Cause> {
         let Some((awaits, report_to)) = self.messages.get_mut(&id) else {
             return Ok(Received::Unknown);

@@ -113,7 +113,10 @@ impl Publishers {
         connections: &mut Connections,
         turn: &Turn,
     ) -> Result<(), Cause> {
-        let has_limit = connections[slot].terms.version == Version::V5;
+        // A bridge's peer of MQTT 3.1.1 knows no such limit.
+        let connection = &connections[slot];
+        let has_limit =
+            connection.terms.version == Version::V5 && !connection.principal.is_bridge();
         let receipts = &mut connections.touch(slot).publishing.receipts;
         if has_limit && receipts.len() >= self.receive_maximum.into() {
             return Err(Cause::TooManyInFlight);
@@ -279,7 +282,7 @@ fn take_room(
     has_room
 }
 
-/// A client of MQTT 3.1.1 sends a refused message again, and any client a doubtful one, so none may
+/// A bridge or a client of MQTT 3.1.1 sends a refused message again, and any client a doubtful one, so none may
 /// be stored ahead of it. Gives the publisher's last request, and makes the next one that.
 fn follow_previous(
     slot: Slot,
@@ -293,6 +296,9 @@ fn follow_previous(
     let previous = connections.touch(slot).publishing.last_request.replace(store.next_request());
     match connections[slot].terms.version {
         Version::V3 => (previous, Refuse::IfPreviousRefused),
+        Version::V5 if connections[slot].principal.is_bridge() => {
+            (previous, Refuse::IfPreviousRefused)
+        }
         Version::V5 => (previous, Refuse::IfPreviousInDoubt),
     }
 }
@@ -309,7 +315,13 @@ fn refuse(
         connections.touch(slot).publishing.receipts.remove(&packet_id);
     }
     let id = connections[slot].id();
-    if connections[slot].terms.version == Version::V5 && !store.has_refused(id) {
+    // A bridge stays connected, as its queue may be what has to make room.
+    let is_bridge = connections[slot].principal.is_bridge();
+    if is_bridge {
+        connections.touch(slot).publishing.is_refused = true;
+        store.note_refused(id);
+    }
+    if is_bridge || (connections[slot].terms.version == Version::V5 && !store.has_refused(id)) {
         turn.counters.refused_by_store += 1;
         return acknowledge(
             slot,

@@ -1,6 +1,7 @@
-//! A PUBLISH that is answered but not routed: a repeat at QoS 2, a command, or one that is denied.
+//! A PUBLISH that is answered but not routed: a repeat at QoS 2, a command, one that is denied, or
+//! one from a bridge that the store has refused.
 
-use bulkhead_mqtt::{Delivery, Reason, Version};
+use bulkhead_mqtt::{Delivery, QoS, Reason, Version};
 use bulkhead_protocol_mqtt::message::Message;
 use bulkhead_protocol_mqtt::shard::Slot;
 use bulkhead_settings::WhenDenied;
@@ -12,10 +13,16 @@ use crate::connections::{Connection, Connections};
 use crate::shards::Shards;
 use crate::turn::Turn;
 
-/// A QoS 2 message is routed when it first comes, and its packet id is kept until the PUBREL.
-pub fn is_repeat(connection: &Connection, delivery: Delivery) -> bool {
-    let Delivery::ExactlyOnce { packet_id, .. } = delivery else { return false };
-    connection.activity().is_some_and(|it| it.publishing.receipts.contains(&packet_id))
+/// The answer to a message, if that follows from the connection's earlier ones. A QoS 2 message is
+/// routed when it first comes, and its packet id is kept until the PUBREL.
+#[inline]
+pub fn known_answer(connection: &Connection, delivery: Delivery) -> Option<Reason> {
+    let (packet_id, publishing) = (delivery.packet_id()?, &connection.activity()?.publishing);
+    if publishing.is_refused {
+        return Some(Reason::QuotaExceeded);
+    }
+    let is_repeat = delivery.qos() == QoS::ExactlyOnce && publishing.receipts.contains(&packet_id);
+    is_repeat.then_some(Reason::Success)
 }
 
 /// Whether the answer would overtake those to earlier messages, or a close take them with it.

@@ -7,7 +7,7 @@ use bulkhead_ipc::OutOfMemory;
 use bulkhead_mqtt::{Connect, MAX_BODY_BYTES, Property, Version, find};
 use bulkhead_protocol_mqtt::message::Message;
 use bulkhead_protocol_mqtt::shard::Slot;
-use bulkhead_protocol_mqtt::store::NEVER;
+use bulkhead_protocol_mqtt::store::{BRIDGE_CLIENT_ID, NEVER};
 
 use crate::auth::Auth;
 use crate::connections::{Connection, Connections};
@@ -46,7 +46,9 @@ impl PendingConnect {
         let longest_s = rights.role.limits.session_expiry_s.unwrap_or(NEVER);
         let expiry_s = if can_return { wanted_s.min(longest_s) } else { 0 };
         let other_keep_alive_s = auth.settings().max_keep_alive_s.filter(|&most| {
-            connect.version == Version::V5 && !(1..=most).contains(&connect.keep_alive_s)
+            connect.version == Version::V5
+                && !connection.principal.is_bridge()
+                && !(1..=most).contains(&connect.keep_alive_s)
         });
 
         let terms = &mut connection.terms;
@@ -93,6 +95,14 @@ impl PendingConnect {
         ];
         properties.into_iter().flatten().collect()
     }
+}
+
+/// A bridge resumes the one session that the store has made for it, or has none.
+pub fn suits_bridge(connect: &Connect<'_>) -> bool {
+    let session =
+        (connect.client_id, connect.clean_session, find!(connect.properties, SessionExpiry));
+    connect.version == Version::V5
+        && [(BRIDGE_CLIENT_ID, false, Some(NEVER)), ("", true, None)].contains(&session)
 }
 
 /// A will that the rules do not allow is dropped, and its client still gets in.

@@ -1,12 +1,13 @@
 //! A connection from its first byte until it has proved who it is, and the time that it has for that.
 
 use alloc::collections::BTreeMap;
-use core::net::SocketAddr;
+use core::net::{Ipv4Addr, SocketAddr};
 use core::time::Duration;
 
 use bulkhead_ipc::{Inbox, Instant, Link, LogThrottle};
 use bulkhead_mqtt::{Connect, find};
 use bulkhead_protocol_mqtt::shard::Slot;
+use bulkhead_protocol_net::stream::Handle;
 
 use crate::auth::{Auth, PasswordEvent, Passwords};
 use crate::cause::Cause;
@@ -84,6 +85,30 @@ impl Logins {
             connections.close_later(slot, Cause::ShuttingDown);
         } else if let Err(cause) = auth.check_newcomer(&connections[slot].principal, address) {
             connections.close_later(slot, cause);
+        }
+    }
+
+    /// The slot must be vacant.
+    pub fn open_bridge(
+        &mut self,
+        (slot, number): (Slot, u8),
+        connections: &mut Connections,
+        auth: &Auth,
+        transport: &mut Transport,
+        turn: &mut Turn,
+    ) {
+        let handle = Handle { slot: slot.0, ..Handle::default() };
+        let nowhere = SocketAddr::from((Ipv4Addr::UNSPECIFIED, 0)).into();
+        let principal = auth.identify_bridge(number);
+        let opened = principal.filter(|_| turn.memory.can_spare(0)).map(|principal| {
+            connections.open(handle, nowhere, principal, Carrier::Stream, &turn.memory)
+        });
+        if !matches!(opened, Some(Ok(_))) {
+            return transport.abort(handle);
+        }
+        self.start_clock(slot, 0, connections, auth, turn);
+        if self.is_shutting_down(turn.now) {
+            connections.close_later(slot, Cause::ShuttingDown);
         }
     }
 

@@ -79,6 +79,9 @@ impl Sessions {
         turn: &mut Turn,
     ) -> Result<Next, Cause> {
         let connection = &mut connections[slot];
+        if connection.principal.is_bridge() && !connect::suits_bridge(connect) {
+            return Err(Cause::ClientIdRejected);
+        }
         let forced_id = auth.forced_client_id(&connection.principal);
         let client_id = forced_id.as_deref().unwrap_or(connect.client_id);
         let grant = auth.check_connect(slot, &connection.principal, client_id)?;
@@ -346,7 +349,10 @@ impl Sessions {
         }
         auth.end_login(slot);
         connections.accept(slot);
-        connections.touch(slot).outbox.open_barrier();
+        // A bridge first finds out what its peer has, and then says when to start.
+        if !connections[slot].principal.is_bridge() {
+            connections.touch(slot).outbox.open_barrier();
+        }
         connections.reply(slot, &answer, turn);
         connections.restart_keep_alive(slot, turn.now);
         true

@@ -5,6 +5,7 @@ use alloc::vec::Vec;
 
 use bulkhead_ipc::{Shared, Tail};
 use bulkhead_mqtt::{Delivery, PacketId};
+use bulkhead_protocol_mqtt::bridge::MAX_STATE_BYTES;
 use bulkhead_protocol_mqtt::shard::{ConnectionId, Depth, Name, Share};
 use bulkhead_protocol_mqtt::store::{
     Answer, Item, MAX_SUBSCRIPTIONS, Options, PAGE_MESSAGES, Position, RecordId, Remainder,
@@ -119,6 +120,8 @@ pub enum Completion {
     GroupFetched(Name, QueueCursor, Result<QueuePage, Refused>),
     /// A group's message has its place in a member's queue, unless it had left the group's.
     Moved(ConnectionId, Share, Result<Option<Position>, Refused>),
+    /// A bridge's state as it was read, or `None` if it was kept.
+    BridgeState(ConnectionId, Option<Vec<u8>>),
     /// A request has failed without which the connection cannot go on.
     Failed(ConnectionId, Cause),
     Run(Step),
@@ -142,6 +145,7 @@ pub(super) enum Purpose {
     OpenGroup(Name, GlobalId),
     FetchGroup(Name, QueueCursor),
     Move(ConnectionId, Share),
+    BridgeState(ConnectionId),
     Run(Step),
     Defer(Depth, Step),
 }
@@ -192,6 +196,7 @@ impl Entry {
             }
             Purpose::Require(connection)
             | Purpose::Scan(connection)
+            | Purpose::BridgeState(connection)
             | Purpose::Receive(connection, _)
                 if answer.is_refusal() =>
             {
@@ -247,6 +252,7 @@ impl Entry {
                     if let Answer::Moved { to } = answer { Ok(to.get()) } else { Err(Refused) };
                 Completion::Moved(member, share, to)
             }
+            Purpose::BridgeState(bridge) => Completion::BridgeState(bridge, items.bridge_state),
             Purpose::Run(step) => Completion::Run(step),
             Purpose::Defer(depth, step) => Completion::Defer(depth, step),
         })
@@ -290,6 +296,7 @@ pub(super) struct Items {
     retained: Vec<OwnedMessage>,
     /// Where a scan goes on, if it does.
     cursor: Option<Shared>,
+    bridge_state: Option<Vec<u8>>,
     lacked_memory: bool,
 }
 
@@ -365,6 +372,14 @@ impl Items {
     pub fn set_cursor(&mut self, filter: &[u8], topic: &[u8], memory: &Memory) {
         self.cursor = memory.join(&[filter, topic]).ok();
         self.lacked_memory |= self.cursor.is_none();
+    }
+
+    pub fn set_bridge_state(&mut self, state: &[u8]) -> Result<(), Violation> {
+        if state.len() > MAX_STATE_BYTES {
+            return Err(Violation::BridgeStateTooLong);
+        }
+        self.bridge_state = Some(state.to_vec());
+        Ok(())
     }
 
     fn is_whole(&self) -> bool {

@@ -336,6 +336,31 @@ impl Store {
         self.push(Some(received), None, Purpose::Receive(connection, packet_id));
     }
 
+    /// Takes a message out of a bridge's queue, and keeps it for the operator.
+    pub fn set_aside(
+        &mut self,
+        bridge: ConnectionId,
+        session: SessionId,
+        position: Position,
+        reason: Shared,
+    ) {
+        let request = ToStore::SetAside { session, position };
+        self.push(Some(request), Some(reason), Purpose::Require(bridge));
+    }
+
+    pub fn reset_bridge(&mut self, bridge: ConnectionId, session: SessionId) {
+        self.push(Some(ToStore::ResetBridge { session }), None, Purpose::Require(bridge));
+    }
+
+    pub fn read_bridge_state(&mut self, bridge: ConnectionId, session: SessionId) {
+        self.push(Some(ToStore::BridgeState { session }), None, Purpose::BridgeState(bridge));
+    }
+
+    pub fn keep_bridge_state(&mut self, bridge: ConnectionId, session: SessionId, state: Shared) {
+        let request = ToStore::KeepBridgeState { session };
+        self.push(Some(request), Some(state), Purpose::BridgeState(bridge));
+    }
+
     pub fn open_group(&mut self, group: Name, member: GlobalId, key: Shared, opening: Opening) {
         self.push(Some(opening.request()), Some(key), Purpose::OpenGroup(group, member));
     }
@@ -440,6 +465,9 @@ impl Store {
                     && let Some(filter) = entry.scanned_filter()
                 {
                     self.items.set_cursor(filter, tail.bytes(), &turn.memory);
+                }
+                if answer == Answer::BridgeState {
+                    self.items.set_bridge_state(tail.bytes())?;
                 }
                 let items = core::mem::take(&mut self.items);
                 let completion = self.complete_first(answer, items);

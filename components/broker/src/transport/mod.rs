@@ -1,5 +1,9 @@
-//! The clients' byte streams: the channel to the record layer, with its credit, and WebSockets.
+//! The clients' byte streams: the channel to the record layer, with its credit, WebSockets, and
+//! the channels from bridges.
+//!
+//! The bridges have the first slots. So a handle in the table has a higher slot than it has below.
 
+mod bridges;
 mod event;
 #[cfg(test)]
 mod tests;
@@ -8,6 +12,7 @@ mod websocket;
 use alloc::vec::Vec;
 
 use bulkhead_ipc::{Channel, Event, HeapGauge, Inbox, Link, PagedQueue, Tail};
+use bulkhead_protocol_mqtt::bridge::FromShard;
 use bulkhead_protocol_mqtt::shard::{ConnectionId, Slot};
 use bulkhead_protocol_mqtt::websocket::ToWebSocket;
 use bulkhead_protocol_net::stream::{Down, Ending, Handle, MAX_DATA_BYTES, MAX_SLOTS, Up};
@@ -16,7 +21,8 @@ use crate::connections::{Carrier, Closed, Connection, Connections, PROBE_AFTER};
 use crate::limits::REVIEW_INTERVAL;
 use crate::turn::Turn;
 use crate::violation::Violation;
-pub use event::{NewStream, StreamEvent};
+use bridges::BridgeChannel;
+pub use event::{BridgeRequest, NewStream, StreamEvent};
 use websocket::{MAX_FRAME_HEADER_BYTES, Parser, closing_frames, frame_header};
 
 /// The last bytes of a connection that has gone from the table, and its `Close`.
@@ -29,6 +35,8 @@ struct PendingClose {
 pub struct Transport {
     channel: Channel<Down, Up>,
     parser: Parser,
+    /// By slot.
+    bridges: Vec<BridgeChannel>,
     closes: PagedQueue<PendingClose>,
     /// What the layer below was last told.
     is_admitting: bool,
@@ -38,10 +46,17 @@ pub struct Transport {
 }
 
 impl Transport {
-    pub fn new(plaintext: Link, websockets: Link, heap: &HeapGauge) -> Self {
+    /// Each of `bridges` comes with the number of its instance.
+    pub fn new(
+        plaintext: Link,
+        websockets: Link,
+        bridges: Vec<(u8, Link)>,
+        heap: &HeapGauge,
+    ) -> Self {
         Self {
             channel: Channel::new(plaintext),
             parser: Parser::new(websockets, heap),
+            bridges: bridges.into_iter().map(|(it, link)| BridgeChannel::new(it, link)).collect(),
             closes: PagedQueue::default(),
             is_admitting: true,
             next_lost: None,
@@ -96,6 +111,41 @@ impl Transport {
         self.parser.receive(inbox, connections, turn)
     }
 
+    pub fn bridge_slots(&self) -> impl Iterator<Item = Slot> + use<> {
+        (0..self.bridges.len() as u32).map(Slot)
+    }
+
+    pub fn receive_from_bridge<'a>(
+        &mut self,
+        slot: Slot,
+        inbox: &'a mut Inbox,
+        connections: &mut Connections,
+        turn: &mut Turn,
+    ) -> Option<StreamEvent<'a>> {
+        self.bridge(slot)?.receive(slot, inbox, connections, turn)
+    }
+
+    pub fn answer_bridge(&mut self, slot: Slot, message: FromShard, tail: Vec<u8>) {
+        if let Some(bridge) = self.bridge(slot) {
+            bridge.answer(message, tail);
+        }
+    }
+
+    #[inline]
+    fn bridge(&mut self, slot: Slot) -> Option<&mut BridgeChannel> {
+        self.bridges.get_mut(slot.0 as usize)
+    }
+
+    #[inline]
+    fn in_table(&self, below: Handle) -> Handle {
+        Handle { slot: below.slot.saturating_add(self.bridges.len() as u32), ..below }
+    }
+
+    #[inline]
+    fn below(&self, in_table: Handle) -> Handle {
+        Handle { slot: in_table.slot - self.bridges.len() as u32, ..in_table }
+    }
+
     fn on_message<'a>(
         &mut self,
         message: Up,
@@ -107,39 +157,44 @@ impl Transport {
             Up::Open { connection, .. } if connection.slot >= MAX_SLOTS => {
                 return Err(Violation::SlotOutOfRange);
             }
-            Up::Open { connection: handle, listener, peer } => {
+            Up::Open { connection, listener, peer } => {
+                let handle = self.in_table(connection);
+                if handle.slot >= MAX_SLOTS {
+                    self.abort(handle);
+                    return Ok(None);
+                }
                 Some(StreamEvent::Opened(NewStream { handle, listener, peer, identity: tail }))
             }
             Up::Certified { connection, handshake_s } => connections
-                .find_handle(connection)
+                .find_handle(self.in_table(connection))
                 .map(|slot| StreamEvent::Certified { slot, handshake_s, credential: tail }),
-            Up::Data { connection } => connections.find_handle(connection).map(|slot| {
-                if connections[slot].carrier == Carrier::Stream {
-                    return StreamEvent::Data(slot, Tail::Short(tail));
-                }
-                self.parser.pass(slot, tail, connections, turn);
-                StreamEvent::Handled
-            }),
-            Up::Closed { connection } => connections.find_handle(connection).map(|slot| {
-                if connections[slot].carrier == Carrier::Stream {
-                    return StreamEvent::Ended(slot);
-                }
-                self.parser.tell(ToWebSocket::End { connection: connections[slot].id() });
-                StreamEvent::Handled
-            }),
-            Up::Credit { connection, bytes } => {
-                if let Some(slot) = connections.find_handle(connection) {
-                    let connection = &mut connections[slot];
-                    connection.credit = connection.credit.saturating_add(bytes);
-                    if connection.activity().is_some() {
-                        connections.touch(slot);
+            Up::Data { connection } => {
+                connections.find_handle(self.in_table(connection)).map(|slot| {
+                    if connections[slot].carrier == Carrier::Stream {
+                        return StreamEvent::Data(slot, Tail::Short(tail));
                     }
+                    self.parser.pass(slot, tail, connections, turn);
+                    StreamEvent::Handled
+                })
+            }
+            Up::Closed { connection } => {
+                connections.find_handle(self.in_table(connection)).map(|slot| {
+                    if connections[slot].carrier == Carrier::Stream {
+                        return StreamEvent::Ended(slot);
+                    }
+                    self.parser.tell(ToWebSocket::End { connection: connections[slot].id() });
+                    StreamEvent::Handled
+                })
+            }
+            Up::Credit { connection, bytes } => {
+                if let Some(slot) = connections.find_handle(self.in_table(connection)) {
+                    connections.add_credit(slot, bytes);
                 }
                 None
             }
             Up::AllClosed => {
                 self.closes = PagedQueue::default();
-                self.next_lost = Some(Slot::default());
+                self.next_lost = Some(Slot(self.bridges.len() as u32));
                 // The next poll closes them, and only then reads on.
                 turn.has_more = true;
                 None
@@ -154,11 +209,20 @@ impl Transport {
 
     /// Ends a stream that has no connection in the table.
     pub fn abort(&mut self, handle: Handle) {
+        if let Some(bridge) = self.bridge(Slot(handle.slot)) {
+            return bridge.close(Some(&[]));
+        }
+        let handle = self.below(handle);
         self.closes.push(PendingClose { handle, bytes: Vec::new(), ending: Ending::Abort });
     }
 
     /// Ends a stream, after as much of its wire as its credit allows.
     pub fn close(&mut self, Closed { connection, activity, cause, .. }: Closed) {
+        if let Some(bridge) = self.bridge(connection.slot()) {
+            let wire = activity.outbox.wire();
+            let last_bytes = &wire[..wire.len().min(connection.credit as usize)];
+            return bridge.close(cause.ending(connection.terms.version).map(|_| last_bytes));
+        }
         if connection.carrier != Carrier::Stream {
             self.parser.tell(ToWebSocket::Forget { connection: connection.id() });
         }
@@ -169,12 +233,16 @@ impl Transport {
             Carrier::WebSocket => closing_frames(activity.framing, activity.outbox.wire()),
         };
         bytes.truncate(if ending == Ending::Graceful { connection.credit as usize } else { 0 });
-        self.closes.push(PendingClose { handle: connection.handle, bytes, ending });
+        self.closes.push(PendingClose { handle: self.below(connection.handle), bytes, ending });
     }
 
     /// Has TCP find out whether a silent client is still there. If not, its stream ends.
     pub fn probe(&mut self, slot: Slot, connections: &mut Connections, turn: &Turn) {
-        let probe = Down::Probe { connection: connections[slot].handle };
+        // The supervisor finds a bridge that has stopped.
+        if self.bridge(slot).is_some() {
+            return;
+        }
+        let probe = Down::Probe { connection: self.below(connections[slot].handle) };
         let is_sent = self.channel.send(probe, &[]).is_ok();
         connections.set_timer(slot, turn.now + if is_sent { PROBE_AFTER } else { REVIEW_INTERVAL });
     }
@@ -189,7 +257,14 @@ impl Transport {
     /// Sends what goes ahead of the connections' own bytes, and says whether those may follow.
     pub fn flush(&mut self, connections: &mut Connections) -> bool {
         self.parser.flush(connections);
+        self.flush_bridges(connections);
         !self.has_lost_streams() && self.flush_closes().is_ok()
+    }
+
+    fn flush_bridges(&mut self, connections: &mut Connections) {
+        for (slot, bridge) in (0..).map(Slot).zip(&mut self.bridges) {
+            bridge.flush(slot, connections);
+        }
     }
 
     fn flush_closes(&mut self) -> Result<(), bulkhead_ipc::Full> {
@@ -216,7 +291,10 @@ impl Transport {
     /// that may be sent now, or `None` if such replies were in the way.
     pub fn begin_flush(&mut self, slot: Slot, connections: &mut Connections) -> Option<usize> {
         let connection = &mut connections[slot];
-        let (handle, carrier) = (connection.handle, connection.carrier);
+        if let Some(bridge) = self.bridge(slot) {
+            return bridge.room().map(|room| room.min(connection.credit as usize));
+        }
+        let (handle, carrier) = (self.below(connection.handle), connection.carrier);
         let room = self.data_bytes().min(connection.credit as usize);
         let activity = connection.activity_mut()?;
 
@@ -253,9 +331,15 @@ impl Transport {
         let (length, mut header) = (outbox.wire().len().min(room), Default::default());
         let header = if is_framed { frame_header(length, &mut header) } else { &[] };
         let cost = (header.len() + length) as u32;
-        let data = Down::Data { connection: handle, cost };
-        if length > 0 && self.channel.send_parts(data, &[header, &outbox.wire()[..length]]).is_ok()
-        {
+        let bytes = &outbox.wire()[..length];
+        let mut send = || match self.bridge(Slot(handle.slot)) {
+            Some(bridge) => bridge.send(bytes),
+            None => {
+                let data = Down::Data { connection: self.below(handle), cost };
+                self.channel.send_parts(data, &[header, bytes])
+            }
+        };
+        if length > 0 && send().is_ok() {
             outbox.advance(length, turn.now);
             connection.credit -= cost;
             turn.counters.bytes_sent += length as u64;

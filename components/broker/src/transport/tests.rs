@@ -4,7 +4,8 @@ use crate::testing::Fixture;
 
 fn transport(fixture: &Fixture) -> (Transport, Channel<Up, Down>) {
     let (near, far) = Link::pair(128 << 10);
-    (Transport::new(near, Link::pair(4096).0, fixture.turn.memory.heap()), Channel::new(far))
+    let heap = fixture.turn.memory.heap();
+    (Transport::new(near, Link::pair(4096).0, Vec::new(), heap), Channel::new(far))
 }
 
 fn sent(below: &mut Channel<Up, Down>, inbox: &mut Inbox) -> Option<(Down, Vec<u8>)> {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 const LAYERS: &str = "counters limits ids violation memory watch cause accounts turn stop message \
     step terms auth input outbox connections transport store shards peers routing \
-    egress groups replay publishers subscriptions sessions ingress admin broker";
+    bridges egress groups replay publishers subscriptions sessions ingress admin broker";
 
 /// The files of a module, without its tests.
 fn files_of(module: &Path) -> Vec<PathBuf> {

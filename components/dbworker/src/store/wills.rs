@@ -10,7 +10,7 @@ use bulkhead_database::footprint;
 use bulkhead_ipc::{Shared, join};
 use bulkhead_protocol_mqtt::message::Message;
 use bulkhead_protocol_mqtt::store::{Notice, Publisher};
-use bulkhead_settings::{DEFAULT_SHARE_PERCENT, Login, Mark, StoreSettings};
+use bulkhead_settings::{DEFAULT_SHARE_PERCENT, LinkProtocol, Login, Mark, StoreSettings};
 use bulkhead_sqlite::{Connection, Error, values};
 use zerocopy::{FromBytes, IntoBytes};
 
@@ -146,6 +146,11 @@ impl Wills {
     pub fn is_allowed(&self, key: &[u8], origin: &[u8], topic: &str) -> bool {
         let Some((login, names)) = key::client(key) else { return false };
         let Some(login) = Login::from_number(login) else { return false };
+        if login == Login::Link {
+            let protocol = self.settings.links.named(names.identity).map(|link| &link.protocol);
+            return matches!(protocol, Some(LinkProtocol::Bridge(bridge))
+                if bridge.local_status_topic.as_deref() == Some(topic));
+        }
         let (port, marks) = origin.split_first_chunk().unzip();
         let authorities: Vec<_> = Mark::unpack(marks.unwrap_or_default()).collect();
         let port = port.copied().map(u16::from_le_bytes);

@@ -5,6 +5,7 @@
 
 extern crate alloc;
 
+pub mod bridge;
 pub mod export;
 pub mod group;
 pub mod login;

@@ -92,7 +92,8 @@ pub enum LinkProtocol {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Bridge {
-    /// In each direction, the first that matches a message decides its topic and its QoS.
+    /// In each direction, the first that matches a message decides its topic, and the highest QoS
+    /// among those that match counts.
     pub outgoing: Vec<BridgeTopic>,
     pub incoming: Vec<BridgeTopic>,
     pub version: MqttVersion,

@@ -13,9 +13,12 @@ pub enum Login {
     Both = 3,
     Address = 4,
     Anonymous = 5,
+    /// A bridge or an export, which is known by its channel. No listener has it.
+    Link = 6,
 }
 
 impl Login {
+    /// Those that a listener can have.
     pub const NAMES: [(&str, Self); 5] = [
         ("certificate", Self::Certificate),
         ("password", Self::Password),
@@ -26,12 +29,13 @@ impl Login {
 
     /// The inverse of `as u8`.
     pub fn from_number(number: u8) -> Option<Self> {
-        Self::NAMES.into_iter().map(|(_, login)| login).find(|&login| login as u8 == number)
+        let of_listeners = Self::NAMES.into_iter().map(|(_, login)| login);
+        of_listeners.chain([Self::Link]).find(|&login| login as u8 == number)
     }
 
     /// As the settings write it.
     pub fn name(self) -> &'static str {
-        Self::NAMES[self as usize - 1].0
+        Self::NAMES.get(self as usize - 1).map_or("link", |(name, _)| name)
     }
 
     pub fn needs_certificate(self) -> bool {
@@ -48,6 +52,7 @@ impl Login {
             Self::Certificate | Self::Anonymous => "",
             Self::Password | Self::Both => "password:",
             Self::Address => "address:",
+            Self::Link => "link:",
         }
     }
 

@@ -142,13 +142,31 @@ impl Publish<'_> {
     /// Like [`Packet::encode`], up to the payload, which the caller sends itself.
     #[inline]
     pub fn encode_start(&self, version: Version, sink: impl FnMut(&[u8])) {
-        let mut body_bytes = self.payload.len();
-        let counter = |piece: &[u8]| body_bytes += piece.len();
-        self.write_variable_header(&mut Writer { sink: counter, version });
+        self.encode_start_of(self.payload.len(), version, sink);
+    }
+
+    /// The same, for a payload of that length which is not at hand.
+    #[inline]
+    pub fn encode_start_of(&self, payload_bytes: usize, version: Version, sink: impl FnMut(&[u8])) {
         let mut writer = Writer { sink, version };
         writer.write((Kind::Publish as u8) << 4 | publish_flags(self));
-        writer.variable(body_bytes);
+        writer.variable(self.variable_header_bytes(version) + payload_bytes);
         self.write_variable_header(&mut writer);
+    }
+
+    /// As [`Packet::encoded_bytes`], with a payload of that length.
+    #[inline]
+    pub fn encoded_bytes_with(&self, payload_bytes: usize, version: Version) -> usize {
+        let body_bytes = self.variable_header_bytes(version) + payload_bytes;
+        1 + variable_bytes(body_bytes) + body_bytes
+    }
+
+    #[inline(always)]
+    fn variable_header_bytes(&self, version: Version) -> usize {
+        let mut length = 0;
+        let sink = |piece: &[u8]| length += piece.len();
+        self.write_variable_header(&mut Writer { sink, version });
+        length
     }
 
     #[inline(always)]
