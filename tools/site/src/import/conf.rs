@@ -19,13 +19,13 @@ const OF_SECURITY: &str = "acl_file allow_anonymous password_file";
 /// These always do.
 const OF_EVERY_LISTENER: &str = "clientid_prefixes";
 /// They follow a `connection`, as do those that start with `bridge_`, `local_` or `remote_`.
-const OF_BRIDGE: &str = "address addresses cleansession idle_timeout keepalive_interval \
-    notification_topic notifications notifications_local_only restart_timeout round_robin \
-    start_type threshold topic try_private";
+const OF_BRIDGE: &str = "address addresses cleansession clientid idle_timeout keepalive_interval \
+    notification_topic notifications notifications_local_only password restart_timeout \
+    round_robin start_type threshold topic try_private username";
 
 /// They name a file that is read.
-const OF_FILES: &str = "acl_file cafile certfile crlfile keyfile password_file plugin_opt_acl_file \
-    plugin_opt_config_file plugin_opt_password_file";
+const OF_FILES: &str = "acl_file bridge_cafile bridge_certfile bridge_keyfile cafile certfile \
+    crlfile keyfile password_file plugin_opt_acl_file plugin_opt_config_file plugin_opt_password_file";
 /// No client notices them, nor those that start with `log_` or `autosave_`.
 const OF_PROCESS: &str = "allow_duplicate_messages auth_plugin_deny_special_chars connection_messages \
     dhparamfile memory_limit pid_file set_tcp_nodelay sys_interval user websockets_headers_size \
@@ -48,6 +48,19 @@ impl Options {
         self.0.extract_if(.., |line| line.key == key).last()
     }
 
+    /// The last with any of the names that an option has.
+    pub fn take_any(&mut self, keys: &[&str]) -> Option<Line> {
+        self.0.extract_if(.., |line| keys.contains(&&*line.key)).last()
+    }
+
+    pub fn take_all(&mut self, key: &str) -> Vec<Line> {
+        self.0.extract_if(.., |line| line.key == key).collect()
+    }
+
+    pub fn into_lines(self) -> Vec<Line> {
+        self.0
+    }
+
     pub fn take_flag(&mut self, key: &str, findings: &mut Findings) -> bool {
         self.take(key).and_then(|line| findings.note(line.boolean())).unwrap_or(false)
     }
@@ -58,10 +71,6 @@ impl Options {
             let is_of_process =
                 is_in(OF_PROCESS, key) || key.starts_with("log_") || key.starts_with("autosave_");
             let (kind, message) = match key {
-                "connection" => (
-                    &mut report.stops,
-                    "is not carried over, as Bulkhead opens no bridge; have the other broker open it",
-                ),
                 "persistence" if line.boolean() == Ok(true) => (&mut report.changes, NO_SESSIONS),
                 "persistence" | "persistence_file" | "persistence_location" => {
                     (&mut report.trivia, "is not needed, as [storage] decides")
@@ -104,10 +113,18 @@ pub(super) struct Listener {
     pub plugins: Vec<Plugin>,
 }
 
+/// A bridge.
+pub(super) struct Connection {
+    /// The line that opens it.
+    pub start: Line,
+    pub options: Options,
+}
+
 #[derive(Default)]
 pub(super) struct Conf {
     pub options: Options,
     pub listeners: Vec<Listener>,
+    pub connections: Vec<Connection>,
     /// For the listener that no `listener` line opens.
     unnamed: Options,
     shared: Options,
@@ -174,7 +191,7 @@ impl Conf {
     /// Only the main file, which is given `origin`, includes others. Each file starts afresh with
     /// the unnamed listener.
     fn add(&mut self, lines: Vec<Line>, origin: Option<&Origin<'_>>, findings: &mut Findings) {
-        let (mut current, mut is_in_bridge) = (None, false);
+        let (mut current, mut bridge) = (None, None);
         for mut line in lines {
             if let Some(name) = line.key.strip_prefix("auth_opt_") {
                 line.key = format!("plugin_opt_{name}");
@@ -185,7 +202,6 @@ impl Conf {
             }
             let is_of_bridge = is_in(OF_BRIDGE, key)
                 || ["bridge_", "local_", "remote_"].iter().any(|start| key.starts_with(start));
-            is_in_bridge |= key == "connection";
             let options = match (key, origin) {
                 ("include_dir", Some(origin)) => {
                     for lines in findings.note(included(origin, &line)).unwrap_or_default() {
@@ -205,6 +221,11 @@ impl Conf {
                         options: Options::default(),
                         plugins: Vec::new(),
                     });
+                    continue;
+                }
+                ("connection", _) => {
+                    bridge = Some(self.connections.len());
+                    self.connections.push(Connection { start: line, options: Options::default() });
                     continue;
                 }
                 ("per_listener_settings", _) => {
@@ -236,7 +257,9 @@ impl Conf {
                     None => &mut self.options,
                 },
                 ("port" | "bind_address", _) => &mut self.unnamed,
-                _ if is_in_bridge && is_of_bridge => continue,
+                _ if is_of_bridge => {
+                    bridge.map_or(&mut self.options, |index| &mut self.connections[index].options)
+                }
                 _ if is_in(OF_LISTENER, key) || is_in(OF_SECURITY, key) && self.is_per_listener => {
                     current.map_or(&mut self.unnamed, |index| &mut self.listeners[index].options)
                 }

@@ -64,6 +64,25 @@ impl<'a> Copies<'a> {
         Ok(self.add(name, line, |path| NewFile::secret(path, contents)))
     }
 
+    /// For a secret that stands in the line itself. Gives the path of its file.
+    pub fn secret(&mut self, name: &str, line: &Line) -> String {
+        let path = format!("mosquitto/{name}");
+        self.files.push(NewFile::secret(&path, format!("{}\n", line.value)));
+        path
+    }
+
+    /// Joins the certificates of a bridge's `cafile` and `capath`, and gives the copy's path.
+    pub fn authorities_of_peer(
+        &mut self,
+        name: &str,
+        file: Option<&Line>,
+        folder: Option<&Line>,
+    ) -> Result<String, Finding> {
+        let all = Certificate::join_as_pem(&self.authorities_in(file, folder)?);
+        let line = file.or(folder).expect("the bridge has one");
+        Ok(self.add(name, line, |path| NewFile::public(path, all)))
+    }
+
     /// Gives the paths of the chain and the key.
     pub fn server(
         &mut self,
@@ -115,13 +134,18 @@ impl<'a> Copies<'a> {
         Certificate::read_all(&self.origin.resolve(line), &self.origin.read(line)?)
     }
 
-    /// Of `capath`, OpenSSL trusts only the files that are named by a hash, as `1a2b3c4d.0` is.
     fn authorities(&self, listener: &Listener) -> Result<Vec<Certificate>, Finding> {
-        let (file, folder) = (&listener.trust.file, &listener.trust.folder);
-        let mut all =
-            file.as_ref().map(|it| self.certificates(it)).transpose()?.unwrap_or_default();
-        let mut paths =
-            folder.as_ref().map(|it| self.origin.list(it)).transpose()?.unwrap_or_default();
+        self.authorities_in(listener.trust.file.as_ref(), listener.trust.folder.as_ref())
+    }
+
+    /// Of `capath`, OpenSSL trusts only the files that are named by a hash, as `1a2b3c4d.0` is.
+    fn authorities_in(
+        &self,
+        file: Option<&Line>,
+        folder: Option<&Line>,
+    ) -> Result<Vec<Certificate>, Finding> {
+        let mut all = file.map(|it| self.certificates(it)).transpose()?.unwrap_or_default();
+        let mut paths = folder.map(|it| self.origin.list(it)).transpose()?.unwrap_or_default();
         paths.retain(|path| {
             let name = path.rsplit('/').next().and_then(|name| name.split_once('.'));
             name.is_some_and(|(hash, number)| {

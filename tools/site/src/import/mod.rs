@@ -4,6 +4,7 @@
 //! before, its whole listener is left out, or the import fails.
 
 mod acl;
+mod bridges;
 mod conf;
 mod copies;
 mod dynamic_security;
@@ -21,6 +22,7 @@ mod trust;
 
 use crate::certificate_files::read_optional;
 use crate::{Amended, Files, Finding, Findings, Life, NewFile, layout};
+pub use bridges::bridge_of_mosquitto_client;
 use conf::Conf;
 use copies::Copies;
 use limits::Limits;
@@ -59,7 +61,7 @@ fn import(
     life: Life,
     report: &mut Report,
 ) -> Option<Import> {
-    let Conf { mut options, listeners, .. } = Conf::read(origin, report)?;
+    let Conf { mut options, listeners, connections, .. } = Conf::read(origin, report)?;
     let listeners = listeners::carry(listeners, origin.local_clients, report);
     let limits = Limits::take(&mut options, &mut report.stops);
     options.list_as_lost(report);
@@ -93,15 +95,20 @@ fn import(
     let draft =
         Draft { listeners: &listeners, servers, trust, passwords, roles, limits, sole_operator };
     warn_of_additions(&draft, report);
-    copies
-        .files
-        .push(NewFile::public(layout::SETTINGS, report.stops.note(draft.merge_into(site))?));
-
-    let (mut faults, base) =
-        (Findings::default(), &Amended { base: site, added: &copies.referenced });
-    let checked = crate::check(&Amended { base, added: &copies.files }, life.now, &mut faults);
+    let check = |copies: &Copies<'_>, settings: &str| {
+        let (mut faults, added) =
+            (Findings::default(), &[NewFile::public(layout::SETTINGS, settings.to_owned())]);
+        let base = &Amended { base: site, added: &copies.referenced };
+        let base = &Amended { base, added: &copies.files };
+        crate::check(&Amended { base, added }, life.now, &mut faults);
+        faults
+    };
+    let settings = report.stops.note(draft.merge_into(site))?;
+    let settings = bridges::add(connections, settings, &mut copies, check, report);
+    let faults = check(&copies, &settings);
     faults.iter().for_each(|fault| report.changes.push(copies.at_original(fault)));
-    checked.map(|_| Import {
+    copies.files.push(NewFile::public(layout::SETTINGS, settings));
+    (faults.error_count() == 0).then_some(Import {
         files: copies.files,
         listeners: listeners.len(),
         roles: draft.roles.all.len(),

@@ -16,6 +16,12 @@ impl Report {
         self.all().any(|finding| finding.severity == Severity::Error)
     }
 
+    pub fn append(&mut self, other: Self) {
+        other.stops.iter().for_each(|it| self.stops.push(it.clone()));
+        other.changes.iter().for_each(|it| self.changes.push(it.clone()));
+        other.trivia.iter().for_each(|it| self.trivia.push(it.clone()));
+    }
+
     pub fn add_to(&self, findings: &mut Findings) {
         for severity in [Severity::Error, Severity::Warning] {
             let alike = self.all().filter(|finding| finding.severity == severity);

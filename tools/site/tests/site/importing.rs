@@ -9,7 +9,7 @@ use serde_json::json;
 use crate::fixture::{AUTHORITY, CLIENT, Fixture, P256, SERVER, life, resaved};
 
 /// With the site's own authority.
-const MUTUAL: &str = "listener 8883\ncafile ../ca.crt\ncertfile ../server.crt\nkeyfile ../server.key\n\
+pub const MUTUAL: &str = "listener 8883\ncafile ../ca.crt\ncertfile ../server.crt\nkeyfile ../server.key\n\
                       require_certificate true\nuse_identity_as_username true\n";
 
 pub fn import(site: &Fixture, conf: impl AsRef<[u8]>) -> Result<String, String> {
@@ -242,7 +242,7 @@ fn a_listener_that_would_let_more_in_is_left_out_by_name() {
 #[test]
 fn what_is_lost_is_listed_without_its_values_and_faults_point_at_the_original() {
     let site = Fixture::new();
-    let bridge = "connection cloud\naddress example.com\nremote_password hunter2\ntopic # out\n";
+    let bridge = "connection cloud\naddress 203.0.113.9\nremote_password hunter2\ntopic # out\n";
     let said =
         import(&site, format!("log_dest stdout\n{MUTUAL}max_connections 5\n{bridge}")).unwrap();
     assert_eq!(said.lines().count(), 3, "{said}");

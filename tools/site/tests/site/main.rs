@@ -6,6 +6,7 @@ mod comparing;
 mod creating;
 mod fixture;
 mod importing;
+mod importing_bridges;
 mod keys;
 mod links;
 mod logins;
