@@ -3,7 +3,7 @@
 use alloc::format;
 use alloc::string::String;
 
-use bulkhead_settings::{Bridge, BridgeTopic, ClientIdRule, Link, QueueFull, Role};
+use bulkhead_settings::{Bridge, BridgeTopic, ClientIdRule, Link, Role};
 
 /// No role in the settings has a colon in its name.
 pub fn role_name(bridge: &str) -> String {
@@ -11,6 +11,9 @@ pub fn role_name(bridge: &str) -> String {
 }
 
 /// It reads what goes out, and writes what comes in and its status.
+///
+/// The store has its own terms for a bridge's queue. Here the role must not say `refuse`, or a slow
+/// line to the peer would pause the publishers of QoS 0, and so their local subscribers.
 pub fn role(link: &Link, bridge: &Bridge) -> Role {
     let incoming = bridge.incoming.iter().map(BridgeTopic::local_filter);
     Role {
@@ -18,8 +21,6 @@ pub fn role(link: &Link, bridge: &Bridge) -> Role {
         client_id: ClientIdRule::Any,
         publish: incoming.chain(bridge.local_status_topic.clone()).collect(),
         subscribe: bridge.outgoing.iter().map(BridgeTopic::local_filter).collect(),
-        max_queued_messages: None,
-        when_queue_full: QueueFull::Refuse,
         share_percent: link.share_percent,
         ..Role::without_rights()
     }

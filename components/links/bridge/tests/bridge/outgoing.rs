@@ -229,3 +229,13 @@ fn a_message_that_matches_two_filters_goes_out_once() {
     script.node.publish(&[message("out/a", "0", 0), message("out/a", "1", 1)]);
     assert_eq!(payloads(&script.take_all()), ["0", "1"]);
 }
+
+#[test]
+fn a_slow_line_pauses_no_publisher() {
+    let (mut script, text) = (Script::up(Settings::new()), "x".repeat(100_000));
+    let sink = script.node.subscriber("sink", "out/#");
+    let mut messages = vec![message("out/a", &text, 0); 30];
+    messages.push(message("out/a", "last", 1));
+    script.node.publish(&messages);
+    assert_eq!(script.node.messages(sink).len(), messages.len());
+}
