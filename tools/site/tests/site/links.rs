@@ -273,7 +273,7 @@ fn every_login_to_http_becomes_headers_of_which_none_can_change_the_request() {
 fn more_secrets_than_the_signer_has_room_for_are_refused() {
     let site = Fixture::new();
     site.write("t", "t".repeat(8000));
-    let link = |n| export(["tls://n", "https://db"][n % 2], "token_file = 't'");
+    let link = |n: usize| export(["tls://n", "https://db"][n % 2], "token_file = 't'");
     let all = (0..13).map(|n| link(n).replace("lake", &format!("e{n}")));
     site.configure(String::from_iter(all)).fails_with(&["logins and keys take more"]);
 }
