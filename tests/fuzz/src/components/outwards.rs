@@ -9,8 +9,11 @@ use bulkhead_protocol_net::connections::{FromTcp, StreamId, ToTcp};
 use bulkhead_protocol_net::datagrams::{FromNetwork, ToNetwork};
 use bulkhead_protocol_net::frames::{FromDriver, ToDriver};
 use bulkhead_protocol_net::names::{Addresses, FromDns, ToDns, Vouched};
+use bulkhead_protocol_net::outbound::{FromConnector, ToConnector};
 use bulkhead_protocol_net::stream::Ending;
-use bulkhead_settings::{Endpoint, Host, HttpExport, Link, LinkProtocol, Links, Settings};
+use bulkhead_protocol_net::tls::Suite;
+use bulkhead_protocol_net::tls_client::{Answer, ClientCertificate};
+use bulkhead_settings::{Endpoint, Host, HttpExport, Link, LinkProtocol, LinkTls, Links, Settings};
 use bulkhead_simulator::checksums::mend_frame;
 use bulkhead_simulator::devices::MAC;
 use bulkhead_simulator::scenario::name_server;
@@ -34,9 +37,11 @@ fn server() -> Addresses {
 }
 
 /// The script with which the target gets settings with one link.
-fn begin(setting: &Setting) -> Script {
+fn begin(setting: &Setting, has_tls: bool) -> Script {
     let endpoint = Endpoint::new(Host::Name(NAME.into()), PORT, "/");
     let link = Link::new("hook", endpoint, LinkProtocol::Http(HttpExport::new(Vec::new())));
+    let tls = LinkTls { authorities: 0, server_name: None, alpn: None, client: None };
+    let link = Link { tls: has_tls.then_some(tls), ..link };
     let links = Links { all: vec![link], authorities: Vec::new() };
     let settings = Settings { links, ..SITE.settings.clone() };
     Script { variant: 0, steps: vec![moment(), apply(setting, &settings), moment()] }
@@ -44,7 +49,7 @@ fn begin(setting: &Setting) -> Script {
 
 pub fn for_dns() -> Script {
     let setting = Setting::new("dns", 0);
-    let (mut script, netstack) = (begin(&setting), setting.place("datagrams"));
+    let (mut script, netstack) = (begin(&setting, false), setting.place("datagrams"));
     let name_servers = Addresses::from_iter([IpAddr::from(HOST)]);
     script.steps.extend([
         send(netstack, &FromNetwork::Up { name_servers, has_ipv4: true, has_ipv6: true }, &[]),
@@ -80,7 +85,7 @@ pub fn for_netstack() -> Script {
     let arp =
         [&[8, 6, 0, 1, 8, 0, 6, 4, 0, 2][..], &HOST_MAC, &HOST.octets(), &MAC, &BROKER.octets()];
     let (stream, to) = (StreamId { slot: 0, number: 1 }, SocketAddr::from((SERVER, PORT)).into());
-    let mut script = begin(&setting);
+    let mut script = begin(&setting, false);
     script.steps.extend([
         send(driver, &FromDriver::Up { mac: MAC }, &[]),
         send(
@@ -126,5 +131,55 @@ pub fn for_netstack() -> Script {
     let performance = perform("netstack", &script);
     let mut told = performance.messages::<FromTcp>("connections", false);
     assert!(told.any(|(.., bytes)| bytes == b"answer"), "the seed opens no connection");
+    script
+}
+
+/// With TLS, the server's part is the client's own first record: both directions have one secret.
+pub fn for_connector(has_tls: bool) -> Script {
+    let setting = Setting::new("connector", 0);
+    let ends = |&end: &usize| setting.blueprint.ends[end].channel == "outbound";
+    let mut links = setting.places.iter().copied().filter(ends);
+    let is_its_own = |&end: &usize| setting.blueprint.holder(end).name == "export-http.0";
+    let slot = links.position(|end| is_its_own(&end)).expect("there is such an instance");
+    let link = setting.places.iter().position(is_its_own).expect("it has a channel");
+    let (netstack, stream) =
+        (setting.place("connections"), StreamId { slot: slot as u32, number: 1 });
+    let found = FromDns::Found { addresses: server(), expires: Instant::ZERO };
+    let mut script = begin(&setting, has_tls);
+    let mut steps = vec![
+        send(link, &ToConnector::Open { stream: 1, destination: 0, after_greeting: true }, &[]),
+        send(setting.place("names"), &found, NAME.as_bytes()),
+        send(netstack, &FromTcp::Connected { stream }, &[]),
+        send(link, &ToConnector::StartTls { stream: 1 }, &[]),
+    ];
+    if has_tls {
+        let established = Answer::Established {
+            slot: slot as u8,
+            serial: 1,
+            certificate: ClientCertificate::NotRequested,
+            suite: Suite::Aes128GcmSha256,
+            client_sequence: 0,
+            server_sequence: 0,
+        };
+        steps.push(send(setting.place("handshakes"), &established, &[7; 64]));
+    }
+    steps.push(send(link, &ToConnector::Data { stream: 1 }, b"echo"));
+    script.steps.extend(steps.into_iter().flat_map(|step| [step, moment()]));
+
+    let performance = perform("connector", &script);
+    let (.., sent) = performance
+        .messages::<ToTcp>("connections", false)
+        .find(|(_, it, _)| matches!(it, ToTcp::Data { .. }))
+        .expect("the seed opens no stream");
+    let steps = [
+        send(netstack, &FromTcp::Credit { stream, bytes: 100 }, &[]),
+        send(netstack, &FromTcp::Data { stream }, sent),
+        send(link, &ToConnector::Credit { stream: 1, bytes: 4 }, &[]),
+        send(link, &ToConnector::Close { stream: 1, ending: Ending::Graceful }, &[]),
+    ];
+    script.steps.extend(steps.into_iter().flat_map(|step| [step, moment()]));
+    let performance = perform("connector", &script);
+    let mut told = performance.messages::<FromConnector>("outbound", false);
+    assert!(told.any(|(.., bytes)| bytes == b"echo"), "the seed's link reads nothing");
     script
 }

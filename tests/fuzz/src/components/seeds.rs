@@ -57,6 +57,10 @@ pub fn of(target: &str) -> Vec<Script> {
         )],
         "monitor" => return [scrape(), vec![servers::for_monitor()], from_tours(target)].concat(),
         "config" => return [vec![commands::seed()], from_tours(target)].concat(),
+        "connector" => {
+            return [[false, true].map(outwards::for_connector).into(), from_tours(target)]
+                .concat();
+        }
         "dns" => return [vec![outwards::for_dns()], from_tours(target)].concat(),
         "netstack" => return [vec![outwards::for_netstack()], from_tours(target)].concat(),
         "sntp" => return [vec![servers::for_sntp()], from_tours(target)].concat(),

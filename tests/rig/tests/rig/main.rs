@@ -1,4 +1,5 @@
 //! The native rig.
 
+mod connecting;
 mod loads;
 mod sizing;
