@@ -15,8 +15,9 @@ use bulkhead_settings::Settings;
 use bulkhead_site::{Findings, NewFile, OffsetDateTime, layout};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, UnixTime};
+use rustls::server::WebPkiClientVerifier;
 use rustls::time_provider::TimeProvider;
-use rustls::{ClientConfig, NamedGroup, RootCertStore, SupportedProtocolVersion};
+use rustls::{ClientConfig, NamedGroup, RootCertStore, ServerConfig, SupportedProtocolVersion};
 
 use crate::chance::{Dice, stand_in_for_the_system};
 
@@ -136,6 +137,34 @@ impl Site {
         let settings = builder.with_client_auth_cert(chain, key.expect("the site has made it"));
         stand_in_for_the_system(before);
         Ok(settings?.into())
+    }
+
+    /// For a link's server. It has the site's own certificate, which is for `localhost`.
+    pub fn tls_server(
+        &self,
+        version: &'static SupportedProtocolVersion,
+        needs_certificate: bool,
+    ) -> Arc<ServerConfig> {
+        #[allow(deprecated, reason = "ring is the provider that the project builds")]
+        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let builder = ServerConfig::builder_with_details(provider.clone(), Arc::new(StoppedClock));
+        let builder = builder.with_protocol_versions(&[version]).expect("ring has both");
+        let builder = if needs_certificate {
+            let mut authorities = RootCertStore::empty();
+            authorities.add(self.certificate(layout::CA_CERTIFICATE)).expect("it is an authority");
+            let verifier =
+                WebPkiClientVerifier::builder_with_provider(authorities.into(), provider);
+            builder.with_client_cert_verifier(verifier.build().expect("it has an authority"))
+        } else {
+            builder.with_no_client_auth()
+        };
+        let key = PrivateKeyDer::from_pem_slice(&self.files[layout::SERVER_KEY]);
+        let chain = vec![self.certificate(layout::SERVER_CERTIFICATE)];
+        // ring draws a part of each signature's nonce when it loads the key.
+        let before = stand_in_for_the_system(Some(Dice::new("server")));
+        let settings = builder.with_single_cert(chain, key.expect("the site has made it"));
+        stand_in_for_the_system(before);
+        settings.expect("the key is the certificate's").into()
     }
 }
 

@@ -7,6 +7,7 @@ mod seeds;
 mod servers;
 mod setting;
 mod stage;
+mod tls_client;
 
 use bulkhead_simulator::machine::MANIFESTS;
 pub use setting::Setting;

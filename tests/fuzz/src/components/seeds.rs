@@ -9,7 +9,7 @@ use bulkhead_simulator::machine::Happening;
 use bulkhead_simulator::scenario::{Plan, play};
 
 use super::setting::{BLANK_DISK, LINES, NO_DISK, OTHER_CORE, OTHER_MODEL, REAL_DISK, WINDOWS};
-use super::{SESSIONS, Setting, commands, outwards, perform, servers};
+use super::{SESSIONS, Setting, commands, outwards, perform, servers, tls_client};
 use crate::script::{Script, Step, Verb};
 
 const PARTIES: [&[&str]; 9] = [
@@ -64,6 +64,7 @@ pub fn of(target: &str) -> Vec<Script> {
         "dns" => return [vec![outwards::for_dns()], from_tours(target)].concat(),
         "netstack" => return [vec![outwards::for_netstack()], from_tours(target)].concat(),
         "sntp" => return [vec![servers::for_sntp()], from_tours(target)].concat(),
+        "tls-client" => return tls_client::seeds(),
         _ => return from_tours(target),
     };
     // The same again, with a hostile driver that says what the real one did.

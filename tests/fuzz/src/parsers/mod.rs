@@ -22,6 +22,7 @@ mod runtime;
 mod sections;
 mod settings;
 mod superblocks;
+mod tls_streams;
 mod topics;
 
 use crate::Target;
@@ -50,6 +51,7 @@ pub fn target(name: &str) -> Option<Target> {
         "sections" => Target::of_scripts(sections::run, sections::seeds),
         "settings" => Target::of_bytes(settings::run, settings::seeds),
         "superblocks" => Target::of_scripts(superblocks::run, superblocks::seeds),
+        "tls-streams" => Target::of_scripts(tls_streams::run, tls_streams::seeds),
         "topics" => Target::of_bytes(topics::run, topics::seeds),
         _ => return None,
     })

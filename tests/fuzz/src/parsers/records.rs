@@ -12,11 +12,11 @@ use ring::hkdf::{HKDF_SHA256, KeyType, Prk};
 use crate::components::{Setting, perform};
 use crate::script::{Script, Step, Verb};
 
-const SUITES: [Suite; 3] =
+pub const SUITES: [Suite; 3] =
     [Suite::Aes128GcmSha256, Suite::Tls12Aes128Gcm, Suite::Tls12ChaCha20Poly1305];
-const DATA: u8 = 23;
-const HANDSHAKE: u8 = 22;
-const ALERT: u8 = 21;
+pub const DATA: u8 = 23;
+pub const HANDSHAKE: u8 = 22;
+pub const ALERT: u8 = 21;
 const TAG_BYTES: usize = 16;
 
 pub fn seeds() -> Vec<Script> {
@@ -39,13 +39,17 @@ impl KeyType for Length {
     }
 }
 
-struct Sealer {
-    suite: Suite,
-    secret: Vec<u8>,
+pub struct Sealer {
+    pub suite: Suite,
+    pub secret: Vec<u8>,
     sequence: u64,
 }
 
 impl Sealer {
+    pub fn new(suite: Suite) -> Self {
+        Self { suite, secret: vec![5; suite.secret_bytes()], sequence: 0 }
+    }
+
     /// RFC 8446, 7.1.
     fn expand(&self, label: &str, bytes: usize) -> Vec<u8> {
         let info =
@@ -59,7 +63,7 @@ impl Sealer {
     }
 
     /// RFC 8446, 5.2; RFC 5288, 3; and RFC 7905, 2.
-    fn seal(&mut self, kind: u8, content: &[u8], padding: usize) -> Vec<u8> {
+    pub fn seal(&mut self, kind: u8, content: &[u8], padding: usize) -> Vec<u8> {
         let (is_old, sequence) = (self.suite.is_tls_1_2(), self.sequence.to_be_bytes());
         let material = if is_old {
             self.secret.clone()
@@ -97,7 +101,7 @@ impl Sealer {
 pub fn run(script: &Script) {
     let (setting, connection) = (Setting::new("tls-record", 0), Handle::default());
     let suite = SUITES[usize::from(script.variant) % SUITES.len()];
-    let mut sealer = Sealer { suite, secret: vec![5; suite.secret_bytes()], sequence: 0 };
+    let mut sealer = Sealer::new(suite);
     let adopt = Handover::Adopt {
         connection,
         listener: 0,

@@ -2,6 +2,7 @@
 
 mod certificates;
 mod handshakes;
+mod memory;
 mod openssl;
 #[allow(dead_code, reason = "the servers' tests use the rest")]
 #[path = "../../../../tls/handshake/tests/pipeline/pki.rs"]

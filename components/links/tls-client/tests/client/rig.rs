@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use bulkhead_connector_tls::{State, Stream, Tls};
 use bulkhead_harness::{Host, connect, local_waiter};
+use bulkhead_ipc::arena::Arena;
 use bulkhead_ipc::{Component, Context, Instant, Wake, Wiring};
 use bulkhead_link_secrets::LinkSecrets;
 use bulkhead_settings::{
@@ -164,10 +165,16 @@ pub struct Rig {
     pub server_error: Option<rustls::Error>,
     /// TCP delivers the server's bytes in pieces of this size.
     pub segment_bytes: usize,
+    /// The heap of tls-client, if that is bounded.
+    arena: Option<&'static Arena>,
 }
 
 impl Rig {
     pub fn new(site: &Site) -> Self {
+        Self::in_arena(site, None)
+    }
+
+    pub fn in_arena(site: &Site, arena: Option<&'static Arena>) -> Self {
         let [mut connector, mut client, mut wiring] = [(); 3].map(|()| Wiring::new(0, 1));
         connector.add_link("handshakes", "tls-client", 0, connect(&mut client, "handshakes", 40));
         client.add_link("client-signing", "signer", 0, connect(&mut wiring, "client-signing", 8));
@@ -187,19 +194,20 @@ impl Rig {
         Self {
             tls: Tls::new(&mut connector).unwrap(),
             context: Context::seeded(2),
-            client: start(client, site.links.clone()),
+            client: within(arena, || start(client, site.links.clone())),
             signer,
             received: Vec::new(),
             at_server: Vec::new(),
             server_error: None,
             segment_bytes: 1460,
+            arena,
         }
     }
 
     pub fn settle(&mut self) {
         for _ in 0..10_000 {
             let is_busy = self.tls.poll(&mut self.context) == Wake::Now;
-            if !(self.client.step(self.context.now) | is_busy) {
+            if !(within(self.arena, || self.client.step(self.context.now)) | is_busy) {
                 return;
             }
         }
@@ -293,6 +301,13 @@ impl Rig {
         server.writer().write_all(&data).unwrap();
         self.exchange(link, server);
         assert!(self.received == data && self.at_server == data, "{:?}", self.server_error);
+    }
+}
+
+fn within<T>(arena: Option<&'static Arena>, work: impl FnOnce() -> T) -> T {
+    match arena {
+        Some(arena) => arena.enter(work),
+        None => work(),
     }
 }
 
