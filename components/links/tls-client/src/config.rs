@@ -3,13 +3,14 @@
 use alloc::sync::Arc;
 use alloc::vec;
 use alloc::vec::Vec;
+use core::net::IpAddr;
 
 use bulkhead_protocol_net::tls_client::{LinkNumber, MAX_CHAIN_BYTES};
 use bulkhead_settings::{Host, LinkInstance, LinkKind, Links};
 use bulkhead_tls_provider::provider;
 use rustls::client::Resumption;
 use rustls::crypto::ring::kx_group;
-use rustls::pki_types::ServerName;
+use rustls::pki_types::{Ipv4Addr, Ipv6Addr, ServerName};
 use rustls::{ClientConfig, version};
 
 use crate::failure::Failure;
@@ -33,7 +34,8 @@ pub fn build(
         return Err(Failure::SettingsChanged);
     };
     let name = match tls.server_name.as_ref().unwrap_or(&endpoint.destination.host) {
-        Host::Address(address) => ServerName::from(*address),
+        Host::Address(IpAddr::V4(address)) => Ipv4Addr::from(address.octets()).into(),
+        Host::Address(IpAddr::V6(address)) => Ipv6Addr::from(address.segments()).into(),
         Host::Name(name) => {
             ServerName::try_from(name.clone()).map_err(|_| Failure::UnusableName(name.clone()))?
         }

@@ -1,15 +1,17 @@
 //! Whether a server's certificate is the one that a link expects. Paths are checked by webpki.
 
-use alloc::string::String;
+use alloc::format;
+use alloc::string::{String, ToString};
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::fmt::{self, Debug};
+use core::net::{Ipv4Addr, Ipv6Addr};
 
 use bulkhead_settings::{LinkInstance, Links, TrustAnchor};
 use bulkhead_trust::{MAX_INTERMEDIATES, fields, names, possible_issuers};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::crypto::{self, WebPkiSupportedAlgorithms};
-use rustls::pki_types::{self, CertificateDer, ServerName, UnixTime};
+use rustls::pki_types::{self, CertificateDer, IpAddr, ServerName, UnixTime};
 use rustls::{DigitallySignedStruct, Error, SignatureScheme as Scheme};
 use webpki::{EndEntityCert, KeyUsage, ring as by_ring};
 
@@ -125,7 +127,7 @@ fn explain(error: webpki::Error, own: &[u8], intermediates: &[CertificateDer<'_>
             Distrust::NotYetValid { start: not_before.as_secs(), now: time.as_secs() }
         }
         Why::CertNotValidForName(names) => Distrust::WrongName {
-            expected: names.expected.to_str().into(),
+            expected: text_of(&names.expected),
             presented: names.presented.iter().filter_map(|it| host(it)).collect(),
         },
         Why::InvalidSignatureForPublicKey => Distrust::BadSignature,
@@ -137,6 +139,15 @@ fn explain(error: webpki::Error, own: &[u8], intermediates: &[CertificateDer<'_>
             Distrust::UnsupportedAlgorithm
         }
         other => Distrust::Other(other),
+    }
+}
+
+fn text_of(name: &ServerName<'_>) -> String {
+    match name {
+        ServerName::DnsName(name) => name.as_ref().into(),
+        ServerName::IpAddress(IpAddr::V4(address)) => Ipv4Addr::from(*address.as_ref()).to_string(),
+        ServerName::IpAddress(IpAddr::V6(address)) => Ipv6Addr::from(*address.as_ref()).to_string(),
+        other => format!("{other:?}"),
     }
 }
 
