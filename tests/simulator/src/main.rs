@@ -21,7 +21,7 @@ struct Options {
     /// With --seed: show every message on every ring too
     #[arg(long, requires = "seed")]
     trace: bool,
-    /// In place of faults, one kind of greedy or absent client
+    /// In place of faults, one kind of greedy or absent client. Or `exports`, with faults
     #[arg(long, value_name = "NAME", value_parser = PossibleValuesParser::new(Plan::names()))]
     plan: Option<String>,
     /// How many seeds to run

@@ -1,4 +1,4 @@
-//! The one site that every machine here serves. It is made anew in each process, from a fixed seed.
+//! The site that every machine here serves. It is made anew in each process, from a fixed seed.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};
@@ -39,22 +39,27 @@ pub struct Site {
     blobs: BTreeMap<&'static str, Vec<u8>>,
 }
 
-pub static SITE: LazyLock<Site> = LazyLock::new(|| {
-    let before = stand_in_for_the_system(Some(Dice::new("site")));
-    let site = Site::new();
-    stand_in_for_the_system(before);
-    site
-});
+pub static SITE: LazyLock<Site> = LazyLock::new(|| Site::with(""));
+pub static EXPORTING_SITE: LazyLock<Site> =
+    LazyLock::new(|| Site::with(include_str!("exports.toml")));
 
 impl Site {
-    fn new() -> Self {
+    /// With more settings after those of `site.toml`. The keys are always the same.
+    pub fn with(settings: &str) -> Self {
+        let before = stand_in_for_the_system(Some(Dice::new("site")));
+        let site = Self::new(settings);
+        stand_in_for_the_system(before);
+        site
+    }
+
+    fn new(settings: &str) -> Self {
         let (now, findings) = (OffsetDateTime::UNIX_EPOCH + UNIX_START, &mut Findings::default());
         let entry = |file: NewFile| (file.path, file.contents.into_bytes());
         let made = bulkhead_site::init(&[], 3650, now).expect("a site can be made");
         let mut files = BTreeMap::from_iter(made.into_iter().map(entry));
         files.insert(
             layout::SETTINGS.into(),
-            [include_str!("site.toml"), WALLBOARD_ROLE].concat().into(),
+            [include_str!("site.toml"), WALLBOARD_ROLE, settings].concat().into(),
         );
         files.insert(layout::PASSWORDS.into(), PASSWORD_FILE.into());
         let names = DEVICES.into_iter().chain([NEWCOMER, HOG, WALLBOARD]).map(String::from);

@@ -15,7 +15,6 @@ use bulkhead_programs::Program;
 
 use super::{End, Happening, Machine, State, far, running};
 use crate::chance::Dice;
-use crate::site::SITE;
 
 pub struct Life {
     pub program: Box<dyn Program>,
@@ -145,10 +144,14 @@ impl Machine {
             let peer = blueprint.holder(far(number)).clone();
             wiring.add_link_to(&blueprint.ends[number].channel, peer, link);
         }
-        for name in
-            plan.manifest.blobs.iter().chain(&plan.manifest.secrets).filter(|it| SITE.has_blob(it))
+        for name in plan
+            .manifest
+            .blobs
+            .iter()
+            .chain(&plan.manifest.secrets)
+            .filter(|it| self.site.has_blob(it))
         {
-            wiring.add_blob(name, SITE.blob(name));
+            wiring.add_blob(name, self.site.blob(name));
         }
 
         let hardware = &mut wiring.hardware;

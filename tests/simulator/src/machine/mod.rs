@@ -20,6 +20,7 @@ pub use running::{World, run};
 
 use crate::chance::Dice;
 use crate::devices::Devices;
+use crate::site::{SITE, Site};
 
 /// What work costs, on a CPU about as slow as an emulated one. All cores share that one CPU.
 const SQL_STEP_NS: u64 = 250;
@@ -109,6 +110,8 @@ struct End {
 
 pub struct Machine {
     pub blueprint: &'static Blueprint,
+    /// Whose settings and secrets its image has.
+    pub site: &'static Site,
     pub now: Instant,
     pub devices: Devices,
     pub happenings: Vec<Happening>,
@@ -168,6 +171,7 @@ impl Machine {
         let has_puppet = |&end: &usize| matches!(ends[end], Some(End { puppet: Some(_), .. }));
         Self {
             blueprint,
+            site: &SITE,
             now: Instant::ZERO,
             devices,
             happenings: Vec::new(),

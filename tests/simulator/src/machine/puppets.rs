@@ -5,7 +5,7 @@ use bulkhead_ipc::{Channel, Doorbell, Event, Link, MAX_TAIL_BYTES, Raw};
 
 use super::{End, Machine, far};
 use crate::chance::Dice;
-use crate::site::{SITE, UNIX_START};
+use crate::site::UNIX_START;
 
 /// The kinds of a mailbox's pieces, and the length of one that fits any ring.
 const MORE: u8 = 0;
@@ -86,7 +86,7 @@ impl Machine {
             "entropy" => _ = self.send(end, 1, &Dice::new(&client.name).bytes(32)),
             "clock" => _ = self.send(end, 1, &(UNIX_START.as_nanos() as u64).to_le_bytes()),
             _ if self.gives_settings => {
-                let document = SITE.part_for(client);
+                let document = self.site.part_for(client);
                 let length = (document.len() as u32).to_le_bytes();
                 for piece in document.chunks(PIECE_BYTES) {
                     self.send(end, MORE, &[&length, piece].concat());

@@ -24,6 +24,8 @@ pub enum Fault {
     Blackout,
     LostClient,
     DeafClient,
+    /// A server that an export delivers to goes down.
+    Outage,
 }
 
 impl Fault {
@@ -52,6 +54,8 @@ impl Fault {
 
 /// Those whose state the promises rest on.
 const KEEPERS: [&str; 6] = ["broker", "broker", "dbworker", "dbworker", "telemetry", "blockdriver"];
+const EXPORTERS: [&str; 6] =
+    ["export-nats", "export-http", "dbworker", "dbworker", "connector", "broker"];
 const DAMAGE_BYTES: usize = 64 << 10;
 const LONGEST_SILENCE: Duration = Duration::from_secs(10);
 const DAY: Duration = Duration::from_secs(86_400);
@@ -61,7 +65,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 impl Scenario {
     pub(super) fn strike(&mut self, fault: Fault, machine: &mut Machine) {
         let (now, dice) = (self.now(machine), &mut self.dice);
-        let program = dice.pick(&KEEPERS);
+        let program = dice.pick(if self.exports.is_some() { &EXPORTERS } else { &KEEPERS });
         let is_any = fault != Fault::Shortage && dice.one_in(3);
         let tasks = machine.blueprint.tasks.iter().enumerate();
         let tasks = tasks.filter(|(_, it)| {
@@ -106,6 +110,9 @@ impl Scenario {
                 self.clients[client].hang_up(farewell, around);
             }
             Fault::DeafClient => self.clients[client].is_deaf_until = now + length * 3,
+            Fault::Outage => {
+                self.exports.as_mut().expect("its plan has them").fail(&mut self.network, now)
+            }
         }
         // A disk that is silent for long counts as failing too.
         if fault == Fault::FailingDisk
@@ -124,7 +131,8 @@ impl Scenario {
             | Fault::Damage
             | Fault::Blackout
             | Fault::LostClient
-            | Fault::DeafClient => Duration::ZERO,
+            | Fault::DeafClient
+            | Fault::Outage => Duration::ZERO,
         };
         if !disturbance.is_zero() {
             self.disturbed_until = self.disturbed_until.max(now + disturbance);

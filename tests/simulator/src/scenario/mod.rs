@@ -4,6 +4,7 @@ mod cast;
 mod client;
 mod conversations;
 mod crossings;
+mod exports;
 mod faults;
 mod hog;
 mod leaks;
@@ -14,6 +15,7 @@ mod operator;
 mod phases;
 mod plan;
 pub mod router;
+mod server;
 mod stream;
 
 use std::cell::RefCell;
@@ -27,6 +29,7 @@ use bulkhead_ipc::{Instant, Wake};
 use client::{Client, Goal, Surroundings};
 use conversations::Conversations;
 use crossings::Crossings;
+use exports::Exports;
 use hog::Hog;
 use ledger::{Fate, Ledger, Post};
 use network::Network;
@@ -36,7 +39,7 @@ pub use plan::Plan;
 use crate::chance::{Dice, stand_in_for_the_system};
 use crate::devices::{Devices, Disk};
 use crate::machine::{self, Blueprint, Happening, Machine, World};
-use crate::site::UNIX_START;
+use crate::site::{EXPORTING_SITE, UNIX_START};
 
 pub const DISK_BYTES: u64 = 128 << 20;
 /// How often the progress of a phase is looked at.
@@ -64,6 +67,8 @@ pub struct Summary {
     pub wills: usize,
     /// Sessions that the broker has ended because they lagged.
     pub ended_sessions: usize,
+    /// Messages and batches that an export has sent again, and its server has recognised.
+    pub repeats: usize,
     /// The answers that a greedy identity has had, and the longest that a bystander has waited for one.
     pub granted_to_hog: usize,
     pub refused_to_hog: usize,
@@ -89,6 +94,7 @@ struct Scenario {
     network: Network,
     clients: Vec<Client>,
     hog: Option<Hog>,
+    exports: Option<Exports>,
     ledger: Ledger,
     conversations: Conversations,
     crossings: Crossings,
@@ -124,6 +130,9 @@ pub fn play(plan: Plan) -> Outcome {
             |_| true,
             |end| plan.is_tour && blueprint.is_service(end),
         );
+        if plan.has_exports {
+            machine.site = &EXPORTING_SITE;
+        }
         machine.dice = (!plan.is_tour).then(|| dice.fork());
         machine.checks_sleep = !plan.is_tour;
         let mut machine = machine::run(machine, scenario.clone());
@@ -151,6 +160,9 @@ impl Scenario {
         } else {
             (Phase::Storm, Goal::Work)
         };
+        let mut ledger = Ledger::default();
+        let mut exports = plan.has_exports.then(|| Exports::new(&mut ledger, dice.fork()));
+        exports.iter_mut().filter(|_| plan.is_tour).for_each(Exports::calm_down);
         Self {
             phase,
             phase_began: Instant::ZERO,
@@ -167,7 +179,8 @@ impl Scenario {
                 .map(|part| Client::new(part.clone(), goal, dice.fork()))
                 .collect(),
             hog: None,
-            ledger: Ledger::default(),
+            exports,
+            ledger,
             conversations: Conversations::default(),
             crossings: Crossings::default(),
             system_dice: Some(dice.fork()),
@@ -214,6 +227,7 @@ impl Scenario {
                 .filter(|it| matches!(it.fate, Fate::DueWill { .. }))
                 .count(),
             ended_sessions: self.clients.iter().map(|client| client.ended_sessions).sum(),
+            repeats: self.exports.as_ref().map_or(0, Exports::repeats),
             granted_to_hog: self.hog.as_ref().map_or(0, |hog| hog.granted),
             refused_to_hog: self.hog.as_ref().map_or(0, |hog| hog.refused),
             digest: self.digest.finish(),
@@ -309,6 +323,9 @@ impl Scenario {
         let clients = self.clients.iter_mut().filter(|it| !waits || it.part.hoards);
         let due = clients.filter_map(|client| client.step(around)).min();
         let hog_due = self.hog.as_mut().and_then(|hog| hog.step(&mut self.network, now));
+        if let Some(exports) = &mut self.exports {
+            exports.step(&mut self.network, &mut self.ledger, now);
+        }
         frames.extend(self.network.work(now));
         self.system_dice = stand_in_for_the_system(outer_dice);
         if now >= self.glance_at {

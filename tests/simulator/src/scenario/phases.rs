@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::client::{Client, Goal};
+use super::exports::Exports;
 use super::hog::Hog;
 use super::{Scenario, cast, leaks};
 use crate::machine::Machine;
@@ -79,11 +80,12 @@ impl Scenario {
             }
             Phase::Storm => {
                 self.network.mishap_in = None;
+                self.exports.iter_mut().for_each(Exports::calm_down);
                 set_goals(&mut self.clients, Goal::Settle);
                 Phase::Drain
             }
-            // What the greedy identity holds is no leak.
-            Phase::Drain if self.hog.is_some() => Phase::Over,
+            // What the greedy identity or an export holds is no leak.
+            Phase::Drain if self.hog.is_some() || self.exports.is_some() => Phase::Over,
             Phase::Drain => {
                 let auditors =
                     cast::auditors(&mut self.dice).into_iter().filter(|_| !self.plan.is_tour);

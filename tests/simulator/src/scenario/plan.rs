@@ -12,6 +12,7 @@ use crate::devices::Equipment;
 
 const ABSENT_DEVICE: &str = "absent-device";
 const ABSENT_WALLBOARD: &str = "absent-wallboard";
+const EXPORTS: &str = "exports";
 
 /// Enough to reach the limits of the simulator's small machines, and little more.
 fn scale_of(greed: Greed) -> Scale {
@@ -29,6 +30,8 @@ pub struct Plan {
     /// Print every message on every ring too.
     pub is_traced: bool,
     pub(super) is_tour: bool,
+    /// The site has the links of `exports.toml`, and the network their servers.
+    pub(super) has_exports: bool,
     pub(super) parts: Vec<Part>,
     pub(super) greed: Option<(Greed, Scale)>,
     /// They connect when the greedy identity is done.
@@ -71,6 +74,7 @@ impl Plan {
             is_told: false,
             is_traced: false,
             is_tour: false,
+            has_exports: false,
             parts,
             greed: None,
             newcomers: Vec::new(),
@@ -90,10 +94,10 @@ impl Plan {
 
     /// The names of the plans that a seed can have in place of its own.
     pub fn names() -> impl Iterator<Item = &'static str> {
-        Greed::ALL.map(Greed::name).into_iter().chain([ABSENT_DEVICE, ABSENT_WALLBOARD])
+        Greed::ALL.map(Greed::name).into_iter().chain([ABSENT_DEVICE, ABSENT_WALLBOARD, EXPORTS])
     }
 
-    /// A run without faults, with one kind of greedy or absent client.
+    /// A run with exports, or one without faults that has one kind of greedy or absent client.
     ///
     /// # Panics
     /// If it is none of [`Self::names`].
@@ -107,6 +111,7 @@ impl Plan {
             ..Self::new(seed)
         };
         match name {
+            EXPORTS => Self::of_exports(seed, dice),
             ABSENT_DEVICE => Self { parts: cast::commands(12_000, dice).into(), ..calm },
             ABSENT_WALLBOARD => Self { parts: cast::ballast(WALLBOARD, dice).into(), ..calm },
             _ => {
@@ -116,6 +121,26 @@ impl Plan {
                 Self { parts, newcomers, greed: Some((greed, scale_of(greed))), ..calm }
             }
         }
+    }
+
+    fn of_exports(seed: u64, dice: &mut Dice) -> Self {
+        use Fault::{Blackout, Crash, Outage, PowerCut, SlowDisk, Stall};
+        let mut parts = cast::everybody(dice.pick(&[25, 60]), dice);
+        // An operator would apply settings without the links.
+        parts.retain(|part| part.messages > 0 && part.identity != "operator");
+        if dice.one_in(3) {
+            parts[0].filler_bytes = &[0, 0, 20, 300, 20_000, 120_000];
+        }
+        let kinds = [PowerCut, Outage, Outage, Crash, Crash, Stall, SlowDisk, Blackout];
+        let mut faults = Vec::from_iter((0..8).map(|_| dice.pick(&kinds)));
+        // Faults strike from the end of the list.
+        faults.extend([Outage, PowerCut]);
+        Self { has_exports: true, parts, faults, polls_between_faults: 300, ..Self::new(seed) }
+    }
+
+    /// The same tour of a machine with exports.
+    pub fn with_exports(self) -> Self {
+        Self { has_exports: true, ..self }
     }
 
     /// Of a bystander, for a login, an acknowledgement, a delivery or the operator's status.

@@ -1,5 +1,6 @@
 //! Runs of the simulator.
 
+mod exports;
 mod fairness;
 mod outwards;
 mod replay;
