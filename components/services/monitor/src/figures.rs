@@ -5,6 +5,7 @@ use alloc::vec::Vec;
 use bulkhead_ipc::counters::{Kind, Metric};
 use bulkhead_protocol_control::running_total::Reading;
 use bulkhead_protocol_control::supervisor::{InstanceStatus, State, Totals};
+use bulkhead_settings::LinkKind;
 
 use crate::declared::metrics;
 
@@ -51,8 +52,10 @@ impl Counter {
 }
 
 /// What is wrong with the machine, if anything: a component's name or `storage`, and its state.
+/// Clients are served without the links, whose other sides must not take it out of a balancer.
 pub fn ailment(totals: Totals<'_>) -> Option<(&str, &'static str)> {
-    let instance = totals.0.iter().find(|it| it.state != State::Running);
+    let mut serving = totals.0.iter().filter(|it| LinkKind::of_program(&it.program).is_none());
+    let instance = serving.find(|it| it.state != State::Running);
     let storage = Some(totals.storage()).filter(|it| !["disk", "memory"].contains(it));
     instance.map(|it| (&*it.name, it.state.name())).or(storage.map(|it| ("storage", it)))
 }
@@ -72,4 +75,34 @@ pub fn gauges(totals: Totals<'_>) -> Vec<Gauge> {
         (name, help, values.fold(0, u64::saturating_add))
     });
     own.into_iter().chain(sums).map(|(name, help, value)| Gauge { name, help, value }).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use bulkhead_protocol_mqtt::store::health;
+
+    use super::*;
+
+    #[test]
+    fn a_link_that_has_faulted_leaves_the_machine_healthy() {
+        let instance = |program: &str, state| {
+            let mut report = bulkhead_ipc::Report::default();
+            report.count(health::ON_DISK, 1);
+            let (name, program, faults) = (program.into(), program.into(), Vec::new());
+            InstanceStatus {
+                name,
+                program,
+                core: 0,
+                state,
+                restarts: 0,
+                memory_bytes: 0,
+                faults,
+                report,
+            }
+        };
+        for (program, is_healthy) in [("bridge", true), ("broker", false)] {
+            let all = [instance("dbworker", State::Running), instance(program, State::Faulted)];
+            assert_eq!(ailment(Totals(&all)).is_none(), is_healthy);
+        }
+    }
 }

@@ -93,7 +93,8 @@ fn the_audit_shows_who_is_hardened_and_where_unsafe_is() {
     let (_, rest) = text.split_once("Hardening:\n").unwrap();
     let holders = rest.lines().take(8).map(|line| line.split_once(": ").unwrap().1);
     let holders = Vec::from_iter(holders);
-    let with_keys = "config, entropy, signer, tls-handshake, tls-record, volumes";
+    let with_keys =
+        "config, connector, entropy, signer, tls-client, tls-handshake, tls-record, volumes";
     assert_eq!(holders[..3], ["every component, kernel", "kernel", with_keys]);
     assert!(holders[3..].iter().all(|it| it.starts_with("every component")), "{text}");
 
