@@ -205,6 +205,15 @@ fn a_pool_grows_with_the_memory_and_is_never_smaller_than_the_image_asks() {
 }
 
 #[test]
+fn the_connectors_heap_grows_with_the_pools() {
+    let heap_kib = |blobs: &[(&str, &[u8])]| {
+        let layout = plan_with(&platform(1, 128), blobs).unwrap();
+        layout.regions.iter().find(|it| it.name == "connector.heap").unwrap().bytes() / 1024
+    };
+    assert_eq!(heap_kib(&[("export-http-instances", &[3])]), heap_kib(&[]) + 2 * 256);
+}
+
+#[test]
 fn an_instance_of_a_pool_is_joined_to_the_shard_of_its_own_core_alone() {
     let layout = plan_of(&with_relay(), &platform(2, 512), &[]).unwrap();
     let relays = Vec::from_iter(layout.instances.iter().filter(|it| it.program == "relay"));

@@ -77,7 +77,7 @@ impl Component for Connector {
         _: Delivery,
         _: &mut Context,
     ) -> Result<(), Refusal> {
-        self.slots.iter_mut().for_each(|slot| slot.configure(&part.links, &mut self.peers));
+        self.slots.iter_mut().for_each(|slot| slot.configure(&part, &mut self.peers));
         Ok(())
     }
 

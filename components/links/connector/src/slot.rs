@@ -7,7 +7,7 @@ use bulkhead_ipc::{Context, Event, Instant, Wake};
 use bulkhead_protocol_net::outbound::{Cause, FromConnector, MAX_EXPLANATION_BYTES, ToConnector};
 use bulkhead_protocol_net::stream::Ending;
 use bulkhead_rate_limit::{Limiter, Rate};
-use bulkhead_settings::{LinkInstance, Links, Permit};
+use bulkhead_settings::{ConnectorPart, Host, LinkInstance, Permit};
 
 use crate::dial::Dial;
 use crate::failure::Failure;
@@ -60,9 +60,9 @@ impl Slot {
         }
     }
 
-    pub fn configure(&mut self, links: &Links, peers: &mut Peers) {
-        let link = self.instance.and_then(|instance| links.of(instance));
-        self.permits = link.into_iter().flat_map(Permit::all_of).collect();
+    pub fn configure(&mut self, part: &ConnectorPart, peers: &mut Peers) {
+        let own = part.permits.iter().find(|(instance, _)| Some(*instance) == self.instance);
+        self.permits = own.map(|(_, permits)| permits.clone()).unwrap_or_default();
         if let Some(Stream { permit, destination: (_, index), .. }) = &self.stream
             && self.permits.get(usize::from(*index)) != Some(permit)
         {
@@ -180,7 +180,12 @@ impl Slot {
         let Some(Request { stream, destination, after_greeting }) = self.request.take() else {
             return Wake::OnEvent;
         };
-        match (self.instance, self.permits.get(usize::from(destination))) {
+        // A name goes into the rings of `dns` and the netstack, which all links share.
+        let is_sound = |permit: &&Permit| match &permit.destination.host {
+            Host::Address(_) => true,
+            Host::Name(name) => Host::is_name(name),
+        };
+        match (self.instance, self.permits.get(usize::from(destination)).filter(is_sound)) {
             (Some(instance), Some(permit)) => {
                 let dial = Dial::new(permit, self.rotation, now);
                 let (link_side, destination) = (LinkSide::new(stream), (instance, destination));

@@ -11,11 +11,11 @@ use bulkhead_protocol_net::names::{FromDns, LookupError, ToDns};
 use bulkhead_protocol_net::outbound::{FromConnector, ToConnector};
 use bulkhead_protocol_net::tls::Suite;
 use bulkhead_protocol_net::tls_client::{Answer, ClientCertificate, Request};
-use bulkhead_settings::{self as settings, Endpoint, HttpExport, LinkProtocol, LinkTls, Links};
+use bulkhead_settings::{self as settings, Destination, LinkKind, Permit};
 
 use super::*;
 
-/// The instances. The last two have no link, and the test speaks the protocol itself for the last.
+/// The instances. The spare has no link, and the test speaks the protocol itself for the last.
 const PLAIN: usize = 0;
 const NAMED: usize = 1;
 const SECURE: usize = 2;
@@ -29,20 +29,17 @@ fn address(host: u8) -> IpAddr {
 }
 
 fn part() -> ConnectorPart {
-    let link = |number: usize, host| {
-        let protocol = LinkProtocol::Http(HttpExport::new(Vec::new()));
-        let link = settings::Link::new("link", Endpoint::new(host, 80, "/"), protocol);
-        settings::Link { number: number as u8, ..link }
+    let link = |number: usize, host, has_tls| {
+        let permit = Permit { destination: Destination { host, port: 80 }, has_tls };
+        (LinkInstance { kind: LinkKind::Http, number: number as u8 }, vec![permit])
     };
-    let tls = LinkTls { authorities: 0, server_name: None, alpn: None, client: None };
-    let secure = |link| settings::Link { tls: Some(tls.clone()), ..link };
-    let all = vec![
-        link(PLAIN, settings::Host::Address(address(1))),
-        link(NAMED, settings::Host::Name(NAME.into())),
-        secure(link(SECURE, settings::Host::Address(address(2)))),
-        secure(link(RAW, settings::Host::Address(address(3)))),
+    let permits = vec![
+        link(PLAIN, settings::Host::Address(address(1)), false),
+        link(NAMED, settings::Host::Name(NAME.into()), false),
+        link(SECURE, settings::Host::Address(address(2)), true),
+        link(RAW, settings::Host::Address(address(3)), true),
     ];
-    ConnectorPart { links: Links { all, authorities: Vec::new() } }
+    ConnectorPart { permits }
 }
 
 fn take<Tx: Protocol, Rx: Protocol>(channel: &mut Channel<Tx, Rx>) -> Vec<(Rx, Vec<u8>)> {
@@ -215,6 +212,15 @@ fn a_link_reaches_only_its_own_destinations() {
 }
 
 #[test]
+fn a_name_that_is_too_long_for_a_ring_is_refused() {
+    let (mut rig, mut changed) = (Rig::new(), part());
+    changed.permits[NAMED].1[0].destination.host = settings::Host::Name("a".repeat(20_000));
+    rig.host.reconfigure(changed, Delivery::default());
+    rig.links[NAMED].open(0);
+    assert_eq!(rig.failure(NAMED).0, Cause::Forbidden);
+}
+
+#[test]
 fn a_link_cannot_write_in_the_clear_to_a_destination_with_tls() {
     let mut rig = Rig::new();
     rig.raw
@@ -329,7 +335,7 @@ fn a_destination_that_apply_removes_is_closed_and_the_others_stay() {
     rig.open(SECURE);
     rig.shake_hands();
     let mut changed = part();
-    changed.links.all[PLAIN].endpoints[0].destination.port = 81;
+    changed.permits[PLAIN].1[0].destination.port = 81;
     rig.host.reconfigure(changed, Delivery::default());
     assert_eq!(rig.tcp(), [(ToTcp::Close { stream, ending: Ending::Abort }, vec![])]);
     assert_eq!(rig.failure(PLAIN).0, Cause::Forbidden);

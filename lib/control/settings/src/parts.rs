@@ -108,7 +108,8 @@ impl Settings {
     }
 
     pub fn connector_part(&self) -> ConnectorPart {
-        ConnectorPart { links: self.links.without_certificates() }
+        let permits = |link: &Link| (link.instance(), Permit::all_of(link).collect());
+        ConnectorPart { permits: self.links.all.iter().map(permits).collect() }
     }
 
     pub fn dns_part(&self) -> DnsPart {
@@ -171,7 +172,7 @@ pub struct Permit {
 
 impl Permit {
     /// In the order of the link's endpoints.
-    pub fn all_of(link: &Link) -> impl Iterator<Item = Self> {
+    fn all_of(link: &Link) -> impl Iterator<Item = Self> {
         let has_tls = link.tls.is_some();
         link.endpoints.iter().map(move |it| Self { destination: it.destination.clone(), has_tls })
     }
@@ -180,7 +181,8 @@ impl Permit {
 /// The part of `connector`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ConnectorPart {
-    pub links: Links,
+    /// Each link's destinations. It learns nothing of topics, paths and logins from here.
+    pub permits: Vec<(LinkInstance, Vec<Permit>)>,
 }
 
 /// The part of `dns`.
