@@ -144,12 +144,13 @@ impl Site {
         Ok(settings?.into())
     }
 
-    /// For a link's server. It has the site's own certificate, which is for `localhost`.
+    /// For a link's server. It shows that certificate of the site, with that key.
     pub fn tls_server(
         &self,
+        [certificate, key]: [String; 2],
         version: &'static SupportedProtocolVersion,
         needs_certificate: bool,
-    ) -> Arc<ServerConfig> {
+    ) -> ServerConfig {
         #[allow(deprecated, reason = "ring is the provider that the project builds")]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
         let builder = ServerConfig::builder_with_details(provider.clone(), Arc::new(StoppedClock));
@@ -163,13 +164,13 @@ impl Site {
         } else {
             builder.with_no_client_auth()
         };
-        let key = PrivateKeyDer::from_pem_slice(&self.files[layout::SERVER_KEY]);
-        let chain = vec![self.certificate(layout::SERVER_CERTIFICATE)];
+        let key = PrivateKeyDer::from_pem_slice(&self.files[&key]);
+        let chain = vec![self.certificate(&certificate)];
         // ring draws a part of each signature's nonce when it loads the key.
         let before = stand_in_for_the_system(Some(Dice::new("server")));
         let settings = builder.with_single_cert(chain, key.expect("the site has made it"));
         stand_in_for_the_system(before);
-        settings.expect("the key is the certificate's").into()
+        settings.expect("the key is the certificate's")
     }
 }
 

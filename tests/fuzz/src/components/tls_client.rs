@@ -23,8 +23,9 @@ const ROUNDS: usize = 2;
 
 pub fn seeds() -> Vec<Script> {
     let before = stand_in_for_the_system(Some(Dice::new(TARGET)));
-    let scripts =
-        [&version::TLS13, &version::TLS12].map(|it| handshake(SITE.tls_server(it, false)));
+    let files = || [layout::SERVER_CERTIFICATE, layout::SERVER_KEY].map(String::from);
+    let scripts = [&version::TLS13, &version::TLS12]
+        .map(|it| handshake(SITE.tls_server(files(), it, false).into()));
     stand_in_for_the_system(before);
     scripts.into()
 }

@@ -17,6 +17,7 @@ mod plan;
 pub mod router;
 mod server;
 mod stream;
+mod tls_front;
 
 use std::cell::RefCell;
 use std::fmt;

@@ -8,6 +8,7 @@ use smoltcp::iface::SocketHandle;
 use smoltcp::socket::tcp::State;
 
 use super::network::Network;
+use super::tls_front::TlsFront;
 
 const WINDOW_BYTES: usize = 65_535;
 
@@ -21,6 +22,8 @@ pub struct Server {
 
 pub struct Connection {
     socket: SocketHandle,
+    /// With this, `received` and `unsent` are plaintext.
+    tls: Option<TlsFront>,
     pub is_new: bool,
     pub received: Vec<u8>,
     pub unsent: VecDeque<u8>,
@@ -45,11 +48,18 @@ impl Server {
         }
     }
 
-    pub fn receive(&mut self, network: &mut Network, now: Instant) {
+    /// `tls` is asked for each new connection.
+    pub fn receive(
+        &mut self,
+        network: &mut Network,
+        now: Instant,
+        tls: impl FnOnce() -> Option<TlsFront>,
+    ) {
         if let Some(socket) = self.listener.take_if(|it| network.socket(*it).is_active()) {
             let (received, unsent) = Default::default();
             self.connections.push(Connection {
                 socket,
+                tls: tls(),
                 is_new: true,
                 received,
                 unsent,
@@ -64,7 +74,8 @@ impl Server {
             let socket = network.socket(connection.socket);
             let mut bytes = vec![0; socket.recv_queue()];
             socket.recv_slice(&mut bytes).ok();
-            connection.received.extend(bytes);
+            let plaintext = connection.tls.as_mut().map(|tls| tls.open(&bytes));
+            connection.received.extend(plaintext.unwrap_or(bytes));
         }
     }
 
@@ -74,12 +85,20 @@ impl Server {
             if connection.is_mute {
                 connection.unsent.clear();
             }
-            while let Ok(count @ 1..) = socket.send_slice(connection.unsent.as_slices().0) {
-                connection.unsent.drain(..count);
+            let unsent = match &mut connection.tls {
+                None => &mut connection.unsent,
+                Some(tls) => {
+                    connection.is_closing |= tls.has_failed;
+                    tls.seal(&Vec::from_iter(connection.unsent.drain(..)), connection.is_closing);
+                    &mut tls.unsent
+                }
+            };
+            while let Ok(count @ 1..) = socket.send_slice(unsent.as_slices().0) {
+                unsent.drain(..count);
             }
             let is_over =
                 matches!(socket.state(), State::Closed | State::CloseWait | State::Listen)
-                    || (connection.is_closing && connection.unsent.is_empty());
+                    || (connection.is_closing && unsent.is_empty());
             if is_over {
                 socket.close();
                 network.forget(connection.socket, now + Duration::from_secs(1));

@@ -1,6 +1,7 @@
 //! The servers that the two exports of `exports.toml` deliver to.
 //!
-//! While there are faults, they fail, go down and talk nonsense. They never acknowledge what they have
+//! While there are faults, they fail, go down and talk nonsense, the webhook also in TLS.
+//! They never acknowledge what they have
 //! not stored, since no export could survive that. Each must get every acknowledged message, in the
 //! queue's order, and once: they know a repeat only by its `Nats-Msg-Id` or its `Idempotency-Key`.
 
@@ -15,6 +16,7 @@ use webhook::Webhook;
 use super::ledger::{Arrival, Ledger, Source};
 use super::network::Network;
 use super::server::Server;
+use super::tls_front::TlsFront;
 use crate::chance::Dice;
 use crate::reference::Rights;
 
@@ -89,6 +91,9 @@ impl Exports {
 
     pub fn step(&mut self, network: &mut Network, ledger: &mut Ledger, now: Instant) {
         let ((to_stream, stream), (to_webhook, webhook)) = (&mut self.jetstream, &mut self.webhook);
+        let Temper { dice, is_calm } = &mut self.temper;
+        to_stream.server.receive(network, now, || None);
+        to_webhook.server.receive(network, now, || Some(TlsFront::new(*is_calm, dice)));
         to_stream.step(network, ledger, now, |it| stream.serve(it, &mut self.temper, now));
         to_webhook.step(network, ledger, now, |it| webhook.serve(it, &mut self.temper));
     }
@@ -102,7 +107,6 @@ impl Destination {
         now: Instant,
         serve: impl FnMut(&mut super::server::Connection) -> Vec<Stored>,
     ) {
-        self.server.receive(network, now);
         for Stored { position, topic, payload, qos } in
             self.server.connections.iter_mut().flat_map(serve)
         {
