@@ -1,4 +1,4 @@
-//! The tests' clients, the example device and the builder's page, in Python and JavaScript. They are
+//! The tests' clients, the examples and the builder's page, in Python and JavaScript. They are
 //! copied to `target/scripts`, where their libraries and linters are installed.
 
 use std::fs;
@@ -9,6 +9,8 @@ use anyhow::Result;
 use bulkhead_template::shell::{command, output, read, root, run, write};
 
 use crate::{builder, setup};
+
+const PYTHON: &[&str] = &["paho_client.py", "device.py", "webhook_to_sqlite.py"];
 
 fn folder() -> PathBuf {
     root().join("target/scripts")
@@ -55,17 +57,14 @@ fn once_for(file: &str, work: impl FnOnce() -> Result<()>) -> Result<()> {
 
 pub fn lint() -> Result<()> {
     install()?;
-    let checks: [(&str, &[&str]); 5] = [
-        ("venv/bin/ruff", &["format", "--check", "paho_client.py", "device.py"]),
-        ("venv/bin/ruff", &["check", "paho_client.py", "device.py"]),
-        (
-            "venv/bin/mypy",
-            &["--strict", "--untyped-calls-exclude=paho", "paho_client.py", "device.py"],
-        ),
-        ("node_modules/.bin/eslint", &["--max-warnings=0", "--ignore-pattern=venv"]),
-        ("node_modules/.bin/tsc", &[]),
+    let checks: [(&str, &[&str], &[&str]); 5] = [
+        ("venv/bin/ruff", &["format", "--check"], PYTHON),
+        ("venv/bin/ruff", &["check"], PYTHON),
+        ("venv/bin/mypy", &["--strict", "--untyped-calls-exclude=paho"], PYTHON),
+        ("node_modules/.bin/eslint", &["--max-warnings=0", "--ignore-pattern=venv"], &[]),
+        ("node_modules/.bin/tsc", &[], &[]),
     ];
-    checks
-        .iter()
-        .try_for_each(|(program, options)| run(tool(folder().join(program)).args(*options)))
+    checks.iter().try_for_each(|(program, options, files)| {
+        run(tool(folder().join(program)).args(*options).args(*files))
+    })
 }

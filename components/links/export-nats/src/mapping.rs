@@ -104,8 +104,29 @@ impl Mapped {
                 data.chunks(3 * 256).for_each(|chunk| self.add(STANDARD.encode(chunk).as_bytes()));
                 self.add(CRLF);
             }
-            // The others are about one connection, and are not stored with a message.
-            _ => {}
+            // These are not among the properties that are stored with a message.
+            Property::MessageExpiry(_)
+            | Property::SubscriptionId(_)
+            | Property::SessionExpiry(_)
+            | Property::AssignedClientId(_)
+            | Property::ServerKeepAlive(_)
+            | Property::AuthenticationMethod(_)
+            | Property::AuthenticationData(_)
+            | Property::RequestProblemInformation(_)
+            | Property::WillDelay(_)
+            | Property::RequestResponseInformation(_)
+            | Property::ResponseInformation(_)
+            | Property::ServerReference(_)
+            | Property::ReasonString(_)
+            | Property::ReceiveMaximum(_)
+            | Property::TopicAliasMaximum(_)
+            | Property::TopicAlias(_)
+            | Property::MaximumQoS(_)
+            | Property::RetainAvailable(_)
+            | Property::MaximumPacketSize(_)
+            | Property::WildcardsAvailable(_)
+            | Property::SubscriptionIdsAvailable(_)
+            | Property::SharingAvailable(_) => {}
         }
         if self.headers.len() < MAX_HEADER_BYTES { Ok(()) } else { Err(HeadersTooLarge) }
     }

@@ -2,6 +2,7 @@
 
 mod answers;
 mod delivery;
+mod example;
 mod refusals;
 
 use std::time::Duration;

@@ -1,5 +1,6 @@
 //! The export between a model of the store and a server: a real one, or one that the test plays.
 
+mod credentials;
 mod real;
 mod scripted;
 

@@ -5,18 +5,17 @@ use std::time::Duration;
 
 use bulkhead_ipc::Wake;
 use bulkhead_ipc::admin::LinkState;
-use bulkhead_link_secrets::{Login, nkey};
+use bulkhead_link_secrets::Login;
 use bulkhead_mqtt::Property;
 use bulkhead_outbound::fake::SocketConnector;
 use bulkhead_protocol_mqtt::message::Message;
 use bulkhead_tests::{NatsServer, PATIENCE, ReservedPort};
-use ring::signature::{Ed25519KeyPair, KeyPair};
 use serde_json::{Value, json};
 
 type Rig = super::Rig<SocketConnector>;
 
 impl Rig {
-    fn to(server: &NatsServer, login: Login) -> Self {
+    pub(super) fn to(server: &NatsServer, login: Login) -> Self {
         let ports = [server.address().port()];
         Self::start(super::link(), login, |wiring| SocketConnector::attach(wiring, &ports))
     }
@@ -46,7 +45,7 @@ impl Rig {
     }
 
     #[track_caller]
-    fn drain(&mut self) {
+    pub(super) fn drain(&mut self) {
         self.until(|rig| rig.store.queue.is_empty());
     }
 
@@ -238,24 +237,6 @@ fn a_wrong_token_is_reported_and_a_new_one_is_tried_at_once() {
     rig.signer.set_login(token("right-token"));
     rig.drain();
     assert_eq!(rig.now, refused_at);
-}
-
-#[test]
-fn it_logs_in_by_having_the_nonce_signed() {
-    let key = Ed25519KeyPair::from_seed_unchecked(&[7; 32]).unwrap();
-    let public = nkey::user_public_key(key.public_key().as_ref().try_into().unwrap());
-    let users =
-        format!("authorization {{ users: [{{ nkey: {public} }}, {{ user: u, password: p }}] }}");
-    let mut server = NatsServer::start(&users);
-    server.login = json!({ "user": "u", "pass": "p" });
-    server.create_stream(&stream(json!({})));
-    let mut login = Login::default();
-    login.nats_public_key = Some(public);
-    let mut rig = Rig::to(&server, login);
-    rig.signer.sign = Box::new(move |nonce| key.sign(nonce).as_ref().try_into().ok());
-    rig.push_numbers(&["a"], 0..1);
-    rig.drain();
-    assert_eq!(numbers(&server), [0]);
 }
 
 #[test]
