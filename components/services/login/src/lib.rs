@@ -43,6 +43,8 @@ const MAX_WAITING: usize = 1024;
 const PATIENCE: Duration = Duration::from_secs(8);
 /// A check cannot be interrupted, and Argon2id takes long. So others go ahead of it, but only so many.
 const QUICK_CHECKS_PER_SLOW: u32 = 16;
+/// Those that have waited through one slow check go ahead of the next, unless that has only so long left.
+const SLOW_CHECK_MARGIN: Duration = Duration::from_secs(4);
 
 struct Attempt {
     shard: usize,
@@ -52,6 +54,8 @@ struct Attempt {
     password: Zeroizing<Vec<u8>>,
     deadline: Instant,
     is_slow: bool,
+    /// A slow check was made while it waited.
+    was_held_up: bool,
 }
 
 pub struct Logins {
@@ -65,6 +69,8 @@ pub struct Logins {
     waiting: Vec<Attempt>,
     /// The checks that have gone ahead of a slow one that waits.
     quick_checks: u32,
+    /// The last poll has made a slow check, during which nothing was heard.
+    was_slow: bool,
     /// By verdict.
     counters: Counters,
 }
@@ -86,6 +92,7 @@ impl Component for Logins {
             guard: Guard::new(0, context.random.bytes()),
             waiting: Vec::with_capacity(MAX_WAITING + 1),
             quick_checks: 0,
+            was_slow: false,
             counters: Counters::default(),
         };
         logins.reconfigure((), core::mem::take(&mut wiring.delivery), context)?;
@@ -149,6 +156,9 @@ impl Component for Logins {
         for shard in 0..self.shards.len() {
             has_more |= self.listen(shard, context);
         }
+        if core::mem::take(&mut self.was_slow) {
+            self.waiting.iter_mut().for_each(|attempt| attempt.was_held_up = true);
+        }
         while self.waiting.first().is_some_and(|attempt| attempt.deadline <= now) {
             self.answer(0, Verdict::Throttled);
         }
@@ -161,18 +171,22 @@ impl Component for Logins {
         let open = self.waiting.iter().enumerate().rev();
         let open = open.filter(|(_, attempt)| self.guard.opens_at(&attempt.suspect) <= now);
         let has_slow = open.clone().any(|(_, attempt)| attempt.is_slow);
-        let is_slow_due = self.quick_checks >= QUICK_CHECKS_PER_SLOW;
+        let is_urgent =
+            open.clone().any(|(_, it)| it.is_slow && it.deadline <= now + SLOW_CHECK_MARGIN);
+        let is_slow_due = self.quick_checks >= QUICK_CHECKS_PER_SLOW
+            && (is_urgent || !open.clone().any(|(_, it)| it.was_held_up && !it.is_slow));
         let rank = |it: &Attempt| (it.is_slow == is_slow_due, self.guard.rank(&it.suspect));
         if let Some((place, attempt)) = open.max_by_key(|(_, attempt)| rank(attempt)) {
             self.quick_checks =
                 if has_slow && !attempt.is_slow { self.quick_checks + 1 } else { 0 };
+            self.was_slow = attempt.is_slow;
             let suspect = attempt.suspect;
             let is_right = self.users.verify(suspect.user, suspect.name, &attempt.password);
             self.guard.note(&suspect, is_right, now);
             self.answer(place, if is_right { Verdict::Right } else { Verdict::Wrong });
         }
         let next = |attempt: &Attempt| self.guard.opens_at(&attempt.suspect).min(attempt.deadline);
-        if has_more {
+        if has_more || self.was_slow {
             Wake::Now
         } else {
             self.waiting.iter().map(next).chain(self.announced.due).min().into()
@@ -225,6 +239,7 @@ impl Logins {
                         password,
                         deadline,
                         is_slow,
+                        was_held_up: false,
                     });
                     self.make_room();
                 }

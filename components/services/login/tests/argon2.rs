@@ -107,6 +107,19 @@ fn a_crowd_of_other_users_does_not_keep_out_one_with_argon2id() {
 }
 
 #[test]
+fn another_login_waits_for_one_check_with_argon2id_at_most_unless_that_would_run_out_of_time() {
+    for (waited_s, place) in [(0, 40), (5, 16)] {
+        let mut rig = Rig::with_memory(64);
+        rig.ask("fan", "guess");
+        let second = rig.ask("pump", "secret");
+        rig.next_answer();
+        rig.host.context.now = rig.host.context.now + std::time::Duration::from_secs(waited_s);
+        (0..40).for_each(|_| _ = rig.ask("lamp", "secret"));
+        assert_eq!((0..41).position(|_| rig.next_answer().0 == second), Some(place));
+    }
+}
+
+#[test]
 fn a_right_guess_does_not_overtake_the_wrong_ones_before_it() {
     let mut rig = Rig::with_memory(64);
     rig.verdict("fan", "secret");
