@@ -241,6 +241,7 @@ fn is_for(request: &AdminRequest, peer: &Peer) -> bool {
         | AdminRequest::SetAside { .. }
         | AdminRequest::SendAgain { .. }
         | AdminRequest::DeleteSetAside { .. }
+        | AdminRequest::Import(_)
         | AdminRequest::Purge { .. }
         | AdminRequest::Snapshot { .. }
         | AdminRequest::SnapshotPages { .. } => &["dbworker"],

@@ -445,6 +445,12 @@ fn an_admin_request_that_changes_anything_or_shows_a_payload_needs_a_control_key
         kick,
         AdminRequest::DeleteSessions { ids: vec![1], away_for_s: None, done: Default::default() },
         AdminRequest::DeleteRetained { filter: "#".into(), from: Default::default(), latest: 1 },
+        AdminRequest::Import(bulkhead_ipc::admin::ImportPiece {
+            digest: [0; 32],
+            length: 0,
+            at: 0,
+            bytes: Vec::new(),
+        }),
         AdminRequest::Peek { session: 1, messages: 1, payload_bytes: 1 },
         AdminRequest::Watch(bulkhead_ipc::admin::Watch {
             id: [0; 16],

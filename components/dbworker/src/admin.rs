@@ -14,6 +14,7 @@ use crate::maintenance::Maintenance;
 use crate::monitor::Monitor;
 use crate::shards::Shards;
 use crate::store::{Decision, Deletion, Store};
+use crate::upload::Upload;
 
 /// In one commit, for which every client waits.
 const SESSIONS_PER_STEP: usize = 64;
@@ -25,6 +26,7 @@ pub fn handle(
     store: &mut Store,
     maintenance: &mut Maintenance,
     monitor: &mut Monitor,
+    upload: &mut Upload,
     shards: &mut Shards,
     context: &Context,
 ) -> Result<AdminProgress, Error> {
@@ -60,6 +62,7 @@ pub fn handle(
             store.inspect(|it| it.set_aside(link, *range, *payload_bytes))?
         }
         _ if !store.is_writable() => return Ok(AdminProgress::failed("the disk takes no writes")),
+        AdminRequest::Import(piece) => return upload.take(piece, store, shards, context),
         AdminRequest::Purge { login, identity, done } => {
             if !delete(store, shards, |store| store.purge(*login, identity, done))? {
                 return Ok(AdminProgress::Later(Wake::Now));

@@ -10,7 +10,7 @@
 //! | Modules | Job |
 //! |---|---|
 //! | `worker` | the component: opens the database, gives each part its turn, retries a failed disk |
-//! | `admin` | what an operator asks |
+//! | `admin`, `upload` | what an operator asks; the stream of an import |
 //! | `commit`, `closed` | one commit for all the requests that have come; their refusal, without a database |
 //! | `shards`, `exports`, `feed` | the channels to the broker's shards, the exports and the telemetry log |
 //! | `store`, `maintenance` | what each request does; when to mirror, back up, scrub and erase |
@@ -29,6 +29,7 @@ mod maintenance;
 mod monitor;
 mod shards;
 mod store;
+mod upload;
 mod worker;
 
 pub use worker::DbWorker;

@@ -23,6 +23,7 @@ use crate::maintenance::Maintenance;
 use crate::monitor::Monitor;
 use crate::shards::Shards;
 use crate::store::{Store, memory};
+use crate::upload::Upload;
 
 /// How soon a disk that has failed is tried again.
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
@@ -40,6 +41,7 @@ pub struct DbWorker {
     feed: Feed,
     group_commit: GroupCommit,
     monitor: Monitor,
+    upload: Upload,
     open: Option<(Store, Maintenance)>,
     /// Stands in for a store that cannot be opened, for the rest of this life.
     closed: Option<ClosedStore>,
@@ -81,6 +83,7 @@ impl Component for DbWorker {
             feed: Feed::new(wiring.link("journal")?, &context.heap),
             group_commit: GroupCommit::default(),
             monitor: Monitor::default(),
+            upload: Upload::default(),
             open: None,
             closed: None,
             fault: None,
@@ -91,7 +94,7 @@ impl Component for DbWorker {
     }
 
     fn poll(&mut self, context: &mut Context) -> Wake {
-        let mut wake = self.disk.borrow_mut().poll();
+        let mut wake = self.disk.borrow_mut().poll().min(self.upload.expire(context.now));
         if self.shards.receive(context) {
             wake = Wake::Now;
         }
@@ -123,13 +126,21 @@ impl Component for DbWorker {
                 None => AdminProgress::failed("the store is not open"),
             };
         };
-        admin::handle(request, store, maintenance, &mut self.monitor, &mut self.shards, context)
-            .unwrap_or_else(|error| {
-                if error != Error::NoRoom {
-                    self.fail(error, context.now);
-                }
-                AdminProgress::failed(error)
-            })
+        admin::handle(
+            request,
+            store,
+            maintenance,
+            &mut self.monitor,
+            &mut self.upload,
+            &mut self.shards,
+            context,
+        )
+        .unwrap_or_else(|error| {
+            if error != Error::NoRoom {
+                self.fail(error, context.now);
+            }
+            AdminProgress::failed(error)
+        })
     }
 
     fn is_ready(&self) -> bool {

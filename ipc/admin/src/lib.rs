@@ -9,6 +9,7 @@
 extern crate alloc;
 
 mod clients;
+mod import;
 mod link_status;
 mod links;
 mod messages;
@@ -26,6 +27,10 @@ use core::net::SocketAddr;
 use serde::{Deserialize, Serialize};
 
 pub use clients::{ClientDetails, Counts, Traffic};
+pub use import::{
+    ImportPiece, ImportStep, ImportTotals, ImportedDelivery, ImportedExpiry, ImportedOwner,
+    MAX_POSSIBLE_OWNERS, MAX_RECIPIENTS,
+};
 pub use link_status::{Backlog, Condition, LinkStatus, PastError};
 pub use links::{LinkError, LinkQueue, LinkReport, LinkState, MAX_LINK_ERROR_BYTES};
 pub use messages::{
@@ -178,6 +183,8 @@ pub enum AdminRequest {
         range: NumberRange,
         done: u64,
     },
+    /// Takes over the sessions and messages of another broker.
+    Import(ImportPiece),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -257,6 +264,11 @@ pub enum AdminResponse {
     },
     /// Of the messages that have been dealt with.
     Count(u64),
+    Imported {
+        /// Where the next piece of the stream must start.
+        next: u64,
+        totals: ImportTotals,
+    },
 }
 
 /// A name or an address. A final `*` matches any ending, and the empty pattern matches all.

@@ -403,6 +403,7 @@ impl Parts {
             | AdminRequest::SetAside { .. }
             | AdminRequest::SendAgain { .. }
             | AdminRequest::DeleteSetAside { .. }
+            | AdminRequest::Import(_)
             | AdminRequest::Purge { .. }
             | AdminRequest::Snapshot { .. }
             | AdminRequest::SnapshotPages { .. }

@@ -6,6 +6,7 @@
 //! | Parts | Job |
 //! |---|---|
 //! | `inspect` | what an operator is told |
+//! | `imports` | what another broker has stored |
 //! | `identities`, `sweep`, `ledger` | an operator's commands, expiry and garbage, repeated records |
 //! | `departures`, `groups` | the will of a connection that has ended; a group's members that are away |
 //! | `links` | the queues of bridges and exports |
@@ -28,6 +29,7 @@ mod departures;
 mod endings;
 mod groups;
 mod identities;
+mod imports;
 mod inspect;
 mod key;
 mod ledger;
@@ -80,6 +82,8 @@ use self::departures::{Departures, LiveShards};
 use self::endings::Ending;
 pub use self::endings::Eviction;
 use self::groups::{Regrouping, Witnesses};
+pub use self::imports::Step as ImportStep;
+use self::imports::{Imports, Progress};
 pub use self::inspect::{Inspector, Search, Survey, WarningKind};
 use self::ledger::{Ledgers, Outcome};
 pub use self::links::exports::{ExportChange, ExportQueue};
@@ -121,6 +125,8 @@ pub struct Store {
     must_review: bool,
     /// The links' queues may not be as the settings say, which goes before anything is published.
     must_follow_links: bool,
+    /// While it is false, opening a session need not look whether it was imported.
+    may_have_unclaimed: bool,
     /// For the records that it makes.
     unix_ms: u64,
     last_welcome_ms: u64,
@@ -149,6 +155,7 @@ impl Store {
             turns: Turns::default(),
             must_review: false,
             must_follow_links: true,
+            may_have_unclaimed: imports::has_unclaimed(txn.sql()).map_err(explain)?,
             unix_ms: txn.now_ms(),
             last_welcome_ms: txn.now_ms(),
             txn,
@@ -208,6 +215,14 @@ impl Store {
                 let rows = rows.map_err(|failure| self.explain_failure(failure))?;
                 Effect::Stepped { rows, is_last: rows == 0 }
             }
+            Action::Import(step) => {
+                self.may_have_unclaimed = true;
+                self.apply_import(&step).map_err(|failure| match failure {
+                    Failure::Full | Failure::NoSession => Error::NoRoom,
+                    Failure::Sql(error) => self.explain(error),
+                })?;
+                Effect::None
+            }
             Action::Condition(condition) => {
                 self.set_condition(condition);
                 Effect::None
@@ -234,6 +249,17 @@ impl Store {
                 Ok(retained::replace(txn, &topic, old, None)?)
             }
         }
+    }
+
+    fn apply_import(&mut self, step: &ImportStep) -> Result<(), Failure> {
+        self.imports().apply(step)?;
+        let Self { txn, sessions, backlog, wills, .. } = self;
+        Ok(publish_due_wills(txn, sessions, backlog, wills)?)
+    }
+
+    fn imports(&mut self) -> Imports<'_> {
+        let Self { txn, sessions, backlog, wills, .. } = self;
+        Imports { txn, sessions, backlog, wills }
     }
 
     fn set_condition(&mut self, condition: Condition) {
@@ -270,6 +296,7 @@ impl Store {
                 request.tail().map_or(0, |tail| tail.len()),
                 matches!(request.head(), ToStore::Open { .. } | ToStore::Subscribe { .. }),
             ),
+            Action::Import(step) => (step.bytes(), true),
             Action::Sweep(job) => (0, *job == Job::Review),
             Action::FollowLinks => {
                 let filters = self.sessions.routes().iter().flat_map(|route| &route.filters);
@@ -436,6 +463,9 @@ impl Store {
         let tail = request.tail().ok_or(Failure::Full)?;
         if let ToStore::Open { .. } | ToStore::Discard = request.head() {
             self.departures().end_predecessor(tail)?;
+            if self.may_have_unclaimed {
+                self.imports().claim(tail, request.head() != ToStore::Discard)?;
+            }
         }
         let Self { txn, sessions, backlog, wills, .. } = self;
         let holder = Holder::new(request.core, request.id.incarnation);
@@ -716,6 +746,15 @@ impl Store {
         // It may have been a link's queue.
         self.must_follow_links = true;
         Ok(())
+    }
+
+    /// After an error, call [`Self::roll_back`].
+    pub fn import(&mut self, step: ImportStep) -> Result<(), Error> {
+        self.submit(Action::Import(step)).map(drop)
+    }
+
+    pub fn import_progress(&self, digest: [u8; 32]) -> Result<Progress, Error> {
+        Progress::of(self.txn.sql(), digest).map_err(|error| self.explain(error))
     }
 
     pub fn list_sessions(&self, pattern: &Pattern, after: u64) -> Result<AdminResponse, Error> {

@@ -11,6 +11,7 @@ use bulkhead_ipc::admin::{NumberRange, Purged};
 use bulkhead_settings::StoreSettings;
 
 use crate::store::columns::SessionRow;
+use crate::store::imports::Step;
 use crate::store::links::exports::ExportChange;
 use crate::store::links::refused::Decision;
 use crate::store::reply::Reply;
@@ -50,6 +51,8 @@ pub enum Action {
         range: NumberRange,
         decision: Decision,
     },
+    /// One step of an import. If it finds no room, it fails.
+    Import(Step),
     Condition(Condition),
 }
 

@@ -5,6 +5,7 @@ mod cuts;
 mod damage;
 mod erasure;
 mod exports;
+mod importing;
 mod model;
 mod released;
 mod requests;

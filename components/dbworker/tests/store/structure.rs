@@ -9,6 +9,7 @@ use std::path::Path;
 const ORDER: &[&str] = &[
     "worker",
     "admin",
+    "upload",
     "commit",
     "closed",
     "shards",
@@ -28,6 +29,7 @@ const ORDER: &[&str] = &[
     "store::inspect::retained",
     "store::inspect::sessions",
     "store::inspect::inspector",
+    "store::imports",
     "store::identities",
     "store::sweep",
     "store::ledger",
@@ -87,6 +89,9 @@ const WRITERS: &[(&str, &str)] = &[
     ("connection_wills", "connection_will"),
     ("contributions", "contribution"),
     ("endings", "ending"),
+    ("imports", "import"),
+    // Only the column that marks an unclaimed session.
+    ("imports", "session"),
     ("ledger", "ledger"),
     ("logs", "cursor"),
     ("logs", "entry"),

@@ -131,6 +131,16 @@ CREATE TABLE set_aside (
     reason TEXT NOT NULL,
     PRIMARY KEY (session, number)
 ) WITHOUT ROWID;
+CREATE TABLE import (
+    id INTEGER PRIMARY KEY,
+    number INTEGER NOT NULL,
+    done INTEGER NOT NULL,
+    awaited_until_ms INTEGER NOT NULL,
+    digest BLOB NOT NULL,
+    totals BLOB NOT NULL
+);
+ALTER TABLE session ADD COLUMN imported INTEGER NOT NULL DEFAULT 0;
+CREATE INDEX session_imported ON session (imported) WHERE imported > 0;
 
 UPDATE state SET unsummed_topic = '' WHERE position > 0;
 

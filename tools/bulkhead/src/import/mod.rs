@@ -18,6 +18,8 @@ use crate::terminal;
 pub enum Command {
     /// Take over Mosquitto's listeners, certificates, passwords and access rules
     Mosquitto(Mosquitto),
+    /// Take over the sessions, queues and retained messages that Mosquitto has saved
+    Data(Box<crate::operate::import::Options>),
     /// Copy the retained messages of one running broker to another
     Retained(Box<retained::Options>),
 }
@@ -38,11 +40,15 @@ pub struct Mosquitto {
     /// Where a proxy or other program that reaches Mosquitto over loopback will connect from
     #[arg(long, value_name = "ADDRESS", value_delimiter = ',')]
     local_clients: Vec<String>,
+    /// A certificate in cafile that signs the devices' certificates, if the import takes it for a device's
+    #[arg(long, value_name = "FILE")]
+    authority: Vec<PathBuf>,
 }
 
 pub fn run(command: &Command) -> Result<()> {
     match command {
         Command::Mosquitto(options) => mosquitto(options),
+        Command::Data(options) => crate::operate::import::run(options),
         Command::Retained(options) => retained::copy(options),
     }
 }
@@ -50,6 +56,7 @@ pub fn run(command: &Command) -> Result<()> {
 fn mosquitto(options: &Mosquitto) -> Result<()> {
     let (conf, root) = (outside(&options.conf)?, outside(&options.root)?);
     let working_folder = options.working_dir.as_deref().map(outside).transpose()?;
+    let authorities = options.authority.iter().map(|it| outside(it)).collect::<Result<Vec<_>>>()?;
     let origin = Origin {
         files: &Folder::at(Path::new("")),
         conf: &conf,
@@ -57,6 +64,7 @@ fn mosquitto(options: &Mosquitto) -> Result<()> {
         working_folder: working_folder.as_deref(),
         current_folder: &outside(Path::new("."))?,
         local_clients: &options.local_clients,
+        authorities: &authorities,
     };
     let (life, mut findings) =
         (Life { now: OffsetDateTime::now_utc(), days: DEFAULT_DAYS }, Findings::default());

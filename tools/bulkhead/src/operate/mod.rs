@@ -7,6 +7,7 @@ mod client;
 pub mod clients;
 mod commander;
 mod impact;
+pub mod import;
 pub mod inquiries;
 pub mod links;
 pub mod machine;

@@ -1,6 +1,7 @@
 //! The built command, as a user runs it.
 
 mod bench;
+mod data;
 mod help;
 mod links;
 mod retained;

@@ -9,7 +9,9 @@ use crate::{Finding, Findings, files};
 
 const DEFAULT_PORT: u16 = 1883;
 
-const OF_LISTENER: &str = "bind_interface cafile capath certfile ciphers ciphers_tls1.3 crlfile \
+const OF_LISTENER: &str = "accept_protocol_versions disable_client_cert_date_checks \
+    enable_proxy_protocol listener_auto_id_prefix max_topic_alias_broker maximum_qos \
+    proxy_protocol_v2_require_tls bind_interface cafile capath certfile ciphers ciphers_tls1.3 crlfile \
     dhparamfile http_dir keyfile listener_allow_anonymous max_connections max_qos max_topic_alias \
     mount_point protocol psk_hint require_certificate socket_domain tls_engine \
     tls_engine_kpass_sha1 tls_keyform tls_version use_identity_as_username use_subject_as_username \
@@ -28,11 +30,12 @@ const OF_FILES: &str = "acl_file bridge_cafile bridge_certfile bridge_keyfile ca
     crlfile keyfile password_file plugin_opt_acl_file plugin_opt_config_file plugin_opt_password_file";
 /// No client notices them, nor those that start with `log_` or `autosave_`.
 const OF_PROCESS: &str = "allow_duplicate_messages auth_plugin_deny_special_chars connection_messages \
-    dhparamfile memory_limit pid_file set_tcp_nodelay sys_interval user websockets_headers_size \
+    dhparamfile memory_limit packet_buffer_size pid_file retry_interval set_tcp_nodelay \
+    store_clean_interval sys_interval user websockets_headers_size \
     websockets_log_level";
 
-pub(super) const NO_SESSIONS: &str = "is not carried over: sessions and their queues start afresh, \
-    and `bulkhead import retained` copies retained messages";
+pub(super) const SAVED_DATA: &str = "saves sessions, queues and retained messages; once Bulkhead \
+    runs, stop Mosquitto and give its file to `bulkhead import data`";
 
 fn is_in(keys: &str, key: &str) -> bool {
     keys.split(' ').any(|known| known == key)
@@ -71,9 +74,23 @@ impl Options {
             let is_of_process =
                 is_in(OF_PROCESS, key) || key.starts_with("log_") || key.starts_with("autosave_");
             let (kind, message) = match key {
-                "persistence" if line.boolean() == Ok(true) => (&mut report.changes, NO_SESSIONS),
-                "persistence" | "persistence_file" | "persistence_location" => {
-                    (&mut report.trivia, "is not needed, as [storage] decides")
+                "log_dest" if line.word() == "topic" => (
+                    &mut report.changes,
+                    "nothing is published under $SYS/broker/log/; use `bulkhead logs` or syslog",
+                ),
+                "persistence" | "retained_persistence" if line.boolean() == Ok(true) => {
+                    (&mut report.changes, SAVED_DATA)
+                }
+                "persistence" | "persistence_file" | "persistence_location" => (
+                    &mut report.trivia,
+                    "says where the file for `bulkhead import data` is, and is not needed otherwise",
+                ),
+                "enable_proxy_protocol" => (
+                    &mut report.stops,
+                    "is not carried over until you list the proxy's address in the listener's proxy_from",
+                ),
+                "disable_client_cert_date_checks" if line.boolean() == Ok(true) => {
+                    (&mut report.stops, "is not carried over, so an expired certificate is refused")
                 }
                 _ if is_of_process => {
                     (&mut report.trivia, "is not carried over, and no client notices")

@@ -8,7 +8,7 @@ use super::lines::Line;
 use super::listeners::{Listener, Server};
 use super::origin::Origin;
 use super::report::Report;
-use super::trust::{self, Trusted};
+use super::trust::{self, Evidence, Trusted};
 use crate::certificate_files::read_optional;
 use crate::create::{failure, open_authority, pair};
 use crate::pki::authority::random;
@@ -172,7 +172,10 @@ impl<'a> Copies<'a> {
         let verifiers = Vec::from_iter(listeners.iter().filter(|it| it.login.needs_certificate()));
         let (own, mut trust) =
             (read_optional(site, layout::CA_CERTIFICATE), ClientTrust::default());
-        let (mut sorted, mut lines) = (Vec::new(), Vec::new());
+        let (mut sorted, mut lines, mut named) = (Vec::new(), Vec::new(), Vec::new());
+        for path in self.origin.authorities {
+            named.extend(crate::certificates(self.origin.files, path)?);
+        }
         for listener in &verifiers {
             let mut all = self.authorities(listener)?;
             let line = listener.trust.file.as_ref().or(listener.trust.folder.as_ref());
@@ -185,8 +188,14 @@ impl<'a> Copies<'a> {
                 listener.server.as_ref().and_then(|it| self.certificates(&it.certificate).ok());
             let is_user =
                 |name: &str| listener.login == Login::Certificate && has_user(listener, name);
-            let mut trusted =
-                trust::sort(&all, &server.unwrap_or_default(), is_user, &mut report.changes);
+            let evidence = Evidence {
+                origin: self.origin,
+                file: listener.trust.file.as_ref().map(|line| self.origin.resolve(line)),
+                server_chain: &server.unwrap_or_default(),
+                named: &named,
+                is_user: &is_user,
+            };
+            let mut trusted = trust::sort(&all, &evidence, report);
             trusted.authorities.extend(sites);
             sorted.push(trusted);
         }

@@ -79,6 +79,8 @@ struct Role {
     rolename: String,
     #[serde(default)]
     acls: Vec<Acl>,
+    /// Since Mosquitto 2.1.
+    allowwildcardsubs: Option<bool>,
 }
 
 #[derive(Deserialize)]
@@ -211,6 +213,13 @@ impl Role {
         acls.sort_by_key(|acl| {
             (!acl.acltype.eq_ignore_ascii_case("subscribeLiteral"), Reverse(acl.priority))
         });
+        let refuses_wildcards = self.allowwildcardsubs == Some(false);
+        if refuses_wildcards {
+            report.changes.push(line.warning(format_args!(
+                "role {:?}: its clients may now use wildcards, for the topics that they may read",
+                self.rolename
+            )));
+        }
         for Acl { acltype, topic, allow, .. } in acls {
             let say = |what: &str| {
                 line.warning(format_args!("role {:?}: {acltype} {topic:?} {what}", self.rolename))
@@ -230,6 +239,10 @@ impl Role {
                     ));
                     continue;
                 }
+                "subscribeliteral" if refuses_wildcards && topic.contains(['+', '#']) => {
+                    report.trivia.push(say("grants nothing, as its role allows no wildcards"));
+                    continue;
+                }
                 "subscribeliteral" | "subscribepattern" => (&mut rules.subscribe, Way::Read),
                 "unsubscribeliteral" | "unsubscribepattern" => {
                     let kind = if *allow { &mut report.trivia } else { &mut report.changes };
@@ -246,7 +259,9 @@ impl Role {
                 report.stops.push(if *allow { warning } else { warning.into_error() });
                 continue;
             }
-            match Rule::new(&with_placeholders(topic), *allow, way) {
+            let is_literal = acltype.eq_ignore_ascii_case("subscribeLiteral");
+            let filter = if is_literal { topic.clone() } else { with_placeholders(topic) };
+            match Rule::new(&filter, *allow, way) {
                 Some(rule) => list.push(rule),
                 None => report.trivia.push(say("grants nothing in Mosquitto either")),
             }

@@ -21,8 +21,11 @@ pub(super) struct Limits {
 impl Limits {
     pub fn take(options: &mut Options, findings: &mut Findings) -> Self {
         let mut limits = Self::default();
-        let mut number =
-            |key| options.take(key).and_then(|line| findings.note(line.number::<u32>()));
+        // Setups have -1 for no limit too, and sizes beyond 4 GiB.
+        let mut number = |key| {
+            let number = options.take(key).and_then(|line| findings.note(line.number::<i64>()));
+            number.map(|it| it.clamp(0, u32::MAX.into()) as u32)
+        };
         let (least, most) = PACKET_LIMIT_BYTES.into_inner();
         let [packet, payload] =
             ["max_packet_size", "message_size_limit"].map(|key| number(key).filter(|&it| it > 0));
@@ -60,12 +63,18 @@ impl Limits {
 }
 
 fn seconds(line: &Line) -> Result<u32, Finding> {
-    let units =
-        [('h', HOUR_S), ('d', DAY_S), ('w', 7 * DAY_S), ('m', 30 * DAY_S), ('y', 365 * DAY_S)];
+    let units = [
+        ('s', 1),
+        ('h', HOUR_S),
+        ('d', DAY_S),
+        ('w', 7 * DAY_S),
+        ('m', 30 * DAY_S),
+        ('y', 365 * DAY_S),
+    ];
     let read =
         |(letter, unit)| line.word().strip_suffix(letter)?.parse::<u32>().ok()?.checked_mul(unit);
     units
         .into_iter()
         .find_map(read)
-        .ok_or_else(|| line.error("must be a number and h, d, w, m or y"))
+        .ok_or_else(|| line.error("must be a number and s, h, d, w, m or y"))
 }

@@ -111,6 +111,10 @@ fn translate(
     if let Some((key, remedy)) = WITHOUT_EQUAL.iter().find(|(key, _)| options.take(key).is_some()) {
         return Err(format!("without its {key}, more could get in than before; {remedy}"));
     }
+    let protocol = options.take("protocol");
+    if protocol.as_ref().is_some_and(|it| !["mqtt", "websockets"].contains(&it.word())) {
+        return Err("its protocol is not MQTT; `bulkhead status` and `top` show what Mosquitto's dashboard does".into());
+    }
     let Security { passwords, rules } = plugins::read(options, std::mem::take(plugins), report)?;
     let server = match (options.take("certfile"), options.take("keyfile")) {
         (Some(certificate), Some(key)) => Some(Server { certificate, key }),
@@ -144,7 +148,7 @@ fn translate(
         (true, None, Some(_)) => (Login::Certificate, false),
         (false, Some(_), _) => (Login::Password, true),
         (false, None, Some(_)) => (Login::Anonymous, false),
-        (_, None, None) => return Err("it has neither password_file nor allow_anonymous".into()),
+        (_, None, None) => return Err("it has neither password_file nor allow_anonymous; if it is of Mosquitto 1, which lets everybody in by default, add `allow_anonymous true`".into()),
     };
     let say = |line: &Line, message: &str| line.warning(format_args!("port {port} {message}"));
     // Mosquitto refuses a client that has no user name to take for its id.
@@ -177,7 +181,7 @@ fn translate(
     Ok(Listener {
         start: start.clone(),
         port,
-        is_websocket: options.take("protocol").is_some_and(|line| line.word() == "websockets"),
+        is_websocket: protocol.is_some_and(|line| line.word() == "websockets"),
         origin: options.take("websockets_origin"),
         server,
         trust,

@@ -18,6 +18,8 @@ pub struct Origin<'a> {
     pub current_folder: &'a str,
     /// The addresses of those who reach Mosquitto over its loopback, such as a proxy.
     pub local_clients: &'a [String],
+    /// The files whose certificates may sign others, though nothing in the setup shows that.
+    pub authorities: &'a [String],
 }
 
 impl Origin<'_> {

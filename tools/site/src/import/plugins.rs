@@ -47,7 +47,9 @@ pub(super) fn read(
         } else if name.starts_with("mosquitto_acl_file") {
             set(&mut security.rules, plain(file("acl_file")?))?;
         } else if name.starts_with("mosquitto_persist_sqlite") {
-            report.changes.push(line.warning(super::conf::NO_SESSIONS));
+            report.changes.push(line.warning(super::conf::SAVED_DATA));
+            // Its options say only where and how it saves.
+            continue;
         } else if name.starts_with("mosquitto_sparkplug_aware") {
             report.changes.push(
                 line.warning("is not carried over, so nothing is republished under $sparkplug/"),

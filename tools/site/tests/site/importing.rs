@@ -13,13 +13,14 @@ pub const MUTUAL: &str = "listener 8883\ncafile ../ca.crt\ncertfile ../server.cr
                       require_certificate true\nuse_identity_as_username true\n";
 
 pub fn import(site: &Fixture, conf: impl AsRef<[u8]>) -> Result<String, String> {
-    import_for(site, conf, &[])
+    import_for(site, conf, &[], &[])
 }
 
 fn import_for(
     site: &Fixture,
     conf: impl AsRef<[u8]>,
     local_clients: &[String],
+    authorities: &[String],
 ) -> Result<String, String> {
     site.write("old/mosquitto.conf", conf);
     let origin = Origin {
@@ -29,6 +30,7 @@ fn import_for(
         working_folder: None,
         current_folder: "here",
         local_clients,
+        authorities,
     };
     site.attempt(|findings| Some(import_mosquitto(site, &origin, life(50), findings)?.files))
 }
@@ -293,15 +295,65 @@ fn a_self_signed_device_logs_in_and_is_no_authority_where_the_setup_shows_what_i
         Vec::from_iter(all.iter().map(|it| it.identity().unwrap()))
     };
     assert_eq!(names("mosquitto/self-signed.crt"), ["root", "pump", "unknown", "operator"]);
-    assert_eq!(names("mosquitto/authorities.crt")[..2], ["root", "unknown"]);
-    for words in ["pump\" is taken for a device's", "unknown\" can sign", "Server\" is left out"] {
+    assert_eq!(names("mosquitto/authorities.crt")[..1], ["root"]);
+    for words in [
+        "pump\" is taken for a device's",
+        "unknown\" is taken for a device's, so no",
+        "Server\" is left out",
+    ] {
         assert!(said.contains(words), "{said}");
     }
     assert!(!said.contains("CN=root"), "{said}");
     let settings = site.valid().settings;
-    assert_eq!(settings.tls.client_authorities.len(), 3);
+    assert_eq!(settings.tls.client_authorities.len(), 2);
     assert!(settings.tls.exceptions.allows_x509_v1);
     assert_eq!(role(&settings, 8883, "operator").name, "port-8883");
+}
+
+#[test]
+fn a_lone_self_signed_certificate_signs_others_only_if_it_is_named_or_is_seen_to_have() {
+    let (site, conf) = (Fixture::new(), MUTUAL.replace("../ca", "factory"));
+    site.write("old/mosquitto.conf", &conf);
+    self_signed(&site, "factory", "");
+    let authorities = || site.valid().settings.tls.client_authorities.len();
+    let said = import(&site, &conf).unwrap();
+    assert!(authorities() == 1 && said.lines().next().unwrap().contains("--authority"), "{said}");
+    import_for(&site, &conf, &[], &["old/factory.crt".into()]).unwrap();
+    assert_eq!(authorities(), 2);
+    site.sign("old/pump", "/CN=pump", "old/factory", P256, CLIENT);
+    let said = import(&site, &conf).unwrap();
+    assert!(authorities() == 2 && said.contains("signed a certificate in its folder"), "{said}");
+}
+
+#[test]
+fn the_options_of_mosquitto_2_1_open_no_port_that_was_not_for_mqtt() {
+    let site = Fixture::new();
+    let conf = "persistent_client_expiration 90s\nmax_queued_messages -1\nallow_anonymous true\n\
+                listener 1883\nenable_proxy_protocol 2\nlistener 9883\nprotocol http_api\n\
+                plugin /usr/lib/mosquitto_persist_sqlite.so\nplugin_opt_db_file saved\n";
+    let said = import(&site, conf).unwrap();
+    for words in ["port 9883 is left out", "proxy_from", "bulkhead import data"] {
+        assert!(said.contains(words), "{said}");
+    }
+    assert_eq!(ports(&site), [1883, 8883]);
+    assert_eq!(role(&site.valid().settings, 1883, "").limits.session_expiry_s, Some(90));
+}
+
+#[test]
+fn a_literal_subscription_of_dynamic_security_has_no_placeholders_and_obeys_its_role() {
+    let site = Fixture::new();
+    let acl = |topic| json!({"acltype": "subscribeLiteral", "topic": topic, "allow": true});
+    let acls = ["own/%c", "all/#", "one"].map(acl);
+    let rules = json!({
+        "defaultACLAccess": {"publishClientReceive": true}, "anonymousGroup": "g",
+        "groups": [{"groupname": "g", "roles": [{"rolename": "r"}]}],
+        "roles": [{"rolename": "r", "allowwildcardsubs": false, "acls": acls}],
+    });
+    site.write("old/rules", rules.to_string());
+    let plugin = "plugin mosquitto_dynamic_security.so\nplugin_opt_config_file rules";
+    import(&site, format!("listener 1883\nallow_anonymous true\n{plugin}")).unwrap();
+    let settings = site.valid().settings;
+    assert_eq!(["own/c", "all/1", "one"].map(|it| access(&settings, 1883, "", it)), ["", "", "r"]);
 }
 
 #[test]
@@ -419,7 +471,7 @@ fn a_port_on_loopback_is_open_only_to_those_who_are_named_for_it() {
     assert!(said.contains("--local-clients") && said.lines().last().unwrap().contains("pid_file"));
     assert_eq!(networks(), ["192.0.2.1"]);
     let conf = "allow_anonymous true\nlistener 1883 127.0.0.1\nlistener 1883 ::1";
-    import_for(&site, conf, &["10.0.0.7".into()]).unwrap();
+    import_for(&site, conf, &["10.0.0.7".into()], &[]).unwrap();
     assert_eq!((networks(), ports(&site)), (vec!["10.0.0.7".into()], vec![1883, 8883]));
 
     site.write("old/acl", "user pump\ntopic #");

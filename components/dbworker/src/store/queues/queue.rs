@@ -178,6 +178,24 @@ impl Queue {
         self.insert(txn, entry, 0)
     }
 
+    /// Messages in flight must be the first of their queue.
+    pub fn may_push_in_flight(&self) -> bool {
+        self.in_flight == self.size.messages + self.retained && self.may_send_more()
+    }
+
+    /// Like [`Self::push`], for a message that another broker has sent with that packet id.
+    pub fn push_in_flight(
+        &mut self,
+        txn: &mut Transaction,
+        entry: Entry<'_>,
+        id: PacketId,
+    ) -> Result<(), Error> {
+        let next = packet_id(self.sent + 1).get();
+        self.sent += 1 + (u64::from(id.get()) + PACKET_IDS - u64::from(next)) % PACKET_IDS;
+        self.in_flight += 1;
+        self.insert(txn, Entry { expiry: Expiry::NEVER, ..entry }, self.sent)
+    }
+
     /// Like [`Self::push`], for a message that goes out at once. `sent` is from [`Self::next_sent`].
     pub(super) fn insert(
         &mut self,

@@ -1,4 +1,11 @@
-//! A setup and retained messages that come from another broker.
+//! A setup and its data that come from another broker.
+
+mod applications;
+mod comparison;
+mod data;
+mod original;
+mod peer;
+mod setups;
 
 use bulkhead_mqtt::QoS;
 use bulkhead_tests::{Guest, Hardware, Site, fails_with, succeed};
