@@ -59,7 +59,7 @@ pub enum Source {
     Retained,
 }
 
-/// A session, a group, a replay, or the other side of a link.
+/// A session, a group or a replay.
 #[derive(Debug)]
 pub struct Reader {
     name: String,
@@ -78,8 +78,6 @@ pub struct Reader {
     /// By the author, and the QoS as published and as granted.
     latest: BTreeMap<(String, QoS, QoS), usize>,
     retained: BTreeMap<String, usize>,
-    /// The message that each of an export's ids has named.
-    by_id: BTreeMap<String, usize>,
 }
 
 impl Reader {
@@ -179,65 +177,9 @@ impl Ledger {
                 had_on: BTreeMap::new(),
                 latest: BTreeMap::new(),
                 retained: BTreeMap::new(),
-                by_id: BTreeMap::new(),
             });
             self.readers.len() - 1
         })
-    }
-
-    /// The reader for the other side of a link that has this filter in the site's settings.
-    pub fn link(&mut self, name: &str, filter: &str) -> usize {
-        let filters = [(filter.into(), QoS::ExactlyOnce)];
-        let rights = Rights::of_certificate("backend");
-        let link = self.reader(name, Source::Subscription, true, &rights, &filters);
-        // It is owed all from the first boot on, whenever it first connects.
-        self.readers[link].since = Some(0);
-        link
-    }
-
-    /// The other side of a link has stored a message. An export gives it an `id`, by which a repeat
-    /// is told. A bridge gives none, and may repeat anything that it does not send with QoS 2.
-    pub fn deliver_over_link(
-        &mut self,
-        link: usize,
-        topic: &str,
-        payload: &[u8],
-        id: Option<&str>,
-    ) {
-        let number = self.number_of_genuine(topic, payload);
-        let (post, reader) = (&self.posts[number], &mut self.readers[link]);
-        let name = reader.name.clone();
-        let accuse =
-            |what: &str| -> ! { panic!("{name} has got message {number} {what}: {post:?}") };
-        let Some(granted) = reader.granted(post) else { accuse("against the rules") };
-        self.deliveries += 1;
-        if let Some(id) = id {
-            match reader.by_id.insert(id.into(), number) {
-                Some(earlier) if earlier == number => return,
-                Some(earlier) => accuse(&format!("with the id of message {earlier}")),
-                None => {}
-            }
-        }
-        if !reader.had.insert(number) {
-            // A publisher sends only QoS 1 twice.
-            if id.is_some() && post.qos != QoS::AtLeastOnce && !post.fate.is_will() {
-                accuse("again with another id");
-            }
-        } else if post.qos > QoS::AtMostOnce && !post.fate.is_will() && !post.may_be_late {
-            let before = reader.latest.insert((post.author.clone(), post.qos, granted), number);
-            if let Some(before) = before.filter(|&before| before > number) {
-                accuse(&format!("after message {before}"));
-            }
-        }
-    }
-
-    fn number_of_genuine(&self, topic: &str, payload: &[u8]) -> usize {
-        let is_genuine = |&it: &usize| {
-            it < self.posts.len() && self.posts[it].topic == topic && self.payload(it) == payload
-        };
-        number_of(payload)
-            .filter(is_genuine)
-            .unwrap_or_else(|| panic!("nobody has published this on {topic}"))
     }
 
     pub fn confirm(&mut self, reader: usize) {
@@ -269,7 +211,12 @@ impl Ledger {
 
     pub fn deliver(&mut self, reader: usize, arrival: Arrival<'_>) {
         let Arrival { topic, payload, qos, retain, connection } = arrival;
-        let number = self.number_of_genuine(topic, payload);
+        let is_genuine = |&it: &usize| {
+            it < self.posts.len() && self.posts[it].topic == topic && self.payload(it) == payload
+        };
+        let number = number_of(payload)
+            .filter(is_genuine)
+            .unwrap_or_else(|| panic!("nobody has published this on {topic}"));
         let (post, reader) = (&self.posts[number], &mut self.readers[reader]);
         let name = reader.name.clone();
         let accuse =
