@@ -3,6 +3,7 @@
 //! clients on the second.
 
 mod baseline;
+mod bridge;
 mod brokers;
 mod bystanders;
 mod costs;
@@ -58,6 +59,8 @@ enum Section {
     GreedyImage,
     /// The store's CPU time for a broadcast to few and to many sessions that are away
     Broadcast,
+    /// The CPU time that a bridge adds, beside Mosquitto's, and its memory under a backlog of a million
+    Bridge,
     /// The rate at which a long backlog drains
     Drain,
     /// Well-behaved clients while a long backlog is deleted
@@ -156,6 +159,11 @@ fn main() -> ExitCode {
             Section::Greedy => on_both_rigs(greedy::in_the_rig),
             Section::GreedyImage => greedy::in_the_image(&bench),
             Section::Broadcast => on_both_rigs(queues::broadcast),
+            Section::Bridge => {
+                let table = bridge::measure(&bench);
+                bench.site.configure(&settings);
+                table
+            }
             Section::Drain => queues::drain(&bench),
             Section::Delete => queues::delete(&bench),
             Section::Durable => baseline::durable(&bench),

@@ -42,6 +42,8 @@ pub struct Site {
 pub static SITE: LazyLock<Site> = LazyLock::new(|| Site::with(""));
 pub static EXPORTING_SITE: LazyLock<Site> =
     LazyLock::new(|| Site::with(include_str!("exports.toml")));
+pub static BRIDGING_SITE: LazyLock<Site> =
+    LazyLock::new(|| Site::with(include_str!("bridge.toml")));
 
 impl Site {
     /// With more settings after those of `site.toml`. The keys are always the same.

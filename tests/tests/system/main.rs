@@ -2,6 +2,7 @@
 
 mod arm;
 mod boot;
+mod bridges;
 mod builder;
 mod clients;
 mod fleet;

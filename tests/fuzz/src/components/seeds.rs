@@ -55,6 +55,10 @@ pub fn of(target: &str) -> Vec<Script> {
             0,
             &[Step::new(Verb::Input, 0, 0, &[42, 17, 145, 170, 0xe0, 28, 14, 58, 30])],
         )],
+        "bridge" => {
+            let tour = Plan::tour(0, &["meter"], Setting::equipment(0)).with_bridge();
+            return vec![cut(target, 0, &play(tour).record)];
+        }
         "monitor" => return [scrape(), vec![servers::for_monitor()], from_tours(target)].concat(),
         "config" => return [vec![commands::seed()], from_tours(target)].concat(),
         "connector" => {

@@ -14,6 +14,7 @@ mod log;
 mod memory;
 mod mqtt;
 mod pci;
+mod peers;
 mod plan;
 mod preambles;
 mod records;
@@ -43,6 +44,7 @@ pub fn target(name: &str) -> Option<Target> {
         "memory" => Target::of_scripts(memory::run, memory::seeds),
         "mqtt" => Target::of_bytes(mqtt::run, mqtt::seeds),
         "pci" => Target::of_scripts(pci::run, pci::seeds),
+        "peers" => Target::of_scripts(peers::run, peers::seeds),
         "plan" => Target::of_bytes(plan::run, plan::seeds),
         "preambles" => Target::of_bytes(preambles::run, preambles::seeds),
         "records" => Target::of_scripts(records::run, records::seeds),

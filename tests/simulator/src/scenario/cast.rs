@@ -90,10 +90,7 @@ pub fn everybody(messages: usize, dice: &mut Dice) -> Vec<Part> {
     parts.extend([
         Part { messages, listener: Listener::Plain, ..Part::new("gateway", "gateway", &[], dice) },
         Part { messages, folder: "meter", ..Part::new("backend", "orders", &overlapping, dice) },
-        Part {
-            is_persistent: true,
-            ..Part::new("backend", "archive", &[("#", ExactlyOnce)], dice)
-        },
+        archive(dice),
         Part { is_persistent: false, ..Part::new("backend", "watch", &overlapping, dice) },
         Part {
             listener: Listener::WebSocket,
@@ -117,6 +114,11 @@ pub fn everybody(messages: usize, dice: &mut Dice) -> Vec<Part> {
         parts.push(member);
     }
     parts
+}
+
+/// It is owed everything.
+pub fn archive(dice: &mut Dice) -> Part {
+    Part { is_persistent: true, ..Part::new("backend", "archive", &[("#", ExactlyOnce)], dice) }
 }
 
 /// Two persistent sessions with the same filters, for which the store keeps shared logs.

@@ -24,7 +24,7 @@ pub enum Fault {
     Blackout,
     LostClient,
     DeafClient,
-    /// A server that an export delivers to goes down.
+    /// A server that a link connects to goes down.
     Outage,
 }
 
@@ -56,6 +56,7 @@ impl Fault {
 const KEEPERS: [&str; 6] = ["broker", "broker", "dbworker", "dbworker", "telemetry", "blockdriver"];
 const EXPORTERS: [&str; 6] =
     ["export-nats", "export-http", "dbworker", "dbworker", "connector", "broker"];
+const BRIDGERS: [&str; 6] = ["bridge", "bridge", "broker", "broker", "dbworker", "connector"];
 const DAMAGE_BYTES: usize = 64 << 10;
 const LONGEST_SILENCE: Duration = Duration::from_secs(10);
 const DAY: Duration = Duration::from_secs(86_400);
@@ -65,7 +66,11 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 impl Scenario {
     pub(super) fn strike(&mut self, fault: Fault, machine: &mut Machine) {
         let (now, dice) = (self.now(machine), &mut self.dice);
-        let program = dice.pick(if self.exports.is_some() { &EXPORTERS } else { &KEEPERS });
+        let program = dice.pick(match (&self.exports, &self.hub) {
+            (Some(_), _) => &EXPORTERS,
+            (None, Some(_)) => &BRIDGERS,
+            (None, None) => &KEEPERS,
+        });
         let is_any = fault != Fault::Shortage && dice.one_in(3);
         let tasks = machine.blueprint.tasks.iter().enumerate();
         let tasks = tasks.filter(|(_, it)| {
@@ -111,7 +116,8 @@ impl Scenario {
             }
             Fault::DeafClient => self.clients[client].is_deaf_until = now + length * 3,
             Fault::Outage => {
-                self.exports.as_mut().expect("its plan has them").fail(&mut self.network, now)
+                self.exports.iter_mut().for_each(|it| it.fail(&mut self.network, now));
+                self.hub.iter_mut().for_each(|it| it.fail(&mut self.network, now));
             }
         }
         // A disk that is silent for long counts as failing too.

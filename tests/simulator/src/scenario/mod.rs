@@ -7,6 +7,7 @@ mod crossings;
 mod exports;
 mod faults;
 mod hog;
+mod hub;
 mod leaks;
 mod ledger;
 pub mod name_server;
@@ -32,6 +33,7 @@ use conversations::Conversations;
 use crossings::Crossings;
 use exports::Exports;
 use hog::Hog;
+use hub::Hub;
 use ledger::{Fate, Ledger, Post};
 use network::Network;
 use phases::Phase;
@@ -40,7 +42,7 @@ pub use plan::Plan;
 use crate::chance::{Dice, stand_in_for_the_system};
 use crate::devices::{Devices, Disk};
 use crate::machine::{self, Blueprint, Happening, Machine, World};
-use crate::site::{EXPORTING_SITE, UNIX_START};
+use crate::site::{BRIDGING_SITE, EXPORTING_SITE, UNIX_START};
 
 pub const DISK_BYTES: u64 = 128 << 20;
 /// How often the progress of a phase is looked at.
@@ -68,7 +70,7 @@ pub struct Summary {
     pub wills: usize,
     /// Sessions that the broker has ended because they lagged.
     pub ended_sessions: usize,
-    /// Messages and batches that an export has sent again, and its server has recognised.
+    /// Messages and batches that a link has sent again, and its server has recognised.
     pub repeats: usize,
     /// The answers that a greedy identity has had, and the longest that a bystander has waited for one.
     pub granted_to_hog: usize,
@@ -96,6 +98,7 @@ struct Scenario {
     clients: Vec<Client>,
     hog: Option<Hog>,
     exports: Option<Exports>,
+    hub: Option<Hub>,
     ledger: Ledger,
     conversations: Conversations,
     crossings: Crossings,
@@ -133,6 +136,8 @@ pub fn play(plan: Plan) -> Outcome {
         );
         if plan.has_exports {
             machine.site = &EXPORTING_SITE;
+        } else if plan.has_bridge {
+            machine.site = &BRIDGING_SITE;
         }
         machine.dice = (!plan.is_tour).then(|| dice.fork());
         machine.checks_sleep = !plan.is_tour;
@@ -164,6 +169,8 @@ impl Scenario {
         let mut ledger = Ledger::default();
         let mut exports = plan.has_exports.then(|| Exports::new(&mut ledger, dice.fork()));
         exports.iter_mut().filter(|_| plan.is_tour).for_each(Exports::calm_down);
+        let mut hub = plan.has_bridge.then(|| Hub::new(&mut ledger, dice.fork()));
+        hub.iter_mut().filter(|_| plan.is_tour).for_each(Hub::calm_down);
         Self {
             phase,
             phase_began: Instant::ZERO,
@@ -181,6 +188,7 @@ impl Scenario {
                 .collect(),
             hog: None,
             exports,
+            hub,
             ledger,
             conversations: Conversations::default(),
             crossings: Crossings::default(),
@@ -228,7 +236,8 @@ impl Scenario {
                 .filter(|it| matches!(it.fate, Fate::DueWill { .. }))
                 .count(),
             ended_sessions: self.clients.iter().map(|client| client.ended_sessions).sum(),
-            repeats: self.exports.as_ref().map_or(0, Exports::repeats),
+            repeats: self.exports.as_ref().map_or(0, Exports::repeats)
+                + self.hub.as_ref().map_or(0, Hub::repeats),
             granted_to_hog: self.hog.as_ref().map_or(0, |hog| hog.granted),
             refused_to_hog: self.hog.as_ref().map_or(0, |hog| hog.refused),
             digest: self.digest.finish(),
@@ -326,6 +335,9 @@ impl Scenario {
         let hog_due = self.hog.as_mut().and_then(|hog| hog.step(&mut self.network, now));
         if let Some(exports) = &mut self.exports {
             exports.step(&mut self.network, &mut self.ledger, now);
+        }
+        if let Some(hub) = &mut self.hub {
+            hub.step(&mut self.network, &mut self.ledger, now);
         }
         frames.extend(self.network.work(now));
         self.system_dice = stand_in_for_the_system(outer_dice);

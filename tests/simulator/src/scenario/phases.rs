@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::client::{Client, Goal};
 use super::exports::Exports;
 use super::hog::Hog;
+use super::hub::Hub;
 use super::{Scenario, cast, leaks};
 use crate::machine::Machine;
 
@@ -44,6 +45,7 @@ impl Scenario {
             Phase::Gather | Phase::Drain | Phase::Audit => {
                 first(&|it| !it.is_at_rest(), "never comes to rest")
                     .or_else(|| self.ledger.debt(|_| true))
+                    .or_else(|| self.hub.as_ref()?.obstacle())
             }
             Phase::Leave => {
                 first(&|it| it.goal != Goal::Gone, "cannot leave").or_else(|| leaks::find(machine))
@@ -81,11 +83,14 @@ impl Scenario {
             Phase::Storm => {
                 self.network.mishap_in = None;
                 self.exports.iter_mut().for_each(Exports::calm_down);
+                self.hub.iter_mut().for_each(Hub::calm_down);
                 set_goals(&mut self.clients, Goal::Settle);
                 Phase::Drain
             }
-            // What the greedy identity or an export holds is no leak.
-            Phase::Drain if self.hog.is_some() || self.exports.is_some() => Phase::Over,
+            // What the greedy identity or a link holds is no leak.
+            Phase::Drain if self.hog.is_some() || self.exports.is_some() || self.hub.is_some() => {
+                Phase::Over
+            }
             Phase::Drain => {
                 let auditors =
                     cast::auditors(&mut self.dice).into_iter().filter(|_| !self.plan.is_tour);

@@ -12,6 +12,7 @@ use crate::devices::Equipment;
 
 const ABSENT_DEVICE: &str = "absent-device";
 const ABSENT_WALLBOARD: &str = "absent-wallboard";
+const BRIDGE: &str = "bridge";
 const EXPORTS: &str = "exports";
 
 /// Enough to reach the limits of the simulator's small machines, and little more.
@@ -32,6 +33,8 @@ pub struct Plan {
     pub(super) is_tour: bool,
     /// The site has the links of `exports.toml`, and the network their servers.
     pub(super) has_exports: bool,
+    /// The same for `bridge.toml`.
+    pub(super) has_bridge: bool,
     pub(super) parts: Vec<Part>,
     pub(super) greed: Option<(Greed, Scale)>,
     /// They connect when the greedy identity is done.
@@ -75,6 +78,7 @@ impl Plan {
             is_traced: false,
             is_tour: false,
             has_exports: false,
+            has_bridge: false,
             parts,
             greed: None,
             newcomers: Vec::new(),
@@ -94,10 +98,15 @@ impl Plan {
 
     /// The names of the plans that a seed can have in place of its own.
     pub fn names() -> impl Iterator<Item = &'static str> {
-        Greed::ALL.map(Greed::name).into_iter().chain([ABSENT_DEVICE, ABSENT_WALLBOARD, EXPORTS])
+        Greed::ALL.map(Greed::name).into_iter().chain([
+            ABSENT_DEVICE,
+            ABSENT_WALLBOARD,
+            BRIDGE,
+            EXPORTS,
+        ])
     }
 
-    /// A run with exports, or one without faults that has one kind of greedy or absent client.
+    /// A run with links, or one without faults that has one kind of greedy or absent client.
     ///
     /// # Panics
     /// If it is none of [`Self::names`].
@@ -111,7 +120,8 @@ impl Plan {
             ..Self::new(seed)
         };
         match name {
-            EXPORTS => Self::of_exports(seed, dice),
+            BRIDGE => Self::of_links(seed, dice).with_bridge(),
+            EXPORTS => Self::of_links(seed, dice).with_exports(),
             ABSENT_DEVICE => Self { parts: cast::commands(12_000, dice).into(), ..calm },
             ABSENT_WALLBOARD => Self { parts: cast::ballast(WALLBOARD, dice).into(), ..calm },
             _ => {
@@ -123,7 +133,7 @@ impl Plan {
         }
     }
 
-    fn of_exports(seed: u64, dice: &mut Dice) -> Self {
+    fn of_links(seed: u64, dice: &mut Dice) -> Self {
         use Fault::{Blackout, Crash, Outage, PowerCut, SlowDisk, Stall};
         let mut parts = cast::everybody(dice.pick(&[25, 60]), dice);
         // An operator would apply settings without the links.
@@ -135,12 +145,18 @@ impl Plan {
         let mut faults = Vec::from_iter((0..8).map(|_| dice.pick(&kinds)));
         // Faults strike from the end of the list.
         faults.extend([Outage, PowerCut]);
-        Self { has_exports: true, parts, faults, polls_between_faults: 300, ..Self::new(seed) }
+        Self { parts, faults, polls_between_faults: 300, ..Self::new(seed) }
     }
 
     /// The same tour of a machine with exports.
     pub fn with_exports(self) -> Self {
         Self { has_exports: true, ..self }
+    }
+
+    /// The same with a bridge. What comes in by it needs a reader.
+    pub fn with_bridge(mut self) -> Self {
+        self.parts.push(cast::archive(&mut Dice::new(("archive", self.seed))));
+        Self { has_bridge: true, ..self }
     }
 
     /// Of a bystander, for a login, an acknowledgement, a delivery or the operator's status.

@@ -1,5 +1,6 @@
 //! Runs of the simulator.
 
+mod bridge;
 mod exports;
 mod fairness;
 mod outwards;
