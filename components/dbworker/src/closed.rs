@@ -3,6 +3,8 @@
 //!
 //! Nobody knows which messages the stored sessions want. So it asks for all, and refuses them.
 
+use alloc::vec::Vec;
+
 use bulkhead_database::Error;
 use bulkhead_ipc::OutOfMemory;
 use bulkhead_protocol_mqtt::store::{Answer, ToStore};
@@ -30,8 +32,11 @@ impl ClosedStore {
             shards.ask_for_every_topic(core);
             has_more = true;
         }
-        for waiting in shards.next_batch(REQUESTS_PER_PASS) {
-            let answer = answer_to(shards.request(waiting), cause, settings);
+        // Each answer moves the requests behind it, so all are looked at first.
+        let batch = shards.next_batch(REQUESTS_PER_PASS);
+        let answers =
+            Vec::from_iter(batch.iter().map(|&it| answer_to(shards.request(it), cause, settings)));
+        for (waiting, answer) in batch.into_iter().zip(answers) {
             shards.answer(waiting, answer.into());
             has_more = true;
         }

@@ -20,3 +20,10 @@ fn exports_deliver_each_message_once_and_in_order_through_power_cuts_and_outages
     println!("{tally}");
     assert!(acknowledged > 50 * all.len() && boots >= 2 * all.len() && repeats > 0, "{tally}");
 }
+
+/// The store restarts on a disk that has stalled, and a shard repeats several requests at once.
+#[test]
+fn a_seed_that_once_crashed_a_closed_store_keeps_every_promise() {
+    let _turn = take_turn();
+    play(Plan::named("exports", 28));
+}
