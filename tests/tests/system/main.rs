@@ -5,6 +5,7 @@ mod boot;
 mod bridges;
 mod builder;
 mod clients;
+mod exports;
 mod fleet;
 mod harness;
 mod isolation;

@@ -4,6 +4,7 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use bulkhead_protocol_control::supervisor::Outcome;
+use bulkhead_protocol_mqtt::export::FromExport;
 use bulkhead_protocol_net::stream::{Endpoint, Handle};
 use bulkhead_simulator::machine::Happening;
 use bulkhead_simulator::scenario::{Plan, play};
@@ -32,6 +33,9 @@ static TOURS: LazyLock<Vec<(u8, Vec<Happening>)>> = LazyLock::new(|| {
     };
     (0..).zip(PARTIES).zip(variants).map(tour).collect()
 });
+
+static EXPORTING_TOUR: LazyLock<Vec<Happening>> =
+    LazyLock::new(|| play(Plan::tour(0, &["meter"], Setting::equipment(0)).with_exports()).record);
 
 pub fn of(target: &str) -> Vec<Script> {
     let second = Step::wait(Duration::from_secs(1));
@@ -69,6 +73,7 @@ pub fn of(target: &str) -> Vec<Script> {
         "netstack" => return [vec![outwards::for_netstack()], from_tours(target)].concat(),
         "sntp" => return [vec![servers::for_sntp()], from_tours(target)].concat(),
         "tls-client" => return tls_client::seeds(),
+        "export-nats" | "export-http" => return vec![from_exporting_tour(target)],
         _ => return from_tours(target),
     };
     // The same again, with a hostile driver that says what the real one did.
@@ -96,6 +101,17 @@ fn scrape() -> Vec<Script> {
         Script { variant: 0, steps: [std::slice::from_ref(&second), steps.as_flattened()].concat() }
     };
     ["metrics", "health"].map(script).into()
+}
+
+fn from_exporting_tour(target: &str) -> Script {
+    let script = cut(target, 0, &EXPORTING_TOUR);
+    let performance = perform(target, &script);
+    let mut requests = performance.messages::<FromExport>("queue", false);
+    assert!(
+        requests.any(|(_, it, _)| matches!(it, FromExport::Taken { .. })),
+        "the seed delivers nothing"
+    );
+    script
 }
 
 fn from_tours(target: &str) -> Vec<Script> {

@@ -7,7 +7,7 @@ use bulkhead_simulator::chance::Dice;
 use bulkhead_simulator::devices::{Devices, Disk, Equipment};
 use bulkhead_simulator::machine::{Blueprint, MANIFESTS, Machine, far};
 use bulkhead_simulator::scenario::{DISK_BYTES, Plan, play};
-use bulkhead_simulator::site::BRIDGING_SITE;
+use bulkhead_simulator::site::{BRIDGING_SITE, EXPORTING_SITE};
 
 use super::SESSIONS;
 
@@ -115,9 +115,11 @@ impl Setting {
         let devices = Devices::new(Self::equipment(variant), disk, Dice::new(0));
         let mut machine =
             Machine::new(self.blueprint, devices, |task| self.cast.contains(&task), |_| false);
-        if self.blueprint.tasks[self.cast[0]].instance.program == "bridge" {
-            machine.site = &BRIDGING_SITE;
-        }
+        machine.site = match &*self.blueprint.tasks[self.cast[0]].instance.program {
+            "bridge" => &BRIDGING_SITE,
+            "export-nats" | "export-http" => &EXPORTING_SITE,
+            _ => machine.site,
+        };
         machine
     }
 }

@@ -2,6 +2,7 @@
 
 mod admission;
 mod aml;
+mod answers;
 mod backlogs;
 mod bundle;
 mod commands;
@@ -32,6 +33,7 @@ pub fn target(name: &str) -> Option<Target> {
     Some(match name {
         "admission" => Target::of_scripts(admission::run, admission::seeds),
         "aml" => Target::of_scripts(aml::run, aml::seeds),
+        "answers" => Target::of_bytes(answers::run, answers::seeds),
         "backlogs" => Target::of_scripts(backlogs::run, backlogs::seeds),
         "bundle" => Target::of_bytes(bundle::run, bundle::seeds),
         "commands" => Target::of_bytes(commands::run, commands::seeds),
