@@ -8,6 +8,7 @@ mod brokers;
 mod bystanders;
 mod costs;
 mod crypto;
+mod export;
 mod figures;
 mod greedy;
 mod linux;
@@ -67,6 +68,8 @@ enum Section {
     Delete,
     /// Durable messages a second
     Durable,
+    /// The export to JetStream beside async-nats, and its memory under a backlog of a million
+    Export,
 }
 
 #[derive(Parser)]
@@ -101,6 +104,8 @@ struct Options {
     rig: PathBuf,
     #[arg(long, hide = true)]
     mosquitto: PathBuf,
+    #[arg(long, hide = true)]
+    nats_publisher: PathBuf,
     /// A kernel's package, unpacked.
     #[arg(long, hide = true)]
     linux: PathBuf,
@@ -167,6 +172,11 @@ fn main() -> ExitCode {
             Section::Drain => queues::drain(&bench),
             Section::Delete => queues::delete(&bench),
             Section::Durable => baseline::durable(&bench),
+            Section::Export => {
+                let table = export::jetstream(&bench);
+                bench.site.configure(&settings);
+                table
+            }
         };
         table.publish(&output.join(name));
     }

@@ -16,10 +16,12 @@ pub fn bench(options: &[String]) -> Result<()> {
     let bulkhead = crate::dist::local_command()?;
     run(cargo().args(["build", "--profile=rig", "--package=bulkhead-rig"]))?;
     // The rig's profile aborts on a panic, which would leave a failed run's brokers and loads behind.
-    run(cargo().args(["build", "--release", "--package=bulkhead-compare"]))?;
+    run(cargo().args(["build", "--release", "--package=bulkhead-compare", "--features=peers"]))?;
     let built = target_dir().join("rig");
     let mut compare = command(target_dir().join("release/compare"));
     compare.env("BULKHEAD", bulkhead).args(options);
+    compare.env("NATS_SERVER", setup::nats_server()?);
+    compare.arg("--nats-publisher").arg(target_dir().join("release/nats-publisher"));
     compare.arg("--rig").arg(built.join("rig")).arg("--mosquitto").arg(mosquitto);
     shell::replace_with(
         compare.arg("--linux").arg(linux).arg("--output").arg(target_dir().join("bench")),

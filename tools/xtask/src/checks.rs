@@ -66,6 +66,9 @@ pub fn test(TestOptions { long, lint, filters }: &TestOptions) -> Result<()> {
             set_up_tests()?;
             // `--all-targets` would also link an empty benchmark for each library.
             run(cargo().args(["build", "--workspace", "--lib", "--bins", "--tests", "--bench=*"]))?;
+            if *lint {
+                lint_peers()?;
+            }
             run(&mut loom("test"))
         },
         || build_for_tests(&cross),
@@ -123,7 +126,14 @@ fn lint_without_compiling() -> Result<()> {
 
 fn lint_host() -> Result<()> {
     run(cargo().args(["clippy", "--workspace", "--all-targets"]).args(STRICT))?;
+    lint_peers()?;
     run(loom("clippy").args(STRICT))
+}
+
+/// The benchmark's programs that no other build has.
+fn lint_peers() -> Result<()> {
+    let peer = ["--package=bulkhead-compare", "--features=peers", "--bin=nats-publisher"];
+    run(cargo().arg("clippy").args(peer).args(STRICT))
 }
 
 fn lint_image(cross: &Cross) -> Result<()> {
