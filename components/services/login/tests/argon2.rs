@@ -113,7 +113,7 @@ fn another_login_waits_for_one_check_with_argon2id_at_most_unless_that_would_run
         rig.ask("fan", "guess");
         let second = rig.ask("pump", "secret");
         rig.next_answer();
-        rig.host.context.now = rig.host.context.now + std::time::Duration::from_secs(waited_s);
+        rig.host.context.now += std::time::Duration::from_secs(waited_s);
         (0..40).for_each(|_| _ = rig.ask("lamp", "secret"));
         assert_eq!((0..41).position(|_| rig.next_answer().0 == second), Some(place));
     }

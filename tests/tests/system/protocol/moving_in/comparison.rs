@@ -146,6 +146,10 @@ impl Play<'_> {
             count += peer.received.len() + peer.released.drain(..).count();
             for it in peer.received.drain(..) {
                 let (topic, payload, qos) = (it.topic, it.payload, it.delivery.qos() as u8);
+                // It was away by then. Mosquitto 2.1 may send it all the same, which MQTT allows.
+                if qos == 0 && payload == format!("{} will", self.clients[index].id) {
+                    continue;
+                }
                 let event = Event::Received { topic, payload, qos, retain: it.retain };
                 self.events.insert((self.clients[index].id.clone(), event));
             }
