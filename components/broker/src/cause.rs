@@ -115,6 +115,16 @@ impl Cause {
         matches!(self, Self::Disconnected | Self::Left | Self::StreamLost | Self::ShuttingDown)
     }
 
+    /// Whether the close may wait for its account's turn. What an operator has ordered does not, and
+    /// neither does a member whose group waits for it.
+    pub fn may_wait(self) -> bool {
+        let is_ordered = matches!(
+            self.reason(),
+            Some(Reason::NotAuthorized | Reason::AdministrativeAction | Reason::ShuttingDown)
+        );
+        self == Self::PublishDenied || !(is_ordered || self == Self::GroupLost)
+    }
+
     /// Who has ended the connection, as a presence event says it.
     pub fn presence_ending(self) -> presence::Ending {
         match self {

@@ -14,5 +14,7 @@ pub const PROGRESS_BYTES: usize = 32 * 1024;
 pub const ABANDON_AFTER: Duration = Duration::from_secs(8);
 /// An account that has used up its share may keep its buffers for this long in a tight heap.
 pub const BUFFER_GRACE: Duration = Duration::from_secs(2);
+/// From a CONNECT, or from the last page of its session's filters, to its CONNACK.
+pub const CONNACK_DEADLINE: Duration = Duration::from_secs(10);
 /// How often whatever waits for time or memory is looked at again.
 pub const REVIEW_INTERVAL: Duration = Duration::from_millis(50);

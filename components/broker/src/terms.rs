@@ -120,6 +120,10 @@ impl Terms {
         self.extras().is_will_stored = true;
     }
 
+    pub fn is_will_stored(&self) -> bool {
+        self.extras.as_ref().is_some_and(|extras| extras.is_will_stored)
+    }
+
     /// Says whether the store may have a will. The caller must then end it there.
     pub fn take_stored_will(&mut self) -> bool {
         self.extras.as_mut().is_some_and(|extras| core::mem::take(&mut extras.is_will_stored))

@@ -27,6 +27,7 @@ mod exports;
 mod feed;
 mod maintenance;
 mod monitor;
+mod pace;
 mod shards;
 mod store;
 mod upload;

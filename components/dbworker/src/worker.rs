@@ -21,6 +21,7 @@ use crate::exports::Exports;
 use crate::feed::Feed;
 use crate::maintenance::Maintenance;
 use crate::monitor::Monitor;
+use crate::pace::Pace;
 use crate::shards::Shards;
 use crate::store::{Store, memory};
 use crate::upload::Upload;
@@ -40,6 +41,7 @@ pub struct DbWorker {
     exports: Exports,
     feed: Feed,
     group_commit: GroupCommit,
+    pace: Pace,
     monitor: Monitor,
     upload: Upload,
     open: Option<(Store, Maintenance)>,
@@ -82,6 +84,7 @@ impl Component for DbWorker {
             exports: Exports::new(wiring.links("queue")),
             feed: Feed::new(wiring.link("journal")?, &context.heap),
             group_commit: GroupCommit::default(),
+            pace: Pace::default(),
             monitor: Monitor::default(),
             upload: Upload::default(),
             open: None,
@@ -210,7 +213,13 @@ impl DbWorker {
             || (may_wait(store, &self.exports) && now >= self.sweep_at)
         {
             let pause = if self.shards.has_requests() { SWEEP_AFTER } else { BETWEEN_SWEEPS };
-            self.group_commit.run(store, &mut self.shards, &mut self.exports, &context.heap)?;
+            let work = self.group_commit.run(store, &mut self.shards, &mut self.exports, &context.heap)?;
+            // The last wait for the disk was the commit's flush, if that needed one.
+            let flushed_at = self.disk.borrow().last_woken();
+            if let Some(work) = work.filter(|_| flushed_at > now) {
+                self.pace.note_commit(work, flushed_at.since(now));
+            }
+            self.shards.notify_of_pace(self.pace.flush_work());
             self.sweep_at = now + pause;
             wake = Wake::Now;
         }

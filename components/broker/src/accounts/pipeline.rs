@@ -2,23 +2,27 @@
 //!
 //! The store answers in order, and commits what it has been sent together. So whatever one account
 //! has in the pipeline, the next request of any other waits for. An account that is alone has the
-//! full depth. Any other may have a few requests, and twice as many as all others have, in any shard.
+//! full depth. Any other may have as much work as takes the store as long as a flush, which the others
+//! wait for anyway, and twice as many requests as all others have, in any shard.
 
 use alloc::collections::BTreeMap;
 use core::cell::Cell;
+use core::ops::Range;
 use core::time::Duration;
 
 use bulkhead_fair_share::Pool;
 use bulkhead_ipc::{Instant, PagedQueue};
 use bulkhead_protocol_mqtt::shard::StoreUse;
-use bulkhead_protocol_mqtt::store::MAX_UNANSWERED_PUBLISHES;
+use bulkhead_protocol_mqtt::store::{
+    BYTES_PER_WORK, MAX_UNANSWERED_PUBLISHES, MIN_FLUSH_WORK, PAGE_MESSAGES, ROWS_PER_WORK,
+};
 
 use super::users::Users;
 use super::{AccountKey, Quota};
 use crate::memory::Memory;
 
-/// What an account may have while others are active, beside twice theirs.
-const FEW_REQUESTS: usize = 16;
+/// What an account may have while others are active, beside twice theirs, however fast the disk is.
+const FEW_REQUESTS: usize = MIN_FLUSH_WORK as usize;
 const FEW_BYTES: usize = 64 * 1024;
 const FEW_FILTERS: usize = 4;
 const FEW_READS: usize = 2;
@@ -29,9 +33,13 @@ const REQUESTS_PER_READ: usize = 128;
 
 /// What an account may have at most. Its last message may go beyond the bytes.
 const MAX_BYTES: usize = 1 << 20;
+const MAX_WORK: usize = MAX_UNANSWERED_PUBLISHES;
 const MAX_FILTERS: usize = 16;
 /// Of the pages that all may read at once, which the store's part bounds, this leaves some to others.
 const MAX_OWN_READS: usize = 13;
+
+/// The accounts whose costly requests are remembered.
+const MAX_COSTLY_ACCOUNTS: usize = 256;
 
 /// What all may have together.
 const TOTAL_ACKNOWLEDGEMENTS: usize = 8192;
@@ -66,6 +74,8 @@ struct Held {
     /// For each kind.
     requests: [usize; 4],
     bytes: usize,
+    /// What the rows of its messages are expected to add to their work.
+    row_work: usize,
 }
 
 impl Held {
@@ -79,16 +89,21 @@ impl Held {
 }
 
 struct Charge {
-    /// It is released when so many requests have been completed.
-    end: u64,
+    /// Of the requests that it is for. It is released when they have been completed.
+    places: Range<u64>,
     key: AccountKey,
     kind: RequestKind,
     requests: usize,
     bytes: usize,
+    row_work: usize,
 }
 
 #[derive(Default)]
 pub struct Pipeline {
+    /// As the store has told it, or zero.
+    flush_work: usize,
+    /// What each write of an account counts for, after a costly one. It falls with each that follows.
+    costs: BTreeMap<AccountKey, usize>,
     held: BTreeMap<AccountKey, Held>,
     total: Held,
     charges: PagedQueue<Charge>,
@@ -122,7 +137,9 @@ impl Pipeline {
             return self.has_reserve(load);
         }
         let held = self.held.get(&key).copied().unwrap_or_default();
-        if !self.has_room(&held, kind, load, memory) {
+        if !self.has_room(&held, kind, load, memory)
+            || (kind == RequestKind::Write && self.write_work(key, &held) >= MAX_WORK)
+        {
             return false;
         }
         if self.has_others_than(key, now) && !self.is_modest(key, &held, kind, now) {
@@ -152,7 +169,8 @@ impl Pipeline {
     ) {
         let (requests, bytes) = (after.requests - before.requests, after.bytes - before.bytes);
         let end = after.completed + after.requests as u64;
-        self.charges.push(Charge { end, key, kind, requests, bytes });
+        let places = end - requests as u64..end;
+        self.charges.push(Charge { places, key, kind, requests, bytes, row_work: 0 });
         let held = self.held.entry(key).or_default();
         for held in [&mut *held, &mut self.total] {
             held.requests[kind as usize] += requests;
@@ -164,19 +182,54 @@ impl Pipeline {
         self.has_raised_limits |= self.is_holding_back.take();
     }
 
+    /// Charges for the rows that the last request will write. Its own charge must follow.
+    pub fn charge_rows(&mut self, key: AccountKey, rows: usize, load: Load) {
+        let (end, row_work) = (load.completed + load.requests as u64, rows / ROWS_PER_WORK);
+        if row_work > 0 {
+            let (places, kind) = (end - 1..end, RequestKind::Write);
+            self.charges.push(Charge { places, key, kind, requests: 0, bytes: 0, row_work });
+            self.held.entry(key).or_default().row_work += row_work;
+        }
+    }
+
+    /// The first request in the pipeline has taken that much work.
+    pub fn on_costly(&mut self, work: u32, load: Load) {
+        self.release(load);
+        let first = self.charges.first().filter(|charge| charge.places.contains(&load.completed));
+        let Some(&Charge { key, .. }) = first else { return };
+        if self.costs.len() == MAX_COSTLY_ACCOUNTS && !self.costs.contains_key(&key) {
+            self.costs.pop_first();
+        }
+        self.costs.insert(key, (work as usize).min(2 * MAX_WORK));
+    }
+
+    pub fn set_flush_work(&mut self, work: u32) {
+        self.flush_work = (work as usize).min(MAX_WORK);
+    }
+
     /// Releases what the store has answered, and says whether there was any.
     pub fn release(&mut self, load: Load) -> bool {
         let before = self.charges.len();
-        while self.charges.first().is_some_and(|charge| charge.end <= load.completed)
-            && let Some(Charge { key, kind, requests, bytes, .. }) = self.charges.pop()
+        while self.charges.first().is_some_and(|charge| charge.places.end <= load.completed)
+            && let Some(Charge { key, kind, requests, bytes, row_work, .. }) = self.charges.pop()
         {
             let held = self.held.get_mut(&key).expect("it was charged");
             for held in [&mut *held, &mut self.total] {
                 held.requests[kind as usize] -= requests;
                 held.bytes -= bytes;
             }
-            if held.all() == 0 {
+            held.row_work -= row_work;
+            if held.all() == 0 && held.row_work == 0 {
                 self.held.remove(&key);
+            }
+            if kind == RequestKind::Write
+                && requests > 0
+                && let Some(cost) = self.costs.get_mut(&key)
+            {
+                *cost -= cost.div_ceil(8);
+                if *cost <= 1 {
+                    self.costs.remove(&key);
+                }
             }
         }
         self.charges.len() < before
@@ -219,17 +272,35 @@ impl Pipeline {
 
     fn is_modest(&self, key: AccountKey, held: &Held, kind: RequestKind, now: Instant) -> bool {
         let others = self.total.all() - held.all() + self.others_elsewhere(key, now);
-        let most = match kind {
-            RequestKind::Write => FEW_REQUESTS + 2 * others,
-            RequestKind::Filter => FEW_FILTERS + 2 * others,
+        let few = self.own_flush_work(key, now);
+        let is_within_count = match kind {
+            RequestKind::Write => self.write_work(key, held) < few + 2 * others,
+            RequestKind::Filter => held.of(kind) < few * FEW_FILTERS / FEW_REQUESTS + 2 * others,
             RequestKind::Read => {
-                FEW_READS + self.total.of(kind) - held.of(kind) + 2 * others / REQUESTS_PER_READ
+                let others = self.total.of(kind) - held.of(kind) + 2 * others / REQUESTS_PER_READ;
+                held.of(kind) < FEW_READS + few / PAGE_MESSAGES + others
             }
-            RequestKind::Acknowledgement => FEW_ACKNOWLEDGEMENTS + 2 * others,
+            RequestKind::Acknowledgement => {
+                held.of(kind) < few.max(FEW_ACKNOWLEDGEMENTS) + 2 * others
+            }
         };
         let has_tail = matches!(kind, RequestKind::Write | RequestKind::Filter);
-        let most_bytes = FEW_BYTES + 2 * (self.total.bytes - held.bytes);
-        held.of(kind) < most && (!has_tail || held.bytes < most_bytes)
+        let most_bytes = FEW_BYTES.max(few * BYTES_PER_WORK) + 2 * (self.total.bytes - held.bytes);
+        is_within_count && (!has_tail || held.bytes < most_bytes)
+    }
+
+    /// By what its topics let expect, or by what its last requests have cost.
+    fn write_work(&self, key: AccountKey, held: &Held) -> usize {
+        let (writes, cost) = (held.of(RequestKind::Write), self.costs.get(&key).unwrap_or(&1));
+        (writes + held.row_work).max(writes * cost)
+    }
+
+    /// The shards in which an account floods divide a flush's work, as it all goes into one commit.
+    fn own_flush_work(&self, key: AccountKey, now: Instant) -> usize {
+        let floods = |(report, until): &&(StoreUse, Instant)| {
+            now < *until && report.busiest == key.0 && report.busiest_requests >= MIN_FLUSH_WORK
+        };
+        (self.flush_work / (1 + self.reports.values().filter(floods).count())).max(FEW_REQUESTS)
     }
 
     fn others_elsewhere(&self, key: AccountKey, now: Instant) -> usize {

@@ -38,6 +38,9 @@ impl Parts {
         self.take_many(inbox, turn, |Self { logins, connections, auth, .. }, inbox, turn| {
             logins.receive(inbox, connections, auth, turn)
         });
+        // Ahead of all input, or an account's own flood would leave these no room.
+        turn.with_budget(|turn| self.make_waiting_changes(turn));
+        turn.with_budget(|turn| self.finish_ending(turn));
         turn.with_budget(|turn| self.take_many(inbox, turn, Self::receive_from_parser));
         turn.with_budget(|turn| self.retry_inputs(turn));
         turn.with_budget(|turn| self.finish_ending(turn));
@@ -137,6 +140,10 @@ impl Parts {
 
     /// Whole packets are read where they lie. Only what is left is copied to the input.
     fn on_data(&mut self, slot: Slot, bytes: &[u8], turn: &mut Turn) {
+        // Or it could keep its successor waiting for as long as it sends.
+        if self.sessions.is_evicted(slot) && self.connections[slot].is_accepted() {
+            return;
+        }
         self.connections.restart_keep_alive(slot, turn.now);
         let input = self.connections[slot].activity().map(|activity| &activity.input);
         let (is_empty, wait) = (input.is_none_or(Input::is_empty), input.map(Input::wait));
@@ -314,10 +321,8 @@ impl Parts {
         let event = admin::presence_event(principal, address, None, routing, peers, turn);
         self.publish_presence(event, turn);
         self.connections.wake(slot);
-        match self.sessions.reason_to_end(slot) {
-            Some(Cause::Left) => self.finish_in_turn(slot, turn),
-            Some(cause) => self.finish(slot, cause, turn),
-            None => {}
+        if self.sessions.reason_to_end(slot).is_some() {
+            self.finish_in_turn(slot, turn);
         }
     }
 
@@ -329,8 +334,13 @@ impl Parts {
                 true => ingress::on_timer(slot, connections, transport, turn),
                 false => logins.on_timer(slot, connections, turn),
             };
-            if let Err(cause) = outcome {
-                self.close(slot, cause, turn);
+            match outcome {
+                Ok(()) => {}
+                Err(cause) if connections[slot].is_accepted() => {
+                    connections.close_later(slot, cause)
+                }
+                // At once, since that makes room for the next one.
+                Err(cause) => self.close(slot, cause, turn),
             }
         }
     }

@@ -2,9 +2,10 @@
 
 use bulkhead_ipc::{Arrival, Inbox, Tail, WORK_PER_PASS};
 use bulkhead_protocol_mqtt::shard::{ConnectionId, Depth, ShardMessage};
-use bulkhead_protocol_mqtt::store::Optional;
+use bulkhead_protocol_mqtt::store::{MIN_FLUSH_WORK, Optional};
 
 use super::Parts;
+use super::SessionChange;
 use crate::accounts::{AccountKey, RequestKind};
 use crate::cause::Cause;
 use crate::groups::{Applicant, Assignment, MemberAccount};
@@ -77,7 +78,10 @@ impl Parts {
                     peers.shards.tell(core, ShardMessage::SessionEnded { holder, session });
                 }
             }
+            StoreEvent::Costly(work) => peers.pipeline.on_costly(work, peers.store.load()),
+            StoreEvent::Pace(flush_work) => peers.pipeline.set_flush_work(flush_work),
             StoreEvent::Restarted => {
+                peers.pipeline.set_flush_work(MIN_FLUSH_WORK);
                 routing.forget_interests(Remote::Store);
                 self.groups.on_restart(None, peers, turn);
                 self.egress.start_refresh();
@@ -290,7 +294,7 @@ impl Parts {
                     connections,
                     peers,
                 ) {
-                    self.finish(holder.slot, Cause::TakenOver, turn);
+                    self.finish_in_turn(holder.slot, turn);
                 }
             }
             ShardMessage::SessionEnded { holder, session } => {
@@ -302,11 +306,7 @@ impl Parts {
                 }
             }
             ShardMessage::Granted { claimant } => {
-                let before = peers.store.load();
-                sessions.on_granted(claimant, connections, auth, &mut peers.store, turn);
-                if let Some(slot) = connections.find(claimant) {
-                    peers.charge(connections.account(slot), RequestKind::Write, before, turn);
-                }
+                self.change_in_turn(claimant, SessionChange::Open, turn);
             }
 
             ShardMessage::Join { member, options, session, role, account, affinity } => {

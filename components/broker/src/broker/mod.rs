@@ -74,8 +74,19 @@ struct Parts {
     transport: Transport,
     connections: Connections,
     auth: Auth,
-    /// Connections whose streams have ended, and whose last work waits for their account's turn.
+    /// Connections that have hung up or been taken over, and whose last work waits for their
+    /// account's turn.
     ending: RoundRobin<ConnectionId>,
+    /// These wait for room in their account's share of the store's pipeline.
+    changing: RoundRobin<(ConnectionId, SessionChange)>,
+}
+
+/// A step of a connection that asks something of the store, and that no packet has admitted.
+#[derive(Clone, Copy)]
+enum SessionChange {
+    /// It has been granted its name.
+    Open,
+    Close(Cause),
 }
 
 impl Component for Broker {
@@ -122,6 +133,7 @@ impl Component for Broker {
         parts.egress.refresh(&mut parts.connections, turn);
         parts.settle(turn);
         parts.groups.review(&mut parts.peers, turn);
+        parts.take_group_events(turn);
 
         parts.flush_clients(*is_serving, turn);
         parts.flush_peers(turn);
@@ -228,6 +240,7 @@ impl Parts {
             egress: Egress::default(),
             readers: Readers::default(),
             ending: RoundRobin::default(),
+            changing: RoundRobin::default(),
         })
     }
 
@@ -255,9 +268,7 @@ impl Parts {
         for _ in 0..16 * WORK_PER_PASS {
             self.complete_unasked(turn);
             if let Some((id, cause)) = self.connections.pop_closing() {
-                if let Some(slot) = self.connections.find(id) {
-                    self.close(slot, cause, turn);
-                }
+                self.change_in_turn(id, SessionChange::Close(cause), turn);
             } else if let Some((message, tail)) = self.peers.shards.pop_loopback() {
                 self.on_shard_message(self.peers.shards.core(), message, &tail, turn);
             } else if let Some(step) = self.peers.shards.pop_due() {
@@ -291,6 +302,7 @@ impl Parts {
             || self.connections.needs_review(&turn.memory)
             || self.subscriptions.needs_review()
             || !self.ending.is_empty()
+            || !self.changing.is_empty()
             || self.readers.needs_review()
             || self.groups.needs_review()
             || self.transport.has_lost_streams()

@@ -64,6 +64,11 @@ impl Parts {
                     {
                         let mut publication = Publication::borrowed(message, source);
                         self.route(&mut publication, delivery, to.cores, None, turn);
+                    } else if message.qos > 0
+                        && let Some(rows) = self.routing.rows_if_many(message.topic)
+                    {
+                        let load = peers.store.load();
+                        peers.pipeline.charge_rows(connections.account(slot), rows, load);
                     }
                     return Ok(());
                 }

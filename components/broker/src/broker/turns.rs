@@ -3,8 +3,8 @@
 use bulkhead_ipc::WORK_PER_PASS;
 use bulkhead_protocol_mqtt::shard::{ConnectionId, ShardMessage, Slot};
 
-use super::Parts;
-use crate::accounts::{AccountKey, RequestKind};
+use super::{Parts, SessionChange};
+use crate::accounts::{AccountKey, Quota, RequestKind};
 use crate::cause::Cause;
 use crate::connections::Phase;
 use crate::ingress::Lack;
@@ -80,9 +80,9 @@ impl Parts {
         }
     }
 
-    /// For a connection whose stream has ended. What it had sent, and its will, cannot wait once it
-    /// is closed. So it is closed only in its account's turn, or hanging up would be a way to jump
-    /// the queue.
+    /// For a connection that has hung up or been taken over. What it had sent, and its will, cannot
+    /// wait once it is closed. So it is closed only in its account's turn, or either would be a way
+    /// to jump the queue.
     pub(super) fn finish_in_turn(&mut self, slot: Slot, turn: &mut Turn) {
         if !self.try_to_finish(slot, turn) {
             self.ending.push(self.connections.account(slot), self.connections[slot].id());
@@ -108,7 +108,8 @@ impl Parts {
         let connection = &self.connections[slot];
         let is_contended = turn.shares.is_contended(turn.now)
             || self.peers.pipeline.has_others_than(account.0, turn.now);
-        if is_contended && connection.is_accepted() {
+        let has_room = self.peers.store_admits(account, RequestKind::Write, turn);
+        if (is_contended || !has_room) && connection.is_accepted() {
             let has_work_left = connection.activity().is_some_and(|it| match it.input.wait() {
                 Wait::Room => true,
                 Wait::Event => {
@@ -116,10 +117,8 @@ impl Parts {
                 }
                 Wait::Bytes | Wait::Reader => false,
             });
-            let needs_store = connection.terms.will().is_some() || connection.session.is_some();
-            if has_work_left
-                || (needs_store && !self.peers.store_admits(account, RequestKind::Write, turn))
-            {
+            let has_input = connection.activity().is_some_and(|it| !it.input.is_empty());
+            if has_work_left || (!has_room && (has_input || connection.is_known_to_store())) {
                 return false;
             }
             if turn.shares.allowance(account.0, turn.now) == 0 {
@@ -128,7 +127,68 @@ impl Parts {
             }
         }
         turn.shares.spend(account.0, CLOSE_WORK, turn.now);
-        self.finish(slot, Cause::Left, turn);
+        self.finish(slot, self.sessions.reason_to_end(slot).unwrap_or(Cause::Left), turn);
+        true
+    }
+
+    /// Any number of an account's connections can get their names, or end, at the same moment.
+    pub(super) fn change_in_turn(
+        &mut self,
+        id: ConnectionId,
+        change: SessionChange,
+        turn: &mut Turn,
+    ) {
+        if !self.try_to_change(id, change, turn) {
+            // No publisher need wait for a subscriber that is about to go.
+            let held = core::mem::take(&mut self.connections.touch(id.slot).outbox.lag.held);
+            self.peers.shards.let_proceed(held);
+            self.changing.push(self.connections.account(id.slot), (id, change));
+        }
+    }
+
+    pub(super) fn make_waiting_changes(&mut self, turn: &mut Turn) {
+        for key in self.changing.next_turns(WORK_PER_PASS) {
+            for _ in 0..WORK_PER_PASS {
+                let Some((id, change)) = self.changing.first(key) else { break };
+                if turn.is_spent() || !self.try_to_change(id, change, turn) {
+                    break;
+                }
+                self.changing.pop(key);
+                self.changing.note_served(key);
+                turn.has_more = true;
+            }
+        }
+    }
+
+    fn try_to_change(&mut self, id: ConnectionId, change: SessionChange, turn: &mut Turn) -> bool {
+        let Self { connections, auth, peers, sessions, .. } = self;
+        let Some(slot) = connections.find(id) else { return true };
+        let (connection, (key, quota)) = (&connections[slot], connections.account_and_quota(slot));
+        let may_wait = match change {
+            SessionChange::Open => connection.phase() == Phase::Claiming,
+            // In a tight heap, others may be waiting for its memory.
+            SessionChange::Close(cause) => {
+                connection.is_accepted()
+                    && connection.is_known_to_store()
+                    && cause.may_wait()
+                    && !turn.memory.is_tight()
+            }
+        };
+        // The operator is served whatever the state of the store.
+        if may_wait
+            && quota != Quota::Reserve
+            && !peers.store_admits((key, quota), RequestKind::Write, turn)
+        {
+            return false;
+        }
+        match change {
+            SessionChange::Open => {
+                let before = peers.store.load();
+                sessions.on_granted(id, connections, auth, &mut peers.store, turn);
+                peers.charge(key, RequestKind::Write, before, turn);
+            }
+            SessionChange::Close(cause) => self.close(slot, cause, turn),
+        }
         true
     }
 }

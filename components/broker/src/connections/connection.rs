@@ -109,6 +109,11 @@ impl Connection {
         )
     }
 
+    /// Whether the store must be told of its end.
+    pub fn is_known_to_store(&self) -> bool {
+        self.session.is_some() || self.terms.is_will_stored()
+    }
+
     /// Groups keep the messages of one client with one member, across its connections too.
     pub fn affinity(&self) -> u32 {
         self.principal.digest() ^ if self.principal.has_client_id() { 0 } else { self.serial }
@@ -159,6 +164,8 @@ pub struct Activity {
     pub framing: Framing,
     /// What is kept of the filters that it is subscribing to, or unsubscribing from.
     pub filter_bytes: usize,
+    /// They have taken so long that a ping no longer waits for their answer.
+    pub has_slow_filters: bool,
     pub(super) charge: Option<BufferCharge>,
     /// It is queued for a flush,
     pub(super) is_dirty: bool,

@@ -57,6 +57,9 @@ impl Egress {
         while let Some((slot, matched)) = connections.pop_match(&mut matches) {
             turn.spend_delivery();
             let connection = &connections[slot];
+            if connection.is_closing() {
+                continue;
+            }
             let (qos, is_persistent) =
                 (matched.qos().min(message.qos), connection.session.is_some());
             let rights = auth.rights(&connection.principal);

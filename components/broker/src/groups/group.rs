@@ -46,7 +46,7 @@ struct Queue {
     waits_until: Instant,
     /// Messages that no connected member could take may lie behind the cursor.
     has_declined: bool,
-    /// A member has come since, so the next read starts at the beginning.
+    /// A member has come since, or earlier messages have. So the next read starts at the beginning.
     must_rewind: bool,
     /// The last message that has been read, which is ahead of a cursor that has been rewound.
     furthest: Option<Position>,
@@ -79,14 +79,25 @@ pub struct Group {
     openings: u32,
     /// Messages that wait for those answers, or for a member.
     waiting: VecDeque<Entry>,
+    /// Settled messages, of which the store is told in the turn of their member's account.
+    unreported: VecDeque<(MemberAccount, SessionId, Position)>,
     /// A member may lag, or the queue may have to be read.
     pub needs_review: bool,
 }
 
 impl Group {
     pub fn new(name: Name, founder: AccountKey) -> Self {
-        let (members, waiting) = Default::default();
-        Self { name, founder, members, queue: None, openings: 0, waiting, needs_review: false }
+        let (members, waiting, unreported) = Default::default();
+        Self {
+            name,
+            founder,
+            members,
+            queue: None,
+            openings: 0,
+            waiting,
+            unreported,
+            needs_review: false,
+        }
     }
 
     pub fn session(&self) -> Option<SessionId> {
@@ -94,7 +105,7 @@ impl Group {
     }
 
     pub fn has_ended(&self) -> bool {
-        self.openings == 0 && self.members.is_empty()
+        self.openings == 0 && self.members.is_empty() && self.unreported.is_empty()
     }
 
     pub fn admit(&mut self, applicant: Applicant) -> Result<(), OutOfMemory> {
@@ -110,10 +121,17 @@ impl Group {
             self.members.push(Member::new(id, account, session, affinity));
         }
         (self.members[place].options, self.members[place].is_active) = (applicant.options, true);
-        if let Some(queue) = self.queue.as_mut().filter(|queue| queue.has_declined) {
-            (queue.has_declined, queue.must_rewind, queue.has_more) = (false, true, true);
+        if self.queue.as_ref().is_some_and(|queue| queue.has_declined) {
+            self.rewind();
         }
         Ok(())
+    }
+
+    /// Has the next read of its queue start at the beginning.
+    pub fn rewind(&mut self) {
+        if let Some(queue) = &mut self.queue {
+            (queue.has_declined, queue.must_rewind, queue.has_more) = (false, true, true);
+        }
     }
 
     pub fn begin_opening(&mut self) {
@@ -184,15 +202,10 @@ impl Group {
         if is_declined {
             entry.declined_by.push(id);
             self.assign(entry, output, peers, turn);
-        } else {
-            let before = peers.store.load();
-            self.discard(&entry, &mut peers.store);
-            peers.charge(
-                self.members[place].account.key,
-                RequestKind::Acknowledgement,
-                before,
-                turn,
-            );
+        } else if let Some((session, position)) = self.session().zip(entry.queued_at()) {
+            self.unreported.push_back((self.members[place].account, session, position));
+            self.report_settled(peers, turn);
+            self.needs_review |= !self.unreported.is_empty();
         }
         if !self.members[place].is_active && self.members[place].count() == 0 {
             self.remove(place, true, output, peers, turn);
@@ -255,7 +268,25 @@ impl Group {
                 expel(member, true, &mut peers.shards, turn);
             }
         }
-        self.needs_review = is_lagging || !self.read_queue(peers, turn);
+        self.report_settled(peers, turn);
+        if self.unreported.is_empty() {
+            self.unreported = VecDeque::new();
+        }
+        self.needs_review =
+            is_lagging || !self.read_queue(peers, turn) || !self.unreported.is_empty();
+    }
+
+    /// A member can acknowledge thousands of messages at once, and its own shard does not wait.
+    fn report_settled(&mut self, peers: &mut Peers, turn: &Turn) {
+        while let Some(&(MemberAccount { key, quota, .. }, session, position)) =
+            self.unreported.front()
+            && peers.store_admits((key, quota), RequestKind::Acknowledgement, turn)
+        {
+            self.unreported.pop_front();
+            let before = peers.store.load();
+            peers.store.acknowledge(session, position);
+            peers.charge(key, RequestKind::Acknowledgement, before, turn);
+        }
     }
 
     pub fn members(&self) -> &[Member] {
@@ -281,11 +312,13 @@ impl Group {
             return true;
         };
         let unsettled: usize = self.members.iter().map(Member::count).sum();
+        let reads_again = queue.must_rewind || queue.cursor.after < queue.furthest;
         if turn.now < queue.waits_until
+            || (reads_again && !self.unreported.is_empty())
             || !peers.store.may_read()
             || !peers.store_admits((key, quota), RequestKind::Read, turn)
             || !turn.memory.can_lend(PAGE_BYTES)
-            || unsettled + PAGE_MESSAGES > MAX_IN_FLIGHT
+            || unsettled + self.unreported.len() + PAGE_MESSAGES > MAX_IN_FLIGHT
         {
             return false;
         }

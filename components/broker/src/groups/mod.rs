@@ -179,10 +179,13 @@ impl Groups {
         });
     }
 
-    /// The store has given that key another queue, or has taken its queue away.
+    /// The store has given that key another queue or earlier messages, or has taken its queue away.
     pub fn on_queue_changed(&mut self, key: &[u8], peers: &mut Peers, turn: &Turn) {
         let name = peers.store.name(&[key]);
-        self.change_named(name, peers, |group, _, peers| group.expel_all(&mut peers.shards, turn));
+        self.change_named(name, peers, |group, _, peers| {
+            group.rewind();
+            group.expel_all(&mut peers.shards, turn);
+        });
     }
 
     /// The store has restarted, or the shard on `core`.

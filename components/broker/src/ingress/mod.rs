@@ -12,7 +12,7 @@ use bulkhead_protocol_mqtt::shard::{ConnectionId, Slot};
 
 use crate::accounts::{AccountKey, RoundRobin};
 use crate::cause::Cause;
-use crate::connections::{Closed, Connections};
+use crate::connections::{Closed, Connections, Phase};
 use crate::input::Buffers;
 use crate::memory::Memory;
 use crate::stop::Wait;
@@ -203,9 +203,11 @@ pub fn on_timer(
         connections.touch(slot).input.throttled_until = None;
         connections.restart_keep_alive(slot, turn.now);
         connections.wake(slot);
-    } else if activity.is_some_and(|it| {
-        matches!(it.input.wait(), Wait::Event | Wait::Room) || it.framing.awaits_parser
-    }) {
+    } else if connections[slot].phase() == Phase::Subscribing
+        || activity.is_some_and(|it| {
+            matches!(it.input.wait(), Wait::Event | Wait::Room) || it.framing.awaits_parser
+        })
+    {
         // The silence is the shard's own doing.
         connections.restart_keep_alive(slot, turn.now);
     } else if keep_alive_s == 0 && activity.is_none_or(|it| !it.input.has_reservation()) {

@@ -36,10 +36,15 @@ pub fn next_packet<'a>(
     auth: &Auth,
     check_order: impl FnOnce(Kind) -> Result<(), Wait>,
 ) -> Result<(Packet<'a>, usize), Stop> {
+    let mut overtakes_suback = false;
     let needs_connect = match connection.phase() {
         Phase::New | Phase::Verified => true,
         Phase::Connected => false,
         Phase::Subscribing if pace == Pace::Final => false,
+        Phase::Subscribing if connection.activity().is_some_and(|it| it.has_slow_filters) => {
+            overtakes_suback = true;
+            false
+        }
         Phase::Verifying
         | Phase::Claiming
         | Phase::Opening
@@ -52,6 +57,9 @@ pub fn next_packet<'a>(
         false => Err(error),
     });
     let header = header.map_err(|_| Cause::Malformed)?.ok_or(Wait::Bytes)?;
+    if overtakes_suback && header.kind != Kind::PingReq && !is_acknowledgement(header.kind) {
+        return Err(Wait::Event.into());
+    }
     let (length, principal) = (header.packet_bytes(), &connection.principal);
     let is_oversized = if length > LARGE_PACKET_BYTES {
         // Memory for large packets is not for those who have yet to prove who they are.

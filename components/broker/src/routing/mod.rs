@@ -168,6 +168,12 @@ impl Routing {
         Destinations { cores: CoreSet(owners as u64), store, topic: path.key() }
     }
 
+    /// About how many rows the store will write for a message, unless they are surely few.
+    #[inline]
+    pub fn rows_if_many(&mut self, topic: &str) -> Option<usize> {
+        self.interests.count_if_many(Remote::Store.index(), self.path.set(topic))
+    }
+
     /// Whether any subscriber anywhere may want that topic.
     pub fn is_wanted(&mut self, topic: &str) -> bool {
         let path = self.path.set(topic);

@@ -12,13 +12,12 @@ use bulkhead_protocol_net::stream::Handle;
 use crate::auth::{Auth, PasswordEvent, Passwords};
 use crate::cause::Cause;
 use crate::connections::{Carrier, Closed, Connections, Phase};
+use crate::limits::CONNACK_DEADLINE;
 use crate::stop::{Stop, Wait};
 use crate::store::Store;
 use crate::transport::{NewStream, Transport};
 use crate::turn::Turn;
 
-/// From a CONNECT to its CONNACK.
-const CONNACK_DEADLINE: Duration = Duration::from_secs(10);
 /// A client that has sent no CONNECT this long after its handshake keeps the rest of
 /// `limits.login_seconds` only while there is room: memory is not tight, and no more than
 /// [`MAX_SLOW_LOGINS`] connections are logging in.

@@ -30,6 +30,7 @@ use crate::auth::{Auth, with_session_key};
 use crate::cause::Cause;
 use crate::connections::{Closed, Connection, Connections, Phase};
 use crate::ids::GlobalId;
+use crate::limits::CONNACK_DEADLINE;
 use crate::outbox::Item;
 use crate::peers::Peers;
 use crate::step::Step;
@@ -276,6 +277,7 @@ impl Sessions {
         connections.touch(slot).filter_bytes += stored_filter_bytes(&page);
         subscriptions.append(&mut page);
         let Some(after) = next_after else { return Next::Restore(subscriptions) };
+        connections.set_timer(slot, turn.now + CONNACK_DEADLINE);
         store.list_subscriptions(id, session.id, after);
         self.restoring.insert(id, subscriptions);
         Next::Nothing
@@ -358,13 +360,19 @@ impl Sessions {
         true
     }
 
-    /// Why a connection that has just been accepted must end at once, if it must.
+    /// Why an accepted connection must end, if it was taken over or has hung up before its CONNACK.
     pub fn reason_to_end(&self, slot: Slot) -> Option<Cause> {
         if self.ended_early.contains(&slot) {
             Some(Cause::Left)
         } else {
-            self.evicted.contains_key(&slot).then_some(Cause::TakenOver)
+            self.is_evicted(slot).then_some(Cause::TakenOver)
         }
+    }
+
+    /// Whether another connection has claimed its name.
+    #[inline]
+    pub fn is_evicted(&self, slot: Slot) -> bool {
+        self.evicted.contains_key(&slot)
     }
 
     /// Says whether the connection is to end now. One that has sent its CONNECT gets its session
@@ -416,7 +424,7 @@ impl Sessions {
             if home == restarted {
                 shards.tell(home, ShardMessage::Reclaim { name, holder: id });
             }
-        } else if self.evicted.contains_key(&slot) {
+        } else if self.is_evicted(slot) {
             self.on_granted(id, connections, auth, store, turn);
         } else {
             // The grant may have been due from the shard that restarted, whichever the home is.

@@ -52,6 +52,10 @@ pub enum StoreEvent<'a> {
     GroupChanged(Tail<'a>),
     /// The store has ended the session with that name.
     Ended(Name, SessionId),
+    /// The request that is answered next has taken that much work.
+    Costly(u32),
+    /// So much work takes as long as a flush.
+    Pace(u32),
     /// Its interests will be told again.
     Restarted,
     /// A message that concerned only this part.
@@ -495,6 +499,8 @@ impl Store {
                 StoreEvent::Handled
             }
             Notice::Ended { session } => StoreEvent::Ended(self.name(&[tail.bytes()]), session),
+            Notice::Costly { work } => StoreEvent::Costly(work),
+            Notice::Pace { flush_work } => StoreEvent::Pace(flush_work),
             Notice::GroupChanged => StoreEvent::GroupChanged(tail),
             Notice::Will { position, affinity } => {
                 self.wills.note_heard();

@@ -15,7 +15,7 @@ use alloc::collections::BTreeMap;
 use alloc::string::String;
 use alloc::vec::{self, Vec};
 
-use bulkhead_ipc::{OutOfMemory, Shared};
+use bulkhead_ipc::{Instant, OutOfMemory, Shared};
 use bulkhead_mqtt::{
     List, Packet, PacketId, Reason, RetainHandling, SubAck, Subscribe, SubscribeCode, Subscription,
     UnsubAck, Unsubscribe, find,
@@ -89,8 +89,8 @@ struct Wanted<'a> {
 
 pub struct Subscriptions {
     pending: BTreeMap<Slot, Pending>,
-    /// Those that have filters left.
-    unfinished: RoundRobin<ConnectionId>,
+    /// Those that have filters left, and when they began.
+    unfinished: RoundRobin<(ConnectionId, Instant)>,
     pub memberships: Memberships,
     pub replays: Replays,
     pub figures: Figures,
@@ -442,9 +442,10 @@ impl Subscriptions {
         };
         connections[slot].set_phase(Phase::Connected);
         let activity = connections.touch(slot);
-        activity.filter_bytes = 0;
+        (activity.filter_bytes, activity.has_slow_filters) = (0, false);
         activity.outbox.open_barrier();
         connections.reply(slot, &answer, turn);
+        connections.restart_keep_alive(slot, turn.now);
         connections.wake(slot);
     }
 

@@ -1,7 +1,9 @@
 //! Works through the filters of a packet or a stored session a page at a time, in turns among the
 //! accounts, and only as fast as the store and the other shards take them.
 
-use bulkhead_ipc::{Shared, WORK_PER_PASS};
+use core::time::Duration;
+
+use bulkhead_ipc::{Instant, Shared, WORK_PER_PASS};
 use bulkhead_protocol_mqtt::shard::{Depth, Slot};
 use bulkhead_protocol_mqtt::store::Options;
 
@@ -10,6 +12,7 @@ use crate::accounts::RequestKind;
 use crate::auth::Auth;
 use crate::cause::Cause;
 use crate::connections::Connections;
+use crate::limits::CONNACK_DEADLINE;
 use crate::peers::Peers;
 use crate::routing::Routing;
 use crate::step::Step;
@@ -19,6 +22,8 @@ use crate::turn::Turn;
 const PAGE_WORK: usize = 1024;
 /// The groups whose answers one SUBSCRIBE may wait for. Each may ask the store.
 const MAX_JOINING: usize = 4;
+/// From then on a client's pings are answered ahead of its SUBACK. It is half of the shortest keep-alive.
+const SLOW_AFTER: Duration = Duration::from_millis(500);
 /// What a stored filter takes beside its bytes.
 const STORED_OVERHEAD_BYTES: usize = 80;
 
@@ -70,9 +75,13 @@ impl Subscriptions {
         let mut full_pages = 0;
         for key in self.unfinished.next_turns(WORK_PER_PASS) {
             for _ in 0..TURNS {
-                let Some(id) = self.unfinished.pop(key) else { break };
+                let Some((id, began)) = self.unfinished.pop(key) else { break };
                 let page = match connections.find(id) {
-                    Some(slot) => self.work_page(slot, connections, auth, routing, peers, turn),
+                    Some(slot) => {
+                        let page = self.work_page(slot, connections, auth, routing, peers, turn);
+                        keep_alive(slot, began, page, connections, turn);
+                        page
+                    }
                     None => Page::Last,
                 };
                 if page != Page::CutShort {
@@ -81,7 +90,7 @@ impl Subscriptions {
                 }
                 if page != Page::Last {
                     full_pages += usize::from(page == Page::Full);
-                    self.unfinished.push(key, id);
+                    self.unfinished.push(key, (id, began));
                     break;
                 }
             }
@@ -105,7 +114,7 @@ impl Subscriptions {
         self.pending.insert(slot, pending);
         let page = self.work_page(slot, connections, auth, routing, peers, turn);
         if page != Page::Last {
-            self.unfinished.push(connections.account(slot), connections[slot].id());
+            self.unfinished.push(connections.account(slot), (connections[slot].id(), turn.now));
             turn.has_more |= page == Page::Full;
         }
     }
@@ -182,6 +191,20 @@ impl Subscriptions {
                 filter.len()
             }
         }
+    }
+}
+
+/// However long its filters take, neither side is to give the connection up for that.
+fn keep_alive(slot: Slot, began: Instant, page: Page, connections: &mut Connections, turn: &Turn) {
+    if !connections[slot].is_accepted() {
+        if page == Page::Full {
+            connections.set_timer(slot, turn.now + CONNACK_DEADLINE);
+        }
+    } else if turn.now.since(began) >= SLOW_AFTER
+        && let Some(activity) = connections[slot].activity_mut()
+        && !core::mem::replace(&mut activity.has_slow_filters, true)
+    {
+        connections.wake(slot);
     }
 }
 

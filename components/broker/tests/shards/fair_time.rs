@@ -1,10 +1,12 @@
 //! An identity that takes all the time that it can get, in the shard and in the store, or that
 //! reads slowly on purpose. What the others wait for is counted in its requests and in polls.
 
-use bulkhead_mqtt::{List, Packet, Subscribe, Unsubscribe};
+use std::time::Duration;
+
+use bulkhead_mqtt::{Connect, List, Packet, Subscribe, Unsubscribe};
 
 use crate::fair_space::small_shares;
-use crate::rig::{Id, Rig, clean, lasting, up_to, wish};
+use crate::rig::{Id, Rig, clean, lasting, up_to, wish, with_will};
 
 /// A device that has just used the store.
 fn lamp(rig: &mut Rig, core: usize) -> Id {
@@ -40,6 +42,187 @@ fn a_flood_has_the_whole_pipeline_alone_and_little_beside_a_device_on_any_core()
         assert!(depths.contains(&depth), "{depth}");
         rig.run();
         assert!(hogs.iter().all(|&hog| rig[hog].acknowledged().len() == 60));
+    }
+}
+
+#[test]
+fn a_flood_beside_a_device_gets_as_much_into_a_commit_as_a_slow_flush_is_worth() {
+    for (flush_us, depths) in [(100, 16..20), (5000, 300..700)] {
+        let mut rig = Rig::new(2);
+        *rig.disk_clock.lock().unwrap() = rig.now + Duration::from_micros(flush_us);
+        let (hog, lamp) = (rig.backend(0), lamp(&mut rig, 1));
+        (0..10).for_each(|_| rig.publish(lamp, "devices/lamp/state", "on", 1, true));
+        let depth = while_store_stands(&mut rig, "messages_received", |rig| {
+            (0..1000).for_each(|_| rig[hog].publish("t", "x", 1, true));
+        });
+        assert!(depths.contains(&depth), "{depth}");
+    }
+}
+
+/// Sessions that are away, each with another filter that matches the topic, which this gives.
+fn leave_filters(rig: &mut Rig, same_levels: usize) -> String {
+    let start = "/x".repeat(same_levels);
+    for number in 0..64 {
+        let level = |bit| if number >> bit & 1 == 1 { "/+" } else { "/x" };
+        let id = rig.connect(0, "backend", lasting(&number.to_string()));
+        rig.subscribe(id, &format!("t{start}{}", String::from_iter((0..6).map(level))), 1);
+        rig.disconnect(id);
+    }
+    format!("t{}", "/x".repeat(same_levels + 6))
+}
+
+#[test]
+fn messages_that_write_many_rows_go_to_the_store_few_at_a_time() {
+    // The shard can tell how many filters match only by their first levels.
+    for (same_levels, is_foreseen) in [(0, true), (8, false)] {
+        let mut rig = Rig::new(1);
+        let (topic, hog) = (leave_filters(&mut rig, same_levels), rig.backend(0));
+        let depth = |rig: &mut Rig, topic: &str, count| {
+            let depth = while_store_stands(rig, "messages_received", |rig| {
+                (0..count).for_each(|_| rig[hog].publish(topic, "x", 1, true));
+            });
+            rig.run();
+            assert_eq!(rig[hog].acknowledged().len(), count);
+            depth
+        };
+        _ = (!is_foreseen).then(|| depth(&mut rig, &topic, 1));
+        assert!(depth(&mut rig, &topic, 90) < 70);
+        lamp(&mut rig, 0);
+        assert_eq!(depth(&mut rig, &topic, 5), 1);
+        depth(&mut rig, "other", 50);
+        assert_eq!(depth(&mut rig, "other", 50), 16);
+    }
+}
+
+#[test]
+fn being_taken_over_is_no_way_to_jump_the_queue_and_loses_nothing() {
+    let mut rig = Rig::new(2);
+    let (hog, reader) = (rig.connect(0, "backend", clean("hog")), rig.reader(0, "t", 0));
+    lamp(&mut rig, 0);
+    let successor = rig.open(1, "backend");
+    let depth = while_store_stands(&mut rig, "messages_received", |rig| {
+        (0..500).for_each(|number| rig[hog].publish("t", number.to_string(), 0, true));
+        rig.run();
+        rig[successor].send(Packet::Connect(clean("hog")));
+        rig[successor].publish("t", "500", 0, true);
+        rig.run();
+        // What it sends from now on must not keep its successor waiting.
+        rig[hog].publish("t", "999", 0, true);
+    });
+    assert!(depth < 20, "{depth}");
+    rig.run();
+    assert!(rig[hog].is_closed && rig[reader].numbers() == up_to(501));
+    assert_eq!(rig.counter("takeovers"), 1);
+}
+
+/// How many of the hogs' requests a device's message finds ahead of it, by their `effect`.
+fn ahead_of_lamp(rig: &mut Rig, lamp: Id, effect: impl Fn(&mut Rig) -> u64) -> u64 {
+    rig[lamp].publish("devices/lamp/state", "off", 1, true);
+    rig.run();
+    rig.store().is_frozen = false;
+    while rig[lamp].replies.is_empty() {
+        assert!(rig.step());
+    }
+    effect(rig)
+}
+
+#[test]
+fn connections_that_get_their_names_at_once_open_their_sessions_in_turn() {
+    let mut rig = Rig::new(2);
+    let lamp = lamp(&mut rig, 0);
+    let hogs = Vec::from_iter((0..200).map(|_| rig.open(0, "backend")));
+    // The home of half of the names is slow, and then grants them all.
+    (rig.store().is_frozen, rig.shards[1].is_frozen) = (false, true);
+    for (number, &hog) in hogs.iter().enumerate() {
+        rig[hog].send(Packet::Connect(lasting(&number.to_string())));
+    }
+    rig.run();
+    let before = rig.store_counter("sessions");
+    (rig.store().is_frozen, rig.shards[1].is_frozen) = (true, false);
+    rig.run();
+    let ahead = ahead_of_lamp(&mut rig, lamp, |rig| rig.store_counter("sessions") - before);
+    assert!(ahead < 50, "{ahead}");
+    rig.run();
+    assert!(hogs.iter().all(|&hog| rig[hog].replies.len() == 1));
+}
+
+#[test]
+fn the_wills_of_connections_that_end_at_once_wait_for_their_turn() {
+    for falls_silent in [false, true] {
+        let mut rig = Rig::new(1);
+        let keeper = rig.connect(0, "backend", lasting("keeper"));
+        rig.subscribe(keeper, "gone", 1);
+        rig.disconnect(keeper);
+        let connect = with_will(Connect { keep_alive_s: 1, ..clean("") }, "gone", "x");
+        let hogs = Vec::from_iter((0..200).map(|_| rig.connect(0, "backend", connect)));
+        rig.pass_ms(1000);
+        let lamp = lamp(&mut rig, 0);
+        rig.store().is_frozen = true;
+        if falls_silent {
+            rig.pass_ms(1000);
+        } else {
+            hogs.iter().for_each(|&hog| rig[hog].send(Packet::PingResp));
+            rig.run();
+        }
+        let ahead = ahead_of_lamp(&mut rig, lamp, |rig| rig.store_counter("queued_messages"));
+        assert!(ahead < 60, "{ahead}");
+        rig.run();
+        assert!(hogs.iter().all(|&hog| rig[hog].is_closed));
+        assert_eq!(rig.store_counter("queued_messages"), 200);
+    }
+}
+
+#[test]
+fn acknowledgements_that_a_member_has_hoarded_wait_for_their_turn() {
+    let mut rig = Rig::new(2);
+    let keeper = rig.connect(0, "backend", lasting("keeper"));
+    rig.subscribe(keeper, "$share/g/t", 1);
+    rig.disconnect(keeper);
+    let (hog, writer) = (rig.reader(0, "$share/g/t", 1), rig.backend(0));
+    rig[hog].acknowledges = false;
+    (0..2000).for_each(|_| rig[writer].publish("t", "", 1, false));
+    rig.pass_ms(200);
+    (0..2).for_each(|core| _ = lamp(&mut rig, core));
+    rig.store().is_frozen = true;
+    let messages = std::mem::take(&mut rig[hog].messages);
+    assert_eq!(messages.len(), 2000);
+    for message in messages {
+        rig[hog].send(Packet::PubAck(message.delivery.packet_id().unwrap().into()));
+    }
+    rig.disconnect(hog);
+    // The store does all that it has been sent so far.
+    rig.shards.iter_mut().for_each(|shard| shard.is_frozen = true);
+    rig.store().is_frozen = false;
+    rig.run();
+    let acknowledged = 2000 - rig.store_counter("queued_messages");
+    assert!(acknowledged < 300, "{acknowledged}");
+    rig.shards.iter_mut().for_each(|shard| shard.is_frozen = false);
+    let keeper = rig.connect(0, "backend", lasting("keeper"));
+    rig.pass_ms(200);
+    assert_eq!((rig[keeper].messages.len(), rig.store_counter("queued_messages")), (0, 0));
+}
+
+#[test]
+fn a_subscribe_that_takes_longer_than_the_keep_alive_costs_no_connection() {
+    for pings in [0, 3] {
+        let mut rig = Rig::new(1);
+        let client = rig.connect(0, "backend", Connect { keep_alive_s: 1, ..lasting("slow") });
+        let texts = Vec::from_iter((0..100).map(|number| format!("t/{number}")));
+        let wishes = Vec::from_iter(texts.iter().map(|filter| wish(filter, 1)));
+        let (packet_id, subscriptions) = (rig[client].next_packet_id(), List::from(&wishes[..]));
+        rig.store().is_frozen = true;
+        let properties = Default::default();
+        rig[client].send(Packet::Subscribe(Subscribe { packet_id, subscriptions, properties }));
+        for second in 0..3 {
+            _ = (second < pings).then(|| rig[client].send(Packet::PingReq));
+            rig.pass_ms(950);
+            assert_eq!(rig[client].replies.drain(..).count(), usize::from(second < pings));
+        }
+        rig.store().is_frozen = false;
+        rig.pass_ms(1000);
+        assert!(!rig[client].is_closed && rig[client].replies[0].ends_with(&[1; 100]));
+        rig.pass_ms(1000);
+        assert!(rig[client].is_closed);
     }
 }
 

@@ -210,6 +210,43 @@ fn two_groups_that_become_one_keep_the_longer_backlog_and_all_their_members() {
 }
 
 #[test]
+fn two_groups_that_become_one_lose_nothing_that_only_one_of_them_has() {
+    for (denied, other) in [(1, "panel"), (PANEL, "backend")] {
+        let deny = |roles: &mut [Role]| roles[denied].deny_subscribe = vec!["t/secret".into()];
+        let mut rig = Rig::with(2, with_panel(deny), 1);
+        ["backend", "panel"].into_iter().for_each(|name| absent_member(&mut rig, name));
+        send(&mut rig, "t/open", 0..5);
+        assert_eq!(resume(&mut rig, other), up_to(5));
+        send(&mut rig, "t/secret", 5..45);
+        send(&mut rig, "t/open", 45..50);
+        rig.apply(with_panel(join_backend));
+        // It is back, and the store restarts, before the queues have become one.
+        let early = rig.connect(0, other, lasting("worker"));
+        rig.restart_store();
+        rig.pass_ms(500);
+        let mut numbers = rig[early].numbers();
+        numbers.extend(resume(&mut rig, other));
+        assert_eq!(numbers, up_to(50));
+        assert_eq!(["sessions", "queued_messages"].map(|it| rig.store_counter(it)), [3, 0]);
+    }
+}
+
+#[test]
+fn a_connected_member_gets_what_a_group_that_joins_its_own_has_queued_earlier() {
+    let mut rig =
+        Rig::with(2, with_panel(|roles| roles[1].deny_subscribe = vec!["t/secret".into()]), 1);
+    let backend = member(&mut rig, "backend");
+    rig[backend].acknowledges = false;
+    send(&mut rig, "t/open", 0..1);
+    absent_member(&mut rig, "panel");
+    send(&mut rig, "t/secret", 1..2);
+    send(&mut rig, "t/open", 2..3);
+    rig.apply(with_panel(join_backend));
+    rig.pass_ms(500);
+    assert_eq!(resume(&mut rig, "backend"), up_to(3));
+}
+
+#[test]
 fn a_group_queues_what_a_role_that_joins_it_may_read_though_its_owner_may_not() {
     let settings = with_panel(|roles| {
         join_backend(roles);

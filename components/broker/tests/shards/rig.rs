@@ -1,6 +1,7 @@
 //! The host of the shards, the store and the shards' helpers.
 
 use std::ops::{Index, IndexMut};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use bulkhead_broker::Broker;
@@ -11,7 +12,7 @@ use bulkhead_harness::{Host, restart_peer};
 use bulkhead_ipc::AdminProgress;
 use bulkhead_ipc::admin::{AdminRequest, AdminResponse};
 use bulkhead_ipc::{
-    Channel, Component, Context, Delivery, Event, Inbox, Instant, Link, Mailbox, Wiring,
+    Channel, Component, Context, Delivery, Event, Inbox, Instant, Link, Mailbox, Waiter, Wiring,
 };
 use bulkhead_login::Logins;
 use bulkhead_mqtt::{
@@ -93,6 +94,8 @@ pub struct Rig {
     pub replay_links: Vec<Link>,
     pub disk: SharedDisk,
     driver: ModelDriver,
+    /// The time that the store finds when it has waited for its disk.
+    pub disk_clock: Arc<Mutex<Instant>>,
     store: Option<Host<DbWorker>>,
     pub logins: Option<Host<Logins>>,
     clients: Vec<Client>,
@@ -133,6 +136,7 @@ impl Rig {
         let mut rig = Self {
             disk,
             driver,
+            disk_clock: Arc::default(),
             shards: Vec::new(),
             cores: Vec::new(),
             replay_links: Vec::new(),
@@ -222,7 +226,8 @@ impl Rig {
     }
 
     fn start_store(&mut self, mut wiring: Wiring, links: Vec<(&str, usize, Link)>) {
-        wiring.waiter = self.driver.waiter();
+        let (driver, clock) = (self.driver.waiter(), self.disk_clock.clone());
+        wiring.waiter = Waiter::new(move |until| driver.wait(until).max(*clock.lock().unwrap()));
         links.into_iter().for_each(|(name, core, link)| wiring.add_link(name, "peer", core, link));
         // More than a shard's, so that a test of a shard's shares does not meet the store's first.
         let heap_bytes = 4 * HEAP_BYTES;

@@ -108,6 +108,8 @@ fn wills_share_their_commits_and_a_client_without_one_needs_none() {
     assert_eq!(rig.store_counter("commits"), before);
     rig.connect(0, "pump", with_status(lasting("pump")));
     assert_eq!(rig.store_counter("commits"), before + 1);
+    // Beside another identity, the crowd would get only its share of each commit.
+    rig.pass_ms(2100);
     crowd(&mut rig, 200, true);
     assert!(rig.connections() == 201 && rig.store_counter("commits") < before + 20);
 }

@@ -102,6 +102,15 @@ impl Shards {
         self.by_core[waiting.core].answer(reply);
     }
 
+    /// Just before its answer.
+    pub fn notify_of_cost(&mut self, waiting: Waiting, work: u32) {
+        self.by_core[waiting.core].notify_of_cost(work);
+    }
+
+    pub fn notify_of_pace(&mut self, flush_work: u32) {
+        self.by_core.iter_mut().for_each(|shard| shard.notify_of_pace(flush_work));
+    }
+
     pub fn evict(&mut self, Eviction { session, key }: &Eviction) {
         for shard in self.by_core.iter_mut().filter(|shard| shard.incarnation().is_some()) {
             shard.notify(Notice::Ended { session: *session }, Some(key));

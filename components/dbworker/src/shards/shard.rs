@@ -6,7 +6,7 @@ use alloc::rc::Rc;
 use bulkhead_ipc::{
     Arrival, BufferedChannel, Context, HeapGauge, Link, Shared, Tail, WORK_PER_PASS,
 };
-use bulkhead_protocol_mqtt::store::{FromStore, Notice, RecordId, ToStore};
+use bulkhead_protocol_mqtt::store::{FromStore, MIN_FLUSH_WORK, Notice, RecordId, ToStore};
 use bulkhead_routing::{Announcer, Listing, Trie};
 
 use crate::store::{Malformed, Reply, Request};
@@ -39,8 +39,16 @@ pub struct ProposedKey {
 
 enum State {
     AwaitingHello,
-    AwaitingWelcome { next: RecordId, proposal: ProposedKey },
-    Serving { next: RecordId, announcer: Announcer },
+    AwaitingWelcome {
+        next: RecordId,
+        proposal: ProposedKey,
+    },
+    /// `flush_work` is what it was last told.
+    Serving {
+        next: RecordId,
+        announcer: Announcer,
+        flush_work: u32,
+    },
 }
 
 pub struct Shard {
@@ -181,7 +189,8 @@ impl Shard {
     pub fn welcome(&mut self, key: [u8; 16]) -> Option<u64> {
         let State::AwaitingWelcome { next, .. } = self.state else { return None };
         self.notify(Notice::Welcome { key }, None);
-        self.state = State::Serving { next, announcer: Announcer::default() };
+        self.state =
+            State::Serving { next, announcer: Announcer::default(), flush_work: MIN_FLUSH_WORK };
         Some(next.incarnation)
     }
 
@@ -197,6 +206,22 @@ impl Shard {
 
     pub fn notify(&mut self, notice: Notice, tail: Option<&Shared>) {
         self.channel.send(FromStore::Notice(notice), tail);
+    }
+
+    /// Of the oldest request that waits. A shard knows by itself what a page or a filter may cost.
+    pub fn notify_of_cost(&mut self, work: u32) {
+        let head = self.waiting.front().map(Request::head);
+        if let Some(ToStore::Publish { .. } | ToStore::EndWill { .. } | ToStore::Discard) = head {
+            self.notify(Notice::Costly { work }, None);
+        }
+    }
+
+    pub fn notify_of_pace(&mut self, flush_work: u32) {
+        if let State::Serving { flush_work: told, .. } = &mut self.state
+            && core::mem::replace(told, flush_work) != flush_work
+        {
+            self.notify(Notice::Pace { flush_work }, None);
+        }
     }
 
     /// Passes on a change of interest, unless the announcement has yet to reach that filter.

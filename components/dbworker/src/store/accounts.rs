@@ -95,6 +95,55 @@ impl Accounts {
     }
 }
 
+/// Where each class of [`QueueSizes`] but the last ends.
+const CLASS_BYTES: [u64; 4] = [64 << 10, 1 << 20, 16 << 20, 256 << 20];
+
+/// What each identity is charged for its queues, logs and closed cursors, by how large they are. So
+/// a small one can be judged apart from the identity's large ones.
+#[derive(Default)]
+pub struct QueueSizes([Accounts; CLASS_BYTES.len() + 1]);
+
+impl QueueSizes {
+    /// Each takes [`Accounts::BYTES`].
+    pub fn count(&self) -> u64 {
+        self.0.iter().map(Accounts::count).sum()
+    }
+
+    /// Of the owner's that are in the class of that size, or in a smaller one.
+    pub fn up_to(&self, owner: Owner, bytes: u64) -> u64 {
+        self.0[..=class_of(bytes)].iter().map(|class| class.get(owner).disk).sum()
+    }
+
+    /// Like [`Accounts::restore`].
+    pub fn restore(&mut self, owner: Owner, bytes: u64) {
+        self.0[class_of(bytes)].restore(owner, Holding::on_disk(bytes));
+    }
+
+    /// One of the owner's has changed its size. Zero stands for none.
+    pub fn replace(&mut self, owner: Owner, old: u64, new: u64) {
+        let [from, to] = [old, new].map(class_of);
+        let [old, new] = [old, new].map(Holding::on_disk);
+        if from == to {
+            self.0[from].replace(owner, old, new);
+        } else {
+            self.0[from].refund(owner, old);
+            self.0[to].charge(owner, new);
+        }
+    }
+
+    pub fn commit(&mut self) {
+        self.0.iter_mut().for_each(Accounts::commit);
+    }
+
+    pub fn roll_back(&mut self) {
+        self.0.iter_mut().for_each(Accounts::roll_back);
+    }
+}
+
+fn class_of(bytes: u64) -> usize {
+    CLASS_BYTES.partition_point(|&end| end < bytes)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

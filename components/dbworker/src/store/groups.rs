@@ -116,7 +116,7 @@ impl Regrouping<'_> {
     }
 
     /// If a group has that key already, the one whose backlog begins earlier is kept. Both have the
-    /// same filter, so that one has had every message that the other holds.
+    /// same filter, so that one lacks the fewest of the other's messages.
     fn hand_over(&mut self, group: SessionRow, key: GroupKey<'_>) -> Result<(), Failure> {
         let bytes = Rc::new(key.to_vec());
         let Some(other) = self.sessions.find(self.txn.sql(), &bytes)? else {
@@ -129,7 +129,8 @@ impl Regrouping<'_> {
         self.sessions.set_group_key(self.txn, group, bytes)
     }
 
-    /// Takes a group's key away, and moves its members to `kept`. It ends once it has none.
+    /// Takes a group's key away, and moves its members and its messages to `kept`. It ends once it
+    /// has neither.
     fn retire(
         &mut self,
         group: SessionRow,
@@ -138,6 +139,7 @@ impl Regrouping<'_> {
     ) -> Result<(), Failure> {
         let role = &format!("{MERGED}{}", group.0);
         self.sessions.set_group_key(self.txn, group, Rc::new(GroupKey { role, ..key }.to_vec()))?;
+        self.sessions.begin_merger(self.txn, group, kept)?;
         let mut members = Vec::new();
         visit_members(self.txn.sql(), group, |member| {
             members.push(member);

@@ -52,6 +52,11 @@ pub fn group_role(key: &[u8]) -> Option<&str> {
     GroupKey::parse(key).map(|key| key.role)
 }
 
+/// The account of the role that owns a group, which is no identity's.
+pub fn role_account(key: &[u8]) -> Option<Owner> {
+    group_role(key).map(|role| Owner(owner_of(GROUP_KEY, role)))
+}
+
 /// For a session of schema 2, whose row names none. A group is its own.
 pub fn owner(key: &[u8]) -> Owner {
     Owner(match client(key) {

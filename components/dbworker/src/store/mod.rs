@@ -13,7 +13,7 @@
 //! | `publish` | one message's way into the parts below |
 //! | `sessions` | sessions, their subscriptions, and the index of both |
 //! | `queues`, `logs` | what each session has yet to acknowledge, and what several share of that |
-//! | `wills`, `connection_wills`, `retained`, `telemetry`, `receipts`, `endings` | a table each |
+//! | `wills`, `connection_wills`, `retained`, `telemetry`, `receipts`, `endings`, `mergers` | a table each |
 //! | `shares`, `policy`, `routes` | how much an identity may hold, what its role says, and what links want |
 //! | `messages`, `owners`, `contributions` | payloads by reference count, and who holds how much |
 //! | `transaction` | the database, the time, counters, `accounts`, `space`, `pressure` and the `schedule` |
@@ -37,6 +37,7 @@ mod links;
 mod logs;
 mod members;
 pub mod memory;
+mod mergers;
 mod messages;
 mod owners;
 mod policy;
@@ -384,7 +385,10 @@ impl Store {
 
     fn apply_request(&mut self, request: &Request) -> Result<Reply, Error> {
         let ToStore::Publish { publisher, receipt, previous, refuse, .. } = request.head() else {
-            return self.execute(request);
+            return match request.head() {
+                ToStore::Subscribe { .. } => self.subscribe_once(request),
+                _other => self.execute(request),
+            };
         };
         let (ledger, number) = (self.ledgers.of(request.core), request.id.request);
         let earlier = ledger.outcome_of(number);
@@ -408,9 +412,23 @@ impl Store {
         Ok(answer.into())
     }
 
+    /// A repeat would queue the filter's retained messages a second time.
+    fn subscribe_once(&mut self, request: &Request) -> Result<Reply, Error> {
+        let number = request.id.request;
+        match self.ledgers.of(request.core).outcome_of(number) {
+            Some(Outcome::Applied) => Ok(Answer::Done.into()),
+            Some(Outcome::Refused | Outcome::InDoubt) => Ok(Answer::Full.into()),
+            None => {
+                let reply = self.execute(request)?;
+                self.ledgers.of(request.core).record(number, reply.answer);
+                Ok(reply)
+            }
+        }
+    }
+
     /// For a request that does not fit in a transaction of its own. Not within a transaction.
     pub fn refuse(&mut self, request: &Request) -> Reply {
-        if let ToStore::Publish { .. } = request.head() {
+        if let ToStore::Publish { .. } | ToStore::Subscribe { .. } = request.head() {
             self.ledgers.of(request.core).record(request.id.request, Answer::Full);
             self.ledgers.commit();
         }
@@ -778,6 +796,11 @@ impl Store {
     /// The rows of queues and logs that the open transaction has added.
     pub fn added_rows(&self) -> u32 {
         self.txn.space().added_rows()
+    }
+
+    /// Since it was opened. They are a measure of its work that no clock disturbs.
+    pub fn statements_run(&self) -> u64 {
+        self.txn.sql().statements_run()
     }
 
     pub fn has_changes(&self) -> bool {

@@ -83,6 +83,9 @@ pub fn name_in_topic(owner: Owner, topic: &str) -> Option<(u8, String)> {
 
 /// The key of an anonymous client's session, or of a group, does not say who is charged for it.
 pub fn name_in_key(owner: Owner, key: &[u8]) -> (u8, String) {
+    if let Some(role) = key::group_role(key).filter(|_| key::role_account(key) == Some(owner)) {
+        return (0, format!("(the groups of the role {role})"));
+    }
     let (login, session) = match key::client(key) {
         Some((login, names)) if !names.identity.is_empty() && key::owner(key) == owner => {
             return (login, names.identity.into());

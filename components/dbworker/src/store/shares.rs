@@ -76,6 +76,7 @@ pub fn allowance(pool: Pool, share_percent: u8, held: u64, part: u64) -> u64 {
 /// What an identity holds of the disk.
 #[derive(Clone, Copy)]
 pub struct Held {
+    owner: Owner,
     /// With their queues.
     sessions: u64,
     /// With its larger wills.
@@ -87,7 +88,8 @@ pub struct Held {
 impl Held {
     pub fn find(txn: &Transaction, owner: Owner) -> Result<Self, Error> {
         let retained = owners::find(txn.sql(), owner)?.bytes;
-        Ok(Self { sessions: txn.accounts.get(owner).disk, retained, stored: txn.disk_pool().used })
+        let (sessions, stored) = (txn.accounts.get(owner).disk, txn.disk_pool().used);
+        Ok(Self { owner, sessions, retained, stored })
     }
 
     /// As if so much of its queues were somebody else's.
@@ -109,13 +111,21 @@ impl Held {
         allowance(pool, share_percent, self.total(), self.retained)
     }
 
-    /// The [`allowance`] of one of its queues or logs, which is charged `part` now.
+    /// The [`allowance`] of one of its queues or logs, which is charged `part` now and is offered
+    /// `wanted` more.
     ///
-    /// A share shrinks as others grow, so retained messages can come to lie far beyond it. Its
-    /// sessions keep a quarter of its percentage even then, or any message would end them.
-    pub fn queue_allowance(self, pool: Pool, share_percent: u8, part: u64) -> u64 {
-        let apart = allowance(pool, share_percent / 4, self.sessions, part);
-        allowance(pool, share_percent, self.total(), part).max(apart)
+    /// A share shrinks as others grow, so its retained messages, its sessions or its large queues can
+    /// come to lie far beyond it. The queues up to this one's size keep a quarter of its percentage
+    /// even then, or any message would end them.
+    pub fn queue_allowance(self, txn: &Transaction, percent: u8, part: u64, wanted: u64) -> u64 {
+        let pool = txn.disk_pool();
+        let apart = allowance(pool, percent / 4, self.in_queues_like(txn, part, wanted), part);
+        allowance(pool, percent, self.total(), part).max(apart)
+    }
+
+    /// What it holds in that queue, and in those that are not of a larger class than that will be.
+    fn in_queues_like(self, txn: &Transaction, part: u64, wanted: u64) -> u64 {
+        txn.queue_sizes.up_to(self.owner, part + wanted).max(part)
     }
 }
 
@@ -163,7 +173,7 @@ pub fn judge(
         (held, excused) = (held.without(txn.inherited.get(load.owner).disk), load.inherited);
     }
     let part = load.charge - excused;
-    let max_charge = held.queue_allowance(pool, percent, part);
+    let max_charge = held.queue_allowance(txn, percent, part, offer.charge);
     let is_within_share = part + offer.charge <= max_charge;
     let of_limit = fill_of_limit(load.size.plus(Size::of_one(offer.bytes)), policy);
     note_queue(txn, load, fill(part + offer.charge, max_charge).max(of_limit));
@@ -180,8 +190,9 @@ pub fn judge(
     }
 
     // Then no session is to blame, and none would make room by losing its messages.
+    let in_queues = held.in_queues_like(txn, part, offer.charge) + offer.charge;
     let is_store_full = !is_within_share
-        && (held.total().min(held.sessions + offer.charge) <= MINIMUM_DISK_SHARE
+        && (held.total().min(in_queues) <= MINIMUM_DISK_SHARE
             || offer.charge > pool.limit(percent, held.total()));
     match when_full {
         QueueFull::DropOldest if !is_store_full && (is_within_share || !offer.is_will) => {

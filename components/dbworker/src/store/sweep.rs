@@ -35,6 +35,8 @@ pub enum Job {
         after: LogId,
     },
     Review,
+    /// The messages of a group that has become part of another.
+    Merge,
     Expiry,
 }
 
@@ -50,14 +52,23 @@ pub struct Turns {
 }
 
 impl Turns {
-    const JOBS: usize = 7;
+    const JOBS: usize = 8;
     const EXPIRY: usize = 0;
 
     fn jobs(&self) -> [Job; Self::JOBS] {
         let abandoned = Job::Abandoned { after: SessionRow(self.last_abandoned) };
         let log = Job::Log { after: LogId(self.last_log) };
         let disconnected = Job::Disconnected { first: SessionRow(self.next_disconnected) };
-        [Job::Expiry, Job::Orphan, disconnected, Job::Flushed, abandoned, log, Job::Review]
+        [
+            Job::Expiry,
+            Job::Orphan,
+            disconnected,
+            Job::Flushed,
+            abandoned,
+            log,
+            Job::Review,
+            Job::Merge,
+        ]
     }
 
     /// A shard has started, or what was noted of an earlier one may have been rolled back.
@@ -144,6 +155,7 @@ fn run(
             }
         }
         Job::Review => sessions.review(txn, budget)?,
+        Job::Merge => sessions.merge(txn, budget)?,
         Job::Expiry => while !budget.is_spent(parts.txn) && expire_one(parts, budget)? {},
     }
     Ok(())

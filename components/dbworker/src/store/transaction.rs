@@ -7,7 +7,7 @@ use bulkhead_ipc::HeapGauge;
 use bulkhead_protocol_mqtt::store::Position;
 use bulkhead_sqlite::{Connection, Error, values};
 
-use crate::store::accounts::Accounts;
+use crate::store::accounts::{Accounts, QueueSizes};
 use crate::store::pressure::Pressure;
 use crate::store::reply::Failure;
 use crate::store::schedule::Schedule;
@@ -89,6 +89,8 @@ pub struct Transaction {
     pub accounts: Accounts,
     /// The part of each account that a release without shares has queued.
     pub inherited: Accounts,
+    /// Without what is inherited.
+    pub queue_sizes: QueueSizes,
     pub capacity: Capacity,
     /// A random number for the ids of the messages that exports are given from now on.
     pub nonce: u64,
@@ -126,6 +128,7 @@ impl Transaction {
             schedule: Schedule::AT_ONCE,
             accounts: Accounts::default(),
             inherited: Accounts::default(),
+            queue_sizes: QueueSizes::default(),
             capacity: Capacity::default(),
             nonce: 0,
             pressure: Pressure::default(),
@@ -144,8 +147,10 @@ impl Transaction {
     }
 
     /// For adding up what a query finds.
-    pub fn sql_and_totals(&mut self) -> (&Connection, &mut Counters, &mut Accounts) {
-        (self.database.sql(), &mut self.counters, &mut self.accounts)
+    pub fn sql_and_totals(
+        &mut self,
+    ) -> (&Connection, &mut Counters, &mut Accounts, &mut QueueSizes) {
+        (self.database.sql(), &mut self.counters, &mut self.accounts, &mut self.queue_sizes)
     }
 
     /// What has been added up at the start stays through a rollback.
@@ -271,6 +276,7 @@ impl Transaction {
         self.committed = self.counters;
         self.accounts.commit();
         self.inherited.commit();
+        self.queue_sizes.commit();
         Ok(())
     }
 
@@ -290,6 +296,7 @@ impl Transaction {
         self.counters = self.committed;
         self.accounts.roll_back();
         self.inherited.roll_back();
+        self.queue_sizes.roll_back();
         self.schedule = Schedule::AT_ONCE;
     }
 }

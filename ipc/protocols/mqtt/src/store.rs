@@ -29,6 +29,13 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, TryFromBytes};
 /// many refusals, and refuses a repeat that is older than those, which is always safe.
 pub const MAX_UNANSWERED_PUBLISHES: usize = 1280;
 
+/// The store's *work* is counted in what an ordinary publish takes. A flush is taken to be worth at
+/// least this much of it.
+pub const MIN_FLUSH_WORK: u32 = 16;
+/// So many bytes of a request count as one more, and so do so many rows that a message adds.
+pub const BYTES_PER_WORK: usize = 1024;
+pub const ROWS_PER_WORK: usize = 3;
+
 /// A page ends at this many messages, or with the message that takes it to this many bytes.
 pub const PAGE_MESSAGES: usize = 256;
 pub const PAGE_BYTES: usize = 64 * 1024;
@@ -420,6 +427,10 @@ protocol! {
         5 => Will { position: Optional<Position>, affinity: u32 },
         /// The tail is the key of a group whose queue has passed to or from another role.
         31 => GroupChanged,
+        /// The request that is answered next has taken that much work, far more than its size shows.
+        33 => Costly { work: u32 },
+        /// So much work takes about as long as a flush. Until this is told, it is [`MIN_FLUSH_WORK`].
+        34 => Pace { flush_work: u32 },
         /// The store has ended the session whose key is the tail, or changed it if it is a bridge's.
         /// Its connection must be closed.
         20 => Ended { session: SessionId },
@@ -555,7 +566,7 @@ mod tests {
     #[test]
     fn each_kind_from_the_store_has_one_meaning_and_survives_the_wire() {
         let bytes = [1; MAX_HEAD_BYTES];
-        for kind in (1..=20).chain(30..=32) {
+        for kind in (1..=20).chain(30..=34) {
             let meanings = [
                 Notice::decode(kind, &bytes).is_some(),
                 Item::decode(kind, &bytes).is_some(),

@@ -22,6 +22,10 @@ pub const EVERY_TOPIC: Interest = Interest(u64::MAX);
 
 /// Bounds the number of shapes, and with it the cost of a look-up.
 const SHAPE_LEVELS: usize = 8;
+/// With no more shapes than this in use, few filters match any topic.
+const FEW_SHAPES: usize = 16;
+/// Filters that differ only below [`SHAPE_LEVELS`] look alike, and most of them may not match.
+const MAX_COUNTED_ALIKE: usize = 16;
 const OWNER_BITS: u32 = 7;
 const BUCKETS: usize = 1024;
 const HASH_BITS: u32 = 48;
@@ -161,6 +165,18 @@ impl Interests {
             }
         }
         owners
+    }
+
+    /// About how many of the owner's filters match `name`, unless they are surely few.
+    pub fn count_if_many(&self, owner: u8, name: &Path) -> Option<usize> {
+        let count = |shape: &Shape| {
+            let (bucket, entry) = locate(owner, shape.interest(&name.levels));
+            let bucket = &self.buckets[bucket];
+            let rest = &bucket[bucket.partition_point(|&other| other < entry)..];
+            rest.iter().take(MAX_COUNTED_ALIKE).take_while(|&&other| other == entry).count()
+        };
+        let fitting = self.shapes.iter().filter(|shape| shape.fits(name));
+        (self.shapes.len() > FEW_SHAPES).then(|| fitting.map(count).sum())
     }
 
     fn drop_unused_shapes(&mut self) {

@@ -102,6 +102,17 @@ CREATE TABLE contribution (
     PRIMARY KEY (queue, publisher)
 ) WITHOUT ROWID;
 
+CREATE TABLE shape (
+    session INTEGER NOT NULL,
+    shape INTEGER NOT NULL,
+    owner INTEGER NOT NULL,
+    filters INTEGER NOT NULL,
+    PRIMARY KEY (session, shape)
+) WITHOUT ROWID;
+CREATE INDEX shape_owner ON shape (owner, shape);
+
+CREATE TABLE merger (source INTEGER PRIMARY KEY, target INTEGER NOT NULL);
+
 CREATE TABLE review (last_session INTEGER PRIMARY KEY, session INTEGER NOT NULL, filter TEXT NOT NULL);
 
 CREATE TABLE ending (

@@ -147,6 +147,11 @@ impl ChannelDisk {
         self.patience = patience;
     }
 
+    /// When its last wait for the driver ended.
+    pub fn last_woken(&self) -> Instant {
+        self.last_woken
+    }
+
     /// Whether the sizes and the salt are known. It stays true while the driver restarts.
     pub fn is_attached(&self) -> bool {
         self.identity.is_some()

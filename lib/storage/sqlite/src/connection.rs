@@ -3,7 +3,7 @@
 use alloc::boxed::Box;
 use alloc::collections::BTreeMap;
 use alloc::rc::Rc;
-use core::cell::RefCell;
+use core::cell::{Cell, RefCell};
 use core::ffi::{CStr, c_int, c_void};
 use core::marker::PhantomData;
 use core::ops::ControlFlow;
@@ -131,6 +131,7 @@ pub struct Connection {
     handle: *mut ffi::sqlite3,
     /// By the address and length of their text. One that is running is null here.
     statements: RefCell<BTreeMap<(usize, usize), *mut ffi::sqlite3_stmt>>,
+    statements_run: Cell<u64>,
     _vfs: Vfs,
     /// Boxed twice, so that SQLite can hold a thin pointer to it.
     on_progress: Option<Box<Box<dyn Fn()>>>,
@@ -153,8 +154,13 @@ impl Connection {
         let code = unsafe {
             ffi::sqlite3_open_v2(c"store".as_ptr(), &mut handle, flags, vfs.name().as_ptr())
         };
-        let connection =
-            Self { handle, statements: RefCell::default(), _vfs: vfs, on_progress: None };
+        let connection = Self {
+            handle,
+            statements: RefCell::default(),
+            statements_run: Cell::new(0),
+            _vfs: vfs,
+            on_progress: None,
+        };
         check(code)?;
         // A database from a disk gets no say in what runs.
         for (option, is_on) in [
@@ -322,7 +328,13 @@ impl Connection {
         })
     }
 
+    /// Since it was opened.
+    pub fn statements_run(&self) -> u64 {
+        self.statements_run.get()
+    }
+
     fn start(&self, sql: &'static str, parameters: &[Value<'_>]) -> Result<Running<'_>, Error> {
+        self.statements_run.update(|count| count + 1);
         let key = (sql.as_ptr().addr(), sql.len());
         let statement = core::mem::take(self.statements.borrow_mut().entry(key).or_default());
         let mut running = Running { connection: self, key, statement };

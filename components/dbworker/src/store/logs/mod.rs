@@ -20,7 +20,7 @@ use bulkhead_sqlite::{Connection, Error, values};
 pub use self::cursor::Cursor;
 pub use self::entry::{LogEntry, Posting, Totals, first_to_expire};
 use crate::store::accounts::Holding;
-use crate::store::columns::{LogId, Owner, SessionRow, Size};
+use crate::store::columns::{LogId, MessageId, Owner, SessionRow, Size};
 use crate::store::transaction::{Budget, Transaction};
 use crate::store::{contributions, memory};
 
@@ -118,7 +118,7 @@ impl Logs {
 
     pub fn load(txn: &mut Transaction) -> Result<Self, Error> {
         let (mut logs, heap) = (Self::default(), txn.heap().clone());
-        let (sql, counters, accounts) = txn.sql_and_totals();
+        let (sql, counters, accounts, queue_sizes) = txn.sql_and_totals();
         let select = "SELECT id, trim_passes, trim_next, trim_reach, is_over, \
                       octet_length(filter), messages, bytes, charge, \
                       kept_messages, kept_bytes, kept_charge FROM log";
@@ -139,6 +139,7 @@ impl Logs {
             log.laggard = find_laggard(sql, LogId(id), log.tail)?;
             if let Some(laggard) = log.laggard {
                 accounts.restore(laggard.owner, Holding::on_disk(log.charge()));
+                queue_sizes.restore(laggard.owner, log.charge());
             }
             counters.session_bytes += log.footprint;
             logs.place(LogId(id), Some(log));
@@ -154,6 +155,7 @@ impl Logs {
             log.open_cursors += u32::from(cursor.until.is_none());
             counters.session_bytes += CURSOR_BYTES;
             accounts.restore(cursor.owner, holding_of(&cursor));
+            queue_sizes.restore(cursor.owner, backlog_of(&cursor));
             Ok(())
         })?;
         Ok(logs)
@@ -214,6 +216,25 @@ impl Logs {
         LogEntry::next(sql, cursor.log, after, self.end_of(cursor)?.messages)
     }
 
+    /// Whether the cursor has yet to read that message. It is a binary search.
+    pub fn covers(
+        &self,
+        sql: &Connection,
+        cursor: &Cursor,
+        message: MessageId,
+    ) -> Result<bool, Error> {
+        let (mut low, mut high) = (cursor.number, self.end_of(cursor)?.messages);
+        while low < high {
+            let middle = low.midpoint(high);
+            match self.next_entry(sql, cursor, middle)? {
+                Some(entry) if entry.posting.message == message => return Ok(true),
+                Some(entry) if entry.posting.message < message => low = entry.number(),
+                Some(_) | None => high = middle,
+            }
+        }
+        Ok(false)
+    }
+
     /// It starts at the log's end.
     pub fn open_cursor(
         &mut self,
@@ -228,31 +249,42 @@ impl Logs {
             Cursor { session, log: id, start, number: start, until: None, options, owner, charge };
         cursor.save(txn.sql())?;
         txn.counters.session_bytes += CURSOR_BYTES;
-        txn.accounts.charge(owner, holding_of(&cursor));
+        charge_for(txn, &cursor);
         (log.cursors, log.open_cursors) = (log.cursors + 1, log.open_cursors + 1);
         self.set_with_new_laggard(txn, id, log)
     }
 
-    /// Says whether it stays, for what it has yet to read. If that `is_charged`, then in full.
+    /// Says whether it stays, for what it has yet to read. It is charged for that in full.
     pub fn close_cursor(
         &mut self,
         txn: &mut Transaction,
         mut cursor: Cursor,
-        is_charged: bool,
     ) -> Result<bool, Error> {
         let mut log = self.get(cursor.log)?;
         let Some(next) = self.next_entry(txn.sql(), &cursor, cursor.number)? else {
             return self.delete_cursor(txn, cursor).map(|()| false);
         };
-        let while_open = holding_of(&cursor);
-        if is_charged {
-            cursor.charge += log.charge_from(next.before.charge);
-        }
+        refund_for(txn, &cursor);
+        cursor.charge += log.charge_from(next.before.charge);
         cursor.until = Some(log.tail.size);
-        txn.accounts.replace(cursor.owner, while_open, holding_of(&cursor));
+        charge_for(txn, &cursor);
         cursor.save(txn.sql())?;
         log.open_cursors -= 1;
         self.set_with_new_laggard(txn, cursor.log, log).map(|()| true)
+    }
+
+    /// Its session is charged to another account from now on.
+    pub fn set_owner(
+        &mut self,
+        txn: &mut Transaction,
+        mut cursor: Cursor,
+        owner: Owner,
+    ) -> Result<(), Error> {
+        refund_for(txn, &cursor);
+        cursor.owner = owner;
+        charge_for(txn, &cursor);
+        cursor.save(txn.sql())?;
+        self.set_with_new_laggard(txn, cursor.log, self.get(cursor.log)?)
     }
 
     pub fn delete_cursor(&mut self, txn: &mut Transaction, cursor: Cursor) -> Result<(), Error> {
@@ -260,7 +292,7 @@ impl Logs {
         cursor.delete(txn.sql())?;
         count_as_read(txn, self.end_of(&cursor)?.messages - cursor.number);
         txn.counters.session_bytes -= CURSOR_BYTES;
-        txn.accounts.refund(cursor.owner, holding_of(&cursor));
+        refund_for(txn, &cursor);
         log.cursors -= 1;
         log.open_cursors -= u32::from(cursor.until.is_none());
         if cursor.until.is_some() || log.cursors == 0 {
@@ -446,12 +478,17 @@ impl Logs {
     /// Every change goes through here, so the laggard's owner is always charged [`Log::charge`].
     fn set(&mut self, txn: &mut Transaction, id: LogId, log: Option<Log>) {
         let before = self.place(id, log);
-        let charged = |log: Log| Some((log.laggard?.owner, Holding::on_disk(log.charge())));
-        if let Some((owner, holding)) = before.and_then(charged) {
-            txn.accounts.refund(owner, holding);
-        }
-        if let Some((owner, holding)) = log.and_then(charged) {
-            txn.accounts.charge(owner, holding);
+        let charged = |log: Log| Some((log.laggard?.owner, log.charge()));
+        let mut replace = |owner, old, new| {
+            txn.accounts.replace(owner, Holding::on_disk(old), Holding::on_disk(new));
+            txn.queue_sizes.replace(owner, old, new);
+        };
+        match (before.and_then(charged), log.and_then(charged)) {
+            (Some((from, old)), Some((to, new))) if from == to => replace(to, old, new),
+            (from, to) => {
+                from.into_iter().for_each(|(owner, old)| replace(owner, old, 0));
+                to.into_iter().for_each(|(owner, new)| replace(owner, 0, new));
+            }
         }
         self.undo.entry(id).or_insert(before);
     }
@@ -483,6 +520,21 @@ fn holding_of(cursor: &Cursor) -> Holding {
     Holding { disk: cursor.charge, heap: if cursor.until.is_some() { Logs::BYTES } else { 0 } }
 }
 
+/// An open one's is charged with its log.
+fn backlog_of(cursor: &Cursor) -> u64 {
+    if cursor.until.is_some() { cursor.charge } else { 0 }
+}
+
+fn charge_for(txn: &mut Transaction, cursor: &Cursor) {
+    txn.accounts.charge(cursor.owner, holding_of(cursor));
+    txn.queue_sizes.replace(cursor.owner, 0, backlog_of(cursor));
+}
+
+fn refund_for(txn: &mut Transaction, cursor: &Cursor) {
+    txn.accounts.refund(cursor.owner, holding_of(cursor));
+    txn.queue_sizes.replace(cursor.owner, backlog_of(cursor), 0);
+}
+
 /// The filter is in the row, and in its index.
 fn footprint_of(filter_bytes: u64) -> u64 {
     2 * footprint::keyed_row(filter_bytes)
@@ -509,7 +561,7 @@ fn count_as_read(txn: &mut Transaction, entries: u64) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::store::columns::{Expiry, MessageId};
+    use crate::store::columns::Expiry;
     use crate::store::testing;
 
     struct Fixture {
@@ -573,7 +625,7 @@ mod tests {
         (1..=2).for_each(|session| fixture.open(session));
         let kept = fixture.append();
         let cursor = fixture.cursor(1);
-        assert_eq!(fixture.logs.close_cursor(&mut fixture.txn, cursor, true), Ok(true));
+        assert_eq!(fixture.logs.close_cursor(&mut fixture.txn, cursor), Ok(true));
         let [read, unread] = [(); 2].map(|()| fixture.append());
         fixture.advance(2, 2);
         let stored = |it: &Fixture| [kept, read, unread].map(|id| testing::is_stored(&it.txn, id));

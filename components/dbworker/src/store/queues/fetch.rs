@@ -183,7 +183,7 @@ pub fn allowance(
     policy: &Policy,
     part: u64,
 ) -> Result<u64, Error> {
-    Ok(Held::find(txn, queue.owner)?.queue_allowance(txn.disk_pool(), policy.share_percent(), part))
+    Ok(Held::find(txn, queue.owner)?.queue_allowance(txn, policy.share_percent(), part, 0))
 }
 
 /// Beyond this, a client gets more from its logs and scans only as it acknowledges. Otherwise one

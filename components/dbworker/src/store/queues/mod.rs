@@ -25,8 +25,8 @@ pub use self::queue::{Entry, Queue};
 use self::scans::Scan;
 use self::set_aside::SetAside;
 use crate::store::columns::{self, Expiry, MessageId, SessionRow, Size};
-use crate::store::delivery::Subscriber;
-use crate::store::logs::Logs;
+use crate::store::delivery::{Delivery, Subscriber};
+use crate::store::logs::{Cursor, Logs};
 use crate::store::messages;
 use crate::store::reply::Failure;
 use crate::store::transaction::Transaction;
@@ -149,6 +149,58 @@ pub fn move_to_member(
     from.save(txn)?;
     to.save(txn)?;
     Ok(Some(position))
+}
+
+/// Moves one message from a group's queue to its place in another group's, unless that has it too.
+/// Says whether there was one.
+pub fn pass_on(
+    txn: &mut Transaction,
+    logs: &mut Logs,
+    source: SessionRow,
+    target: SessionRow,
+) -> Result<bool, Failure> {
+    let mut from = Queue::load(txn.sql(), source)?;
+    // A group's own subscription asks for no more than this.
+    let entry = |position, message, bytes, qos, expiry| {
+        let delivery = Delivery { qos, is_retained: false, keeps_retain: true, properties: &[] };
+        Entry { position, message, bytes, expiry, delivery, counted: None }
+    };
+    let select =
+        "SELECT position, message, bytes, qos, expires_ms FROM queue WHERE session = ? LIMIT 1";
+    if let Some([at, id, bytes, qos, expires_ms]) = txn.sql().integers(select, values![source])? {
+        let at = columns::position(at)?;
+        let entry = entry(at, MessageId(id), bytes, qos as u8, Expiry(expires_ms));
+        add_unless_queued(txn, logs, target, entry)?;
+        from.remove(txn, at)?;
+    } else {
+        let mut merge = Merge::new(txn.sql(), logs, &from)?;
+        let Some(id) = merge.peek() else { return Ok(false) };
+        if let Some(it) = merge.take(txn.sql(), logs, id, &mut Subscriber::empty(source))? {
+            let entry = entry(columns::position(id.0)?, id, it.bytes, it.qos, it.expiry);
+            add_unless_queued(txn, logs, target, entry)?;
+        }
+        merge.finish(txn, logs, &mut from)?;
+    }
+    Ok(from.save(txn).map(|()| true)?)
+}
+
+fn add_unless_queued(
+    txn: &mut Transaction,
+    logs: &Logs,
+    session: SessionRow,
+    entry: Entry<'_>,
+) -> Result<(), Error> {
+    let mut is_queued = find(txn.sql(), session, entry.position)?.is_some();
+    for cursor in Cursor::of_session(txn.sql(), session)? {
+        is_queued = is_queued || logs.covers(txn.sql(), &cursor, entry.message)?;
+    }
+    if is_queued {
+        return Ok(());
+    }
+    let mut queue = Queue::load(txn.sql(), session)?;
+    queue.push(txn, entry)?;
+    messages::add_reference(txn.sql(), entry.message)?;
+    queue.save(txn)
 }
 
 /// An entry's message, and the bytes that it counts for.

@@ -109,6 +109,7 @@ impl Queue {
         let [held, inherited] = self.accounted.map(Holding::on_disk);
         txn.accounts.replace(self.owner, held, Holding::on_disk(self.held()));
         txn.inherited.replace(self.owner, inherited, Holding::on_disk(self.inherited()));
+        txn.queue_sizes.replace(self.owner, held.disk - inherited.disk, self.charge);
         let Self { subscriptions, cursors, scans, size, retained, charge, in_flight, .. } = self;
         txn.sql().execute(
             "UPDATE session SET subscriptions = ?, cursors = ?, scans = ?, messages = ?, \
@@ -128,6 +129,19 @@ impl Queue {
                 self.session
             ],
         )
+    }
+
+    /// Charges its owner for all of it, as it was loaded.
+    pub fn charge_owner(&self, txn: &mut Transaction) {
+        txn.accounts.charge(self.owner, Holding::on_disk(self.held()));
+        txn.inherited.charge(self.owner, Holding::on_disk(self.inherited()));
+        txn.queue_sizes.replace(self.owner, 0, self.charge);
+    }
+
+    pub fn refund_owner(&self, txn: &mut Transaction) {
+        txn.accounts.refund(self.owner, Holding::on_disk(self.held()));
+        txn.inherited.refund(self.owner, Holding::on_disk(self.inherited()));
+        txn.queue_sizes.replace(self.owner, self.charge, 0);
     }
 
     pub fn size(&self) -> Size {

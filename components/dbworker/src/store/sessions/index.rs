@@ -137,6 +137,10 @@ impl Index {
         self.members[slot].owner
     }
 
+    pub fn set_owner(&mut self, slot: Slot, owner: Owner) {
+        self.change(slot).owner = owner;
+    }
+
     /// What its owner is charged for it, without its queue and its cursors.
     pub fn holding(&self, Slot(slot): Slot) -> Holding {
         Holding { disk: self.members[slot].disk_bytes, heap: self.members[slot].heap_bytes.into() }

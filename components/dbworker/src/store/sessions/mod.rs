@@ -3,6 +3,7 @@
 mod index;
 mod leases;
 mod review;
+mod shapes;
 mod subscriptions;
 
 use alloc::rc::Rc;
@@ -13,7 +14,7 @@ use bulkhead_database::footprint;
 use bulkhead_fair_share::Pool;
 use bulkhead_ipc::{OutOfMemory, Shared, join};
 use bulkhead_mqtt::PacketId;
-use bulkhead_protocol_mqtt::store::{Answer, NEVER, Options, RecordId, SessionId};
+use bulkhead_protocol_mqtt::store::{Answer, NEVER, Options, RecordId, Remainder, SessionId};
 use bulkhead_routing::Trie;
 use bulkhead_settings::{QueueFull, StoreSettings};
 use bulkhead_sqlite::{Connection, Error, values};
@@ -36,9 +37,10 @@ use crate::store::reply::{Failure, Page, Reply};
 use crate::store::request::text;
 use crate::store::routes::{self, Route};
 use crate::store::shares::Held;
+use crate::store::space::DiskRoom;
 use crate::store::transaction::{Budget, MINIMUM_DISK_SHARE, Transaction};
 use crate::store::wills::Wills;
-use crate::store::{key, memory, receipts, shares};
+use crate::store::{key, memory, mergers, receipts, shares};
 
 const RECEIPT: Holding = Holding { disk: footprint::ROW, heap: 0 };
 /// The sessions that one step of the sweep reads.
@@ -96,7 +98,7 @@ impl Sessions {
         let (mut index, heap) =
             (Index::new(hash_key).map_err(|_| Error::NoMemory)?, txn.heap().clone());
         let mut inherited = Accounts::default();
-        let (sql, counters, accounts) = txn.sql_and_totals();
+        let (sql, counters, accounts, queue_sizes) = txn.sql_and_totals();
         Queue::visit_from(sql, SessionRow(0), |queue| {
             let slot = index
                 .restore(queue.session, &queue.key, queue.owner)
@@ -105,6 +107,7 @@ impl Sessions {
             counters.session_bytes += cost(&queue.key).disk;
             accounts.restore(queue.owner, cost(&queue.key).plus(Holding::on_disk(queue.held())));
             inherited.restore(queue.owner, Holding::on_disk(queue.inherited()));
+            queue_sizes.restore(queue.owner, queue.held() - queue.inherited());
             if memory::has_room_to_load_index(&heap) {
                 Ok(Continue(()))
             } else {
@@ -417,6 +420,9 @@ impl Sessions {
         }
         let held = self.disk_held(txn, session)?;
         self.subscriptions(txn).subscribe(session, filter, subscription, with_retained)?;
+        if let Some(group) = subscription.group.filter(|_| txn.is_writable()) {
+            self.review_group_owner(txn, group, session)?;
+        }
         self.end_if_overdrawn(txn, wills, session, held)
     }
 
@@ -515,7 +521,67 @@ impl Sessions {
     ) -> Result<(), Failure> {
         txn.begin()?;
         subscriptions::set_group(txn.sql(), member, filter, to)?;
+        self.review_group_owner(txn, to, member)?;
         Ok(note_member_gone(txn, from)?)
+    }
+
+    /// A group is charged to its members' account only while they all have the same, and then to its
+    /// role's. Otherwise what one member holds could end the group, and the others' sessions with it.
+    fn review_group_owner(
+        &mut self,
+        txn: &mut Transaction,
+        group: SessionRow,
+        member: SessionRow,
+    ) -> Result<(), Failure> {
+        let slot = self.index.slot_of(group).ok_or(Failure::NoSession)?;
+        let Some(member) = self.index.slot_of(member) else { return Ok(()) };
+        if self.index.owner(slot) == self.index.owner(member) {
+            return Ok(());
+        }
+        let queue = Queue::load(txn.sql(), group)?;
+        let Some(owner) = key::role_account(&queue.key).filter(|&it| it != queue.owner) else {
+            return Ok(());
+        };
+        txn.begin()?;
+        let holding = self.index.holding(slot);
+        self.subscriptions(txn).refund(slot, holding);
+        queue.refund_owner(txn);
+        self.index.set_owner(slot, owner);
+        txn.sql().execute("UPDATE session SET owner = ? WHERE id = ?", values![owner, group])?;
+        self.subscriptions(txn).charge(slot, holding);
+        Queue::load(txn.sql(), group)?.charge_owner(txn);
+        for cursor in Cursor::of_session(txn.sql(), group)? {
+            self.logs.set_owner(txn, cursor, owner)?;
+        }
+        Ok(())
+    }
+
+    /// Has the sweep pass the messages of `source` on to `target`, which is not read until then.
+    pub fn begin_merger(
+        &mut self,
+        txn: &mut Transaction,
+        source: SessionRow,
+        target: SessionRow,
+    ) -> Result<(), Error> {
+        txn.schedule.has_garbage = true;
+        // Its home must read it from the start again.
+        self.changed_groups.push(Rc::new(Queue::load(txn.sql(), target)?.key.to_vec()));
+        mergers::add(txn.sql(), source, target)
+    }
+
+    /// Passes some messages on, and at last lets their group end.
+    pub fn merge(&mut self, txn: &mut Transaction, budget: &mut Budget) -> Result<(), Failure> {
+        let Some([source, target]) = mergers::first(txn.sql())? else { return Ok(()) };
+        while txn.room.disk != DiskRoom::None && !budget.is_spent(txn) {
+            txn.begin()?;
+            budget.spend(1);
+            let have_lasted = self.contains(source) && self.contains(target);
+            if !have_lasted || !queues::pass_on(txn, &mut self.logs, source, target)? {
+                mergers::remove(txn.sql(), source)?;
+                return Ok(note_member_gone(txn, source)?);
+            }
+        }
+        Ok(())
     }
 
     /// No other session may have that key. The few bytes that it adds may use the reserve.
@@ -529,7 +595,9 @@ impl Sessions {
         let slot = self.index.slot_of(group).ok_or(Failure::NoSession)?;
         let before = Queue::load(txn.sql(), group)?.key;
         self.index.set_key(slot, &before, &key)?;
-        txn.sql().execute("UPDATE session SET key = ? WHERE id = ?", values![&key[..], group])?;
+        // In a row of schema 2 the owner follows from the key, and must not change with it.
+        let update = "UPDATE session SET key = ?, owner = ? WHERE id = ?";
+        txn.sql().execute(update, values![&key[..], self.index.owner(slot), group])?;
         self.subscriptions(txn).refund(slot, cost(&before));
         self.subscriptions(txn).charge(slot, cost(&key));
         self.changed_groups.extend([Rc::new(before.to_vec()), key]);
@@ -558,7 +626,7 @@ impl Sessions {
         let closed = Cursor::of_session(txn.sql(), session)?.iter().map(|it| it.charge).sum();
         let held = Held::find(txn, queue.owner)?.without(txn.inherited.get(queue.owner).disk);
         if policy.when_full() != QueueFull::Refuse
-            && closed > held.queue_allowance(txn.disk_pool(), policy.share_percent(), closed)
+            && closed > held.queue_allowance(txn, policy.share_percent(), closed, 0)
         {
             self.end(txn, wills, session, Ending::QueueFull)?;
         }
@@ -576,6 +644,13 @@ impl Sessions {
             self.index.slot_of(session).ok_or(Failure::NoSession)?,
             Queue::load(txn.sql(), session)?,
         );
+        if key::is_group(&queue.key) && mergers::is_target(txn.sql(), session)? {
+            txn.schedule.has_garbage = true;
+            // On a full disk, the merger waits for the room that reading makes.
+            if txn.room.disk != DiskRoom::None {
+                return Ok(Fetched { remainder: Remainder::Later, is_crowded: false });
+            }
+        }
         let (policy, has_identifiers) = (self.policy(&queue), self.index.has_identifiers(slot));
         let mut add = |topic: &str, is_own, subscriber: &mut Subscriber| {
             self.index.add_identifiers(slot, topic, is_own, subscriber);
@@ -744,14 +819,17 @@ impl Sessions {
         Ok(next)
     }
 
-    /// Says whether it has ended. A group lasts as long as it has a persistent member.
+    /// Says whether it has ended. A group lasts as long as it has a persistent member, or messages
+    /// to pass on.
     pub fn expire(
         &mut self,
         txn: &mut Transaction,
         wills: &mut Wills,
         session: SessionRow,
     ) -> Result<bool, Failure> {
-        if subscriptions::find_member(txn.sql(), session)?.is_some() {
+        if subscriptions::find_member(txn.sql(), session)?.is_some()
+            || mergers::is_source(txn.sql(), session)?
+        {
             txn.begin()?;
             Lease { holder: None, expiry_s: 0, expiry: Expiry::NEVER }.save(txn, session)?;
             return Ok(false);
@@ -812,8 +890,7 @@ impl Sessions {
         wills.make_due(txn, session)?;
         let holding = self.index.holding(slot);
         self.subscriptions(txn).refund(slot, holding);
-        txn.accounts.refund(queue.owner, Holding::on_disk(queue.held()));
-        txn.inherited.refund(queue.owner, Holding::on_disk(queue.inherited()));
+        queue.refund_owner(txn);
         if queue.cursors > 0 {
             self.subscriptions(txn).delete_cursors(session)?;
         }

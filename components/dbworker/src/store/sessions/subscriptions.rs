@@ -24,6 +24,7 @@ use crate::store::queues::{Queue, scans};
 use crate::store::reply::Failure;
 use crate::store::request::text;
 use crate::store::sessions::index::{Index, Slot};
+use crate::store::sessions::shapes;
 use crate::store::space::DiskRoom;
 use crate::store::transaction::Transaction;
 use crate::store::{key, memory, owners, retained, shares};
@@ -84,13 +85,14 @@ impl Stored {
 /// Whichever way it is placed, and even if other filters have the same levels.
 fn cost(filter: &str) -> Holding {
     let heap = Trie::SUBSCRIPTION_BYTES + filter.split('/').count() * Trie::LEVEL_BYTES;
-    Holding { disk: footprint::keyed_row(filter.len() as u64), heap: heap as u64 }
+    let disk = footprint::keyed_row(filter.len() as u64) + shapes::charge(filter);
+    Holding { disk, heap: heap as u64 }
 }
 
 /// Fills an index that has every session already.
 pub fn load(txn: &mut Transaction, index: &mut Index, logs: &Logs) -> Result<(), Error> {
     let heap = txn.heap().clone();
-    let (sql, counters, accounts) = txn.sql_and_totals();
+    let (sql, counters, accounts, _) = txn.sql_and_totals();
     let check = |is_added: bool| match is_added && memory::has_room_to_load_index(&heap) {
         true => Ok(()),
         false => Err(Error::NoMemory),
@@ -190,8 +192,8 @@ pub fn policy(index: &Index, settings: &Rc<StoreSettings>, queue: &Queue) -> Pol
 }
 
 pub fn heap_pool(txn: &Transaction, index: &Index, logs: &Logs) -> Pool {
-    let used =
-        index.heap_bytes() + logs.count() * Logs::BYTES + txn.accounts.count() * Accounts::BYTES;
+    let accounts = txn.accounts.count() + txn.queue_sizes.count();
+    let used = index.heap_bytes() + logs.count() * Logs::BYTES + accounts * Accounts::BYTES;
     Pool { capacity: txn.capacity.heap, used, minimum_share: MINIMUM_HEAP_SHARE }
 }
 
@@ -271,11 +273,15 @@ impl Subscriptions<'_> {
         let part = self.index.holding(slot);
         if old.is_none() {
             let is_too_deep = filter.split('/').count() > MAX_FILTER_LEVELS;
-            if is_too_deep || queue.subscriptions >= MAX_SUBSCRIPTIONS.into() {
+            if is_too_deep
+                || queue.subscriptions >= MAX_SUBSCRIPTIONS.into()
+                || !shapes::admits(self.txn.sql(), queue.owner, filter)?
+            {
                 return Err(Failure::Full);
             }
             self.admit((queue.owner, &policy), part, cost(filter).plus(scan))?;
             self.charge(slot, cost(filter));
+            shapes::add(self.txn.sql(), (session, queue.owner), filter)?;
             queue.subscriptions += 1;
         } else if scans && queue.scans >= queue.subscriptions {
             self.admit((queue.owner, &policy), Holding::on_disk(queue.held()), scan)?;
@@ -283,7 +289,7 @@ impl Subscriptions<'_> {
             // A client that is over its share must be able to come back, to take its messages.
             self.txn.begin()?;
         }
-        self.change(&mut queue, tail, old, Some(new), true)?;
+        self.change(&mut queue, tail, old, Some(new))?;
         if scans {
             scans::add(self.txn, &mut queue, filter, subscription.options)?;
         }
@@ -303,7 +309,7 @@ impl Subscriptions<'_> {
             return Ok(None);
         }
         self.txn.begin()?;
-        self.change(&mut queue, tail, Some(old), None, true)?;
+        self.change(&mut queue, tail, Some(old), None)?;
         self.refund(slot, cost(filter));
         queue.subscriptions = queue.subscriptions.saturating_sub(1);
         queue.save(self.txn)?;
@@ -330,7 +336,7 @@ impl Subscriptions<'_> {
         let subscription = options.map(|options| Subscription { options, group: None });
         let new = subscription
             .map(|subscription| Stored { subscription, placement: Placement::Withdrawn });
-        self.change(queue, tail, old, new, false)
+        self.change(queue, tail, old, new)
     }
 
     /// Places a subscription anew, as the settings and its filter's other subscribers are now.
@@ -345,8 +351,7 @@ impl Subscriptions<'_> {
         let new = self.place(&queue, &policy, filter, old.subscription, Some(old))?;
         if new != old {
             self.txn.begin()?;
-            // Its client has not asked for this, so what it keeps unread is not held against it.
-            self.change(&mut queue, tail, Some(old), Some(new), false)?;
+            self.change(&mut queue, tail, Some(old), Some(new))?;
             queue.save(self.txn)?;
         }
         Ok(())
@@ -421,14 +426,13 @@ impl Subscriptions<'_> {
         Ok(self.logs.get(id)?.is_open().then_some(id))
     }
 
-    /// What the old one has yet to deliver stays. See [`Logs::close_cursor`] for `is_charged`.
+    /// What the old one has yet to deliver stays.
     fn change(
         &mut self,
         queue: &mut Queue,
         tail: &Shared,
         old: Option<Stored>,
         new: Option<Stored>,
-        is_charged: bool,
     ) -> Result<(), Failure> {
         if old == new {
             return Ok(());
@@ -438,7 +442,7 @@ impl Subscriptions<'_> {
         if old.is_some_and(|old| old.placement == Placement::Log) {
             let log = self.find_open_log(filter)?.ok_or(Error::Corrupt)?;
             let cursor = Cursor::find_open(self.txn.sql(), session, log)?;
-            queue.cursors -= u64::from(!self.logs.close_cursor(self.txn, cursor, is_charged)?);
+            queue.cursors -= u64::from(!self.logs.close_cursor(self.txn, cursor)?);
             self.unlist_if_closed(log)?;
         }
         let [before, after] = [old, new].map(|stored| stored.and_then(Stored::indexed));
@@ -490,6 +494,7 @@ impl Subscriptions<'_> {
 }
 
 fn delete(sql: &Connection, session: SessionRow, filter: &str) -> Result<(), Error> {
+    shapes::remove(sql, session, filter)?;
     sql.execute(
         "DELETE FROM subscription WHERE session = ? AND filter = ?",
         values![session, filter],

@@ -1,4 +1,4 @@
-//! What an operator is told after the store has restarted.
+//! What holds, and what an operator is told, after the store has restarted.
 
 use bulkhead_ipc::{Instant, Wake};
 
@@ -55,4 +55,19 @@ fn a_session_that_was_connected_at_a_crash_is_away_from_the_next_boot_on() {
         fixture.sweep();
     }
     assert_eq!([5, 6].map(|days| away_for(&fixture, days)), [600, 0]);
+}
+
+#[test]
+fn a_subscribe_that_is_repeated_after_a_restart_brings_its_retained_messages_once() {
+    let mut fixture = Fixture::new(1024);
+    assert!(fixture.retain("backend", "fleet/all", 1));
+    let (session, _) = fixture.try_open("pump", "").unwrap();
+    let request = fixture.request(subscribe_request(session, Options(2)), b"fleet/all");
+    for _ in 0..2 {
+        assert_eq!(fixture.store.serve(&request).unwrap().answer, Answer::Done);
+        fixture = fixture.restarted();
+    }
+    assert_eq!(fixture.drain(session).len(), 1);
+    assert!(fixture.subscribe(session, "fleet/all"));
+    assert_eq!(fixture.drain(session).len(), 1);
 }

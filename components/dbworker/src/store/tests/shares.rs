@@ -3,6 +3,7 @@
 use std::ops::ControlFlow::Continue;
 
 use super::*;
+use crate::store::columns::Owner;
 use crate::store::endings;
 
 /// 4 MiB.
@@ -418,4 +419,125 @@ fn an_identity_whose_queues_share_their_messages_keeps_to_its_share_of_the_disk(
     fixture.fill("hog", "devices/hog/x", 1000);
     (0..).find(|it| !fixture.retain("hog", &format!("own/{it}"), 1000));
     assert!(percent_used(&fixture) <= 25);
+}
+
+const GROUP: &str = "$share/g/fleet/all";
+
+/// Gives the group, which the member's identity makes if need be.
+fn join_group(fixture: &mut Fixture, identity: &str, session: SessionId) -> SessionId {
+    let group_key = [b"\xff\x01", GROUP.as_bytes(), b"\0device"].concat();
+    let Answer::Opened { session: group, .. } =
+        fixture.ask(open_request(identity), &group_key).answer
+    else {
+        panic!()
+    };
+    let (options, with_retained) = (Options(1), false);
+    let join = ToStore::Subscribe { session, options, with_retained, group: Some(group).into() };
+    assert_eq!(fixture.ask(join, GROUP.as_bytes()).answer, Answer::Done);
+    group
+}
+
+/// Has a backend take so much that the shares of all others shrink.
+fn shrink_shares(fixture: &mut Fixture) {
+    fixture.subscriber("backend", "laptop", "logs/#");
+    fixture.fill("chatty", "logs/a", 10_000);
+}
+
+#[test]
+fn what_a_groups_first_member_holds_costs_the_other_members_nothing() {
+    for has_log in [false, true] {
+        let mut fixture = Fixture::new(PAGES);
+        _ = has_log.then(|| fixture.subscriber("hog", "reader", "fleet/all"));
+        let [hog, pump] = ["hog", "pump"].map(|it| fixture.try_open(it, "").unwrap().0);
+        let group = join_group(&mut fixture, "hog", hog);
+        assert!(fixture.publish("backend", "fleet/all", 10));
+        assert_eq!(join_group(&mut fixture, "pump", pump), group);
+        // Queues of every size, until it is refused even the smallest.
+        for (number, count) in (0..60).zip([1000, 1000].into_iter().chain([3; 58])) {
+            let topic = format!("devices/hog/{number}");
+            let Some((session, _)) = fixture.try_open("hog", &topic) else { break };
+            fixture.subscribe(session, &topic);
+            (0..count).find(|_| !fixture.publish("hog", &topic, 10_000));
+        }
+        shrink_shares(&mut fixture);
+        assert!((0..5).all(|_| fixture.publish("backend", "fleet/all", 1000)));
+        fixture.sweep();
+        assert!(fixture.exists(pump));
+
+        let held = |it: &Fixture| Vec::from_iter(it.store.txn.accounts.iter_from(Owner(0)));
+        let before = held(&fixture);
+        let mut fixture = fixture.restarted();
+        assert_eq!((held(&fixture), fixture.drain(group).len()), (before, 6));
+    }
+}
+
+#[test]
+fn a_large_queue_beyond_a_common_logins_share_costs_its_small_sessions_nothing() {
+    // With one the broadcast is a row, and with many their sessions alone are beyond the share.
+    for count in [1, 600] {
+        let mut fixture = Fixture::new(PAGES);
+        let small = Vec::from_iter(
+            (0..count).map(|it| fixture.subscriber("fleet", &it.to_string(), "fleet/all")),
+        );
+        assert!(fixture.subscribe(small[0], "devices/fleet/small"));
+        let large = fixture.subscriber("fleet", "large", "devices/fleet/large");
+        let queued = fixture.fill("backend", "devices/fleet/large", 10_000);
+        shrink_shares(&mut fixture);
+        assert!((0..20).all(|_| fixture.publish("backend", "fleet/all", 1000)));
+        fixture.sweep();
+        assert!(small.iter().all(|&session| fixture.exists(session)));
+        assert!(fixture.publish("backend", "devices/fleet/small", 1000));
+        assert_eq!([small[0], large].map(|it| fixture.drain(it).len()), [21, queued]);
+    }
+}
+
+#[test]
+fn many_small_queues_beside_a_large_one_take_a_bounded_part_of_the_disk() {
+    let mut fixture = Fixture::new(PAGES);
+    let topics = Vec::from_iter((0..100).map(|it| format!("devices/hog/{it}")));
+    topics.iter().for_each(|topic| _ = fixture.subscriber("hog", topic, topic));
+    fixture.fill("hog", &topics[0], 10_000);
+    for bytes in [100_000, 20_000] {
+        topics.iter().for_each(|topic| _ = fixture.publish("hog", topic, bytes));
+    }
+    assert!(percent_used(&fixture) < 32, "{}", percent_used(&fixture));
+}
+
+#[test]
+fn a_backlog_that_new_settings_leave_behind_is_still_charged_to_its_sessions() {
+    let withdraw = |role: &mut Role| role.subscribe = vec!["devices/{id}/#".into()];
+    let limit = |role: &mut Role| role.max_queued_messages = Some(1000);
+    for change in [withdraw as fn(&mut Role), limit] {
+        let mut fixture = Fixture::new(PAGES);
+        let sessions = ["pump", "fan"].map(|it| fixture.subscriber(it, "", "fleet/all"));
+        assert!((0..50).all(|_| fixture.publish("backend", "fleet/all", 10_000)));
+        fixture.set_role(DEVICE, change);
+        fixture.sweep();
+        let held = |fixture: &Fixture| fixture.store.txn.accounts.get(Owner(owner_of(1, "pump")));
+        assert!(held(&fixture).disk > 500_000);
+        assert_eq!(sessions.map(|session| fixture.drain(session).len()), [50, 50]);
+        assert!(held(&fixture).disk < 1000);
+    }
+}
+
+#[test]
+fn an_identity_has_only_so_many_different_filters_that_can_match_one_topic() {
+    let mut fixture = Fixture::new(4 * PAGES);
+    let filter = |number: i32| {
+        let level = |bit| if number >> bit & 1 == 1 { "/+" } else { "/x" };
+        format!("devices/hog{}", String::from_iter((0..10).map(level)))
+    };
+    let sessions =
+        Vec::from_iter((0..400).map(|it| fixture.try_open("hog", &it.to_string()).unwrap().0));
+    let granted = (0..).zip(&sessions).filter(|&(it, &at)| fixture.subscribe(at, &filter(it)));
+    // The first has no wildcard.
+    assert_eq!(granted.count(), 1 + 256);
+    assert!(fixture.subscribe(sessions[399], &filter(7).replace('x', "y")));
+    assert!(fixture.subscribe(sessions[399], "devices/hog/+/state"));
+    fixture.subscriber("backend", "", &filter(399));
+
+    fixture.ask(ToStore::Unsubscribe { session: sessions[1] }, filter(1).as_bytes());
+    fixture.ask(ToStore::Discard, &key("hog", "2"));
+    let again = [300, 301, 302].map(|it| fixture.subscribe(sessions[0], &filter(it)));
+    assert_eq!(again, [true, true, false]);
 }
