@@ -89,6 +89,7 @@ causes! {
     AddressNotAllowed: cut_off_by_settings, NotAuthorized, "its address is not in allow_from";
     OriginNotAllowed: cut_off_by_settings, NotAuthorized, "its page's origin is not in allow_origins";
     ListenerClosed: cut_off_by_settings, NotAuthorized, "its listener was removed, or has another transport or login";
+    MountPointChanged: cut_off_by_settings, AdministrativeAction, "its listener has another mount_point now";
     Kicked: kicked, AdministrativeAction, "an operator has kicked it";
     ShuttingDown: departures, ShuttingDown, "the machine is stopping";
 }
@@ -122,7 +123,8 @@ impl Cause {
             self.reason(),
             Some(Reason::NotAuthorized | Reason::AdministrativeAction | Reason::ShuttingDown)
         );
-        self == Self::PublishDenied || !(is_ordered || self == Self::GroupLost)
+        matches!(self, Self::PublishDenied | Self::MountPointChanged)
+            || !(is_ordered || self == Self::GroupLost)
     }
 
     /// Who has ended the connection, as a presence event says it.

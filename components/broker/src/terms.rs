@@ -6,6 +6,7 @@ use alloc::vec::Vec;
 use core::num::NonZeroU32;
 
 use bulkhead_mqtt::{Dialect, MAX_BODY_BYTES, MAX_HEADER_BYTES, Properties, Property, Version};
+use bulkhead_settings::MountPoint;
 
 use crate::message::OwnedMessage;
 
@@ -44,6 +45,9 @@ pub struct Terms {
 struct Extras {
     will: Option<Will>,
     dialect: Dialect,
+    /// The length of its listener's mount point, and whether messages to it keep that.
+    mount_bytes: u8,
+    keeps_mount_point: bool,
     max_packet_bytes: Option<NonZeroU32>,
     /// The topics of each side's aliases, from alias 1 on.
     client_aliases: Vec<Option<Rc<str>>>,
@@ -97,6 +101,27 @@ impl Terms {
 
     pub fn dialect(&self) -> Dialect {
         self.extras.as_ref().map(|extras| extras.dialect).unwrap_or_default()
+    }
+
+    pub fn set_mount_point(&mut self, MountPoint { prefix, is_kept }: &MountPoint) {
+        let extras = self.extras();
+        (extras.mount_bytes, extras.keeps_mount_point) = (prefix.len() as u8, *is_kept);
+    }
+
+    #[inline]
+    pub fn has_mount_point(&self) -> bool {
+        self.extras.as_ref().is_some_and(|extras| extras.mount_bytes > 0)
+    }
+
+    /// What the client calls a topic that it may read. `a/#` also matches `a`, for which a client
+    /// under `a/` has no name.
+    #[inline]
+    pub fn unmount<'t>(&self, topic: &'t str) -> Option<&'t str> {
+        let Some(extras) = self.extras.as_ref().filter(|it| it.mount_bytes > 0) else {
+            return Some(topic);
+        };
+        let rest = topic.get(extras.mount_bytes.into()..)?;
+        if extras.keeps_mount_point { Some(topic) } else { (!rest.is_empty()).then_some(rest) }
     }
 
     pub fn max_packet_bytes(&self) -> usize {

@@ -47,7 +47,12 @@ pub fn settings() -> BrokerPart {
         link_topics: Vec::new(),
         login_s: 60,
     };
-    BrokerPart { broker, allow_from: Vec::new(), bridges: Default::default() }
+    BrokerPart {
+        broker,
+        allow_from: Vec::new(),
+        mount_points: Vec::new(),
+        bridges: Default::default(),
+    }
 }
 
 pub fn message(topic: &str, qos: u8) -> Message<'_> {

@@ -13,6 +13,7 @@ mod rights;
 mod tests;
 mod trust;
 
+use alloc::borrow::Cow;
 use alloc::format;
 use alloc::string::{String, ToString};
 use alloc::vec::Vec;
@@ -25,9 +26,9 @@ use bulkhead_protocol_net::stream::MAX_CREDENTIAL_BYTES;
 use bulkhead_routing::TopicKey;
 use bulkhead_settings::{
     BrokerListener, BrokerPart, BrokerSettings, LinkInstance, LinkKind, LinkProtocol, Links, Login,
-    Mark, MarkSet, Prefix, Role, is_allowed_by,
+    Mark, MarkSet, MountPoint, Prefix, Role, is_allowed_by,
 };
-use bulkhead_topic::Names;
+use bulkhead_topic::{MAX_TOPIC_BYTES, Names};
 
 use crate::cause::Cause;
 use crate::terms::Terms;
@@ -55,6 +56,7 @@ pub struct Auth {
     settings: BrokerSettings,
     /// For each listener.
     allow_from: Vec<Vec<Prefix>>,
+    mount_points: Vec<Option<MountPoint>>,
     bridges: Links,
     trust: Trust,
     review: Option<Review>,
@@ -64,12 +66,20 @@ pub struct Auth {
 
 impl Auth {
     pub fn new(part: BrokerPart, delivery: Delivery) -> Result<Self, Refusal> {
-        let BrokerPart { broker: mut settings, allow_from, bridges, .. } = part;
+        let BrokerPart { broker: mut settings, allow_from, mount_points, bridges, .. } = part;
         check_roles(&settings)?;
         add_roles_of_bridges(&mut settings, &bridges)?;
         let mut trust = Trust::default();
         trust.update(delivery);
-        Ok(Self { settings, allow_from, bridges, trust, review: None, last_grant: None })
+        Ok(Self {
+            settings,
+            allow_from,
+            mount_points,
+            bridges,
+            trust,
+            review: None,
+            last_grant: None,
+        })
     }
 
     pub fn settings(&self) -> &BrokerSettings {
@@ -77,7 +87,30 @@ impl Auth {
     }
 
     pub fn rights<'a>(&'a self, principal: &'a Principal) -> Rights<'a> {
-        Rights { role: &self.settings.roles[usize::from(principal.role)], principal }
+        Rights {
+            role: &self.settings.roles[usize::from(principal.role)],
+            principal,
+            mount_points: &self.mount_points,
+        }
+    }
+
+    /// For each listener.
+    pub fn mount_points(&self) -> &[Option<MountPoint>] {
+        &self.mount_points
+    }
+
+    /// What the broker calls a topic or a filter that the client has given.
+    pub fn mount<'t>(&self, principal: &Principal, topic: &'t str) -> Result<Cow<'t, str>, Cause> {
+        let Some(MountPoint { prefix, .. }) = self.rights(principal).mount_point() else {
+            return Ok(topic.into());
+        };
+        if prefix.len() + topic.len() > MAX_TOPIC_BYTES {
+            return Err(Cause::TopicTooLong);
+        }
+        let mut mounted = String::new();
+        mounted.try_reserve_exact(prefix.len() + topic.len()).map_err(|_| Cause::OutOfMemory)?;
+        mounted.extend([prefix, topic]);
+        Ok(mounted.into())
     }
 
     pub fn is_operator(&self, principal: &Principal) -> bool {
@@ -238,12 +271,13 @@ impl Auth {
     /// [`Self::renumber`] before anything else is asked about it.
     pub fn reconfigure(
         &mut self,
-        BrokerPart { broker: mut settings, allow_from, bridges, .. }: BrokerPart,
+        BrokerPart { broker: mut settings, allow_from, mount_points, bridges, .. }: BrokerPart,
         delivery: Delivery,
     ) -> Result<Option<Renumbering>, Refusal> {
         check_roles(&settings)?;
         add_roles_of_bridges(&mut settings, &bridges)?;
         (self.allow_from, self.bridges) = (allow_from, bridges);
+        self.mount_points = mount_points;
         self.trust.update(delivery);
         self.review.get_or_insert_default().next = Slot::default();
         if settings == self.settings {

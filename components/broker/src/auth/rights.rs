@@ -3,7 +3,7 @@
 use bulkhead_mqtt::Reason;
 use bulkhead_protocol_mqtt::message::Message;
 use bulkhead_protocol_mqtt::store::MAX_SUBSCRIPTIONS;
-use bulkhead_settings::{Limits, Role, WideFilters};
+use bulkhead_settings::{Limits, MountPoint, Role, WideFilters};
 use bulkhead_topic::{Names, is_shared, shared_topics};
 
 use super::principal::Principal;
@@ -64,9 +64,20 @@ impl<'a> SubscribeGrant<'a> {
 pub struct Rights<'a> {
     pub role: &'a Role,
     pub(super) principal: &'a Principal,
+    /// For each listener.
+    pub(super) mount_points: &'a [Option<MountPoint>],
 }
 
-impl Rights<'_> {
+impl<'a> Rights<'a> {
+    pub fn mount_point(self) -> Option<&'a MountPoint> {
+        self.mount_points.get(usize::from(self.principal.listener))?.as_ref()
+    }
+
+    /// A stored session may have filters and messages from another listener.
+    fn is_within_mount_point(self, topic: &str) -> bool {
+        self.mount_point().is_none_or(|mount_point| topic.starts_with(&mount_point.prefix))
+    }
+
     pub fn check_publish<'m>(self, message: Message<'m>) -> Result<PublishGrant<'m>, Denial> {
         if !self.may_publish(message.topic) {
             return Err(Denial::NotAuthorized);
@@ -86,7 +97,10 @@ impl Rights<'_> {
     pub fn check_stored_filter(self, filter: &str) -> Result<SubscribeGrant<'_>, Reason> {
         let topics = if is_shared(filter) { shared_topics(filter) } else { Some(filter) };
         let topics = topics.filter(|&topics| !is_replay(topics)).ok_or(Reason::InvalidFilter)?;
-        if !self.may_subscribe(topics) || self.is_denied(filter) {
+        if !self.may_subscribe(topics)
+            || self.is_denied(filter)
+            || !self.is_within_mount_point(filter)
+        {
             return Err(Reason::NotAuthorized);
         }
         let max_subscriptions = self.role.limits.subscriptions.unwrap_or(MAX_SUBSCRIPTIONS);
@@ -128,7 +142,7 @@ impl Rights<'_> {
 
     /// For the name of a message that no subscription has vouched for.
     pub fn may_read(self, topic: &str) -> bool {
-        self.role.may_read(self.principal.names(), topic)
+        self.role.may_read(self.principal.names(), topic) && self.is_within_mount_point(topic)
     }
 
     /// For a topic that has matched a subscription, which was granted when it was made.

@@ -147,6 +147,16 @@ impl Component for Broker {
         _: &mut Context,
     ) -> Result<(), Refusal> {
         let Parts { auth, connections, .. } = &mut self.parts;
+        if settings.mount_points != auth.mount_points() {
+            // At once, as their subscriptions lie outside their new mount point.
+            connections.for_each(|connections, slot| {
+                let principal = &connections[slot].principal;
+                let new = settings.mount_points.get(usize::from(principal.listener()));
+                if new.and_then(Option::as_ref) != auth.rights(principal).mount_point() {
+                    connections.close_later(slot, Cause::MountPointChanged);
+                }
+            });
+        }
         if let Some(roles) = auth.reconfigure(settings, delivery)? {
             connections.for_each(|connections, slot| {
                 let connection = &mut connections[slot];

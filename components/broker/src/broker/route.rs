@@ -29,7 +29,7 @@ impl Parts {
         let incoming = Incoming { slot, delivery, pace };
         let message =
             Message { topic, payload, qos: delivery.qos() as u8, retain, ..Message::default() };
-        if publish.properties.is_empty() {
+        if publish.properties.is_empty() && !self.connections[slot].terms.has_mount_point() {
             return self.on_message(incoming, message, turn);
         }
         let properties = match MessageProperties::new(&publish.properties, &turn.memory) {
@@ -39,7 +39,9 @@ impl Parts {
         let Self { connections, auth, .. } = self;
         let aliased =
             ingress::resolve_alias(slot, topic, &properties, connections, auth, &turn.memory)?;
-        let message = Message { topic: aliased.as_deref().unwrap_or(topic), ..message };
+        let topic =
+            &*auth.mount(&connections[slot].principal, aliased.as_deref().unwrap_or(topic))?;
+        let message = Message { topic, ..message };
         self.on_message(incoming, properties.add_to(message).dated(turn.unix_ms), turn)
     }
 

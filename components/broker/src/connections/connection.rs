@@ -131,7 +131,8 @@ impl Connection {
 
     /// A message that is larger than a client takes counts as delivered (MQTT 5, 3.1.2.11.4).
     pub fn takes(&self, message: &Message<'_>, options: &SendOptions, turn: &mut Turn) -> bool {
-        let fits = options.fits(message, &self.terms);
+        let Some(topic) = self.terms.unmount(message.topic) else { return false };
+        let fits = options.fits(&Message { topic, ..*message }, &self.terms);
         turn.counters.too_large_for_client += u64::from(!fits);
         fits
     }

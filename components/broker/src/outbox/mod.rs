@@ -404,6 +404,8 @@ impl Outbox {
         watched: Option<&Subject>,
         turn: &mut Turn,
     ) -> Result<(), OutOfMemory> {
+        let topic = terms.unmount(message.topic).expect("`Connection::takes` has let it pass");
+        let message = &Message { topic, ..*message };
         let delivery = self.start_delivery(options, terms);
         options.reserve(&mut self.wire, message, first_piece.len())?;
         let alias = options.alias(message, terms, !self.is_memory_tight);

@@ -10,6 +10,7 @@ use bulkhead_protocol_mqtt::shard::Slot;
 use bulkhead_protocol_mqtt::store::{BRIDGE_CLIENT_ID, NEVER};
 
 use crate::auth::Auth;
+use crate::cause::Cause;
 use crate::connections::{Connection, Connections};
 use crate::message::{MessageProperties, OwnedMessage};
 use crate::terms::{Expiry, MAX_CLIENT_ALIASES, Will};
@@ -59,6 +60,7 @@ impl PendingConnect {
             _ => Expiry::Timed,
         };
         terms.set_dialect(connect.dialect);
+        rights.mount_point().into_iter().for_each(|it| terms.set_mount_point(it));
         terms.set_limits(&connect.properties);
         Self {
             clean_start: connect.clean_session,
@@ -112,16 +114,20 @@ pub fn keep_will(
     connections: &mut Connections,
     auth: &Auth,
     turn: &mut Turn,
-) -> Result<(), OutOfMemory> {
+) -> Result<(), Cause> {
     let bulkhead_mqtt::Will { topic, payload, qos, retain, .. } = *will;
+    let topic = &*auth.mount(&connections[slot].principal, topic)?;
+    let out_of_memory = |OutOfMemory| Cause::OutOfMemory;
     let message = Message { topic, payload, qos: qos as u8, retain, ..Message::default() };
     let Ok(grant) = auth.rights(&connections[slot].principal).check_publish(message) else {
         turn.counters.denied_publishes += 1;
         connections.note_rejection(slot, "its role may not publish its will", topic, turn);
         return Ok(());
     };
-    let properties = MessageProperties::new(&will.properties, &turn.memory)?;
-    let message = OwnedMessage::copy(&properties.add_to(*grant.message()), &turn.memory)?;
+    let properties =
+        MessageProperties::new(&will.properties, &turn.memory).map_err(out_of_memory)?;
+    let message = OwnedMessage::copy(&properties.add_to(*grant.message()), &turn.memory)
+        .map_err(out_of_memory)?;
     let terms = &mut connections[slot].terms;
     let delay_s = if terms.expiry == Expiry::AtDisconnect { 0 } else { properties.will_delay_s };
     terms.set_will(Will { message, delay_s });

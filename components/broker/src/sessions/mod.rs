@@ -102,8 +102,7 @@ impl Sessions {
         }
         let pending = PendingConnect::negotiate(connection, connect, auth);
         if let Some(will) = &connect.will {
-            let kept = connect::keep_will(slot, will, connections, auth, turn);
-            kept.map_err(|OutOfMemory| Cause::OutOfMemory)?;
+            connect::keep_will(slot, will, connections, auth, turn)?;
         }
         let Connection { principal, terms, .. } = &connections[slot];
         connections.charge(slot, principal.heap_bytes() + terms.heap_bytes(), &turn.memory)?;

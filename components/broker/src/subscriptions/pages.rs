@@ -1,11 +1,14 @@
 //! Works through the filters of a packet or a stored session a page at a time, in turns among the
 //! accounts, and only as fast as the store and the other shards take them.
 
+use alloc::borrow::Cow;
 use core::time::Duration;
 
 use bulkhead_ipc::{Instant, Shared, WORK_PER_PASS};
+use bulkhead_mqtt::{Reason, SubscribeCode, Subscription};
 use bulkhead_protocol_mqtt::shard::{Depth, Slot};
 use bulkhead_protocol_mqtt::store::Options;
+use bulkhead_topic::validate_filter;
 
 use super::{Pending, Subscriptions, defer_suback};
 use crate::accounts::RequestKind;
@@ -169,12 +172,33 @@ impl Subscriptions {
         match pending {
             Pending::Subscribe(pending, left) => {
                 let Some(asked) = left.pop() else { return 0 };
-                self.subscribe_to((pending, asked), connections, auth, routing, peers, turn);
+                match mount(slot, asked.filter, connections, auth, turn) {
+                    Ok(Some(filter)) => {
+                        let asked = Subscription { filter: &filter, ..asked };
+                        self.subscribe_to(
+                            (pending, asked),
+                            connections,
+                            auth,
+                            routing,
+                            peers,
+                            turn,
+                        );
+                    }
+                    Ok(None) => pending.codes.push(SubscribeCode::Granted(asked.qos)),
+                    Err(reason) => pending.codes.push(SubscribeCode::Refused(reason)),
+                }
                 asked.filter.len()
             }
             Pending::Unsubscribe(_, reasons, left) => {
                 let Some(filter) = left.pop().map(|asked| asked.filter) else { return 0 };
-                match self.unsubscribe_from((slot, filter), connections, routing, peers, turn) {
+                let outcome = match mount(slot, filter, connections, auth, turn) {
+                    Ok(Some(it)) => {
+                        self.unsubscribe_from((slot, &it), connections, routing, peers, turn)
+                    }
+                    Ok(None) => Ok(Reason::NoSubscription),
+                    Err(reason) => Ok(reason),
+                };
+                match outcome {
                     Ok(reason) => reasons.push(reason),
                     Err(_) => connections.close_later(slot, Cause::OutOfMemory),
                 }
@@ -205,6 +229,28 @@ fn keep_alive(slot: Slot, began: Instant, page: Page, connections: &mut Connecti
         && !core::mem::replace(&mut activity.has_slow_filters, true)
     {
         connections.wake(slot);
+    }
+}
+
+/// Puts the mount point of the client's listener before a filter. Gives `None` if the result can
+/// match nothing, which Mosquitto grants all the same.
+fn mount<'f>(
+    slot: Slot,
+    filter: &'f str,
+    connections: &mut Connections,
+    auth: &Auth,
+    turn: &Turn,
+) -> Result<Option<Cow<'f, str>>, Reason> {
+    match auth.mount(&connections[slot].principal, filter) {
+        Ok(Cow::Owned(mounted)) if validate_filter(&mounted).is_err() => {
+            let words =
+                "its filter matches nothing, as its listener's mount_point has no / at its end";
+            connections.note_rejection(slot, words, &mounted, turn);
+            Ok(None)
+        }
+        Ok(mounted) => Ok(Some(mounted)),
+        Err(Cause::TopicTooLong) => Err(Reason::InvalidFilter),
+        Err(_) => Err(Reason::Unspecified),
     }
 }
 

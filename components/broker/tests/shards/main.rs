@@ -18,6 +18,7 @@ mod layers;
 mod limits;
 mod logins;
 mod misbehaving;
+mod mount_points;
 mod operating;
 mod packets;
 mod persistence;

@@ -23,8 +23,8 @@ use bulkhead_protocol_control::operator::Exchange;
 use bulkhead_protocol_net::stream::{Down, Handle, Up};
 use bulkhead_settings::{
     Authorities, BrokerListener, BrokerPart, BrokerSettings, ClientIdRule, DEFAULT_LOGIN_SECONDS,
-    Limits, OriginPolicy, Prefix, QueueFull, Role, Scheme, StoreSettings, User, WebSocketPart,
-    WhenDenied, encode_users,
+    Limits, MountPoint, OriginPolicy, Prefix, QueueFull, Role, Scheme, StoreSettings, User,
+    WebSocketPart, WhenDenied, encode_users,
 };
 use bulkhead_websocket::WebSockets;
 use rand_chacha::ChaCha8Rng;
@@ -100,6 +100,8 @@ pub struct Rig {
     pub logins: Option<Host<Logins>>,
     clients: Vec<Client>,
     settings: BrokerSettings,
+    /// For each listener, from the next change of the settings on.
+    pub mount_points: Vec<Option<MountPoint>>,
     pub chance: ChaCha8Rng,
     pub inbox: Inbox,
     pub now: Instant,
@@ -144,6 +146,7 @@ impl Rig {
             logins: None,
             clients: Vec::new(),
             settings,
+            mount_points: Vec::new(),
             chance: ChaCha8Rng::seed_from_u64(seed),
             inbox: Inbox::default(),
             now: Instant::ZERO,
@@ -478,7 +481,12 @@ impl Rig {
     }
 
     fn part(&self, allow_from: Vec<Vec<Prefix>>) -> BrokerPart {
-        BrokerPart { broker: self.settings.clone(), allow_from, bridges: Default::default() }
+        BrokerPart {
+            broker: self.settings.clone(),
+            allow_from,
+            mount_points: self.mount_points.clone(),
+            bridges: Default::default(),
+        }
     }
 
     /// For each listener.

@@ -41,7 +41,7 @@ pub use broker::{BrokerSection, DEFAULT_LOGIN_SECONDS, DEFAULT_RECEIVE_MAXIMUM};
 pub use edition::{Edition, Lineage, MAX_EDITION_BYTES};
 pub use error::{BlobError, FORMAT_VERSION, Flaw, MAX_BLOB_BYTES};
 pub use links::*;
-pub use listener::{ANY_ORIGIN, Listener, Port};
+pub use listener::{ANY_ORIGIN, Listener, MountPoint, Port};
 pub use login::Login;
 pub use marks::{MARK_BYTES, MAX_MARKS, Mark, MarkSet};
 pub use network::{Addressing, Addressing6, MIN_IPV6_MTU, MTUS, NetworkSettings, StaticAddress};

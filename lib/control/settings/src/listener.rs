@@ -31,6 +31,31 @@ pub struct Listener {
     pub members_only: bool,
     /// The identity takes the place of whatever client id a client gives.
     pub identity_as_client_id: bool,
+    pub mount_point: Option<MountPoint>,
+}
+
+/// Confines a listener's clients to the topics that begin with a prefix.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct MountPoint {
+    /// It is put before each topic and filter that a client gives. Rules see the result.
+    pub prefix: String,
+    /// It stays on the messages that a client is sent, as in Mosquitto 2.0.0 to 2.0.11.
+    pub is_kept: bool,
+}
+
+impl MountPoint {
+    /// Gives what is wrong with a prefix, if anything is.
+    pub fn check(prefix: &str) -> Result<(), &'static str> {
+        if !(1..=usize::from(u8::MAX)).contains(&prefix.len()) {
+            Err("a mount point has 1 to 255 bytes")
+        } else if prefix.contains(['+', '#', '\0']) {
+            Err("a mount point is the start of a topic, without `+`, `#` or a null character")
+        } else if prefix.starts_with('$') {
+            Err("topics that start with `$` are the broker's own, so a mount point cannot")
+        } else {
+            Ok(())
+        }
+    }
 }
 
 impl Listener {
@@ -48,12 +73,13 @@ impl Listener {
             anonymous_role: None,
             members_only: false,
             identity_as_client_id: false,
+            mount_point: None,
         }
     }
 
     /// Whether the `bulkhead` command can log in here.
     pub fn admits_operator(&self) -> bool {
-        self.login == Login::Certificate && !self.is_websocket
+        self.login == Login::Certificate && !self.is_websocket && self.mount_point.is_none()
     }
 
     /// Whose SYNs are answered: those of its clients and of its balancers.

@@ -29,6 +29,7 @@ impl Settings {
                 proxy_from: Vec::new(),
                 allow_origins: Vec::new(),
                 anonymous_role: None,
+                mount_point: old.mount_point.clone(),
                 ..*old
             },
         });

@@ -13,8 +13,8 @@ use serde::{Deserialize, Serialize};
 use crate::role::role_naming;
 use crate::sections::encode;
 use crate::{
-    ANY_ORIGIN, Listener, Login, PRIVATE_NETWORKS, Port, Prefix, Role, Settings, StorageMode,
-    TelemetrySettings, TlsSettings,
+    ANY_ORIGIN, Listener, Login, MountPoint, PRIVATE_NETWORKS, Port, Prefix, Role, Settings,
+    StorageMode, TelemetrySettings, TlsSettings,
 };
 use crate::{Chain, Destination, Host, Link, LinkInstance, LinkKind, Links, Mark, Services};
 
@@ -94,7 +94,8 @@ impl Settings {
         let allow_from = self.listeners.iter().map(|it| it.allow_from.clone()).collect();
         let bridges = self.links.of_kind(LinkKind::Bridge).map(Link::without_certificates);
         let bridges = Links { all: bridges.collect(), ..Links::default() };
-        BrokerPart { broker, allow_from, bridges }
+        let mount_points = self.listeners.iter().map(|it| it.mount_point.clone()).collect();
+        BrokerPart { broker, allow_from, mount_points, bridges }
     }
 
     pub fn store_part(&self) -> StoreSettings {
@@ -258,6 +259,8 @@ pub struct BrokerPart {
     pub broker: BrokerSettings,
     /// For each listener: where its clients may be, directly or behind a balancer.
     pub allow_from: Vec<Vec<Prefix>>,
+    /// Likewise.
+    pub mount_points: Vec<Option<MountPoint>>,
     pub bridges: Links,
 }
 

@@ -10,8 +10,8 @@ use core::ops::RangeInclusive;
 use crate::{
     Addressing, Addressing6, Authorities, BrokerSection, Flaw, Host, LinkKind, Listener, Login,
     MAX_NAME_SERVERS, MAX_REVOCATIONS, MAX_SELF_SIGNED_CLIENTS, MAX_TIME_SERVERS, MIN_IPV6_MTU,
-    MTUS, NetworkSettings, Port, Role, Settings, TelemetrySettings, TlsSettings, group_owner,
-    is_ipv6_host,
+    MTUS, MountPoint, NetworkSettings, Port, Role, Settings, TelemetrySettings, TlsSettings,
+    group_owner, is_ipv6_host,
 };
 
 pub const MAX_LISTENERS: usize = 16;
@@ -184,6 +184,9 @@ fn validate_listener(listener: &Listener, settings: &Settings) -> Result<(), Fla
         require!(usize::from(role) < broker.roles.len(), "there is no role number {role}");
         require!(role != broker.operator_role, "port {port} makes operators");
         require!(login == Login::Password, "port {port} has an anonymous_role and no passwords");
+    }
+    if let Some(Err(flaw)) = listener.mount_point.as_ref().map(|it| MountPoint::check(&it.prefix)) {
+        return Err(Flaw(format!("port {port}: {flaw}")));
     }
     let has_anonymous = login == Login::Anonymous || listener.anonymous_role.is_some();
     require!(

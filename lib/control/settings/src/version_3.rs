@@ -89,6 +89,7 @@ fn listener(
         anonymous_role: None,
         members_only: false,
         identity_as_client_id: false,
+        mount_point: None,
     }
 }
 

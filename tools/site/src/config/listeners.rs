@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use bulkhead_settings::{
-    ANY_ORIGIN, Listener, Login, MAX_ALLOWED_NETWORKS, MAX_LISTENERS, Prefix, Role,
+    ANY_ORIGIN, Listener, Login, MAX_ALLOWED_NETWORKS, MAX_LISTENERS, MountPoint, Prefix, Role,
 };
 
 use super::named_file::{NamedFile, ServerFiles};
@@ -33,7 +33,7 @@ pub(super) fn read(
     if listeners.len() == tables.len() && !listeners.iter().any(Listener::admits_operator) {
         value.key_error(
             "the operator has no way in; add a listener with transport = \"tls\" and \
-             login = \"certificate\"",
+             login = \"certificate\", and without a mount_point",
         );
     }
     listeners
@@ -62,6 +62,8 @@ impl Pass<'_> {
             anonymous_role,
             members_only,
             identity_as_client_id,
+            mount_point,
+            keep_mount_point,
         ] = listener.table()?.fields([
             "port",
             "transport",
@@ -76,6 +78,8 @@ impl Pass<'_> {
             "anonymous_role",
             "members_only",
             "identity_as_client_id",
+            "mount_point",
+            "keep_mount_point",
         ]);
         let word = transport.as_ref().and_then(|it| it.choice(&["tls", "wss", "tcp", "ws"]));
         let (has_tls, is_websocket) =
@@ -103,6 +107,7 @@ impl Pass<'_> {
         let has_anonymous = login == Login::Anonymous || anonymous_role.is_some();
         let members_only = read_identity_flag(members_only, login == Login::Anonymous);
         let identity_as_client_id = read_identity_flag(identity_as_client_id, has_anonymous);
+        let mount_point = read_mount_point(mount_point, keep_mount_point);
         let server = self.read_server(certificate, key, has_tls);
         let weakest = if has_anonymous { Login::Anonymous } else { login };
         let origins =
@@ -128,6 +133,7 @@ impl Pass<'_> {
             anonymous_role,
             members_only,
             identity_as_client_id,
+            mount_point,
         })
     }
 
@@ -174,6 +180,22 @@ fn read_identity_flag(value: Option<Value>, is_anonymous: bool) -> bool {
         value.key_error("this listener's anonymous clients have no identity; remove the line");
     }
     !is_anonymous
+}
+
+fn read_mount_point(value: Option<Value>, keep: Option<Value>) -> Option<MountPoint> {
+    let keep = keep.filter(|it| it.boolean() == Some(true));
+    let Some(value) = value else {
+        keep?.key_error("this listener has no mount_point; remove the line");
+        return None;
+    };
+    let prefix = value.string()?;
+    if let Err(flaw) = MountPoint::check(prefix) {
+        return value.refuse(flaw);
+    }
+    if !prefix.ends_with('/') {
+        value.warn("has no / at its end, so its clients reach every topic that starts with these letters, and a filter that starts with a wildcard matches nothing");
+    }
+    Some(MountPoint { prefix: prefix.into(), is_kept: keep.is_some() })
 }
 
 fn is_everyone(networks: &[Prefix]) -> bool {

@@ -61,6 +61,11 @@ fn listener(settings: &Settings, listener: &Listener) -> Section {
         )
         .with("members_only", listener.members_only.then_some(true))
         .with("identity_as_client_id", listener.identity_as_client_id.then_some(true))
+        .text("mount_point", listener.mount_point.as_ref().map(|it| &it.prefix))
+        .with(
+            "keep_mount_point",
+            listener.mount_point.as_ref().filter(|it| it.is_kept).map(|_| true),
+        )
         .list_if_any("allow_from", &listener.allow_from)
         .with("allow_everyone", is_open.then_some(true))
         .list_if_any("proxy_from", &listener.proxy_from)

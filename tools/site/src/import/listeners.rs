@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use bulkhead_settings::Login;
+use bulkhead_settings::{Login, MountPoint};
 
 use super::conf::{self, Options};
 use super::lines::Line;
@@ -19,9 +19,8 @@ const ALL_NETWORKS: [&str; 2] = ["0.0.0.0/0", "::/0"];
 const NOBODY: &str = "192.0.2.1";
 
 /// Each keeps clients out, or apart, in a way that Bulkhead cannot follow.
-const WITHOUT_EQUAL: [(&str, &str); 3] = [
+const WITHOUT_EQUAL: [(&str, &str); 2] = [
     ("clientid_prefixes", "give the clients passwords, remove that line, and import again"),
-    ("mount_point", "Bulkhead rewrites no topics, so give these clients a broker of their own"),
     ("psk_hint", "Bulkhead has no pre-shared keys, so these clients need a proxy that has"),
 ];
 
@@ -58,6 +57,7 @@ pub(super) struct Listener {
     /// Beside those with passwords.
     pub admits_anonymous: bool,
     pub replaces_client_id: bool,
+    pub mount_point: Option<String>,
     /// Only Mosquitto's own machine could reach it.
     pub is_local: bool,
     /// Empty lets every address in.
@@ -161,6 +161,15 @@ fn translate(
             .changes
             .push(say(start, "checks no user name, so its clients keep their client ids"));
     }
+    let mount_point = options.take("mount_point");
+    if let Some(line) = &mount_point {
+        MountPoint::check(&line.value)?;
+        report.changes.push(say(
+            line,
+            "takes its mount point off the messages that it sends. Mosquitto 2.0.0 to 2.0.11 left \
+             it on: if the clients expect that, add keep_mount_point = true to the listener",
+        ));
+    }
     let version = options.take("tls_version");
     if let Some(line) = version.as_ref().filter(|it| ["tlsv1", "tlsv1.1"].contains(&it.word())) {
         report.stops.push(say(line, "now needs TLS 1.2; an older device needs a proxy"));
@@ -190,6 +199,7 @@ fn translate(
         has_names,
         admits_anonymous: login == Login::Password && anonymous.is_some(),
         replaces_client_id: replaces_client_id && has_names,
+        mount_point: mount_point.map(|line| line.value.to_string()),
         is_local,
         allow_from,
         rules,
@@ -243,7 +253,10 @@ fn value(line: &Option<Line>) -> Option<&str> {
 
 impl Listener {
     pub fn admits_operator(&self) -> bool {
-        self.login == Login::Certificate && !self.is_websocket && !self.is_local
+        self.login == Login::Certificate
+            && !self.is_websocket
+            && !self.is_local
+            && self.mount_point.is_none()
     }
 
     pub fn admits_nameless(&self) -> bool {
@@ -270,6 +283,7 @@ impl Listener {
             self.rules_path(),
             self.passwords_path(),
             value(&self.origin),
+            self.mount_point.as_deref(),
             value(&self.trust.revoked),
         ];
         let flags =

@@ -119,6 +119,7 @@ impl Draft<'_> {
                 ("anonymous_role", anonymous.map(role)),
                 ("members_only", members_only.then(|| value(true))),
                 ("identity_as_client_id", listener.replaces_client_id.then(|| value(true))),
+                ("mount_point", listener.mount_point.as_deref().map(value)),
                 (
                     "allow_from",
                     (!listener.allow_from.is_empty()).then(|| list(&listener.allow_from)),

@@ -221,7 +221,7 @@ fn a_listener_that_would_let_more_in_is_left_out_by_name() {
     for (listener, cause) in [
         (format!("listener 0 /run/socket\n{open}"), "own machine"),
         (format!("listener 1 intranet\n{open}"), "bound to a name"),
-        (format!("listener 1\n{open}mount_point guests/"), "mount_point"),
+        (format!("listener 1\n{open}mount_point $SYS/"), "mount point"),
         (format!("listener 1\n{open}plugin /dynamic.so"), "plugin"),
         (format!("listener 1\n{open}require_certificate true"), "without TLS"),
         ("listener 1".into(), "neither password_file nor allow_anonymous"),
@@ -549,4 +549,16 @@ fn dynamic_security_asks_own_roles_then_groups_each_by_priority() {
         );
     }
     assert!(!site.text("mosquitto/passwords").contains("gone"));
+}
+
+#[test]
+fn a_mount_point_is_carried_over_and_the_operator_gets_a_listener_without_one() {
+    let site = with_passwords();
+    let said = import(&site, format!("{MUTUAL}mount_point guests/")).unwrap();
+    assert!(said.contains("keep_mount_point"), "{said}");
+    let listeners = site.valid().settings.listeners;
+    let found = listeners.iter().map(|it| {
+        (it.mount_point.as_ref().map(|it| (&*it.prefix, it.is_kept)), it.admits_operator())
+    });
+    assert!(found.eq([(Some(("guests/", false)), false), (None, true)]));
 }

@@ -92,7 +92,8 @@ impl Settings {
             link_topics: self.links.stored_topics(),
             login_s: 60,
         };
-        BrokerPart { broker, allow_from: Vec::new(), bridges: self.links.clone() }
+        let (allow_from, mount_points) = Default::default();
+        BrokerPart { broker, allow_from, mount_points, bridges: self.links.clone() }
     }
 
     fn of_store(&self) -> StoreSettings {
