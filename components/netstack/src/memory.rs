@@ -1,5 +1,7 @@
 //! What the heap may be spent on, as it fills.
 
+use core::cell::Cell;
+
 use bulkhead_ipc::HeapGauge;
 
 /// Each purpose stops while less than `1 / value` of the heap is free. So strangers cannot close
@@ -36,6 +38,8 @@ pub struct Memory {
     pub outgoing_connections: usize,
     /// What established connections had waiting in both directions at their last turns.
     pub buffered_bytes: usize,
+    /// The credit that connections have beyond their initial one.
+    promised_bytes: Cell<usize>,
     /// A new connection found memory short, and nobody has looked for more since.
     pub wanted_for_admission: bool,
 }
@@ -50,6 +54,7 @@ impl Memory {
             busy_connections: 0,
             outgoing_connections: 0,
             buffered_bytes: 0,
+            promised_bytes: Cell::new(0),
             wanted_for_admission: false,
         }
     }
@@ -82,6 +87,23 @@ impl Memory {
             | Purpose::Outgoing => 0,
         };
         usage.free_bytes + vacant_bytes + freed_bytes >= usage.capacity_bytes / purpose as usize
+    }
+
+    /// One connection's credit beyond its initial one has changed.
+    pub fn note_promise(&self, old: u32, new: u32) {
+        self.promised_bytes.update(|all| all + new as usize - old as usize);
+    }
+
+    /// The most that one more connection may be promised. All together get half of what is free, so
+    /// that they can use their credit at the same moment.
+    pub fn max_promise(&self) -> u32 {
+        let left = (self.free_bytes / 2).saturating_sub(self.promised_bytes.get());
+        (left / 8).min(u32::MAX as usize / 2) as u32
+    }
+
+    /// Whether idle connections are to give their credit back.
+    pub fn has_promised_much(&self) -> bool {
+        self.promised_bytes.get() > self.free_bytes / 4
     }
 
     /// What one connection may be promised in each direction. It is a power of two, so that

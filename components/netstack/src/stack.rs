@@ -25,7 +25,7 @@ use crate::net::{Arrival, Interface, Remote, TooBig};
 use crate::outgoing::Outgoing;
 use crate::owner::Owner;
 use crate::tcp::{Phase, Segment};
-use crate::upkeep::{Loss, Need, Purge, Reclaimer, Review};
+use crate::upkeep::{Loss, Need, Purge, Recall, Reclaimer, Review};
 
 /// A connection names its listener in one byte, and the metrics may need one more.
 const MAX_LISTENERS: usize = 255;
@@ -48,6 +48,7 @@ pub struct Netstack {
     review: Review,
     reclaimer: Reclaimer,
     admission_reclaimer: Reclaimer,
+    recall: Recall,
 }
 
 impl Component for Netstack {
@@ -90,6 +91,7 @@ impl Component for Netstack {
             review: Review::default(),
             reclaimer: Reclaimer::new(Need::Sending),
             admission_reclaimer: Reclaimer::new(Need::Admission),
+            recall: Recall::default(),
         };
         netstack.host.listen_on(settings);
         Ok(netstack)
@@ -175,6 +177,7 @@ impl Netstack {
             self.datagrams.serve(inbox, &mut self.host),
             self.make_room_for_admission(),
             self.take_all_turns(),
+            self.recall.step(&self.connections, &mut self.layers.record, &self.host),
         ];
         self.addressing.greet(&self.host);
         Ok(wakes.into_iter().fold(Wake::OnEvent, Wake::min))
@@ -362,6 +365,7 @@ impl Netstack {
         let has_more = connection.transmit(host);
         let deadline = connection.rest(host).into_iter().chain(retry_at).min();
         if connection.phase == Phase::Ended && connection.owner == Owner::Nobody {
+            connection.set_credit(0, host);
             return connections.remove(slot);
         }
         connections.set_timer(slot, deadline);

@@ -4,12 +4,13 @@ use alloc::vec::Vec;
 use core::ops::Range;
 use core::time::Duration;
 
-use bulkhead_ipc::{Instant, Wake};
-use bulkhead_protocol_net::stream::Endpoint;
+use bulkhead_ipc::{Instant, WORK_PER_PASS, Wake};
+use bulkhead_protocol_net::stream::{Endpoint, Up};
 use bulkhead_settings::Prefix;
 
 use crate::connections::Connections;
 use crate::host::Host;
+use crate::layer::Layer;
 use crate::owner::Owner;
 use crate::tcp::Connection;
 
@@ -21,6 +22,7 @@ const STALLED_AFTER: Duration = Duration::from_secs(2);
 const HOARDING_AFTER: Duration = Duration::from_secs(10);
 const HOARD_BYTES: u32 = 16 << 10;
 const RECLAIM_INTERVAL: Duration = Duration::from_millis(100);
+const RECALL_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Takes the next stretch of slots, and says whether it is the last.
 fn stretch(next: &mut u32, connections: &Connections) -> (Range<u32>, bool) {
@@ -184,6 +186,39 @@ impl Reclaimer {
             self.next = slot + 1;
         } else if is_last {
             self.next_round = host.now + RECLAIM_INTERVAL;
+        }
+        Wake::Now
+    }
+}
+
+/// Asks for the credit that idle connections have left over, so that busy ones can be given it.
+#[derive(Default)]
+pub struct Recall {
+    next: u32,
+    next_round: Instant,
+}
+
+impl Recall {
+    pub fn step(&mut self, connections: &Connections, record: &mut Layer, host: &Host) -> Wake {
+        if !host.memory.has_promised_much() {
+            return Wake::OnEvent;
+        }
+        if host.now < self.next_round {
+            return Wake::At(self.next_round);
+        }
+        let (slots, is_last) = stretch(&mut self.next, connections);
+        let is_idle = |it: &Connection| it.owner == Owner::Record && it.has_idle_credit();
+        let idle = slots.filter(|&slot| connections.slots.get(slot).is_some_and(is_idle));
+        for (count, slot) in idle.enumerate() {
+            let recall = Up::Credit { connection: connections.handle(slot), bytes: 0 };
+            if count == WORK_PER_PASS || !record.send(recall, [&[], &[]]) {
+                // It leaves the ring to the clients' data for a moment.
+                (self.next, self.next_round) = (slot, host.now + Duration::from_millis(1));
+                return Wake::At(self.next_round);
+            }
+        }
+        if is_last {
+            self.next_round = host.now + RECALL_INTERVAL;
         }
         Wake::Now
     }

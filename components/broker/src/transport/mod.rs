@@ -15,7 +15,9 @@ use bulkhead_ipc::{Channel, Event, HeapGauge, Inbox, Link, PagedQueue, Tail};
 use bulkhead_protocol_mqtt::bridge::FromShard;
 use bulkhead_protocol_mqtt::shard::{ConnectionId, Slot};
 use bulkhead_protocol_mqtt::websocket::ToWebSocket;
-use bulkhead_protocol_net::stream::{Down, Ending, Handle, MAX_DATA_BYTES, MAX_SLOTS, Up};
+use bulkhead_protocol_net::stream::{
+    Down, Ending, Handle, INITIAL_CREDIT_BYTES, MAX_DATA_BYTES, MAX_SLOTS, Up,
+};
 
 use crate::connections::{Carrier, Closed, Connection, Connections, PROBE_AFTER};
 use crate::limits::REVIEW_INTERVAL;
@@ -189,6 +191,9 @@ impl Transport {
             Up::Credit { connection, bytes } => {
                 if let Some(slot) = connections.find_handle(self.in_table(connection)) {
                     connections.add_credit(slot, bytes);
+                    if bytes == 0 && connections[slot].activity().is_none() {
+                        self.give_back_credit(&mut connections[slot]);
+                    }
                 }
                 None
             }
@@ -201,6 +206,15 @@ impl Transport {
             }
             Up::Released { .. } => return Err(Violation::UnaskedRelease),
         })
+    }
+
+    /// If the ring is full, the netstack asks again.
+    fn give_back_credit(&mut self, connection: &mut Connection) {
+        let cost = connection.credit.saturating_sub(INITIAL_CREDIT_BYTES);
+        let data = Down::Data { connection: self.below(connection.handle), cost };
+        if cost > 0 && self.channel.send(data, &[]).is_ok() {
+            connection.credit -= cost;
+        }
     }
 
     pub fn open_websocket(&mut self, connection: ConnectionId, listener: u8) {

@@ -57,7 +57,7 @@ pub struct Client {
     pub replies: VecDeque<Vec<u8>>,
     pub unread: Vec<u8>,
     partial: Vec<u8>,
-    credit: u32,
+    pub credit: u32,
     credit_due: u32,
     last_packet_id: u16,
 }
@@ -160,7 +160,8 @@ impl Client {
         assert!(!self.is_closed, "{message:?} after Close");
         match message {
             Down::Data { cost, .. } => {
-                assert!(cost as usize == tail.len() && tail.len() <= MAX_DATA_BYTES);
+                assert!(tail.is_empty() || cost as usize == tail.len());
+                assert!(tail.len() <= MAX_DATA_BYTES);
                 self.credit = self.credit.checked_sub(cost).expect("data stays within credit");
                 self.unread.extend(tail);
             }

@@ -228,3 +228,18 @@ fn a_flood_to_the_store_starves_no_other_client() {
     rig.subscribe(modest, "other", 0);
     assert!(rig[flooder].replies.len() < 5_000);
 }
+
+#[test]
+fn an_idle_connection_gives_back_its_credit_when_it_is_asked_to() {
+    use bulkhead_protocol_net::stream::{INITIAL_CREDIT_BYTES, Up};
+
+    let mut rig = Rig::new(1);
+    let (reader, writer) = (rig.reader(0, "t", 0), rig.backend(0));
+    rig.run();
+    let connection = rig[reader].handle;
+    rig.cores[0].ring.send(Up::Credit { connection, bytes: 0 }, &[]).unwrap();
+    rig.run();
+    assert_eq!(rig[reader].credit, INITIAL_CREDIT_BYTES);
+    rig.publish(writer, "t", [0; 100_000], 0, false);
+    assert_eq!(rig[reader].messages.len(), 1);
+}

@@ -271,6 +271,12 @@ impl Connection {
         if self.phase != Phase::Open {
             return Ok(());
         }
+        if bytes.is_empty() {
+            // Credit that is given back is not granted again until the rest is in use.
+            self.flags.remove(Flags::TALKATIVE);
+            self.set_credit(self.credit.saturating_sub(cost), host);
+            return Ok(());
+        }
         let limit = match self.owner {
             Owner::Record | Owner::Monitor | Owner::Connector => MAX_QUEUED_BYTES,
             Owner::Handshake | Owner::Releasing | Owner::Unclaimed | Owner::Nobody => {
@@ -290,7 +296,7 @@ impl Connection {
             self.path.congestion.restart();
         }
         sender.append(bytes, &self.path, host.now)?;
-        self.credit = self.credit.saturating_sub(cost);
+        self.set_credit(self.credit.saturating_sub(cost), host);
         Ok(())
     }
 
@@ -304,11 +310,25 @@ impl Connection {
         let useful = congestion_bytes.min(self.path.window_bytes()) * CREDIT_WINDOWS;
         let target =
             useful.min(self.share_bytes(host)).clamp(INITIAL_CREDIT_BYTES, MAX_CREDIT_BYTES);
+        // Outgoing connections have memory of their own.
+        let most = INITIAL_CREDIT_BYTES + host.memory.max_promise();
+        let target = if self.owner == Owner::Connector { target } else { target.min(most) };
         let promised = self.credit + self.queued_bytes();
         if promised <= target / 2 && grant(target - promised) {
-            self.credit += target - promised;
+            self.set_credit(self.credit + target - promised, host);
             self.flags.insert(Flags::TALKATIVE);
         }
+    }
+
+    /// It must be set to zero before the connection is removed.
+    pub fn set_credit(&mut self, credit: u32, host: &Host) {
+        let [old, new] = [self.credit, credit].map(|it| it.saturating_sub(INITIAL_CREDIT_BYTES));
+        host.memory.note_promise(old, new);
+        self.credit = credit;
+    }
+
+    pub fn has_idle_credit(&self) -> bool {
+        self.credit > INITIAL_CREDIT_BYTES && self.phase == Phase::Open && self.queued_bytes() == 0
     }
 
     /// The handshake gives the connection up. Without memory to time the claim, it ends instead.

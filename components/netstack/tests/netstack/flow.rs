@@ -55,6 +55,30 @@ fn credit_follows_the_peers_window_and_the_free_memory() {
 }
 
 #[test]
+fn the_heap_holds_all_credit_at_once_and_idle_connections_are_asked_to_give_theirs_back() {
+    const FREE_BYTES: u32 = 2 << 20;
+    let mut rig = Rig::new();
+    let peers = Vec::from_iter((1..=101).map(|port| Peer::plain(port).establish(&mut rig)));
+    rig.set_free_bytes(FREE_BYTES as usize);
+    let spend = |rig: &mut Rig, peer: &Peer, cost| {
+        rig.record.send(Down::Data { connection: peer.connection, cost }, &[]);
+        rig.settle();
+        grants(rig).into_iter().sum::<u32>()
+    };
+    let (idle, busy) = (&peers[..100], &peers[100]);
+    let granted = Vec::from_iter(idle.iter().map(|it| spend(&mut rig, it, INITIAL_CREDIT_BYTES)));
+    assert!(granted.iter().sum::<u32>() <= FREE_BYTES / 2 + 100 * INITIAL_CREDIT_BYTES);
+
+    rig.wait_ms(1000);
+    let asked = rig.record.messages();
+    for (peer, bytes) in idle.iter().zip(granted).take(30) {
+        assert!(asked.contains(&Up::Credit { connection: peer.connection, bytes: 0 }));
+        assert_eq!(spend(&mut rig, peer, bytes - INITIAL_CREDIT_BYTES), 0);
+    }
+    assert_eq!(spend(&mut rig, busy, INITIAL_CREDIT_BYTES), 58_400);
+}
+
+#[test]
 fn a_stalled_peer_earns_no_credit_and_an_overfull_queue_resets_it() {
     let mut rig = Rig::new();
     let peer = Peer { window: 0, ..Peer::new(1) }.establish(&mut rig);

@@ -122,7 +122,8 @@ protocol! {
         1 => Open { connection: Handle, listener: u8, peer: Endpoint },
         /// The tail is the next bytes of the stream, at most [`MAX_DATA_BYTES`].
         2 => Data { connection: Handle },
-        /// The top layer may send that many bytes more.
+        /// The top layer may send that many bytes more. Zero asks it to give back what it has beyond
+        /// [`INITIAL_CREDIT_BYTES`], if it has nothing to send, as the cost of an empty `Data`.
         3 => Credit { connection: Handle, bytes: u32 },
         /// Nothing more will arrive, for whatever reason. It follows all data that did.
         4 => Closed { connection: Handle },
