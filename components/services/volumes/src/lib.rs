@@ -34,6 +34,8 @@ use upgrading::Upgrading;
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 /// So that a lost copy of a table is mended before the other goes too.
 const BETWEEN_CHECKS: Duration = Duration::from_secs(24 * 60 * 60);
+/// Well within the time after which a system on trial resets the machine.
+const BETWEEN_CHECKS_IN_DOUBT: Duration = Duration::from_secs(20);
 const NOT_INSTALLED: &str = "it is not installed on its disk, so boot a new image instead";
 
 /// What was chosen at boot. It outlives a restart, so that no later choice can differ.
@@ -120,6 +122,9 @@ impl Component for Volumes {
             Err(Failure::Driver(error)) => (Some(Refusal::new(error)), true),
             Err(Failure::Refusal(it)) => (Some(it), self.is_in_doubt || self.decision().is_some()),
         };
+        if self.upgrading.is_in_doubt() {
+            self.next_check = context.now + BETWEEN_CHECKS_IN_DOUBT;
+        }
         if reason.is_some() && self.settings.mode == StorageMode::Auto {
             // A disk that has failed may go out of sight, and memory must not then take its place.
             self.settings.mode = StorageMode::Disk;

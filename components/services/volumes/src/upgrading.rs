@@ -7,7 +7,8 @@ use bulkhead_control::{Holder, SealKey};
 use bulkhead_crypto_runtime as _;
 use bulkhead_disk_client::drives::Error;
 use bulkhead_disk_format::{Medium, Table};
-use bulkhead_install::upgrade::{self, Upgrade};
+use bulkhead_install::BootCode;
+use bulkhead_install::upgrade::{self, Standing, Upgrade};
 use bulkhead_ipc::admin::{AdminRequest, AdminResponse, UpgradeStep};
 use bulkhead_ipc::{Context, Wiring};
 
@@ -16,6 +17,9 @@ pub struct Upgrading {
     /// That of the running system, if it came by an upgrade.
     own_trial: Option<[u8; 16]>,
     pub is_on_trial: bool,
+    /// As it was at the last look, if there has been one.
+    standing: Option<Standing>,
+    boot_code: BootCode,
     /// With the number that its steps are sealed with.
     under_way: Option<(Upgrade, [u8; 16])>,
 }
@@ -26,6 +30,8 @@ impl Upgrading {
             seal: SealKey::from_secret(wiring.blob(Holder::Volumes.secret())),
             own_trial: wiring.blob(Trial::BLOB).and_then(|id| id.try_into().ok()),
             is_on_trial: false,
+            standing: None,
+            boot_code: BootCode::default(),
             under_way: None,
         }
     }
@@ -35,13 +41,35 @@ impl Upgrading {
         medium: &mut impl Medium<Error = Error>,
         table: &Table,
     ) -> Result<(), Error> {
-        let is_on_trial =
-            self.own_trial.map_or(Ok(false), |id| upgrade::is_on_trial(medium, table, id))?;
+        match self.boot_code.tend(medium) {
+            Ok(false) => {}
+            Ok(true) => log::warn!("the disk's boot code was lost, and is written again"),
+            Err(error) => log::error!("the disk's boot code cannot be checked or mended: {error}"),
+        }
+        let Some(id) = self.own_trial else { return Ok(()) };
+        let standing = upgrade::standing(medium, table, id)?;
+        let before = self.standing.replace(standing);
+        let is_on_trial = match standing {
+            Standing::OnTrial => true,
+            Standing::Confirmed => false,
+            // A trial resets the machine, which a system that is known to be confirmed must be spared.
+            Standing::Lost => self.is_on_trial || before.is_none(),
+        };
+        if standing == Standing::Lost && before != Some(standing) {
+            log::error!(
+                "the boot slot of this system is damaged; run `bulkhead upgrade` before the next boot"
+            );
+        }
         if is_on_trial && !self.is_on_trial {
             log::warn!("this system is on trial until `bulkhead upgrade` has reached it");
         }
         self.is_on_trial = is_on_trial;
         Ok(())
+    }
+
+    /// Whether it counts as on trial only because its slot cannot be read, which may pass.
+    pub fn is_in_doubt(&self) -> bool {
+        self.is_on_trial && self.standing == Some(Standing::Lost)
     }
 
     pub fn handle_admin(

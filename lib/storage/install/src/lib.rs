@@ -30,6 +30,8 @@ pub enum Error<E> {
     NoRoom,
     #[error("the disk does not give back what was written at byte {offset}")]
     ReadBack { offset: u64 },
+    #[error("the boot slot of the running system is damaged, so the next boot starts the other")]
+    SlotLost,
 }
 
 impl<E> From<E> for Error<E> {
@@ -40,6 +42,26 @@ impl<E> From<E> for Error<E> {
 
 pub fn boot_record<M: Medium>(medium: &mut M) -> Result<Option<BootRecord>, M::Error> {
     Ok(BootRecord::in_sector(&read_vec(medium, 0, BLOCK_BYTES)?))
+}
+
+/// The selector's code and the [`BootRecord`], without which neither BIOS nor UEFI boots the disk.
+/// The disk has no second copy of them, so a running system keeps one.
+#[derive(Default)]
+pub struct BootCode(Option<Vec<u8>>);
+
+impl BootCode {
+    /// Remembers what the disk has, or writes it back if that is gone. Says whether it was.
+    pub fn tend<M: Medium>(&mut self, medium: &mut M) -> Result<bool, Error<M::Error>> {
+        let mut first = read_vec(medium, 0, BLOCK_BYTES)?;
+        if BootRecord::in_sector(&first).is_some() {
+            first.truncate(BootRecord::OFFSET + size_of::<BootRecord>());
+            self.0 = Some(first);
+            return Ok(false);
+        }
+        let Some(code) = &self.0 else { return Ok(false) };
+        first[..code.len()].copy_from_slice(code);
+        put(medium, 0, &first).map(|()| true)
+    }
 }
 
 pub fn install<M: Medium>(

@@ -4,7 +4,7 @@ use bulkhead_bundle::{SlotHeader, Trial};
 use bulkhead_disk_format::{Extent, Kind, Medium, Table, Tolerant, read_vec};
 use zerocopy::IntoBytes;
 
-use crate::{BLOCK_BYTES, Error, boot_record, checksum, generation, put};
+use crate::{BLOCK_BYTES, Error, PIECE_BYTES, boot_record, checksum, generation, put};
 
 fn slots(table: &Table) -> Option<[Extent; 2]> {
     Some([*table.runs(Kind::BOOT_A).next()?, *table.runs(Kind::BOOT_B).next()?])
@@ -25,12 +25,61 @@ fn tried<M: Medium>(
     Ok(None)
 }
 
-pub fn is_on_trial<M: Medium>(
+/// What the slots say of a system that has come by an upgrade.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Standing {
+    OnTrial,
+    Confirmed,
+    /// Its slot's header is gone or cannot be read, so nothing tells whether it was confirmed.
+    Lost,
+}
+
+/// Of the system with that number.
+pub fn standing<M: Medium>(
     medium: &mut M,
     table: &Table,
     id: [u8; 16],
+) -> Result<Standing, M::Error> {
+    if tried(&mut Tolerant::new(medium), table)?.is_some_and(|(_, trial)| trial.id == id) {
+        return Ok(Standing::OnTrial);
+    }
+    let Some(slots) = slots(table) else { return Ok(Standing::Confirmed) };
+    let mut found = [None; 2];
+    for (found, slot) in found.iter_mut().zip(slots) {
+        let first = read_vec(&mut Tolerant::new(medium), slot.offset, BLOCK_BYTES)?;
+        // Its own trial, which a read that has failed for a moment hid above.
+        if Trial::in_slot(&first).is_some_and(|trial| trial.id == id) {
+            return Ok(Standing::OnTrial);
+        }
+        *found = SlotHeader::parse(&first).map(|header| (slot, header));
+    }
+    let is_confirmed = match found {
+        [Some(_), Some(_)] => true,
+        [Some((slot, header)), None] | [None, Some((slot, header))] => {
+            holds(&mut Tolerant::new(medium), &slot, &header, id)?
+        }
+        [None, None] => false,
+    };
+    Ok(if is_confirmed { Standing::Confirmed } else { Standing::Lost })
+}
+
+/// Whether the slot has the system with that number, which is random, and is a blob of its bundle.
+fn holds<M: Medium>(
+    medium: &mut M,
+    slot: &Extent,
+    header: &SlotHeader,
+    id: [u8; 16],
 ) -> Result<bool, M::Error> {
-    Ok(tried(&mut Tolerant::new(medium), table)?.is_some_and(|(_, trial)| trial.id == id))
+    let end = slot.bytes.min(2 * BLOCK_BYTES as u64 + u64::from(header.content_bytes.get()));
+    let end = end / BLOCK_BYTES as u64 * BLOCK_BYTES as u64;
+    // The pieces overlap, as the number may lie across the end of one.
+    for at in (BLOCK_BYTES as u64..end).step_by(PIECE_BYTES - BLOCK_BYTES) {
+        let piece = read_vec(medium, slot.offset + at, PIECE_BYTES.min((end - at) as usize))?;
+        if piece.windows(id.len()).any(|bytes| bytes == id) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 /// Makes the system with that number the one that boots, if it is on trial.
@@ -39,10 +88,13 @@ pub fn confirm<M: Medium>(
     table: &Table,
     id: [u8; 16],
 ) -> Result<(), Error<M::Error>> {
-    let mut tolerant = Tolerant::new(medium);
-    let Some((slot, trial)) = tried(&mut tolerant, table)?.filter(|(_, it)| it.id == id) else {
-        // The disk is migrated once this succeeds, so an unread slot must not pass for confirmed.
-        return Ok(tolerant.finish()?);
+    let found = tried(&mut Tolerant::new(medium), table)?;
+    let Some((slot, trial)) = found.filter(|(_, it)| it.id == id) else {
+        // The disk is migrated once this succeeds, so a lost slot must not pass for confirmed.
+        return match standing(medium, table, id)? {
+            Standing::Confirmed => Ok(()),
+            Standing::OnTrial | Standing::Lost => Err(Error::SlotLost),
+        };
     };
     let header = SlotHeader::parse(&read_vec(medium, slot.offset, BLOCK_BYTES)?);
     let header = header.ok_or(Error::ReadBack { offset: slot.offset })?;

@@ -2,8 +2,8 @@
 
 use bulkhead_bundle::{Architecture, BootMode, Bundle, SlotHeader, names};
 use bulkhead_disk_format::{Kind, Medium, Recipe, format, read_vec};
-use bulkhead_install::upgrade::{self, Upgrade};
-use bulkhead_install::{Error, System, boot_record, install};
+use bulkhead_install::upgrade::{self, Standing, Upgrade};
+use bulkhead_install::{BootCode, Error, System, boot_record, install};
 
 use crate::Sparse;
 
@@ -125,9 +125,13 @@ fn a_trial_that_is_cut_anywhere_or_repeated_never_touches_the_system_that_runs()
         for mut after in [0, 0x2a, 0x55, 0x7f].map(|landing| doomed.rebooted(landing)) {
             assert!(running(&mut after) == before && (!is_done || booted(&mut after) == 3));
             let release = booted(&mut after);
-            assert_eq!(upgrade::is_on_trial(&mut after, &table, [release; 16]), Ok(release != 1));
+            let standing = if release == 1 { Standing::Confirmed } else { Standing::OnTrial };
+            assert_eq!(upgrade::standing(&mut after, &table, [release; 16]), Ok(standing));
             upgrade::confirm(&mut after, &table, [release; 16]).unwrap();
-            assert_eq!(upgrade::is_on_trial(&mut after, &table, [release; 16]), Ok(false));
+            assert_eq!(
+                upgrade::standing(&mut after, &table, [release; 16]),
+                Ok(Standing::Confirmed)
+            );
             assert_eq!(booted(&mut after), release);
         }
         if is_done {
@@ -144,9 +148,28 @@ fn a_trial_whose_slot_cannot_be_read_does_not_pass_for_confirmed() {
     let table = disk.take_into_use().unwrap().table;
     let [old, new] = [Kind::BOOT_A, Kind::BOOT_B].map(|it| table.runs(it).next().unwrap().offset);
     disk.unreadable = [new].into();
-    assert!(upgrade::confirm(&mut disk, &table, [2; 16]).is_err());
+    let mut zeroed = Sparse { unreadable: Default::default(), ..disk.clone() };
+    zeroed.write(new, &[0; 64 << 10]).unwrap();
+    for disk in [&mut disk, &mut zeroed] {
+        assert_eq!(upgrade::standing(disk, &table, [2; 16]), Ok(Standing::Lost));
+        assert_eq!(upgrade::confirm(disk, &table, [2; 16]), Err(Error::SlotLost));
+    }
+    put_on_trial(&mut zeroed, 3).unwrap();
+    assert_eq!(booted(&mut zeroed), 3);
 
     disk.unreadable = [old].into();
     upgrade::confirm(&mut disk, &table, [2; 16]).unwrap();
-    assert_eq!(upgrade::is_on_trial(&mut disk, &table, [2; 16]), Ok(false));
+    assert_eq!(upgrade::standing(&mut disk, &table, [2; 16]), Ok(Standing::Confirmed));
+}
+
+#[test]
+fn boot_code_that_is_lost_while_the_system_runs_comes_back_with_the_partition_table() {
+    let (mut disk, mut code) = (Sparse::blank(512), BootCode::default());
+    put(&mut disk, 1).unwrap();
+    let before = read_vec(&mut disk, 0, 4096).unwrap();
+    assert_eq!(code.tend(&mut disk), Ok(false));
+    disk.write(0, &[0; 64 << 10]).unwrap();
+    disk.take_into_use().unwrap();
+    assert_eq!((boot_record(&mut disk), code.tend(&mut disk)), (Ok(None), Ok(true)));
+    assert_eq!((read_vec(&mut disk, 0, 4096).unwrap(), booted(&mut disk)), (before, 1));
 }
