@@ -213,7 +213,8 @@ impl DbWorker {
             || (may_wait(store, &self.exports) && now >= self.sweep_at)
         {
             let pause = if self.shards.has_requests() { SWEEP_AFTER } else { BETWEEN_SWEEPS };
-            let work = self.group_commit.run(store, &mut self.shards, &mut self.exports, &context.heap)?;
+            let work =
+                self.group_commit.run(store, &mut self.shards, &mut self.exports, &context.heap)?;
             // The last wait for the disk was the commit's flush, if that needed one.
             let flushed_at = self.disk.borrow().last_woken();
             if let Some(work) = work.filter(|_| flushed_at > now) {

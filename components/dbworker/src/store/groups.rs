@@ -78,7 +78,7 @@ impl Regrouping<'_> {
                 self.sessions.create_group(self.txn, self.wills, Rc::new(own_key), owner)?
             }
         };
-        self.sessions.move_member(self.txn, (member, filter), group, own)
+        self.sessions.groups(self.txn).move_member((member, filter), group, own)
     }
 
     /// The role whose groups a member uses, unless it has ended or its role is not known.
@@ -120,13 +120,13 @@ impl Regrouping<'_> {
     fn hand_over(&mut self, group: SessionRow, key: GroupKey<'_>) -> Result<(), Failure> {
         let bytes = Rc::new(key.to_vec());
         let Some(other) = self.sessions.find(self.txn.sql(), &bytes)? else {
-            return self.sessions.set_group_key(self.txn, group, bytes);
+            return self.sessions.groups(self.txn).set_key(group, bytes);
         };
         if self.oldest_message(other)? <= self.oldest_message(group)? {
             return self.retire(group, other, key);
         }
         self.retire(other, group, key)?;
-        self.sessions.set_group_key(self.txn, group, bytes)
+        self.sessions.groups(self.txn).set_key(group, bytes)
     }
 
     /// Takes a group's key away, and moves its members and its messages to `kept`. It ends once it
@@ -138,8 +138,10 @@ impl Regrouping<'_> {
         key: GroupKey<'_>,
     ) -> Result<(), Failure> {
         let role = &format!("{MERGED}{}", group.0);
-        self.sessions.set_group_key(self.txn, group, Rc::new(GroupKey { role, ..key }.to_vec()))?;
-        self.sessions.begin_merger(self.txn, group, kept)?;
+        self.sessions
+            .groups(self.txn)
+            .set_key(group, Rc::new(GroupKey { role, ..key }.to_vec()))?;
+        self.sessions.groups(self.txn).begin_merger(group, kept)?;
         let mut members = Vec::new();
         visit_members(self.txn.sql(), group, |member| {
             members.push(member);
@@ -148,7 +150,7 @@ impl Regrouping<'_> {
         let mut are_any_left = members.len() > FEW_MEMBERS;
         for member in members {
             if self.role_of(member)?.is_none_or(|role| role == key.role) {
-                self.sessions.move_member(self.txn, (member, key.filter), group, kept)?;
+                self.sessions.groups(self.txn).move_member((member, key.filter), group, kept)?;
             } else {
                 are_any_left = true;
             }

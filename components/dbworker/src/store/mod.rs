@@ -591,7 +591,11 @@ impl Store {
                 published(txn, first)
             }
             ToStore::Release { session, receipt } => {
-                Answer::Released { had_receipt: sessions.release_receipt(txn, session, receipt)? }
+                let had_receipt = match sessions.locate(session) {
+                    Ok(session) => sessions.receipts(txn).release(session, receipt)?,
+                    Err(_) => false,
+                };
+                Answer::Released { had_receipt }
             }
             ToStore::Fetch { session, after, after_retained, through, max_messages } => {
                 let (session, mut page) =

@@ -242,7 +242,9 @@ fn judge_link(
     // There was no room to make its queue.
     let session = sessions.find(txn.sql(), &route.key)?.ok_or(Failure::Full)?;
     // A retained message is a state, which a bridge's peer must not miss by being away.
-    if author == Some(session) || (is_live_only && sessions.is_in_use(txn.sql(), session)?) {
+    if author == Some(session)
+        || (is_live_only && sessions.holders().is_in_use(txn.sql(), session)?)
+    {
         return Ok(None);
     }
     judge_queue(txn, sessions, Subscriber::new(session, Options::new(qos, true, true, 0)), offer)
@@ -380,11 +382,11 @@ pub fn publish_once(
         return Ok(Some(first));
     }
     // Nothing may be refused once the message is in.
-    sessions.admit_receipt(txn, session, sender.share_percent)?;
+    sessions.receipts(txn).admit(session, sender.share_percent)?;
     publish(txn, sessions, backlog, wills, sender, message)?;
     // Its own message may have ended it.
     if sessions.contains(session) {
-        sessions.add_receipt(txn, session, packet_id, record)?;
+        sessions.receipts(txn).add(session, packet_id, record)?;
     }
     Ok(None)
 }

@@ -129,7 +129,7 @@ fn run(
         Job::LostWill => budget.spend(parts.publish_lost()?.into()),
         Job::Orphan => budget.spend(sessions.release_orphan(txn, wills)?.into()),
         Job::Disconnected { first } => {
-            let next = sessions.note_disconnected(txn, first, budget)?;
+            let next = sessions.holders().note_disconnected(txn, first, budget)?;
             turns.next_disconnected = next.map_or(MAX_INTEGER, |session| session.0);
         }
         Job::Flushed => {
@@ -155,7 +155,7 @@ fn run(
             }
         }
         Job::Review => sessions.review(txn, budget)?,
-        Job::Merge => sessions.merge(txn, budget)?,
+        Job::Merge => sessions.groups(txn).merge(budget)?,
         Job::Expiry => while !budget.is_spent(parts.txn) && expire_one(parts, budget)? {},
     }
     Ok(())

@@ -44,6 +44,8 @@ const ORDER: &[&str] = &[
     "store::publish",
     "store::members",
     "store::sessions",
+    "store::sessions::groups",
+    "store::sessions::charges",
     "store::sessions::review",
     "store::sessions::subscriptions",
     "store::sessions::shapes",

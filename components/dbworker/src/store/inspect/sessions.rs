@@ -144,7 +144,7 @@ impl Inspector<'_> {
             return Ok(None);
         }
         let since_ms = match left_ms {
-            0 if !self.sessions.is_holder_gone(last_holder) => return Ok(None),
+            0 if !self.sessions.holders().is_column_gone(last_holder) => return Ok(None),
             0 => self.last_welcome_ms,
             1 => match self.txn.sql().integers("SELECT migrated_ms FROM state", &[])? {
                 Some([0]) | None => self.txn.now_ms(),

@@ -55,7 +55,7 @@ pub fn reset(txn: &mut Transaction, sessions: &mut Sessions, id: SessionId) -> R
     }
     let session = queue.session;
     queue.save(txn)?;
-    Ok(sessions.release_all_receipts(txn, session)?)
+    Ok(sessions.receipts(txn).release_all(session)?)
 }
 
 pub fn keep_state(

@@ -12,7 +12,7 @@ use crate::store::columns::SessionRow;
 use crate::store::queues::{LinkRow, Queue, scans};
 use crate::store::reply::Failure;
 use crate::store::routes::Route;
-use crate::store::sessions::Sessions;
+use crate::store::sessions::{Sessions, note_left_now};
 use crate::store::transaction::Transaction;
 use crate::store::wills::Wills;
 use crate::store::{key, receipts};
@@ -52,7 +52,7 @@ fn retire(
     if !link.is_removed {
         txn.begin()?;
         sessions.evict(txn, queue)?;
-        sessions.note_left_now(txn, link.session)?;
+        note_left_now(txn, link.session)?;
         LinkRow { is_removed: true, ..link }.save(txn.sql())?;
         if kept > 0 {
             let name = key::link_name(&queue.key).unwrap_or_default();

@@ -5,12 +5,17 @@
 use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
 use core::num::NonZeroU64;
+use core::ops::ControlFlow::{Break, Continue};
 
 use bulkhead_protocol_mqtt::presence::Instance;
 use bulkhead_sqlite::{Connection, Error, values};
 
 use crate::store::columns::{Expiry, MAX_INTEGER, SessionRow};
-use crate::store::transaction::Transaction;
+use crate::store::reply::Failure;
+use crate::store::transaction::{Budget, Transaction};
+
+/// The sessions that one step of the sweep reads.
+const PAGE_SESSIONS: u32 = 256;
 
 /// One incarnation of a shard. Holders sort by their cores.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -67,6 +72,41 @@ impl Lease {
     }
 }
 
+/// When its client left. It is zero from `Open` until `Close`, or until the sweep finds its shard gone.
+pub fn left_ms(sql: &Connection, session: SessionRow) -> Result<u64, Error> {
+    let found = sql.integers("SELECT left_ms FROM session WHERE id = ?", values![session])?;
+    found.map(|[left_ms]| left_ms).ok_or(Error::Corrupt)
+}
+
+pub fn note_left(txn: &mut Transaction, session: SessionRow) -> Result<(), Failure> {
+    if left_ms(txn.sql(), session)? == 0 {
+        txn.begin()?;
+        let update = "UPDATE session SET left_ms = ? WHERE id = ?";
+        txn.sql().execute(update, values![txn.now_ms().max(1), session])?;
+    }
+    Ok(())
+}
+
+/// If no shard holds the group, the sweep looks whether it still has a member.
+pub fn note_member_gone(txn: &mut Transaction, group: SessionRow) -> Result<(), Error> {
+    txn.schedule.make_due();
+    txn.sql()
+        .execute("UPDATE session SET expires_ms = 1 WHERE holder = 0 AND id = ?", values![group])
+}
+
+/// The session that expires first, and its last Unix millisecond.
+pub fn first_to_expire(sql: &Connection) -> Result<Option<(u64, SessionRow)>, Error> {
+    let select =
+        "SELECT expires_ms, id FROM session WHERE expires_ms > 0 ORDER BY expires_ms LIMIT 1";
+    Ok(sql.integers(select, &[])?.map(|[last_ms, id]| (last_ms, SessionRow(id))))
+}
+
+/// The transaction has begun.
+pub fn note_left_now(txn: &Transaction, session: SessionRow) -> Result<(), Error> {
+    let update = "UPDATE session SET left_ms = ? WHERE id = ?";
+    txn.sql().execute(update, values![txn.now_ms().max(1), session])
+}
+
 /// The shards that run now. A session that any other holds is an *orphan*.
 pub struct Holders {
     /// For each core, once its shard has been welcomed.
@@ -87,6 +127,55 @@ impl Holders {
     /// None counts as gone until every shard has been heard from.
     pub fn is_gone(&self, holder: Holder) -> bool {
         !self.live.contains(&Some(holder)) && !self.live.contains(&None)
+    }
+
+    /// Whether it would have ended by now, had the sweep come to it.
+    pub fn is_overdue(&self, txn: &Transaction, session: SessionRow) -> Result<bool, Error> {
+        let lease = Lease::load(txn.sql(), session)?;
+        let is_orphan = lease.holder.is_some_and(|holder| self.is_gone(holder));
+        Ok(lease.expiry.has_passed(txn.now_ms()) || (is_orphan && lease.expiry_s == 0))
+    }
+
+    /// Notes the time for the sessions that were in use when their shard crashed, in one page of
+    /// those from `first` on. Gives the first of the next page, if there is one.
+    pub fn note_disconnected(
+        &self,
+        txn: &mut Transaction,
+        first: SessionRow,
+        budget: &mut Budget,
+    ) -> Result<Option<SessionRow>, Failure> {
+        let (mut found, mut scanned, mut next) = (Vec::new(), 0, None);
+        let select = "SELECT id, left_ms, last_holder FROM session WHERE id >= ? ORDER BY id";
+        txn.sql().query(select, values![first], |row| {
+            let [id, left_ms, last_holder] = row.integers();
+            if scanned == PAGE_SESSIONS || budget.is_spent(txn) {
+                next = Some(SessionRow(id));
+                return Ok::<_, Error>(Break(()));
+            }
+            scanned += 1;
+            if left_ms == 0 && self.is_column_gone(last_holder) {
+                budget.spend(1);
+                found.push(SessionRow(id));
+            }
+            Ok(Continue(()))
+        })?;
+        // Reading a row costs far less than writing one.
+        budget.spend(scanned / 8);
+        found.into_iter().try_for_each(|session| note_left(txn, session))?;
+        Ok(next)
+    }
+
+    /// Whether a shard has opened it, and has neither closed it nor gone.
+    pub fn is_in_use(&self, sql: &Connection, session: SessionRow) -> Result<bool, Error> {
+        let select = "SELECT left_ms, last_holder FROM session WHERE id = ?";
+        let [left_ms, last_holder] =
+            sql.integers(select, values![session])?.ok_or(Error::Corrupt)?;
+        Ok(left_ms == 0 && !self.is_column_gone(last_holder))
+    }
+
+    /// For the column `last_holder`, which is the shard that last opened a session.
+    pub fn is_column_gone(&self, column: u64) -> bool {
+        Holder::from_column(column).is_none_or(|holder| self.is_gone(holder))
     }
 
     /// Gives one, with its expiry interval.

@@ -1,5 +1,7 @@
 //! The table `session`: sessions and shared groups, from their first opening to their end.
 
+mod charges;
+mod groups;
 mod index;
 mod leases;
 mod review;
@@ -8,25 +10,24 @@ mod subscriptions;
 
 use alloc::rc::Rc;
 use alloc::vec::Vec;
-use core::ops::ControlFlow::{Break, Continue};
 
-use bulkhead_database::footprint;
 use bulkhead_fair_share::Pool;
 use bulkhead_ipc::{OutOfMemory, Shared, join};
-use bulkhead_mqtt::PacketId;
-use bulkhead_protocol_mqtt::store::{Answer, NEVER, Options, RecordId, Remainder, SessionId};
+use bulkhead_protocol_mqtt::store::{Answer, NEVER, Options, Remainder, SessionId};
 use bulkhead_routing::Trie;
 use bulkhead_settings::{QueueFull, StoreSettings};
 use bulkhead_sqlite::{Connection, Error, values};
 use bulkhead_topic::is_shared;
 
+use self::charges::{Receipts, cost};
+use self::groups::Groups;
 use self::index::Index;
 pub use self::index::{Destinations, InterestChanges};
-pub use self::leases::{Close, Holder};
-use self::leases::{DeferredCloses, Holders, Lease};
+pub use self::leases::{Close, Holder, first_to_expire, note_left_now};
+use self::leases::{DeferredCloses, Holders, Lease, left_ms, note_left, note_member_gone};
 pub use self::subscriptions::Subscription;
 use self::subscriptions::Subscriptions;
-use crate::store::accounts::{Accounts, Holding};
+use crate::store::accounts::Holding;
 use crate::store::columns::{Expiry, Owner, SessionRow};
 use crate::store::delivery::Subscriber;
 use crate::store::endings::{Ending, Endings, Eviction};
@@ -40,11 +41,7 @@ use crate::store::shares::Held;
 use crate::store::space::DiskRoom;
 use crate::store::transaction::{Budget, MINIMUM_DISK_SHARE, Transaction};
 use crate::store::wills::Wills;
-use crate::store::{key, memory, mergers, receipts, shares};
-
-const RECEIPT: Holding = Holding { disk: footprint::ROW, heap: 0 };
-/// The sessions that one step of the sweep reads.
-const PAGE_SESSIONS: u32 = 256;
+use crate::store::{key, memory, mergers, receipts};
 
 #[derive(Clone, Copy)]
 pub struct Open {
@@ -84,54 +81,10 @@ pub struct Sessions {
     losses_mask: u64,
 }
 
-/// Of a session without subscriptions. Its row may have a place in two indexes.
-fn cost(key: &[u8]) -> Holding {
-    Holding {
-        disk: footprint::message(key.len() as u64) + footprint::ROW,
-        heap: Index::SESSION_BYTES,
-    }
-}
-
 impl Sessions {
     /// `hash_key` is the one that the shards have in common.
     pub fn load(txn: &mut Transaction, hash_key: &[u8; 16], cores: usize) -> Result<Self, Error> {
-        let (mut index, heap) =
-            (Index::new(hash_key).map_err(|_| Error::NoMemory)?, txn.heap().clone());
-        let mut inherited = Accounts::default();
-        let (sql, counters, accounts, queue_sizes) = txn.sql_and_totals();
-        Queue::visit_from(sql, SessionRow(0), |queue| {
-            let slot = index
-                .restore(queue.session, &queue.key, queue.owner)
-                .map_err(|_| Error::NoMemory)?;
-            index.restore_holding(slot, cost(&queue.key));
-            counters.session_bytes += cost(&queue.key).disk;
-            accounts.restore(queue.owner, cost(&queue.key).plus(Holding::on_disk(queue.held())));
-            inherited.restore(queue.owner, Holding::on_disk(queue.inherited()));
-            queue_sizes.restore(queue.owner, queue.held() - queue.inherited());
-            if memory::has_room_to_load_index(&heap) {
-                Ok(Continue(()))
-            } else {
-                Err(Error::NoMemory)
-            }
-        })?;
-        sql.query("SELECT session FROM abandoned", &[], |row| {
-            index
-                .restore_ended(SessionRow(row.integer(0)))
-                .map(Continue)
-                .map_err(|_| Error::NoMemory)
-        })?;
-        sql.query("SELECT session FROM receipt", &[], |row| {
-            if let Some(slot) = index.slot_of(SessionRow(row.integer(0))) {
-                index.restore_holding(slot, RECEIPT);
-                counters.session_bytes += RECEIPT.disk;
-                accounts.restore(index.owner(slot), RECEIPT);
-            }
-            Ok::<_, Error>(Continue(()))
-        })?;
-        txn.inherited = inherited;
-        let logs = Logs::load(txn)?;
-        subscriptions::load(txn, &mut index, &logs)?;
-        txn.end_loading();
+        let (index, logs) = charges::load(txn, hash_key)?;
         Ok(Self {
             logs,
             index,
@@ -172,7 +125,7 @@ impl Sessions {
     }
 
     /// Its key or its port has changed, and with that perhaps its role.
-    pub fn forget_role(&mut self, txn: &mut Transaction, session: SessionRow) -> Result<(), Error> {
+    fn forget_role(&mut self, txn: &mut Transaction, session: SessionRow) -> Result<(), Error> {
         self.index.forget_standing(self.index.slot_of(session).ok_or(Error::Corrupt)?);
         review::order_for(txn, session)
     }
@@ -186,17 +139,8 @@ impl Sessions {
         &self.routes
     }
 
-    /// Whether a shard has opened it, and has neither closed it nor gone.
-    pub fn is_in_use(&self, sql: &Connection, session: SessionRow) -> Result<bool, Error> {
-        let select = "SELECT left_ms, last_holder FROM session WHERE id = ?";
-        let [left_ms, last_holder] =
-            sql.integers(select, values![session])?.ok_or(Error::Corrupt)?;
-        Ok(left_ms == 0 && !self.is_holder_gone(last_holder))
-    }
-
-    /// For the column `last_holder`, which is the shard that last opened a session.
-    pub fn is_holder_gone(&self, column: u64) -> bool {
-        Holder::from_column(column).is_none_or(|holder| self.holders.is_gone(holder))
+    pub fn holders(&self) -> &Holders {
+        &self.holders
     }
 
     pub fn heap_pool(&self, txn: &Transaction) -> Pool {
@@ -210,6 +154,15 @@ impl Sessions {
             logs: &mut self.logs,
             settings: &self.settings,
         }
+    }
+
+    pub fn receipts<'a>(&'a mut self, txn: &'a mut Transaction) -> Receipts<'a> {
+        Receipts { parts: self.subscriptions(txn) }
+    }
+
+    pub fn groups<'a>(&'a mut self, txn: &'a mut Transaction) -> Groups<'a> {
+        let Self { index, logs, settings, changed_groups: changed_keys, .. } = self;
+        Groups { parts: Subscriptions { txn, index, logs, settings }, changed_keys }
     }
 
     pub fn count(&self) -> u32 {
@@ -261,7 +214,7 @@ impl Sessions {
     ) -> Result<Reply, Failure> {
         let mut found = self.find(txn.sql(), key)?;
         if let Some(session) = found
-            && self.is_overdue(txn, session)?
+            && self.holders.is_overdue(txn, session)?
             && self.expire(txn, wills, session)?
         {
             found = None;
@@ -347,13 +300,6 @@ impl Sessions {
         Ok(None)
     }
 
-    /// Whether it would have ended by now, had the sweep come to it.
-    fn is_overdue(&self, txn: &Transaction, session: SessionRow) -> Result<bool, Error> {
-        let lease = Lease::load(txn.sql(), session)?;
-        let is_orphan = lease.holder.is_some_and(|holder| self.holders.is_gone(holder));
-        Ok(lease.expiry.has_passed(txn.now_ms()) || (is_orphan && lease.expiry_s == 0))
-    }
-
     fn create(
         &mut self,
         txn: &mut Transaction,
@@ -421,7 +367,7 @@ impl Sessions {
         let held = self.disk_held(txn, session)?;
         self.subscriptions(txn).subscribe(session, filter, subscription, with_retained)?;
         if let Some(group) = subscription.group.filter(|_| txn.is_writable()) {
-            self.review_group_owner(txn, group, session)?;
+            self.groups(txn).review_owner(group, session)?;
         }
         self.end_if_overdrawn(txn, wills, session, held)
     }
@@ -498,110 +444,12 @@ impl Sessions {
         self.subscriptions(txn).set_for_link(queue, filter, options)
     }
 
-    /// The transaction has begun.
-    pub fn note_left_now(&self, txn: &Transaction, session: SessionRow) -> Result<(), Error> {
-        let update = "UPDATE session SET left_ms = ? WHERE id = ?";
-        txn.sql().execute(update, values![txn.now_ms().max(1), session])
-    }
-
     /// Has its client closed after the commit, if that is connected.
     pub fn evict(&mut self, txn: &Transaction, queue: &Queue) -> Result<(), Error> {
         if left_ms(txn.sql(), queue.session)? == 0 && !key::is_group(&queue.key) {
             self.endings.evict(self.id_of(queue.session).ok_or(Error::Corrupt)?, &queue.key);
         }
         Ok(())
-    }
-
-    pub fn move_member(
-        &mut self,
-        txn: &mut Transaction,
-        (member, filter): (SessionRow, &str),
-        from: SessionRow,
-        to: SessionRow,
-    ) -> Result<(), Failure> {
-        txn.begin()?;
-        subscriptions::set_group(txn.sql(), member, filter, to)?;
-        self.review_group_owner(txn, to, member)?;
-        Ok(note_member_gone(txn, from)?)
-    }
-
-    /// A group is charged to its members' account only while they all have the same, and then to its
-    /// role's. Otherwise what one member holds could end the group, and the others' sessions with it.
-    fn review_group_owner(
-        &mut self,
-        txn: &mut Transaction,
-        group: SessionRow,
-        member: SessionRow,
-    ) -> Result<(), Failure> {
-        let slot = self.index.slot_of(group).ok_or(Failure::NoSession)?;
-        let Some(member) = self.index.slot_of(member) else { return Ok(()) };
-        if self.index.owner(slot) == self.index.owner(member) {
-            return Ok(());
-        }
-        let queue = Queue::load(txn.sql(), group)?;
-        let Some(owner) = key::role_account(&queue.key).filter(|&it| it != queue.owner) else {
-            return Ok(());
-        };
-        txn.begin()?;
-        let holding = self.index.holding(slot);
-        self.subscriptions(txn).refund(slot, holding);
-        queue.refund_owner(txn);
-        self.index.set_owner(slot, owner);
-        txn.sql().execute("UPDATE session SET owner = ? WHERE id = ?", values![owner, group])?;
-        self.subscriptions(txn).charge(slot, holding);
-        Queue::load(txn.sql(), group)?.charge_owner(txn);
-        for cursor in Cursor::of_session(txn.sql(), group)? {
-            self.logs.set_owner(txn, cursor, owner)?;
-        }
-        Ok(())
-    }
-
-    /// Has the sweep pass the messages of `source` on to `target`, which is not read until then.
-    pub fn begin_merger(
-        &mut self,
-        txn: &mut Transaction,
-        source: SessionRow,
-        target: SessionRow,
-    ) -> Result<(), Error> {
-        txn.schedule.has_garbage = true;
-        // Its home must read it from the start again.
-        self.changed_groups.push(Rc::new(Queue::load(txn.sql(), target)?.key.to_vec()));
-        mergers::add(txn.sql(), source, target)
-    }
-
-    /// Passes some messages on, and at last lets their group end.
-    pub fn merge(&mut self, txn: &mut Transaction, budget: &mut Budget) -> Result<(), Failure> {
-        let Some([source, target]) = mergers::first(txn.sql())? else { return Ok(()) };
-        while txn.room.disk != DiskRoom::None && !budget.is_spent(txn) {
-            txn.begin()?;
-            budget.spend(1);
-            let have_lasted = self.contains(source) && self.contains(target);
-            if !have_lasted || !queues::pass_on(txn, &mut self.logs, source, target)? {
-                mergers::remove(txn.sql(), source)?;
-                return Ok(note_member_gone(txn, source)?);
-            }
-        }
-        Ok(())
-    }
-
-    /// No other session may have that key. The few bytes that it adds may use the reserve.
-    pub fn set_group_key(
-        &mut self,
-        txn: &mut Transaction,
-        group: SessionRow,
-        key: Shared,
-    ) -> Result<(), Failure> {
-        txn.begin()?;
-        let slot = self.index.slot_of(group).ok_or(Failure::NoSession)?;
-        let before = Queue::load(txn.sql(), group)?.key;
-        self.index.set_key(slot, &before, &key)?;
-        // In a row of schema 2 the owner follows from the key, and must not change with it.
-        let update = "UPDATE session SET key = ?, owner = ? WHERE id = ?";
-        txn.sql().execute(update, values![&key[..], self.index.owner(slot), group])?;
-        self.subscriptions(txn).refund(slot, cost(&before));
-        self.subscriptions(txn).charge(slot, cost(&key));
-        self.changed_groups.extend([Rc::new(before.to_vec()), key]);
-        Ok(self.forget_role(txn, group)?)
     }
 
     fn disk_held(&self, txn: &Transaction, session: SessionRow) -> Result<u64, Failure> {
@@ -657,63 +505,6 @@ impl Sessions {
         };
         let identifiers = has_identifiers.then_some::<Identifiers<'_>>(&mut add);
         queues::fetch(txn, &mut self.logs, (queue, &policy), identifiers, wanted, page)
-    }
-
-    /// Begins the transaction, if the session has room for the receipt of a QoS 2 message.
-    pub fn admit_receipt(
-        &self,
-        txn: &mut Transaction,
-        session: SessionRow,
-        share_percent: u8,
-    ) -> Result<(), Failure> {
-        let slot = self.index.slot_of(session).ok_or(Failure::Full)?;
-        let (account, part) =
-            ((self.index.owner(slot), share_percent), self.index.holding(slot).disk);
-        if shares::admits(txn, account, part, RECEIPT.disk)? {
-            txn.begin_adding(0, 1)
-        } else {
-            Err(Failure::Full)
-        }
-    }
-
-    pub fn add_receipt(
-        &mut self,
-        txn: &mut Transaction,
-        session: SessionRow,
-        id: PacketId,
-        record: RecordId,
-    ) -> Result<(), Error> {
-        let slot = self.index.slot_of(session).ok_or(Error::Corrupt)?;
-        self.subscriptions(txn).charge(slot, RECEIPT);
-        receipts::insert(txn.sql(), session, id, record)
-    }
-
-    /// Says whether there was one.
-    pub fn release_receipt(
-        &mut self,
-        txn: &mut Transaction,
-        session: SessionId,
-        id: PacketId,
-    ) -> Result<bool, Failure> {
-        let session = self.row_of(session);
-        let Some(slot) = self.index.slot_of(session) else { return Ok(false) };
-        let had_receipt = receipts::release(txn, session, id)?;
-        if had_receipt {
-            self.subscriptions(txn).refund(slot, RECEIPT);
-        }
-        Ok(had_receipt)
-    }
-
-    /// The transaction has begun.
-    pub fn release_all_receipts(
-        &mut self,
-        txn: &mut Transaction,
-        session: SessionRow,
-    ) -> Result<(), Error> {
-        let slot = self.index.slot_of(session).ok_or(Error::Corrupt)?;
-        let count = receipts::release_all(txn.sql(), session)?;
-        self.subscriptions(txn).refund(slot, Holding::on_disk(count * RECEIPT.disk));
-        Ok(())
     }
 
     /// While the disk fails it is refused, but takes effect later.
@@ -788,35 +579,6 @@ impl Sessions {
             return Ok(false);
         };
         self.release(txn, wills, session, expiry_s).map(|()| true)
-    }
-
-    /// Notes the time for the sessions that were in use when their shard crashed, in one page of
-    /// those from `first` on. Gives the first of the next page, if there is one.
-    pub fn note_disconnected(
-        &self,
-        txn: &mut Transaction,
-        first: SessionRow,
-        budget: &mut Budget,
-    ) -> Result<Option<SessionRow>, Failure> {
-        let (mut found, mut scanned, mut next) = (Vec::new(), 0, None);
-        let select = "SELECT id, left_ms, last_holder FROM session WHERE id >= ? ORDER BY id";
-        txn.sql().query(select, values![first], |row| {
-            let [id, left_ms, last_holder] = row.integers();
-            if scanned == PAGE_SESSIONS || budget.is_spent(txn) {
-                next = Some(SessionRow(id));
-                return Ok::<_, Error>(Break(()));
-            }
-            scanned += 1;
-            if left_ms == 0 && self.is_holder_gone(last_holder) {
-                budget.spend(1);
-                found.push(SessionRow(id));
-            }
-            Ok(Continue(()))
-        })?;
-        // Reading a row costs far less than writing one.
-        budget.spend(scanned / 8);
-        found.into_iter().try_for_each(|session| note_left(txn, session))?;
-        Ok(next)
     }
 
     /// Says whether it has ended. A group lasts as long as it has a persistent member, or messages
@@ -959,107 +721,5 @@ impl Sessions {
         self.endings.roll_back();
         self.unchecked_memberships.clear();
         self.changed_groups.clear();
-    }
-}
-
-/// When its client left. It is zero from `Open` until `Close`, or until the sweep finds its shard gone.
-fn left_ms(sql: &Connection, session: SessionRow) -> Result<u64, Error> {
-    let found = sql.integers("SELECT left_ms FROM session WHERE id = ?", values![session])?;
-    found.map(|[left_ms]| left_ms).ok_or(Error::Corrupt)
-}
-
-fn note_left(txn: &mut Transaction, session: SessionRow) -> Result<(), Failure> {
-    if left_ms(txn.sql(), session)? == 0 {
-        txn.begin()?;
-        let update = "UPDATE session SET left_ms = ? WHERE id = ?";
-        txn.sql().execute(update, values![txn.now_ms().max(1), session])?;
-    }
-    Ok(())
-}
-
-/// If no shard holds the group, the sweep looks whether it still has a member.
-fn note_member_gone(txn: &mut Transaction, group: SessionRow) -> Result<(), Error> {
-    txn.schedule.make_due();
-    txn.sql()
-        .execute("UPDATE session SET expires_ms = 1 WHERE holder = 0 AND id = ?", values![group])
-}
-
-/// The session that expires first, and its last Unix millisecond.
-pub fn first_to_expire(sql: &Connection) -> Result<Option<(u64, SessionRow)>, Error> {
-    let select =
-        "SELECT expires_ms, id FROM session WHERE expires_ms > 0 ORDER BY expires_ms LIMIT 1";
-    Ok(sql.integers(select, &[])?.map(|[last_ms, id]| (last_ms, SessionRow(id))))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::store::testing;
-
-    struct Fixture {
-        txn: Transaction,
-        sessions: Sessions,
-        wills: Wills,
-    }
-
-    impl Fixture {
-        fn new() -> Self {
-            let mut txn = testing::transaction();
-            let sessions = Sessions::load(&mut txn, &[1; 16], 1).unwrap();
-            Self { txn, sessions, wills: Wills::new(Rc::default()) }
-        }
-
-        /// Gives the session, and whether it was there already.
-        fn open(&mut self, key: &[u8], expiry_s: u32) -> (SessionRow, bool) {
-            let holder = Some(Holder::new(0, 1));
-            let open = Open {
-                owner: Some(Owner(1)),
-                listener: 0,
-                holder,
-                opener: Some(Holder::new(0, 1)),
-                expiry_s,
-            };
-            match self.sessions.open(&mut self.txn, &mut self.wills, key, open).unwrap().answer {
-                Answer::Opened { session, is_resumed, .. } => {
-                    (self.sessions.locate(session).unwrap(), is_resumed)
-                }
-                other => panic!("{other:?}"),
-            }
-        }
-
-        fn close(&mut self, session: SessionRow, incarnation: u64) {
-            let close = Close { holder: Holder::new(0, incarnation), new_expiry_s: None };
-            self.sessions.close(&mut self.txn, &mut self.wills, session, close).unwrap();
-        }
-    }
-
-    #[test]
-    fn a_session_expires_only_after_its_own_holder_has_closed_it() {
-        let mut fixture = Fixture::new();
-        let (session, _) = fixture.open(b"a", 60);
-        fixture.close(session, 2);
-        assert_eq!(first_to_expire(fixture.txn.sql()), Ok(None));
-        fixture.close(session, 1);
-        assert_eq!(first_to_expire(fixture.txn.sql()), Ok(Some((61_000, session))));
-        fixture.txn.set_time(61_001);
-        assert!(!fixture.open(b"a", 60).1 && !fixture.sessions.contains(session));
-        assert_eq!(fixture.txn.counters.expired_sessions, 1);
-    }
-
-    #[test]
-    fn a_group_queues_for_its_members_and_lasts_as_long_as_it_has_one() {
-        let mut fixture = Fixture::new();
-        let (group, member) = (fixture.open(b"\xff\x01$share/g/t", 0).0, fixture.open(b"a", 60).0);
-        let filter = Rc::new("$share/g/t".into());
-        let subscription = Subscription { options: Options(1), group: Some(group) };
-        let Fixture { txn, sessions, wills } = &mut fixture;
-        sessions.subscribe(txn, wills, (member, &filter), subscription, false).unwrap();
-        fixture.close(group, 1);
-        let Fixture { txn, sessions, wills } = &mut fixture;
-        let subscribers = sessions.destinations("t", None).unwrap().subscribers;
-        assert_eq!(subscribers.iter().map(|it| it.session).collect::<Vec<_>>(), [group]);
-        sessions.unsubscribe(txn, wills, member, &filter).unwrap();
-        assert_eq!(first_to_expire(txn.sql()), Ok(Some((1, group))));
-        assert_eq!(sessions.expire(txn, wills, group), Ok(true));
     }
 }

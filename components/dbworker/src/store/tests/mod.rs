@@ -5,6 +5,7 @@ mod determinism;
 mod links;
 mod released;
 mod restarts;
+mod sessions;
 mod shares;
 mod work;
 
