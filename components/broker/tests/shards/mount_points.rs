@@ -35,7 +35,8 @@ fn topics(rig: &mut Rig, id: Id) -> Vec<String> {
 #[test]
 fn all_that_a_client_publishes_lies_under_its_mount_point_where_the_rules_see_it() {
     let mut rig = mounted("m/", false);
-    let outside = rig.reader(0, "#", 1);
+    let outside = rig.modern(0, "outside", &[]);
+    rig.subscribe(outside, "#", 1);
     let inside = guest(&mut rig, with_will(modern("", &[]), "gone", "x"));
     let properties = [Property::TopicAlias(1), Property::ResponseTopic("answer")];
     ["t", ""].iter().for_each(|topic| rig[inside].publish_with(topic, "", (0, false), &properties));

@@ -108,10 +108,12 @@ fn wills_share_their_commits_and_a_client_without_one_needs_none() {
     assert_eq!(rig.store_counter("commits"), before);
     rig.connect(0, "pump", with_status(lasting("pump")));
     assert_eq!(rig.store_counter("commits"), before + 1);
+
     // Beside another identity, the crowd would get only its share of each commit.
-    rig.pass_ms(2100);
+    let mut rig = Rig::new(2);
+    let before = rig.store_counter("commits");
     crowd(&mut rig, 200, true);
-    assert!(rig.connections() == 201 && rig.store_counter("commits") < before + 20);
+    assert!(rig.connections() == 200 && rig.store_counter("commits") < before + 20);
 }
 
 #[test]
