@@ -421,9 +421,8 @@ impl Imports<'_> {
             if receipts::find(txn.sql(), session, packet_id)?.is_some() {
                 return Ok(());
             }
-            sessions.admit_receipt(txn, session, share_percent)?;
-            sessions.add_receipt(
-                txn,
+            sessions.receipts(txn).admit(session, share_percent)?;
+            sessions.receipts(txn).add(
                 session,
                 packet_id,
                 RecordId { incarnation: 0, request: 0 },
