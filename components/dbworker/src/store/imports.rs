@@ -82,6 +82,7 @@ fn is_well_formed(step: &ImportStep<'_>) -> bool {
             (1..=u16::MAX.into()).contains(&client_id.len())
                 && (1..=MAX_POSSIBLE_OWNERS).contains(&owners.len())
                 && owners.iter().all(is_owner)
+                && (owners.len() == 1 || owners.iter().all(|it| it.login != Login::Link as u8))
         }
         ImportStep::Queued { message, recipients } => {
             let is_delivery = |it: &ImportedDelivery| {
@@ -256,6 +257,15 @@ impl Imports<'_> {
         let key_of = |it: &ImportedOwner<'_>| {
             [&key::of_identity(it.login, it.identity), client_id.as_bytes()].concat()
         };
+        if let [link] = owners
+            && key::is_link(&key_of(link))
+        {
+            // The settings have made its session. It connects again, and so waits for the import.
+            let session = sessions.find(txn.sql(), &key_of(link))?.ok_or(Failure::Full)?;
+            sessions.evict(txn, &Queue::load(txn.sql(), session)?)?;
+            totals.sessions += 1;
+            return Ok(set_mark(txn.sql(), session, mark)?);
+        }
         for owner in owners {
             let Some(present) = sessions.find(txn.sql(), &key_of(owner))? else { continue };
             if !replaces {

@@ -7,9 +7,12 @@ use bulkhead_ipc::admin::{
 use bulkhead_mqtt::PacketId;
 use bulkhead_protocol_mqtt::group::GroupKey;
 use bulkhead_protocol_mqtt::message::Message;
-use bulkhead_protocol_mqtt::store::{Answer, FromStore, Item, SessionId, ToStore};
+use bulkhead_protocol_mqtt::store::{
+    Answer, BRIDGE_CLIENT_ID, FromStore, Item, LINK_LOGIN, SessionId, ToStore, link_key,
+};
+use bulkhead_settings::{Bridge, BridgeTopic, Endpoint, Host, Link, LinkProtocol};
 
-use crate::bench::{Bench, disk_of, fetch_after, open_key};
+use crate::bench::{Bench, disk_of, fetch_after, open_key, settings};
 
 const PIECE_BYTES: usize = 1000;
 
@@ -258,4 +261,21 @@ fn an_import_that_is_malformed_or_too_large_stops_with_its_cause_and_the_store_g
     let steps = [vec![session(0, "a", &["ann"])], vec![queued(&large, &[0]); 30]].concat();
     assert!(import(&mut bench, &steps).unwrap_err().contains("no room"));
     assert!(bench.counter("queued_messages") > 0 && bench.publish("t/1", true));
+}
+
+#[test]
+fn a_bridges_backlog_joins_the_queue_that_the_settings_have_made() {
+    let (mut bench, mut settings, old) = (Bench::new(), settings(), message(b"old"));
+    let bridge = Bridge { outgoing: vec![BridgeTopic::new("t/#", 2)], ..Bridge::new("up", "edge") };
+    let endpoint = Endpoint::new(Host::Name("hub".into()), 1883, "");
+    settings.links.all.push(Link::new("up", endpoint, LinkProtocol::Bridge(bridge)));
+    bench.apply(settings);
+    assert!(bench.publish("t/new", false));
+
+    let owners = vec![ImportedOwner { login: LINK_LOGIN, identity: "up", port: 0 }];
+    let (client_id, expiry) = (BRIDGE_CLIENT_ID, ImportedExpiry::Never);
+    let bridge = ImportStep::Session { client: 0, client_id, owners, expiry, replaces: false };
+    assert_eq!(import(&mut bench, &[bridge, queued(&old, &[0])]).unwrap().queued_messages, 1);
+    let (session, _) = bench.open_as(open_key(&link_key("up", BRIDGE_CLIENT_ID)));
+    assert_eq!(payloads(&mut bench, session), [&b"x"[..], b"old"]);
 }

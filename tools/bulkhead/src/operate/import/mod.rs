@@ -13,7 +13,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use bulkhead_control::{PIECE_BYTES, digest};
 use bulkhead_ipc::admin::{AdminRequest, AdminResponse, ImportPiece, ImportTotals};
-use bulkhead_site::{Findings, Logins};
+use bulkhead_settings::LinkKind;
+use bulkhead_site::{Findings, Logins, bridge_of_mosquitto_client};
 use clap::Args;
 use serde_json::{Map, Value, json};
 
@@ -73,7 +74,16 @@ pub fn run(options: &Options) -> Result<()> {
     let users = logins.context("the site has faults; see `bulkhead check`")?.users;
 
     let store = settings.store_part();
+    let is_running =
+        |name: &String| store.links.of_kind(LinkKind::Bridge).any(|it| it.name == *name);
+    // No listener's client is a bridge of Mosquitto's own, whatever id it has chosen.
+    let own = saved.sessions.iter().filter(|it| it.client.port == 0 || it.has_doubtful_port);
+    let bridges = own.filter_map(|session| {
+        let name = bridge_of_mosquitto_client(&commander.folder, &session.client.id);
+        Some((&*session.client.id, name.filter(is_running)?))
+    });
     let plan = Planner {
+        bridges: bridges.collect(),
         saved: &saved,
         owners: Owners::new(&store, &users, &given, &saved),
         max_packet_bytes: settings.broker.max_packet_bytes as usize,

@@ -4,9 +4,11 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use bulkhead_ipc::admin::{ImportStep, ImportedDelivery, ImportedExpiry, MAX_RECIPIENTS};
+use bulkhead_ipc::admin::{
+    ImportStep, ImportedDelivery, ImportedExpiry, ImportedOwner, MAX_RECIPIENTS,
+};
 use bulkhead_protocol_mqtt::message::Message as Encoded;
-use bulkhead_protocol_mqtt::store::{MAX_SUBSCRIPTIONS, NEVER};
+use bulkhead_protocol_mqtt::store::{BRIDGE_CLIENT_ID, LINK_LOGIN, MAX_SUBSCRIPTIONS, NEVER};
 use bulkhead_routing::MAX_FILTER_LEVELS;
 use bulkhead_topic::{validate_filter, validate_name};
 
@@ -39,7 +41,7 @@ impl Note {
             ),
             Self::Bridge => (
                 "bridge",
-                "sessions of Mosquitto's own bridges are left out, with what these had yet to send",
+                "sessions of Mosquitto's own bridges are left out, as the appliance has no bridge that was imported from theirs",
             ),
             Self::Unreadable => {
                 ("unreadable", "messages are left out of queues whose clients may not read them")
@@ -77,6 +79,8 @@ pub struct Plan {
 pub struct Planner<'a> {
     pub saved: &'a Saved,
     pub owners: Owners<'a>,
+    /// By Mosquitto's client id, the name of the appliance's bridge that takes over a queue.
+    pub bridges: BTreeMap<&'a str, String>,
     pub max_packet_bytes: usize,
     pub replaces: bool,
     pub plan: Plan,
@@ -89,13 +93,22 @@ impl Planner<'_> {
     pub fn run(mut self) -> Plan {
         let (mut imported, mut backlogs) = (Vec::new(), Vec::new());
         for (client, session) in (0..).zip(&self.saved.sessions) {
-            if let Some(backlog) = self.add_session(client, session) {
+            let backlog = match self.bridges.get(&*session.client.id).cloned() {
+                Some(name) => Some(self.add_bridge(client, &name, session)),
+                None => self.add_session(client, session),
+            };
+            if let Some(backlog) = backlog {
                 imported.push((client, session));
                 backlogs.push(backlog);
             }
         }
         self.add_queues(backlogs);
-        imported.iter().for_each(|&(client, session)| self.add_subscriptions(client, session));
+        for &(client, session) in &imported {
+            // A bridge has those of its settings.
+            if !self.bridges.contains_key(&*session.client.id) {
+                self.add_subscriptions(client, session);
+            }
+        }
         self.add_retained();
         for (client, session) in imported {
             for entry in session.incoming.iter().filter(|it| it.qos == 2 && it.packet_id != 0) {
@@ -112,6 +125,27 @@ impl Planner<'_> {
             }
         }
         self.plan
+    }
+
+    /// Its session at its peer may be a new one, so what was in flight goes out as new.
+    fn add_bridge(&mut self, client: u32, name: &str, session: &Session) -> Backlog {
+        let owners = vec![ImportedOwner { login: LINK_LOGIN, identity: name, port: 0 }];
+        let (client_id, expiry) = (BRIDGE_CLIENT_ID, ImportedExpiry::Never);
+        self.push(&ImportStep::Session { client, client_id, owners, expiry, replaces: false });
+        self.plan.sessions += 1;
+        let mut backlog = Backlog::new();
+        for &Entry { message, qos, retain, .. } in &session.outgoing {
+            let (subscription_id, packet_id, is_received) = (0, 0, false);
+            let delivery =
+                ImportedDelivery { client, qos, retain, subscription_id, packet_id, is_received };
+            match self.saved.messages.get(&message) {
+                None => self.note(Note::Missing, &session.client.id),
+                Some(_) if qos == 0 => self.note(Note::QosZero, &session.client.id),
+                Some(saved) => backlog.extend(self.is_fit(saved).then_some((message, delivery))),
+            }
+        }
+        self.plan.queued_messages += backlog.len() as u64;
+        backlog
     }
 
     fn add_session(&mut self, client: u32, session: &Session) -> Option<Backlog> {
