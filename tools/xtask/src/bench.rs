@@ -9,6 +9,8 @@ use bulkhead_template::shell::{self, cargo, command, output, run, target_dir};
 use crate::setup;
 
 const KERNEL_PACKAGE: &str = "linux-image-cloud-amd64";
+/// A peer that no other build has.
+pub const NATS_PUBLISHER: [&str; 2] = ["--package=bulkhead-nats-publisher", "--features=peer"];
 
 pub fn bench(options: &[String]) -> Result<()> {
     setup::install(&[setup::TO_RUN, setup::TO_BENCH].concat())?;
@@ -16,7 +18,8 @@ pub fn bench(options: &[String]) -> Result<()> {
     let bulkhead = crate::dist::local_command()?;
     run(cargo().args(["build", "--profile=rig", "--package=bulkhead-rig"]))?;
     // The rig's profile aborts on a panic, which would leave a failed run's brokers and loads behind.
-    run(cargo().args(["build", "--release", "--package=bulkhead-compare", "--features=peers"]))?;
+    run(cargo().args(["build", "--release", "--package=bulkhead-compare"]))?;
+    run(cargo().args(["build", "--release"]).args(NATS_PUBLISHER))?;
     let built = target_dir().join("rig");
     let mut compare = command(target_dir().join("release/compare"));
     compare.env("BULKHEAD", bulkhead).args(options);

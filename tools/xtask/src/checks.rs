@@ -15,7 +15,7 @@ use crate::capacity::Capacity;
 use crate::dist;
 use crate::signer::Signer;
 use crate::template::{Signed, write_template};
-use crate::{builder, scripts, setup};
+use crate::{bench, builder, scripts, setup};
 
 const STRICT: [&str; 2] = ["--", "--deny=warnings"];
 const NEXTEST: (&str, &str) = ("cargo-nextest", "0.9.132");
@@ -130,10 +130,8 @@ fn lint_host() -> Result<()> {
     run(loom("clippy").args(STRICT))
 }
 
-/// The benchmark's programs that no other build has.
 fn lint_peers() -> Result<()> {
-    let peer = ["--package=bulkhead-compare", "--features=peers", "--bin=nats-publisher"];
-    run(cargo().arg("clippy").args(peer).args(STRICT))
+    run(cargo().arg("clippy").args(bench::NATS_PUBLISHER).args(STRICT))
 }
 
 fn lint_image(cross: &Cross) -> Result<()> {
