@@ -171,8 +171,10 @@ impl Lookup {
         let [ipv4, ipv6] = &self.addresses;
         let pairs = (0..ipv4.len().max(ipv6.len())).map(|index| [ipv4.get(index), ipv6.get(index)]);
         let addresses = Addresses::from_iter(pairs.flatten().flatten().copied());
+        // The kind that is missing may be the only one that works, so it is soon asked for again.
+        let seconds = if self.unanswered.is_empty() { self.seconds } else { 0 };
         match self.absence {
-            _ if !addresses.is_empty() => Outcome::Found { addresses, seconds: self.seconds },
+            _ if !addresses.is_empty() => Outcome::Found { addresses, seconds },
             Some((error, seconds)) if self.unanswered.is_empty() => {
                 Outcome::Absent { error, seconds }
             }

@@ -290,6 +290,24 @@ fn both_versions_of_ip_alternate_and_one_that_is_never_answered_delays_little() 
 }
 
 #[test]
+fn one_lost_answer_does_not_hide_a_version_of_ip_for_the_others_time_to_live() {
+    let mut rig = Rig::new(true);
+    let find_ipv6 = |rig: &mut Rig, query: &Query| {
+        rig.receive(query, &reply(&query.bytes, OK, &[record(ASKED, 28, 3600, &HUB6)], &[]));
+    };
+    let queries = rig.resolve();
+    find_ipv6(&mut rig, &queries[1]);
+    rig.wait_ms(500);
+    assert_eq!(rig.answer(), (Ok(vec![HUB6.into()]), 30));
+
+    rig.wait_ms(30_000);
+    let queries = rig.resolve();
+    find_ipv6(&mut rig, &queries[1]);
+    rig.find(&queries[0], 3600);
+    assert_eq!(rig.answer(), (Ok(vec![HUB.into(), HUB6.into()]), 3600));
+}
+
+#[test]
 fn old_addresses_serve_for_a_day_while_no_server_answers() {
     let mut rig = Rig::new(false);
     let query = rig.resolve().remove(0);
