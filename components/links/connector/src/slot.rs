@@ -41,8 +41,9 @@ pub struct Slot {
     pub stream: Option<Stream>,
     /// The end of a stream, which the link is yet to be told.
     untold: Option<(u32, Failure)>,
-    /// A name's addresses are tried from this one on, so that one that has failed comes last.
-    rotation: usize,
+    /// For each destination: its name's addresses are tried from this one on, so that one that has
+    /// failed comes last.
+    rotations: Vec<usize>,
 }
 
 impl Slot {
@@ -56,13 +57,14 @@ impl Slot {
             socket: Socket::new(index),
             stream: None,
             untold: None,
-            rotation: 0,
+            rotations: Vec::new(),
         }
     }
 
     pub fn configure(&mut self, part: &ConnectorPart, peers: &mut Peers) {
         let own = part.permits.iter().find(|(instance, _)| Some(*instance) == self.instance);
         self.permits = own.map(|(_, permits)| permits.clone()).unwrap_or_default();
+        self.rotations.resize(self.permits.len(), 0);
         if let Some(Stream { permit, destination: (_, index), .. }) = &self.stream
             && self.permits.get(usize::from(*index)) != Some(permit)
         {
@@ -84,7 +86,10 @@ impl Slot {
     fn drop_stream(&mut self, ending: Ending, peers: &mut Peers) {
         (self.request, self.untold) = (None, None);
         let Some(stream) = self.stream.take() else { return };
-        self.rotation = self.rotation.wrapping_add(stream.failed_addresses);
+        let (_, index) = stream.destination;
+        if let Some(rotation) = self.rotations.get_mut(usize::from(index)) {
+            *rotation = rotation.wrapping_add(stream.failed_addresses());
+        }
         self.socket.close(ending);
         if stream.permit.has_tls {
             peers.tls.remove(self.socket.slot());
@@ -187,7 +192,7 @@ impl Slot {
         };
         match (self.instance, self.permits.get(usize::from(destination)).filter(is_sound)) {
             (Some(instance), Some(permit)) => {
-                let dial = Dial::new(permit, self.rotation, now);
+                let dial = Dial::new(permit, self.rotations[usize::from(destination)], now);
                 let (link_side, destination) = (LinkSide::new(stream), (instance, destination));
                 self.stream =
                     Some(Stream::new(link_side, permit.clone(), destination, after_greeting, dial));

@@ -56,8 +56,10 @@ pub struct Stream {
     tls_knows_end: bool,
     /// For the operator, once it has an address.
     peer: String,
-    /// How many of the name's addresses have failed it, in TCP or in TLS.
-    pub failed_addresses: usize,
+    /// How many of the name's addresses were tried before one took the connection.
+    unreached_addresses: usize,
+    /// The server has sent data since the stream has opened.
+    has_answered: bool,
 }
 
 impl Stream {
@@ -77,7 +79,8 @@ impl Stream {
             phase,
             tls_knows_end: false,
             peer,
-            failed_addresses: 0,
+            unreached_addresses: 0,
+            has_answered: false,
         }
     }
 
@@ -87,6 +90,13 @@ impl Stream {
 
     pub fn is_closing(&self) -> bool {
         matches!(self.phase, Phase::Closing { .. })
+    }
+
+    /// How many of the name's addresses have failed it. One that takes the connection and then says
+    /// nothing has failed too: a server that hangs does that, and so does a proxy without a server.
+    pub fn failed_addresses(&self) -> usize {
+        let has_connected = !matches!(self.phase, Phase::Dialling(_));
+        self.unreached_addresses + usize::from(has_connected && !self.has_answered)
     }
 
     pub fn hear_dns(&mut self, name: &[u8], answer: FromDns, now: Instant) {
@@ -132,7 +142,7 @@ impl Stream {
                 Progress::Until(deadline) => return Ok(Some(deadline)),
                 Progress::Connected { address, failed } => {
                     self.peer = describe(&self.permit.destination, address);
-                    (self.phase, self.failed_addresses) = (Phase::Connected, failed);
+                    (self.phase, self.unreached_addresses) = (Phase::Connected, failed);
                 }
             }
         }
@@ -187,6 +197,7 @@ impl Stream {
 
     /// Says how much the link has taken. One that has closed the stream wants none of it.
     fn deliver(&mut self, bytes: &[u8], link: &mut Link) -> usize {
+        self.has_answered |= self.has_opened() && !bytes.is_empty();
         match self.phase {
             Phase::Greeting | Phase::Open => self.link_side.deliver(bytes, link),
             Phase::Closing { .. } => bytes.len(),
@@ -271,7 +282,6 @@ impl Stream {
                 Failure::new(Cause::Tls, format!("TLS with {peer} failed: {sentence}"))
             }
         };
-        self.failed_addresses += usize::from(!self.has_opened());
         Err(End::Failed(failure))
     }
 

@@ -128,7 +128,11 @@ impl Rig {
     }
 
     fn resolve(&mut self, hosts: &[u8]) {
-        self.links[NAMED].open(0);
+        self.resolve_destination(0, hosts);
+    }
+
+    fn resolve_destination(&mut self, destination: u8, hosts: &[u8]) {
+        self.links[NAMED].open(destination);
         self.settle();
         assert_eq!(take(&mut self.dns), [(ToDns::Resolve, NAME.into())]);
         let addresses = hosts.iter().map(|&host| address(host)).collect();
@@ -268,8 +272,47 @@ fn a_names_addresses_are_tried_in_turn_and_the_one_that_worked_is_tried_first() 
     assert_eq!([first, second, third], [7, 8, 9].map(address));
     rig.tell(FromTcp::Connected { stream }, &[]);
     assert!(rig.links[NAMED].is_open());
+    rig.tell(FromTcp::Data { stream }, b"answer");
     rig.resolve(&[7, 8, 9]);
     assert_eq!(rig.connecting().1, address(9));
+}
+
+#[test]
+fn an_address_that_takes_the_connection_and_says_nothing_is_tried_last() {
+    let mut rig = Rig::new();
+    let connect = |rig: &mut Rig| {
+        rig.resolve(&[7, 8, 9]);
+        let (stream, address) = rig.connecting();
+        rig.tell(FromTcp::Connected { stream }, &[]);
+        (stream, address)
+    };
+    let (_, hangs) = connect(&mut rig);
+    let (stream, closes) = connect(&mut rig);
+    rig.tell(FromTcp::Ended { stream, reason: Reason::Finished }, &[]);
+    let (_, third) = connect(&mut rig);
+    assert_eq!([hangs, closes, third], [7, 8, 9].map(address));
+}
+
+#[test]
+fn each_destination_of_a_link_comes_to_all_of_its_addresses() {
+    let (mut rig, mut changed) = (Rig::new(), part());
+    let (_, permits) = &mut changed.permits[NAMED];
+    permits[0].has_tls = true;
+    permits.push(permits[0].clone());
+    permits[1].destination.port = 81;
+    rig.host.reconfigure(changed, Delivery::default());
+    let tried = [0, 1, 0, 1].map(|destination| {
+        rig.resolve_destination(destination, &[7, 8]);
+        let (stream, address) = rig.connecting();
+        rig.tell(FromTcp::Connected { stream }, &[]);
+        let Some((Request::Begin { slot, serial, .. }, _)) = take(&mut rig.tls_client).pop() else {
+            panic!("no handshake has begun")
+        };
+        rig.tls_client.send(Answer::Failed { slot, serial, sentence_bytes: 2 }, b"no").unwrap();
+        assert_eq!(rig.failure(NAMED).0, Cause::Tls);
+        address
+    });
+    assert_eq!(tried, [7, 7, 8, 8].map(address));
 }
 
 #[test]
