@@ -117,7 +117,7 @@ impl Exchange {
         if let State::Ended(failure) = outbound.state() {
             return Some(Outcome::Failed(Fault::Connection(failure.clone())));
         }
-        is_overdue.then(|| Outcome::Failed(Fault::Timeout(self.timeout.as_secs())))
+        is_overdue.then_some(Outcome::Failed(Fault::Timeout(self.timeout.as_secs())))
     }
 
     /// Only writing puts off the deadline, so an answer that trickles in does not.

@@ -71,7 +71,7 @@ fn a_batch_keeps_its_body_and_key_through_failures_and_restarts() {
         |rig| rig.answer(503, ""),
         |rig| rig.connector.end(Cause::Reset),
         |rig| rig.host.restart(rig.part.clone()),
-        |rig| _ = restart_peer(rig.store.restart()),
+        |rig| restart_peer(rig.store.restart()),
     ];
     for trouble in troubles {
         trouble(&mut rig);

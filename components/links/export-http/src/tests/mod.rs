@@ -32,8 +32,10 @@ impl<C> Rig<C> {
     fn start(attach: impl FnOnce(&mut Wiring) -> C) -> Self {
         let mut wiring = Wiring::new(0, 1);
         let store = ModelStore::new(connect(&mut wiring, "queue", 64));
-        let mut login = Login::default();
-        login.headers = vec![("Authorization".into(), "Bearer the-secret-token".into())];
+        let login = Login {
+            headers: vec![("Authorization".into(), "Bearer the-secret-token".into())],
+            ..Login::default()
+        };
         let (signer, connector) = (FakeSigner::new(&mut wiring, login), attach(&mut wiring));
         let endpoint =
             Endpoint::new(bulkhead_settings::Host::Name("db.example".into()), 80, "/in?a=b");

@@ -75,7 +75,6 @@ fn it_logs_in_with_the_jwt_of_a_credentials_file() {
     ));
     let claims = |is_bearer| json!({ "type": "user", "subs": -1, "data": -1, "payload": -1, "bearer_token": is_bearer });
     server.login = json!({ "jwt": account.issue(&tester, claims(true)) });
-    let mut login = Login::default();
-    login.nats_jwt = Some(account.issue(&user, claims(false)));
+    let login = Login { nats_jwt: Some(account.issue(&user, claims(false))), ..Login::default() };
     assert_delivers(&server, login, user);
 }

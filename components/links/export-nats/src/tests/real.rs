@@ -225,11 +225,7 @@ fn a_wrong_token_is_reported_and_a_new_one_is_tried_at_once() {
     let mut server = NatsServer::start("authorization { token: right-token }");
     server.login = json!({ "auth_token": "right-token" });
     server.create_stream(&stream(json!({})));
-    let token = |token: &str| {
-        let mut login = Login::default();
-        login.token = Some(token.into());
-        login
-    };
+    let token = |token: &str| Login { token: Some(token.into()), ..Login::default() };
     let mut rig = Rig::to(&server, token("wrong-token"));
     rig.push_numbers(&["a"], 0..1);
     rig.until(|rig| rig.error() == "the server refused the login: 'Authorization Violation'");

@@ -27,9 +27,7 @@ fn with_tls() -> Link {
 }
 
 fn with_token() -> Login {
-    let mut login = Login::default();
-    login.token = Some("the-secret-token".into());
-    login
+    Login { token: Some("the-secret-token".into()), ..Login::default() }
 }
 
 impl Rig {
@@ -206,8 +204,7 @@ fn a_server_that_sends_no_greeting_gets_tls_first() {
 
 #[test]
 fn a_credentials_file_gives_its_jwt_and_the_signers_signature() {
-    let mut login = Login::default();
-    login.nats_jwt = Some("e30.e30.x".into());
+    let login = Login { nats_jwt: Some("e30.e30.x".into()), ..Login::default() };
     let mut rig = Rig::new(super::link(), login);
     rig.signer.sign = Box::new(|nonce| (nonce == b"abcdefghijk").then_some([0; 64]));
     rig.connector.accept();
