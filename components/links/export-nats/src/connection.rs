@@ -19,6 +19,8 @@ use crate::fault::Fault;
 const PATIENCE: Duration = Duration::from_secs(10);
 /// After so long a silence, the server is pinged.
 const PING_INTERVAL: Duration = Duration::from_secs(30);
+/// The server's error for a publish beyond its `max_payload`.
+const TOO_LARGE: &str = "Maximum Payload Violation";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Tls {
@@ -34,6 +36,8 @@ enum Phase {
     Signing,
     LoggingIn,
     Ready,
+    /// A message beyond this `max_payload` was announced. Nothing can follow it.
+    TestingLimit(u64),
 }
 
 pub enum Event {
@@ -42,6 +46,8 @@ pub enum Event {
     Answer(Option<u64>, Answer),
     /// The login may not publish to this subject.
     Denied(String),
+    /// The server takes no more than this `max_payload`, and closes the connection.
+    LimitConfirmed(u64),
 }
 
 pub struct Connection {
@@ -49,6 +55,8 @@ pub struct Connection {
     tls: Tls,
     phase: Phase,
     pub info: Info,
+    /// Its `max_payload` has come before TLS, so anybody on the path may have written it.
+    pub doubts_limit: bool,
     /// What each reply subject starts with.
     pub inbox: String,
     /// Whole operations, which wait until no message is half written.
@@ -76,6 +84,7 @@ impl Connection {
             tls,
             phase: Phase::AwaitingInfo,
             info: Info::default(),
+            doubts_limit: tls == Tls::AfterGreeting,
             // Whoever guessed it could acknowledge messages that no stream has.
             inbox: format!("_INBOX.{:024x}.", u128::from_le_bytes(context.random.bytes()) >> 32),
             unsent: Vec::new(),
@@ -147,10 +156,13 @@ impl Connection {
             Operation::Info(Info { is_lame_duck, max_payload, .. }) => {
                 self.info.is_lame_duck |= is_lame_duck;
                 if max_payload > 0 {
-                    self.info.max_payload = max_payload;
+                    (self.info.max_payload, self.doubts_limit) = (max_payload, false);
                 }
             }
             Operation::Error(words) => {
+                if let (Phase::TestingLimit(limit), TOO_LARGE) = (self.phase, words) {
+                    return Ok(Some(Event::LimitConfirmed(limit)));
+                }
                 if let Some(subject) = server::denied_subject(words).filter(|_| self.is_ready()) {
                     return Ok(Some(Event::Denied(subject)));
                 }
@@ -243,6 +255,7 @@ impl Connection {
         match self.phase {
             _ if now < deadline => Ok(()),
             Phase::AwaitingInfo => Err(Fault::NoGreeting),
+            Phase::TestingLimit(limit) => Err(Fault::UnconfirmedLimit(limit)),
             Phase::Ready if !self.awaits_pong => {
                 self.unsent.extend_from_slice(PING);
                 (self.deadline, self.awaits_pong) = (Some(now + PATIENCE), true);
@@ -252,6 +265,14 @@ impl Connection {
                 Err(Fault::Silent)
             }
         }
+    }
+
+    /// Announces a message of one byte more than `max_payload`, and sends none of it. A server with
+    /// that limit refuses it at once, and one with a higher limit waits.
+    pub fn test_limit(&mut self, subject: &str, now: Instant) {
+        let limit = self.info.max_payload;
+        client::publish(subject, &[&self.inbox, "limit"], 1, limit as usize, &mut self.unsent);
+        (self.phase, self.deadline) = (Phase::TestingLimit(limit), Some(now + PATIENCE));
     }
 
     /// A large message is still leaving. The server has no reason to speak, and cannot be pinged.

@@ -5,6 +5,7 @@
 //! the export sends a *probe* to another subject: a publish that any stream refuses, and thereby
 //! shows that it is there.
 
+use alloc::collections::VecDeque;
 use alloc::string::String;
 use core::time::Duration;
 
@@ -14,6 +15,16 @@ use bulkhead_ipc::Instant;
 const PATIENCE: Duration = Duration::from_secs(15);
 /// For so long after a message was set aside, the next gets no such patience.
 const MEMORY: Duration = Duration::from_secs(600);
+/// For so long, the backlog's further messages on its subject are set aside untried. Each would hold
+/// up all others for several round trips.
+const UNSERVED_TIME: Duration = Duration::from_secs(2);
+const MAX_UNSERVED: usize = 16;
+
+struct Unserved {
+    subject: String,
+    why: String,
+    until: Instant,
+}
 
 #[derive(Default)]
 pub struct Coverage {
@@ -24,6 +35,7 @@ pub struct Coverage {
     /// Since when each probe for the present message has been answered.
     confirmed_since: Option<Instant>,
     impatient_until: Instant,
+    unserved: VecDeque<Unserved>,
 }
 
 impl Coverage {
@@ -33,9 +45,7 @@ impl Coverage {
 
     /// Notes that the first message of a round was not served, and says whether to set it aside.
     pub fn is_fault_of_message(&mut self, now: Instant) -> bool {
-        if self.probed.take().is_some() {
-            (self.served, self.confirmed_since) = (None, None);
-        }
+        self.probe_failed();
         let is_certain = self.is_certain(now);
         if is_certain {
             (self.confirmed_since, self.impatient_until) = (None, now + MEMORY);
@@ -43,17 +53,50 @@ impl Coverage {
         is_certain
     }
 
-    /// The subject to probe, if there is another than `refused`.
-    pub fn probe(
-        &mut self,
-        refused: &str,
-        queued: impl FnOnce() -> Option<String>,
-    ) -> Option<&str> {
-        self.probed = self.served.take().filter(|served| served != refused).or_else(queued);
+    /// For a message that was set aside.
+    pub fn note_unserved(&mut self, subject: &str, why: &str, now: Instant) {
+        if self.unserved.len() == MAX_UNSERVED {
+            self.unserved.pop_front();
+        }
+        let until = now + UNSERVED_TIME;
+        self.unserved.push_back(Unserved { subject: subject.into(), why: why.into(), until });
+    }
+
+    pub fn why_unserved(&self, subject: &str, now: Instant) -> Option<&str> {
+        let found = self.unserved.iter().find(|it| now < it.until && it.subject == subject);
+        found.map(|it| &*it.why)
+    }
+
+    /// No backlog is left, so there is time to try each message.
+    pub fn forget_unserved(&mut self) {
+        self.unserved.clear();
+    }
+
+    /// The subject to probe, if another than `refused` was served lately.
+    pub fn probe(&mut self, refused: &str) -> Option<&str> {
+        self.probed = self.served.take().filter(|served| served != refused);
         if self.probed.is_none() {
             self.confirmed_since = None;
         }
         self.probed.as_deref()
+    }
+
+    pub fn lacks_subject(&self) -> bool {
+        self.served.is_none() && self.probed.is_none()
+    }
+
+    pub fn note_probe(&mut self, subject: &str) {
+        self.probed = Some(subject.into());
+    }
+
+    pub fn is_probing(&self, subject: &str) -> bool {
+        self.probed.as_deref() == Some(subject)
+    }
+
+    pub fn probe_failed(&mut self) {
+        if self.probed.take().is_some() {
+            (self.served, self.confirmed_since) = (None, None);
+        }
     }
 
     /// Says whether one more refusal of the message will settle it.
@@ -67,6 +110,7 @@ impl Coverage {
     /// The server may be another now.
     pub fn forget_probes(&mut self) {
         (self.probed, self.confirmed_since) = (None, None);
+        self.forget_unserved();
     }
 
     fn is_certain(&self, now: Instant) -> bool {

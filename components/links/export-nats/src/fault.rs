@@ -31,6 +31,11 @@ pub enum Fault {
     Silent,
     #[error("no stream has acknowledged a message in time. Check that one has the link's subjects")]
     Unacknowledged,
+    #[error(
+        "the server does not confirm the max_payload of {0} in its plain greeting, which may be \
+         forged. Set handshake_first in the server, and tls_first here"
+    )]
+    UnconfirmedLimit(u64),
     #[error("the server is shutting down")]
     LameDuck,
 }

@@ -14,6 +14,7 @@ mod fault;
 mod mapping;
 mod pipeline;
 mod publisher;
+mod search;
 #[cfg(test)]
 mod tests;
 mod writer;
@@ -29,7 +30,7 @@ use bulkhead_link_secrets::{SignerClient, SignerEvent};
 use bulkhead_outbound::Outbound;
 use bulkhead_settings::{LinkPart, LinkProtocol};
 
-use connection::{Connection, Tls};
+use connection::{Connection, Event, Tls};
 use fault::Fault;
 use publisher::Publisher;
 
@@ -139,7 +140,12 @@ impl Export {
         while let Some(event) =
             connection.receive(&mut self.outbound, &mut self.signer, context.now)?
         {
+            let is_last = matches!(event, Event::LimitConfirmed(_));
             self.publisher.hear(event, connection, context);
+            if is_last {
+                self.disconnect();
+                return Ok(());
+            }
         }
         if self.publisher.publish(connection, &mut self.outbound, context).is_err() {
             // Half a message cannot be taken back in any other way.

@@ -57,6 +57,9 @@ struct Round {
 
 pub struct Pipeline {
     limits: Batch,
+    /// The most that may be unanswered for now. All that is chained to a refused message is sent in
+    /// vain, so this halves with each, and grows by one with each that is stored.
+    window: usize,
     hasher: SipHasher13,
     entries: VecDeque<Entry>,
     first_serial: Serial,
@@ -72,6 +75,7 @@ impl Pipeline {
     pub fn new(limits: Batch, key: [u8; 16]) -> Self {
         Self {
             limits,
+            window: limits.max_messages as usize,
             hasher: SipHasher13::new_with_key(&key),
             entries: VecDeque::new(),
             first_serial: 0,
@@ -121,6 +125,7 @@ impl Pipeline {
         let most = self.limits.max_messages as usize;
         let may_follow = self.round.has_stored
             && self.round.is_chained == self.may_chain()
+            && self.round.unanswered < self.window
             && self.round.unanswered_bytes < self.limits.max_bytes as usize;
         !self.round.is_ending && self.entries.len() < most && (self.is_idle() || may_follow)
     }
@@ -179,6 +184,7 @@ impl Pipeline {
     pub fn stored(&mut self, serial: Serial, sequence: u64) {
         self.answer(serial, Status::Settled);
         self.round.has_stored = true;
+        self.window = (self.window + 1).min(self.limits.max_messages as usize);
         if self.until_undisturbed > 0 {
             let follows = sequence.checked_sub(1) == Some(self.last_sequence);
             self.until_undisturbed =
@@ -196,6 +202,7 @@ impl Pipeline {
     pub fn set_aside(&mut self, serial: Serial) {
         self.answer(serial, Status::Settled);
         self.round.is_ending = true;
+        self.window = self.window.div_ceil(2);
     }
 
     fn answer(&mut self, serial: Serial, status: Status) {

@@ -17,8 +17,9 @@ use bulkhead_settings::NatsExport;
 use crate::connection::{Connection, Event};
 use crate::counters::Counters;
 use crate::coverage::Coverage;
-use crate::mapping::{self, CHAIN_BYTES, Mapped};
+use crate::mapping::{CHAIN_BYTES, Mapped};
 use crate::pipeline::{Pipeline, Serial};
+use crate::search::Search;
 use crate::writer::{Gone, Writer};
 
 /// For an acknowledgement. It grows with each failure, as a slow line may be the cause.
@@ -32,6 +33,11 @@ pub struct Publisher {
     prefix: String,
     pipeline: Pipeline,
     coverage: Coverage,
+    search: Search,
+    /// The queue must be read again after the pause, in which messages may expire or be deleted.
+    is_stale: bool,
+    /// A `max_payload` that a server has enforced through TLS.
+    confirmed_limit: u64,
     mapped: Mapped,
     /// The message that `mapped` holds.
     mapped_position: Option<Position>,
@@ -57,6 +63,9 @@ impl Publisher {
             prefix: settings.subject_prefix,
             pipeline: Pipeline::new(settings.batch, context.random.bytes()),
             coverage: Coverage::default(),
+            search: Search::default(),
+            is_stale: false,
+            confirmed_limit: u64::MAX,
             mapped: Mapped::default(),
             mapped_position: None,
             writer: Writer::default(),
@@ -84,7 +93,8 @@ impl Publisher {
     pub fn disconnected(&mut self) {
         self.commit();
         self.pipeline.begin_round();
-        self.queue.rewind();
+        self.is_stale = true;
+        self.search.stop();
         self.coverage.forget_probes();
         (self.writer, self.probe, self.awaited) = (Writer::default(), None, None);
     }
@@ -100,12 +110,17 @@ impl Publisher {
             Event::Ready if connection.info.cluster.is_some() => self.pipeline.note_replicated(),
             Event::Ready => {}
             Event::Answer(Some(serial), answer) => self.answered(serial, answer, context),
+            Event::Answer(None, Answer::NoResponders) => self.coverage.probe_failed(),
             Event::Answer(None, answer) => {
                 let is_of_stream =
                     matches!(answer, Answer::Refused(it) if it.code == code::WRONG_STREAM);
                 if is_of_stream && self.coverage.probe_answered(context.now) {
                     self.attempts.retry_now();
                 }
+            }
+            Event::LimitConfirmed(limit) => self.confirmed_limit = limit,
+            Event::Denied(subject) if self.coverage.is_probing(&subject) => {
+                self.coverage.probe_failed();
             }
             Event::Denied(subject) => {
                 if let Some(serial) = self.pipeline.first_unanswered_on(&subject) {
@@ -158,6 +173,7 @@ impl Publisher {
     fn failed(&mut self, serial: Serial, why: impl Display, context: &mut Context) {
         if self.pipeline.is_at_first() {
             self.attempts.failed(why, context);
+            self.is_stale = true;
         }
         self.pipeline.failed(serial);
     }
@@ -180,21 +196,11 @@ impl Publisher {
         let why = format!("{why} {}", quote(self.first_subject.as_bytes(), None));
         if self.coverage.is_fault_of_message(context.now) {
             self.attempts.retry_now();
+            self.coverage.note_unserved(&self.first_subject, &why, context.now);
             return self.refused(serial, why, context);
         }
-        let other_subject = || {
-            let mut subject = String::new();
-            // At random, since the next one may not be served either.
-            let skipped = usize::from(u16::from_le_bytes(context.random.bytes()));
-            let topics = Vec::from_iter(self.queue.topics_ahead());
-            let (before, after) = topics.split_at(skipped.checked_rem(topics.len())?);
-            after.iter().chain(before).find(|topic| {
-                mapping::subject_of(&self.prefix, topic, &mut subject);
-                subject != self.first_subject
-            })?;
-            Some(subject)
-        };
-        self.probe = self.coverage.probe(&self.first_subject, other_subject).map(String::from);
+        self.probe = self.coverage.probe(&self.first_subject).map(String::from);
+        self.search.resume();
         self.failed(serial, why, context);
     }
 
@@ -244,18 +250,27 @@ impl Publisher {
     }
 
     /// Deals with the next message, and says whether there was one that could go.
-    fn begin(&mut self, connection: &Connection, context: &Context) -> bool {
+    fn begin(&mut self, connection: &mut Connection, context: &Context) -> bool {
         if let Some(subject) = self.probe.take() {
             self.begin_probe(&subject, connection);
             return true;
         }
-        let holds_back = connection.info.is_lame_duck || self.attempts.pause(context.now).is_some();
-        if holds_back || !self.pipeline.has_room() {
+        if self.attempts.pause(context.now).is_some() {
+            return self.find_probe();
+        }
+        if core::mem::take(&mut self.is_stale) {
+            self.search.stop();
+            self.queue.rewind();
+        }
+        if connection.info.is_lame_duck || !self.pipeline.has_room() {
             return false;
         }
         let Some(message) = self.queue.peek() else {
-            if self.queue.is_at_end() && self.pipeline.is_idle() {
-                self.attempts.is_up(context);
+            if self.queue.is_at_end() {
+                self.coverage.forget_unserved();
+                if self.pipeline.is_idle() {
+                    self.attempts.is_up(context);
+                }
             }
             return false;
         };
@@ -275,9 +290,21 @@ impl Publisher {
             }
             self.mapped_position = Some(position);
         }
+        if let Some(why) = self.coverage.why_unserved(&self.mapped.subject, context.now) {
+            let why = String::from(why);
+            self.leave_out(why, context);
+            return true;
+        }
         let (bytes, most) =
             (self.mapped.header_bytes() + payload_bytes, connection.info.max_payload);
         if bytes as u64 > most {
+            if connection.doubts_limit && most < self.confirmed_limit {
+                if !self.pipeline.is_idle() {
+                    return false;
+                }
+                connection.test_limit(&self.mapped.subject, context.now);
+                return true;
+            }
             let why = format_args!(
                 "it has {bytes} bytes with its headers, and the server's max_payload is {most}"
             );
@@ -293,6 +320,18 @@ impl Publisher {
         }
         self.begin_publish(payload_bytes, connection);
         true
+    }
+
+    /// Says whether there is one to send.
+    fn find_probe(&mut self) -> bool {
+        if self.coverage.lacks_subject()
+            && let Some(subject) =
+                self.search.next_subject(&mut self.queue, &self.prefix, &self.first_subject)
+        {
+            self.coverage.note_probe(subject);
+            self.probe = Some(subject.into());
+        }
+        self.probe.is_some()
     }
 
     fn leave_out(&mut self, why: impl Display, context: &Context) {

@@ -116,11 +116,6 @@ impl Queue {
         self.state.pop().expect("it was peeked at")
     }
 
-    /// The topics of those next messages that are at hand.
-    pub fn topics_ahead(&self) -> impl Iterator<Item = &str> {
-        self.state.ahead.iter().filter_map(|message| Some(message.try_layout()?.topic))
-    }
-
     /// Whether every message has been given out.
     pub fn is_at_end(&self) -> bool {
         matches!(self.state.page, Page::AtEnd) && self.state.ahead.is_empty()
@@ -138,6 +133,11 @@ impl Queue {
 
     pub fn continue_after(&mut self, position: Position) {
         self.state.go_to(Some(position));
+    }
+
+    /// Reads the queue again, from this message if the store still has it.
+    pub fn return_to(&mut self, position: Position) {
+        self.state.go_to(Position::new(position.get() - 1));
     }
 
     /// The other side has all messages up to this one, except those that were set aside.

@@ -12,6 +12,8 @@ type Rig = super::Rig<FakeConnector>;
 
 #[derive(Debug)]
 struct Publish {
+    subject: String,
+    is_probe: bool,
     reply: String,
     is_chained: bool,
     payload: String,
@@ -69,6 +71,8 @@ impl Rig {
 
     fn publishes(&mut self) -> Vec<Publish> {
         let publish = |text: &str| Publish {
+            subject: text.split(' ').next().unwrap().into(),
+            is_probe: text.contains("Nats-Expected-Stream"),
             reply: text.split(' ').nth(1).unwrap().into(),
             is_chained: text.contains("Nats-Expected-Last-Msg-Id"),
             payload: text.lines().last().unwrap().into(),
@@ -83,6 +87,53 @@ impl Rig {
 
     fn store_all(&mut self, publishes: &[Publish]) {
         publishes.iter().for_each(|it| self.answer(it, r#"{"stream":"S","seq":1}"#));
+    }
+
+    /// Plays a server whose only stream has the subject `mqtt.good`, until the export rests. Gives
+    /// the number of round trips.
+    fn serve(&mut self) -> usize {
+        let mut round_trips = 0;
+        while let publishes @ [_, ..] = &self.publishes()[..] {
+            round_trips += 1;
+            let mut is_chain_broken = false;
+            for publish in publishes {
+                is_chain_broken &= publish.is_chained;
+                if publish.subject != "mqtt.good" {
+                    let reply = &publish.reply;
+                    let notice = format!("HMSG {reply} 1 16 16\r\nNATS/1.0 503\r\n\r\n\r\n");
+                    self.connector.send(notice.as_bytes());
+                    is_chain_broken = true;
+                } else if publish.is_probe {
+                    self.answer(publish, r#"{"error":{"err_code":10060}}"#);
+                } else if is_chain_broken {
+                    self.answer(publish, r#"{"error":{"err_code":10070}}"#);
+                } else {
+                    self.answer(publish, r#"{"stream":"S","seq":1}"#);
+                }
+            }
+        }
+        round_trips
+    }
+
+    /// Serves until the queue is empty, for at most a minute.
+    fn drain(&mut self) -> usize {
+        let mut round_trips = 0;
+        for _ in 0..60 {
+            self.connector.send(b"PONG\r\n");
+            round_trips += self.serve();
+            if self.store.queue.is_empty() {
+                return round_trips;
+            }
+            self.now += Duration::from_secs(1);
+        }
+        panic!("{} messages are left: {}", self.store.queue.len(), self.error());
+    }
+
+    fn log_in_after_greeting(&mut self, max_payload: u64) {
+        self.connector.accept_before_tls();
+        let info = info(r#","tls_required":true"#).replace("1048576", &max_payload.to_string());
+        assert!(self.say(&info).ends_with("PING\r\n"));
+        self.connector.send(b"PONG\r\n");
     }
 
     /// Lets the first message of a round through, and gives those that follow.
@@ -291,4 +342,74 @@ fn it_begins_at_the_head_of_the_queue_when_the_store_has_restarted() {
     rig.settle();
     rig.log_in("");
     assert_eq!(payloads(&rig.publishes()), ["first"]);
+}
+
+#[test]
+fn a_long_run_of_messages_without_a_stream_does_not_block_those_behind_it() {
+    for (count, subjects, payload_bytes) in [(2000, 1, 1), (10, 1, 70_000), (200, 200, 400)] {
+        let mut rig = Rig::logged_in("");
+        for number in 0..count {
+            rig.push(&format!("odd/{}", number % subjects), "x".repeat(payload_bytes));
+        }
+        rig.push("good", "x");
+        rig.drain();
+        assert_eq!((rig.report().sent_messages, rig.store.set_aside.len()), (1, count));
+    }
+}
+
+#[test]
+fn a_flood_on_a_subject_without_a_stream_costs_the_others_few_round_trips() {
+    let mut rig = Rig::logged_in("");
+    for _ in 0..500 {
+        rig.push("good", "x");
+        rig.push("odd", "x");
+    }
+    assert!(rig.drain() < 50);
+    assert_eq!((rig.report().sent_messages, rig.store.set_aside.len()), (500, 500));
+
+    rig.push("odd", "a stream may have it by now");
+    assert_eq!(rig.publishes().len(), 1);
+}
+
+#[test]
+fn frequent_refusals_do_not_have_the_whole_pipeline_sent_again_each_time() {
+    let mut rig = Rig::logged_in("");
+    for number in 0..150 {
+        rig.push("good", "x");
+        rig.push(&format!("odd/{number}"), "x");
+    }
+    rig.drain();
+    assert_eq!((rig.report().sent_messages, rig.store.set_aside.len()), (150, 150));
+    assert!(rig.host.counter("publishes") < 3000, "{}", rig.host.counter("publishes"));
+}
+
+#[test]
+fn a_limit_in_a_plain_greeting_sets_nothing_aside_until_the_server_confirms_it() {
+    let mut rig = Rig::new(with_tls(), with_token());
+    rig.push("a", "x".repeat(600));
+    rig.push("a", "x".repeat(500));
+    rig.log_in_after_greeting(400);
+    assert!(rig.settle().ends_with(" 1 401\r\n"));
+    rig.wait(10);
+    assert!(rig.error().contains("may be forged") && rig.store.set_aside.is_empty());
+
+    rig.wait(1);
+    rig.log_in_after_greeting(400);
+    rig.settle();
+    rig.say("-ERR 'Maximum Payload Violation'\r\n");
+    rig.log_in_after_greeting(400);
+    assert_eq!((&*rig.settle(), rig.store.set_aside.len()), ("", 2));
+}
+
+#[test]
+fn what_leaves_the_store_during_a_pause_is_not_sent_after_it() {
+    let mut rig = Rig::logged_in("");
+    rig.push("a", "expires");
+    rig.push("a", "stays");
+    rig.settle();
+    rig.say("-ERR 'Stale Connection'\r\n");
+    rig.store.queue.pop_first();
+    rig.wait(1);
+    rig.log_in("");
+    assert_eq!(payloads(&rig.publishes()), ["stays"]);
 }
