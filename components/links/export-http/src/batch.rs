@@ -57,6 +57,10 @@ impl Batch {
         self.body_bytes
     }
 
+    pub fn first(&self) -> Option<Position> {
+        self.messages.first().map(|(message, _)| message.position)
+    }
+
     pub fn last(&self) -> Option<Position> {
         self.messages.last().map(|(message, _)| message.position)
     }

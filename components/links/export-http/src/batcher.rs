@@ -43,6 +43,14 @@ struct Suspects {
     why: String,
 }
 
+/// Whether the store still has the messages in memory. They may expire or be deleted in a pause.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Freshness {
+    Fresh,
+    Stale,
+    Asked,
+}
+
 /// What the operator must be told.
 pub enum News {
     SetAside(String),
@@ -61,6 +69,11 @@ pub struct Batcher {
     pub queue: Queue,
     pub batch: Batch,
     is_complete: bool,
+    /// The server may have the batch, so a repeat must be the same.
+    is_in_doubt: bool,
+    freshness: Freshness,
+    /// The batch that is being read again ends here.
+    former_end: Option<Position>,
     limits: bulkhead_settings::Batch,
     /// The most messages for now.
     size: usize,
@@ -76,6 +89,9 @@ impl Batcher {
             queue,
             batch: Batch::default(),
             is_complete: false,
+            is_in_doubt: false,
+            freshness: Freshness::Fresh,
+            former_end: None,
             limits,
             size: limits.max_messages as usize,
             batches_until_growth: 0,
@@ -99,10 +115,52 @@ impl Batcher {
 
     fn drop_batch(&mut self) {
         (self.batch, self.is_complete) = (Batch::default(), false);
+        (self.is_in_doubt, self.freshness, self.former_end) = (false, Freshness::Fresh, None);
     }
 
-    /// Goes on making the next batch. Once ready, that stays the same until it is taken or refused.
+    pub fn note_written(&mut self) {
+        self.is_in_doubt = true;
+    }
+
+    pub fn note_pause(&mut self) {
+        self.freshness = Freshness::Stale;
+    }
+
+    /// Reads the queue again after a pause, and says whether that is done. A batch in doubt stays as
+    /// it is, unless the store has none of it any more.
+    fn refresh(&mut self) -> bool {
+        if self.freshness == Freshness::Fresh {
+            return true;
+        }
+        let (Some(first), Some(last)) = (self.batch.first(), self.batch.last()) else {
+            self.rewind();
+            return true;
+        };
+        if self.freshness == Freshness::Stale {
+            self.queue.return_to(first);
+            self.freshness = Freshness::Asked;
+        }
+        let next = self.queue.peek().map(|message| message.position);
+        if next.is_none() && !self.queue.is_at_end() {
+            return false;
+        }
+        let is_any_left = next.is_some_and(|next| next <= last);
+        if is_any_left && self.is_in_doubt {
+            self.queue.continue_after(last);
+            self.freshness = Freshness::Fresh;
+        } else {
+            self.drop_batch();
+            // The server may have it from before a restart.
+            self.former_end = is_any_left.then_some(last);
+        }
+        true
+    }
+
+    /// Goes on making the next batch. Once ready, that keeps its bounds until it is taken or refused.
     pub fn collect(&mut self) -> Collected {
+        if !self.refresh() {
+            return Collected::Waiting;
+        }
         if !self.is_complete {
             if !self.fill() {
                 return Collected::Waiting;
@@ -138,8 +196,9 @@ impl Batcher {
                 Mode::CatchingUp { taken } if position >= taken => Some(taken),
                 Mode::InOrder | Mode::LookingAhead { .. } | Mode::CatchingUp { .. } => None,
             };
+            let former_end = self.former_end.or(self.queue.former_batch_end());
             let ends_here = overtaken.is_some()
-                || self.queue.former_batch_end().is_some_and(|end| position > end)
+                || former_end.is_some_and(|end| position > end)
                 || self.batch.message_bytes() + bytes > self.limits.max_bytes as usize;
             if ends_here && self.batch.last().is_some() {
                 return true;
@@ -171,16 +230,20 @@ impl Batcher {
         }
     }
 
+    pub fn halve(&mut self, was_too_large: bool) {
+        self.size = (self.batch.len() / 2).max(1);
+        self.batches_until_growth = if was_too_large { CAUTIOUS_BATCHES } else { 0 };
+        self.rewind();
+    }
+
     pub fn refused(&mut self, why: String, was_too_large: bool) -> Option<News> {
         let last = self.batch.last().expect("an empty batch is not sent");
-        self.size = (self.batch.len() / 2).max(1);
         if self.batch.len() > 1 {
-            self.batches_until_growth = if was_too_large { CAUTIOUS_BATCHES } else { 0 };
-            self.rewind();
+            self.halve(was_too_large);
             return None;
         }
         self.drop_batch();
-        self.batches_until_growth = 0;
+        (self.size, self.batches_until_growth) = (1, 0);
         match (self.mode, &mut self.suspects) {
             (Mode::CatchingUp { .. }, _) => return Some(self.set_aside(last, why)),
             (Mode::LookingAhead { left }, Some(suspects)) => {

@@ -4,9 +4,10 @@ use bulkhead_abi::unix_seconds;
 
 const MONTHS: [&str; 12] =
     ["Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"];
+const YEAR_S: u64 = 31_556_952;
 
-/// In Unix seconds.
-pub fn parse(text: &str) -> Option<u64> {
+/// In Unix seconds. The present decides the century of a year with two digits.
+pub fn parse(text: &str, unix_s: u64) -> Option<u64> {
     let mut words = text.split([' ', ',', '-', ':']).filter(|word| !word.is_empty()).skip(1);
     let [day, month, year, hour, minute, second] = match [(); 7].map(|()| words.next()) {
         [day, month, year, hour, minute, second, Some("GMT")] => {
@@ -17,8 +18,8 @@ pub fn parse(text: &str) -> Option<u64> {
     };
     let number = |word: Option<&str>| word?.parse::<u64>().ok();
     let month = MONTHS.iter().position(|&name| Some(name) == month)? as u64 + 1;
-    // Only dates near the present matter here.
-    let year = number(year).map(|year| if year < 100 { 2000 + year } else { year })?;
+    let latest = 1970 + unix_s / YEAR_S + 50;
+    let year = number(year).map(|it| if it < 100 { latest - (latest - it) % 100 } else { it })?;
     unix_seconds([
         year,
         month,

@@ -83,6 +83,10 @@ impl Exchange {
         self.deadline
     }
 
+    pub fn has_written(&self) -> bool {
+        self.written_head_bytes > 0
+    }
+
     pub fn poll(
         &mut self,
         batch: &Batch,

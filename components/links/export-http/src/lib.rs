@@ -126,9 +126,11 @@ impl Export {
     fn step(&mut self, context: &mut Context) -> bool {
         let Some(exchange) = &mut self.exchange else { return self.begin(context) };
         let Batcher { batch, queue, .. } = &mut self.batcher;
-        let Some(outcome) = exchange.poll(batch, queue, &mut self.outbound, context) else {
-            return false;
-        };
+        let outcome = exchange.poll(batch, queue, &mut self.outbound, context);
+        if exchange.has_written() {
+            self.batcher.note_written();
+        }
+        let Some(outcome) = outcome else { return false };
         self.exchange = None;
         match outcome {
             Outcome::Answered(response) => self.answered(&response, context),
@@ -186,6 +188,13 @@ impl Export {
                 self.attempts.delivered(self.batcher.batch.len(), context);
                 self.batcher.taken();
             }
+            // With a time to come back, the refusal is temporary (RFC 9110, 15.5.14).
+            Meaning::Refused if status == status::TOO_LARGE && response.retry_after.is_some() => {
+                if self.batcher.batch.len() > 1 {
+                    self.batcher.halve(true);
+                }
+                self.postponed(response, "it takes no request of that size for now", context);
+            }
             Meaning::Refused => {
                 self.counters.refused_requests += 1;
                 let mut why = format!("the server answered {status}");
@@ -196,11 +205,13 @@ impl Export {
                     self.tell(news, context);
                 }
             }
-            Meaning::Failed(words) => {
-                self.failed(format_args!("the server answered {status}: {words}"), context);
-                self.attempts.pause_at_least(response.retry_after.unwrap_or_default(), context.now);
-            }
+            Meaning::Failed(words) => self.postponed(response, words, context),
         }
+    }
+
+    fn postponed(&mut self, response: &Response, words: &str, context: &mut Context) {
+        self.failed(format_args!("the server answered {}: {words}", response.status), context);
+        self.attempts.pause_at_least(response.retry_after.unwrap_or_default(), context.now);
     }
 
     fn tell(&mut self, news: News, context: &mut Context) {
@@ -218,6 +229,7 @@ impl Export {
     fn failed(&mut self, why: impl Display, context: &mut Context) {
         self.attempts.failed(why, context);
         self.attempts.use_next_endpoint();
+        self.batcher.note_pause();
         self.disconnect();
     }
 

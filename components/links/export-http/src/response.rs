@@ -195,7 +195,7 @@ fn framing(status: u16, headers: &[Header<'_>]) -> Result<Body, Violation> {
     if matches!(status, 101 | 204 | 304) {
         return Ok(Body::Bytes(0));
     }
-    if let Some(coding) = list(headers, "transfer-encoding").last() {
+    if let Some(coding) = list(headers, "transfer-encoding").filter(|it| !it.is_empty()).last() {
         return Ok(if coding.eq_ignore_ascii_case(b"chunked") {
             Body::ChunkSize
         } else {
@@ -214,7 +214,7 @@ fn framing(status: u16, headers: &[Header<'_>]) -> Result<Body, Violation> {
 
 /// RFC 9110, 10.2.3.
 fn retry_after(headers: &[Header<'_>], unix_s: u64) -> Option<Duration> {
-    let date = |value| date::parse(str::from_utf8(value).ok()?);
+    let date = |value| date::parse(str::from_utf8(value).ok()?, unix_s);
     let value = field(headers, "retry-after")?;
     let seconds = digits(value).or_else(|| {
         // By the server's own clock, if it says what that shows.

@@ -14,6 +14,8 @@ pub fn meaning(status: u16) -> Meaning {
     Meaning::Failed(match status {
         200..=299 => return Meaning::Taken,
         400 | TOO_LARGE | 415 | 422 => return Meaning::Refused,
+        // No meaning is registered for these, so they count as 400.
+        419 | 420 | 427 | 430 | 432..=450 | 452..=499 => return Meaning::Refused,
         300..=399 => {
             "it redirects, and no redirect is followed. Put the final address into the settings"
         }

@@ -37,6 +37,7 @@ fn a_connection_is_reused_only_after_a_body_that_has_clearly_ended() {
         (&format!("{chunked}Content-Length: 1\r\n\r\n0\r\n\r\n"), "", false),
         (&format!("{chunked}\r\n1\r\nok\r\n0\r\n\r\n"), "o", false),
         (&format!("{chunked}\r\n\r\n\r\n"), "", false),
+        ("HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked,\r\n\r\n0\r\n\r\n", "", true),
         ("HTTP/1.1 200 OK\r\n\r\nok", "ok", false),
         ("HTTP/1.0 200 OK\r\nContent-Length: 2\r\n\r\nok", "ok", false),
         ("HTTP/1.1 200 OK\r\nConnection: x, Close\r\nContent-Length: 0\r\n\r\n", "", false),
@@ -111,5 +112,17 @@ fn an_early_answer_can_refuse_a_request_but_not_take_it() {
             while rig.step() | rig.connector.poll() {}
         }
         assert!(rig.error().contains(words) && rig.store.queue.len() == 1, "{}", rig.error());
+    }
+}
+
+#[test]
+fn a_year_of_two_digits_is_at_most_fifty_years_ahead() {
+    for (year, seconds) in [(50, 3600), (77, 3600), (78, 0), (94, 0)] {
+        let answer =
+            format!("HTTP/1.1 503 X\r\nRetry-After: Sunday, 06-Jan-{year} 08:49:37 GMT\r\n\r\n");
+        let mut reader = Reader::default();
+        // In January 2027.
+        reader.read(answer.as_bytes(), 1_800_000_000).unwrap();
+        assert_eq!(reader.response().unwrap().retry_after, Some(Duration::from_secs(seconds)));
     }
 }

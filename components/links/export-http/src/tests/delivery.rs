@@ -113,7 +113,7 @@ fn retry_after_is_honoured_in_both_forms_up_to_an_hour() {
         ("Retry-After: 90", 90),
         (date, 120),
         ("retry-after: Thu Jan  1 00:02:00 1970", 120),
-        ("Retry-After: Saturday, 01-Jan-50 00:00:00 GMT", 3600),
+        ("Retry-After: Saturday, 01-Jan-00 00:00:00 GMT", 3600),
         ("Retry-After: 99999999999999999999999", 3600),
         ("Retry-After: -5", 1),
     ] {
@@ -169,4 +169,36 @@ fn a_real_server_on_loopback_gets_all_but_what_it_refuses() {
     });
     assert_eq!(Vec::from_iter(webhook.taken().iter().flat_map(payloads)), numbers(0..1200));
     assert_eq!(rig.store.set_aside.len(), 1);
+}
+
+#[test]
+fn a_batch_that_was_deleted_from_the_store_is_not_sent_again() {
+    let mut rig = Rig::new();
+    rig.push_numbers(0..600);
+    rig.post();
+    rig.answer(500, "");
+    rig.post();
+    rig.store.queue.clear();
+    rig.push("new");
+    rig.now += Duration::from_secs(1);
+    assert_eq!(rig.serve(|_| 200), ["new"]);
+}
+
+#[test]
+fn a_message_that_expires_in_a_pause_stays_only_in_a_batch_that_the_server_may_have() {
+    for (is_in_doubt, expected) in [(false, 1..3), (true, 0..3)] {
+        let mut rig = Rig::new();
+        rig.push_numbers(0..3);
+        if is_in_doubt {
+            rig.post().unwrap();
+        }
+        while rig.step() | rig.connector.poll() {}
+        rig.connector.end(Cause::Reset);
+        rig.post();
+        rig.store.queue.pop_first();
+        rig.push("later");
+        assert_eq!(payloads(&rig.post_after(1).unwrap()), numbers(expected));
+        rig.answer(200, "");
+        assert_eq!(rig.serve(|_| 200), ["later"]);
+    }
 }

@@ -29,7 +29,7 @@ impl Rig {
 
 #[test]
 fn only_the_refused_messages_are_set_aside_wherever_they_stand() {
-    for status in [400, 413, 415, 422] {
+    for status in [400, 413, 415, 422, 471] {
         let mut rig = Rig::new();
         for numbers in [0..0, 0..37, 37..38, 38..100] {
             rig.push("bad");
@@ -100,4 +100,16 @@ fn the_reason_quotes_the_server_but_not_the_login() {
         rig.post();
         assert!(rig.error().ends_with(&format!("400 {quoted}")), "{}", rig.error());
     }
+}
+
+#[test]
+fn a_size_that_is_refused_for_now_is_waited_for_and_sets_nothing_aside() {
+    let mut rig = Rig::new();
+    rig.push_numbers(0..4);
+    for length in [4, 2, 1, 1] {
+        assert_eq!(payloads(&rig.post_after(1).unwrap()), numbers(0..length));
+        rig.answer(413, "Retry-After: 60\r\n");
+        assert!(rig.post().is_none() && rig.post_after(59).is_none());
+    }
+    assert_eq!(rig.serve_for_pauses(1, |_| 200), numbers(0..4));
 }
