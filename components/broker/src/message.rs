@@ -70,16 +70,24 @@ pub struct Publication<'a> {
     pub source: Source,
     /// Otherwise memory has run out, and only the topic is of use.
     pub is_whole: bool,
+    /// Its publisher has sent it again at QoS 2, and another shard may have delivered it before.
+    pub is_repeat: bool,
     owned: Option<OwnedMessage>,
 }
 
 impl<'a> Publication<'a> {
     pub fn borrowed(message: Message<'a>, source: Source) -> Self {
-        Self { message, source, is_whole: true, owned: None }
+        Self { message, source, is_whole: true, is_repeat: false, owned: None }
     }
 
     pub fn owned(owned: &'a OwnedMessage, source: Source) -> Self {
-        Self { message: owned.get(), source, is_whole: true, owned: Some(owned.clone()) }
+        Self {
+            message: owned.get(),
+            source,
+            is_whole: true,
+            is_repeat: false,
+            owned: Some(owned.clone()),
+        }
     }
 
     /// A will's expiry interval starts when it is published.
@@ -99,7 +107,7 @@ impl<'a> Publication<'a> {
             Tail::Truncated(start) => (Message::parse_start(start).map(|it| it.0), None, false),
         };
         match message.filter(|message| validate_name(message.topic).is_ok()) {
-            Some(message) => Ok(Some(Self { message, source, is_whole, owned })),
+            Some(message) => Ok(Some(Self { message, source, is_whole, is_repeat: false, owned })),
             None if is_whole => Err(Violation::InvalidMessage),
             None => Ok(None),
         }

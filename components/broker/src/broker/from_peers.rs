@@ -250,6 +250,7 @@ impl Parts {
                 if let Some(mut publication) = peers.shards.check(core, tail, source, turn)
                     && self.publishers.duplicates.is_first(Record { id, is_repeat })
                 {
+                    publication.is_repeat = is_repeat;
                     self.deliver_forwarded(core, &mut publication, turn);
                 }
             }

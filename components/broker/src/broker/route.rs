@@ -124,6 +124,7 @@ impl Parts {
         record: Option<Record>,
         turn: &mut Turn,
     ) {
+        publication.is_repeat = record.is_some_and(|record| record.is_repeat);
         let to = self.routing.destinations(&publication.message, &self.peers.store);
         self.route(publication, delivery, to.cores, record, turn);
     }

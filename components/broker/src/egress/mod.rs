@@ -70,6 +70,9 @@ impl Egress {
                 }
             } else if !rights.may_receive(message.topic) {
                 turn.counters.denied_deliveries += 1;
+            } else if is_persistent && publication.is_repeat {
+                // The session may have had it on another shard, and QoS 0 is at most once.
+                continue;
             } else {
                 // A persistent session is promised what the store has. Anything else, such as a
                 // will that found it full, can still go at QoS 0.

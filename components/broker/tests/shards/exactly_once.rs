@@ -100,6 +100,26 @@ fn a_message_that_was_committed_but_never_routed_goes_out_when_it_is_repeated() 
 }
 
 #[test]
+fn a_session_that_has_changed_its_shard_gets_no_second_copy_at_qos_0() {
+    for core in 0..2 {
+        let mut rig = Rig::new(2);
+        let reader = rig.connect(0, "backend", lasting("reader"));
+        rig.subscribe(reader, "t", 0);
+        let writer = rig.connect(0, "backend", lasting("writer"));
+        publish(&mut rig, writer, ID, "once", false);
+        rig.run();
+        assert_eq!(rig[reader].texts(), ["once"]);
+
+        let reader = rig.connect(1, "backend", lasting("reader"));
+        let writer = rig.connect(core, "backend", lasting("writer"));
+        publish(&mut rig, writer, ID, "once", true);
+        rig.run();
+        assert_eq!(rig[writer].reasons(), [(0x50, Reason::Success)]);
+        assert!(rig[reader].messages.is_empty());
+    }
+}
+
+#[test]
 fn a_packet_id_whose_write_may_have_landed_is_not_given_back_to_its_client() {
     let mut rig = Rig::new(1);
     let (reader, lasts) = (rig.reader(0, "t", 2), [Property::SessionExpiry(600)]);
