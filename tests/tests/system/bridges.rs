@@ -103,6 +103,6 @@ fn a_bridge_to_a_second_bulkhead_gets_the_role_of_its_certificate() {
 
     assert!(edge.order(&["clients", "up"]).to_string().contains("bridge:up"));
     edge.order(&["restart", "bridge.0"]);
-    eventually("the bridge is back", || edge.counter("bridge", "connections_made") == 1);
+    eventually("the bridge is back", || edge.console().matches("up is connected").count() == 2);
     assert_carries_both_ways_once(&edge, &mut far);
 }
