@@ -39,7 +39,9 @@ pub use describe::{files_of, lines_of};
 pub use files::{Amended, Files, Listing, MAX_FILE_BYTES, NewFile, layout};
 pub use findings::{Finding, Findings, Severity};
 pub use image_signature::{settings_signer, sign_settings};
-pub use import::{Import, Origin, bridge_of_mosquitto_client, import_mosquitto};
+pub use import::{
+    Import, Origin, UserName, bridge_of_mosquitto_client, import_mosquitto, user_names_of_mosquitto,
+};
 pub use inventory::{CertificateStatus, Holder, inventory};
 pub use login::{OperatorLogin, certificates, check_private_key, credentials, operator_login};
 pub use names::{read_identities, read_names, read_names_in};

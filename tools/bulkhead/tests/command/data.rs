@@ -26,20 +26,26 @@ impl Drop for Mosquitto {
 /// A site that is imported from a Mosquitto, and an appliance that keeps the stream that it is sent.
 struct Move {
     desk: Desk,
+    /// The warnings about the setup.
+    report: String,
     options: String,
     stream: Arc<Mutex<Vec<u8>>>,
 }
 
 impl Move {
     fn new() -> Self {
+        Self::from(&format!("{SECURITY}listener 1883\n"))
+    }
+
+    fn from(conf: &str) -> Self {
         let (desk, stream) = (Desk::new(), Arc::new(Mutex::new(Vec::new())));
         fs::write(desk.path("acl"), ACL).unwrap();
-        fs::write(desk.path("mosquitto.conf"), format!("{SECURITY}listener 1883\n")).unwrap();
+        fs::write(desk.path("mosquitto.conf"), conf).unwrap();
         shell(
             &desk,
             "mosquitto_passwd -b -c passwords ann ann; mosquitto_passwd -b passwords bob bob",
         );
-        desk.succeeds("import mosquitto mosquitto.conf --site site");
+        let report = desk.succeeds("import mosquitto mosquitto.conf --site site").err;
         let kept = stream.clone();
         let admin = move |request: &AdminRequest| {
             let (AdminRequest::Import(piece), mut kept) = (request, kept.lock().unwrap()) else {
@@ -50,7 +56,7 @@ impl Move {
             Some(AdminResponse::Imported { next: kept.len() as u64, totals: Default::default() })
         };
         let status = appliance_with(&desk, &desk, &[Turn::Answer], Box::new(admin));
-        Self { options: status.replace("status", ""), desk, stream }
+        Self { options: status.replace("status", ""), desk, report, stream }
     }
 
     /// Has Mosquitto save what the script leaves, in which `$S` subscribes and `$P` publishes.
@@ -159,6 +165,8 @@ fn sessions_go_to_their_logins_with_their_subscriptions_and_queues() {
         "bob/1 kept false  kept by bob",
     ];
     assert_eq!((&*said, steps), ("", Vec::from(expected.map(String::from))));
+    let told = it.desk.succeeds(&it.command("mosquitto.db --dry-run")).out;
+    assert!(told.contains("holds no shared subscriptions, no delayed wills"), "{told}");
 }
 
 #[test]
@@ -245,6 +253,7 @@ fn the_plugins_sqlite_file_brings_shared_subscriptions_and_properties_too() {
             '[{"identifier": "correlation-data", "value": "00FF"}]' AS properties;
         CREATE TABLE client_msgs AS SELECT 'a' AS client_id, 4 AS store_id, 1 AS direction, 1 AS mid,
             1 AS qos, 0 AS retain, 11 AS state, 1 AS subscription_identifier;
+        CREATE TABLE wills AS SELECT 'a' AS client_id;
         CREATE TABLE retains (store_id);"#;
     assert!(
         Command::new("sqlite3")
@@ -260,7 +269,94 @@ fn the_plugins_sqlite_file_brings_shared_subscriptions_and_properties_too() {
         r"t m false \t\x00\x02\x00\xff for [(0, 1, 1)]",
         "0 has $share/g/t 0x12",
     ];
-    assert_eq!(it.import("saved").1, expected);
+    let (said, steps) = it.import("saved");
+    assert_eq!(steps, expected);
+    assert!(said.contains(r#"wills that Mosquitto has not yet sent are left out: "a""#), "{said}");
     fs::write(it.desk.path("saved-wal"), "changes").unwrap();
     it.desk.fails_with(&it.command("saved"), "its -wal file");
+}
+
+const CERTIFICATES: &str = "allow_anonymous true\nlistener 1883\nlistener 8883\ncafile site/ca.crt\n\
+    certfile site/server.crt\nkeyfile site/server.key\nrequire_certificate true\n";
+
+/// Writes `made.db`. Each session has a client id, a user name, a port, and a topic on which one
+/// message is queued for it.
+fn write_file(it: &Move, sessions: &[(&str, &str, u16, &str)]) {
+    let mut file = Vec::from(*b"\0\xb5\0mosquitto db\0\0\0\0\0\0\0\x06");
+    let mut add = |kind, parts: &[&[u8]]| {
+        let body = parts.concat();
+        file.extend([0, 0, 0, kind, 0, 0, 0, body.len() as u8].into_iter().chain(body));
+    };
+    for (number, &(id, user, port, topic)) in (1_u64..).zip(sessions) {
+        let (message, port) = (&number.to_le_bytes(), &port.to_be_bytes());
+        let [id, user, topic] = [id, user, topic].map(str::as_bytes);
+        let length = |text: &[u8]| [0, text.len() as u8];
+        add(2, &[message, &[0; 18], &length(topic), &[0, 0, 1, 0], topic]);
+        add(6, &[&[0; 8], &[0xff; 4], &[0; 2], &length(id), port, &length(user), id, user]);
+        add(3, &[message, &[0, 1], &length(id), &[1, 11, 0, 1], id]);
+    }
+    fs::write(it.desk.path("made.db"), file).unwrap();
+}
+
+#[test]
+fn a_port_that_is_left_over_from_another_session_makes_no_session_anonymous() {
+    let it = Move::from(&format!("{CERTIFICATES}use_identity_as_username true\n"));
+    let swapped = 1883_u16.swap_bytes();
+    write_file(&it, &[("n", "", 1883, "t"), ("a", "lamp", swapped, "t"), ("b", "fan", 1883, "t")]);
+    let owners = [r#"n of [(5, "")]"#, r#"a of [(1, "lamp")]"#, r#"b of [(1, "fan")]"#];
+    assert_eq!(it.import("made.db").1[..3], owners);
+}
+
+#[test]
+fn a_session_that_may_be_of_an_unnamed_certificate_goes_to_no_claimed_name_and_to_no_stranger() {
+    let it = Move::from(CERTIFICATES);
+    write_file(&it, &[("a", "claimed", 8883, "t"), ("b", "", 0, "t"), ("n", "", 1883, "t")]);
+    it.desk.fails_with(&it.command("made.db"), r#"whose they are: "a", "b""#);
+    let owners = [r#"a of [(1, "a")]"#, r#"b of [(1, "b")]"#, r#"n of [(5, "")]"#];
+    assert_eq!(it.import("made.db --default-owner {client_id}").1[..3], owners);
+}
+
+#[test]
+fn a_session_that_is_saved_under_a_subject_goes_to_its_common_name() {
+    let it = Move::from(&format!("{CERTIFICATES}use_subject_as_username true\n"));
+    let subjects = [r"CN=lamp,O=Acme\,CN=Inc.", r"OU=x+CN=L\C3\BCfter\, 2,C=DE"];
+    write_file(&it, &[("a", subjects[0], 8883, "t"), ("b", subjects[1], 0, "t")]);
+    let owners = [r#"a of [(1, "lamp")]"#, r#"b of [(1, "Lüfter, 2")]"#];
+    assert_eq!(it.import("made.db").1[..2], owners);
+}
+
+#[test]
+fn an_anonymous_session_does_not_go_to_the_only_user_who_may_read_its_queue() {
+    let it = Move::from("password_file passwords\nacl_file acl\nlistener 1883\n");
+    write_file(&it, &[("n", "", 1883, "open/1")]);
+    it.desk.fails_with(&it.command("made.db"), r#"whose they are: "n""#);
+}
+
+#[test]
+fn a_login_under_a_mount_point_is_no_candidate_for_a_queue_from_outside() {
+    let it = Move::from(
+        "per_listener_settings true\nlistener 1883\npassword_file passwords\n\
+         listener 1884\nallow_anonymous true\nmount_point m/\n",
+    );
+    write_file(&it, &[("a", "ann", 0, "t"), ("b", "ann", 0, "t"), ("c", "ann", 0, "m/t")]);
+    let owners = [r#"b of [(2, "ann")]"#, r#"c of [(2, "ann"), (5, "")]"#];
+    assert_eq!(it.import("made.db").1[1..3], owners);
+}
+
+#[test]
+fn of_a_bridges_sessions_under_several_host_names_the_latest_is_taken_and_the_others_are_named() {
+    let it = Move::from(&format!(
+        "{SECURITY}listener 1883\nconnection hub\naddress 10.0.0.1\ntopic # out 1\n"
+    ));
+    write_file(&it, &[("local.old.hub", "", 0, "stale"), ("local.new.hub", "", 0, "due")]);
+    let (said, steps) = it.import("made.db");
+    assert!(said.contains(r#"a later session: "local.old.hub""#), "{said}");
+    assert_eq!(steps[1..], ["due  false  for [(1, 1, 0)]"]);
+}
+
+#[test]
+fn the_report_says_what_a_bridge_needs_of_the_other_brokers_certificate() {
+    let bridge = "connection hub\naddress hub.lan:8883\ntopic #\nbridge_cafile site/ca.crt\n";
+    let Move { report, .. } = Move::from(&format!("{SECURITY}listener 1883\n{bridge}"));
+    assert!(report.contains("version 3 and has its name or address as a subjectAltName"));
 }

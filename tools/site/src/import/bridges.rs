@@ -269,6 +269,12 @@ fn tls_keys(
     if let Some(own) = own_file.or(own_folder) {
         let copy = format!("bridge-{name}-ca.crt");
         keys["authority"] = value(copies.authorities_of_peer(&copy, own_file, own_folder)?);
+        // Public authorities issue no others.
+        report.stops.push(own.warning(
+            "the bridge connects only if the other broker's certificate is of X.509 version 3 and \
+             has its name or address as a subjectAltName, where Mosquitto also took a common name; \
+             if `openssl x509 -in FILE -noout -ext subjectAltName` shows none, issue it again with one",
+        ));
         if uses_system || public.is_some() {
             let message =
                 "is all that the bridge trusts; remove its `authority` for the public ones";

@@ -8,6 +8,7 @@ use super::conf::{self, Options};
 use super::lines::Line;
 use super::plugins::{self, Security, Source};
 use super::report::Report;
+use super::user_names::UserName;
 use crate::Finding;
 
 /// RFC 1918, 6598 and 4193.
@@ -54,6 +55,8 @@ pub(super) struct Listener {
     pub login: Login,
     /// Whether Mosquitto knew its clients by a user name.
     pub has_names: bool,
+    /// If its clients log in by a certificate alone.
+    pub user_name: Option<UserName>,
     /// Beside those with passwords.
     pub admits_anonymous: bool,
     pub replaces_client_id: bool,
@@ -187,6 +190,11 @@ fn translate(
     {
         report.trivia.push(say(line, "takes names from certificates, and so asks for no password"));
     }
+    let user_name = match (by_name, by_subject) {
+        (true, _) => UserName::CommonName,
+        (false, true) => UserName::Subject,
+        (false, false) => UserName::Unchecked,
+    };
     Ok(Listener {
         start: start.clone(),
         port,
@@ -197,6 +205,7 @@ fn translate(
         needs_tls_1_3: version.is_some_and(|line| line.word() == "tlsv1.3"),
         login,
         has_names,
+        user_name: (login == Login::Certificate).then_some(user_name),
         admits_anonymous: login == Login::Password && anonymous.is_some(),
         replaces_client_id: replaces_client_id && has_names,
         mount_point: mount_point.map(|line| line.value.to_string()),

@@ -19,6 +19,7 @@ mod rights;
 mod roles;
 mod settings;
 mod trust;
+mod user_names;
 
 use crate::certificate_files::read_optional;
 use crate::{Amended, Files, Finding, Findings, Life, NewFile, layout};
@@ -32,6 +33,7 @@ use passwords::Passwords;
 use report::Report;
 use roles::{Accesses, Roles};
 use settings::Draft;
+pub use user_names::{UserName, user_names_of_mosquitto};
 
 pub struct Import {
     /// They replace any that are there.
@@ -107,6 +109,8 @@ fn import(
     let settings = bridges::add(connections, settings, &mut copies, check, report);
     let faults = check(&copies, &settings);
     faults.iter().for_each(|fault| report.changes.push(copies.at_original(fault)));
+    let ports = listeners.iter().filter_map(|it| Some((it.port, it.user_name?)));
+    copies.files.extend(user_names::record(site, ports));
     copies.files.push(NewFile::public(layout::SETTINGS, settings));
     (faults.error_count() == 0).then_some(Import {
         files: copies.files,

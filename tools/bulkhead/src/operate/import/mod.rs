@@ -1,26 +1,24 @@
 //! `bulkhead import data`. It goes through the control channel, so it needs no access to the disk.
 
-mod chunks;
 mod owners;
 mod plan;
-mod saved;
-mod sqlite;
+mod subject;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use bulkhead_control::{PIECE_BYTES, digest};
 use bulkhead_ipc::admin::{AdminRequest, AdminResponse, ImportPiece, ImportTotals};
+use bulkhead_mosquitto_data::{Saved, chunks, sqlite};
 use bulkhead_settings::LinkKind;
-use bulkhead_site::{Findings, Logins, bridge_of_mosquitto_client};
+use bulkhead_site::{Findings, Logins, bridge_of_mosquitto_client, user_names_of_mosquitto};
 use clap::Args;
 use serde_json::{Map, Value, json};
 
-use self::owners::{Given, Owners};
+use self::owners::{Given, Owners, Ports};
 use self::plan::{Note, Plan, Planner};
-use self::saved::Saved;
 use super::client::UNASKED;
 use super::commander::Commander;
 use super::options::Signed;
@@ -78,14 +76,21 @@ pub fn run(options: &Options) -> Result<()> {
         |name: &String| store.links.of_kind(LinkKind::Bridge).any(|it| it.name == *name);
     // No listener's client is a bridge of Mosquitto's own, whatever id it has chosen.
     let own = saved.sessions.iter().filter(|it| it.client.port == 0 || it.has_doubtful_port);
-    let bridges = own.filter_map(|session| {
-        let name = bridge_of_mosquitto_client(&commander.folder, &session.client.id);
-        Some((&*session.client.id, name.filter(is_running)?))
-    });
+    let own = own.map(|it| &*it.client.id).filter(|id| !given.by_client_id.contains_key(*id));
+    // A bridge leaves a session behind when its host gets a new name, so its latest one counts.
+    let bridges = BTreeMap::from_iter(own.filter_map(|id| {
+        Some((bridge_of_mosquitto_client(&commander.folder, id).filter(is_running)?, id))
+    }));
+    let listeners = settings.listeners.iter();
+    let mounted = listeners.filter_map(|it| Some((it.port, &*it.mount_point.as_ref()?.prefix)));
+    let ports = Ports {
+        mount_points: mounted.collect(),
+        user_names: user_names_of_mosquitto(&commander.folder),
+    };
     let plan = Planner {
-        bridges: bridges.collect(),
+        bridges: bridges.into_iter().map(|(name, id)| (id, name)).collect(),
         saved: &saved,
-        owners: Owners::new(&store, &users, &given, &saved),
+        owners: Owners::new(&store, ports, &users, &given, &saved),
         max_packet_bytes: settings.broker.max_packet_bytes as usize,
         replaces: options.replace,
         plan: Plan::default(),
@@ -108,7 +113,7 @@ pub fn run(options: &Options) -> Result<()> {
             retained_messages,
             ..Default::default()
         };
-        return tell(options, &plan, totals);
+        return tell(options, &saved, &plan, totals);
     }
     ensure!(
         options.skip_unknown || !plan.notes.contains_key(&Note::UnknownOwner),
@@ -120,7 +125,7 @@ pub fn run(options: &Options) -> Result<()> {
     let sent = send(&mut commander, &plan.stream);
     terminal::progress("");
     let totals = sent.context("the import is not complete, and goes on when you run it again")?;
-    tell(options, &plan, totals)?;
+    tell(options, &saved, &plan, totals)?;
     check_is_whole(totals)
 }
 
@@ -195,7 +200,7 @@ fn send(commander: &mut Commander, stream: &[u8]) -> Result<ImportTotals> {
     }
 }
 
-fn tell(options: &Options, plan: &Plan, totals: ImportTotals) -> Result<()> {
+fn tell(options: &Options, saved: &Saved, plan: &Plan, totals: ImportTotals) -> Result<()> {
     let mut text = format!(
         "{} {}, {}, {} and {}.",
         if options.dry_run { "Would import" } else { "The import has brought" },
@@ -210,6 +215,10 @@ fn tell(options: &Options, plan: &Plan, totals: ImportTotals) -> Result<()> {
             counted(totals.expired_messages, "message"),
         );
         text += &format!(" {sessions} and {messages} had expired.");
+    }
+    if saved.is_partial {
+        text += " A mosquitto.db holds no shared subscriptions, no delayed wills, and no sessions of \
+                 MQTT 5 clients that last connected with Clean Start, so none of those are imported.";
     }
     let mut all = serde_json::to_value(totals)?;
     let notes = plan.notes.iter().map(|(note, names)| (note.words().0.into(), json!(names)));

@@ -7,10 +7,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, ensure};
 use bulkhead_ipc::admin::{ImportedOwner, MAX_POSSIBLE_OWNERS};
+use bulkhead_mosquitto_data::{Client, Saved, Session};
 use bulkhead_settings::{BrokerListener, Login, Role, StoreSettings};
-use bulkhead_topic::Names;
+use bulkhead_site::UserName;
+use bulkhead_topic::{Names, shared_topics};
 
-use super::saved::{Client, Saved, Session};
+use super::subject;
 
 /// With more users than this, it is not tried which of them could have read a nameless queue.
 const MAX_USERS_TRIED: usize = 64;
@@ -23,6 +25,8 @@ pub struct Owner<'a> {
     identity: String,
     port: u16,
     role: &'a Role,
+    /// Empty without one.
+    mount_point: &'a str,
 }
 
 impl Owner<'_> {
@@ -31,7 +35,18 @@ impl Owner<'_> {
     }
 
     pub fn may_read(&self, client_id: &str, topic: &str) -> bool {
-        self.role.may_read(Names { identity: &self.identity, client_id }, topic)
+        topic.starts_with(self.mount_point)
+            && self.role.may_read(Names { identity: &self.identity, client_id }, topic)
+    }
+
+    /// How many of the session's subscriptions could bring it anything.
+    fn usable_filters(&self, session: &Session) -> usize {
+        let names = Names { identity: &self.identity, client_id: &session.client.id };
+        let filters = session.subscriptions.iter().map(|(filter, _)| filter);
+        filters
+            .filter(|it| it.starts_with(self.mount_point))
+            .filter(|it| self.role.may_read_some(names, shared_topics(it).unwrap_or(it)))
+            .count()
     }
 
     pub fn longest_expiry_s(&self) -> Option<u32> {
@@ -90,8 +105,15 @@ impl Given {
     }
 }
 
+/// What the store's settings do not say about the listeners, by port.
+pub struct Ports<'a> {
+    pub mount_points: BTreeMap<u16, &'a str>,
+    pub user_names: BTreeMap<u16, UserName>,
+}
+
 pub struct Owners<'a> {
     settings: &'a StoreSettings,
+    ports: Ports<'a>,
     /// Those that have a password.
     users: &'a BTreeSet<String>,
     given: &'a Given,
@@ -103,6 +125,7 @@ pub struct Owners<'a> {
 impl<'a> Owners<'a> {
     pub fn new(
         settings: &'a StoreSettings,
+        ports: Ports<'a>,
         users: &'a BTreeSet<String>,
         given: &'a Given,
         saved: &'a Saved,
@@ -111,7 +134,7 @@ impl<'a> Owners<'a> {
         for Client { id, user, .. } in saved.messages.values().map(|it| &it.publisher) {
             publishers.entry(id.as_str()).or_default().insert(user.as_deref().unwrap_or_default());
         }
-        Self { settings, users, given, saved, publishers }
+        Self { settings, ports, users, given, saved, publishers }
     }
 
     /// Gives several only if the file cannot tell them apart.
@@ -123,28 +146,32 @@ impl<'a> Owners<'a> {
         if id.starts_with(OWN_BRIDGE) && (*port == 0 || session.has_doubtful_port) {
             return Err(NoOwner::Bridge);
         }
-        let nameless = || self.admitted(Login::Anonymous, "", session);
-        let listener = self.listener(*port);
-        let is_anonymous_port = listener.is_some_and(|it| it.login == Login::Anonymous);
+        let listener = self.listener_of(session);
+        let is_password_user =
+            user.as_ref().is_some_and(|it| self.users.contains(it)) && !session.has_doubtful_user;
+        if self.may_have(UserName::Unchecked, session) && (listener.is_some() || !is_password_user)
+        {
+            // Its client may have had a certificate, of which Mosquitto has saved nothing.
+            return self.of_unknown(session);
+        }
         let offers_anonymous = listener.is_none_or(|it| it.offers(Login::Anonymous));
+        let nameless = self.admitted(Login::Anonymous, "", session).filter(|_| offers_anonymous);
         let mut owners = Vec::new();
         match user {
             // The name was only a claim.
-            Some(_) if is_anonymous_port => owners.extend(nameless()),
+            Some(_) if listener.is_some_and(|it| it.login == Login::Anonymous) => {
+                owners.extend(nameless);
+            }
             Some(user) => {
                 owners = self.named(user, session);
-                // No client of a port for certificates is nameless, but the port may be another's too.
-                let is_other_port = session.has_doubtful_port
-                    && listener.is_some_and(|it| it.login == Login::Certificate);
                 let is_claim = owners.is_empty() && listener.is_none() && self.has_anonymous_port();
-                if is_claim || (session.has_doubtful_user && (offers_anonymous || is_other_port)) {
-                    owners.extend(nameless());
+                if is_claim || session.has_doubtful_user {
+                    owners.extend(nameless);
                 }
             }
-            None if !self.saved.lacks_users && offers_anonymous && nameless().is_some() => {
-                owners.extend(nameless());
-            }
-            None => return self.of_unnamed(session),
+            None if self.saved.lacks_users => return self.of_unnamed(session),
+            None if nameless.is_some() => owners.extend(nameless),
+            None => return self.of_unknown(session),
         }
         if owners.is_empty() { Err(NoOwner::Refused) } else { Ok(self.narrow(owners, session)) }
     }
@@ -175,7 +202,11 @@ impl<'a> Owners<'a> {
         if owners.is_empty() { Err(NoOwner::Refused) } else { Ok(owners) }
     }
 
-    /// The file names no user, and yet its client may have had one.
+    fn of_unknown(&self, session: &Session) -> Result<Vec<Owner<'a>>, NoOwner> {
+        self.of_member(self.given.default.as_ref().ok_or(NoOwner::Unknown)?, session)
+    }
+
+    /// For a file that names no users.
     fn of_unnamed(&self, session: &Session) -> Result<Vec<Owner<'a>>, NoOwner> {
         let id = &session.client.id;
         let is_member = |role: &Role| role.members.contains(id);
@@ -202,11 +233,7 @@ impl<'a> Owners<'a> {
         }
         owners.retain(|owner| self.may_read_queue(owner, session));
         let identities = BTreeSet::from_iter(owners.iter().map(|it| &it.identity));
-        match &self.given.default {
-            _ if identities.len() == 1 => Ok(owners),
-            Some(member) => self.of_member(member, session),
-            None => Err(NoOwner::Unknown),
-        }
+        if identities.len() == 1 { Ok(owners) } else { self.of_unknown(session) }
     }
 
     /// The port that an import adds for the operator gives other certificates nothing.
@@ -223,11 +250,16 @@ impl<'a> Owners<'a> {
 
     /// To Mosquitto, a user name is the same user with a password and with a certificate.
     fn named(&self, user: &str, session: &Session) -> Vec<Owner<'a>> {
-        let own = self.listener(session.client.port).map(|it| it.login);
-        let is_sure = own.is_some() && !session.has_doubtful_port;
+        let own = self.listener_of(session).map(|it| it.login);
+        let common_name =
+            subject::common_name(user).filter(|_| self.may_have(UserName::Subject, session));
+        let identity = |login| match &common_name {
+            Some(name) if login == Login::Certificate => name.as_str(),
+            _ => user,
+        };
         let logins = [Login::Password, Login::Both, Login::Certificate].into_iter();
-        let logins = logins.filter(|&it| self.knows(it, user) && (!is_sure || own == Some(it)));
-        let owners = logins.filter_map(|login| self.admitted(login, user, session));
+        let logins = logins.filter(|&it| self.knows(it, user) && own.is_none_or(|own| own == it));
+        let owners = logins.filter_map(|login| self.admitted(login, identity(login), session));
         owners.filter(|it| own == Some(it.login) || !it.role.subscribe.is_empty()).collect()
     }
 
@@ -254,12 +286,14 @@ impl<'a> Owners<'a> {
             let is_admitted = role.allows_client_id(login, Names { identity, client_id })
                 && identity.len() <= u8::MAX.into()
                 && !is_renamed;
-            is_admitted.then(|| Owner { login, identity: identity.into(), port: *port, role })
+            let mount_point = self.ports.mount_points.get(port).copied().unwrap_or_default();
+            let identity = identity.into();
+            is_admitted.then_some(Owner { login, identity, port: *port, role, mount_point })
         };
         let owners = listeners.iter().filter(|(_, it)| it.offers(login)).filter_map(owner);
         owners.max_by_key(|it| {
-            let is_own = it.port == session.client.port;
-            (is_own && !session.has_doubtful_port, self.may_read_queue(it, session), is_own)
+            let is_own = it.port == session.client.port && !session.has_doubtful_port;
+            (is_own, self.may_read_queue(it, session), it.usable_filters(session))
         })
     }
 
@@ -269,13 +303,7 @@ impl<'a> Owners<'a> {
         let tests: [&dyn Fn(&Owner<'_>) -> bool; 3] = [
             &|it| self.may_read_queue(it, session),
             &|it| published_as.is_some_and(|names| names.contains(&*it.identity)),
-            &|it| {
-                let names = Names { identity: &it.identity, client_id: &session.client.id };
-                let filters = session.subscriptions.iter().map(|(filter, _)| filter);
-                filters
-                    .map(|it| bulkhead_topic::shared_topics(it).unwrap_or(it))
-                    .any(|filter| it.role.may_read_some(names, filter))
-            },
+            &|it| it.usable_filters(session) > 0,
         ];
         for passes in tests {
             if owners.iter().any(passes) {
@@ -291,6 +319,18 @@ impl<'a> Owners<'a> {
         let mut messages =
             session.outgoing.iter().filter_map(|it| self.saved.messages.get(&it.message));
         messages.all(|message| owner.may_read(&session.client.id, &message.topic))
+    }
+
+    /// Whether its port has that kind of user names, or else any port, if its own is unknown.
+    fn may_have(&self, kind: UserName, session: &Session) -> bool {
+        let own = self.listener_of(session).map(|_| session.client.port);
+        let mut ports = self.ports.user_names.iter();
+        ports.any(|(port, it)| *it == kind && own.is_none_or(|own| own == *port))
+    }
+
+    /// A port that may be another session's says nothing about this one.
+    fn listener_of(&self, session: &Session) -> Option<&'a BrokerListener> {
+        self.listener(session.client.port).filter(|_| !session.has_doubtful_port)
     }
 
     fn listener(&self, port: u16) -> Option<&'a BrokerListener> {

@@ -7,13 +7,13 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use bulkhead_ipc::admin::{
     ImportStep, ImportedDelivery, ImportedExpiry, ImportedOwner, MAX_RECIPIENTS,
 };
+use bulkhead_mosquitto_data::{Entry, Message, Saved, Session};
 use bulkhead_protocol_mqtt::message::Message as Encoded;
 use bulkhead_protocol_mqtt::store::{BRIDGE_CLIENT_ID, LINK_LOGIN, MAX_SUBSCRIPTIONS, NEVER};
 use bulkhead_routing::MAX_FILTER_LEVELS;
 use bulkhead_topic::{validate_filter, validate_name};
 
 use super::owners::{NoOwner, Owner, Owners};
-use super::saved::{Entry, Message, Saved, Session};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Note {
@@ -25,6 +25,7 @@ pub enum Note {
     UnfitFilter,
     Missing,
     QosZero,
+    Will,
     SeveralOwners,
 }
 
@@ -41,7 +42,7 @@ impl Note {
             ),
             Self::Bridge => (
                 "bridge",
-                "sessions of Mosquitto's own bridges are left out, as the appliance has no bridge that was imported from theirs",
+                "sessions of Mosquitto's own bridges are left out, as the appliance has no bridge that was imported from theirs, or that bridge has a later session",
             ),
             Self::Unreadable => {
                 ("unreadable", "messages are left out of queues whose clients may not read them")
@@ -58,6 +59,7 @@ impl Note {
             Self::QosZero => {
                 ("qos_0", "messages of QoS 0 are left out of queues, since Bulkhead queues none")
             }
+            Self::Will => ("will", "wills that Mosquitto has not yet sent are left out"),
             Self::SeveralOwners => (
                 "several_owners",
                 "sessions may belong to more than one login, and go to the first that comes; --owners can settle that",
@@ -110,6 +112,9 @@ impl Planner<'_> {
             }
         }
         self.add_retained();
+        for client_id in &self.saved.wills {
+            self.note(Note::Will, client_id);
+        }
         for (client, session) in imported {
             for entry in session.incoming.iter().filter(|it| it.qos == 2 && it.packet_id != 0) {
                 // Mosquitto keeps no message that it has denied.

@@ -16,10 +16,15 @@ const LAST_STATE: u8 = QUEUED;
 pub struct Saved {
     /// By Mosquitto's ids, which rise with time.
     pub messages: BTreeMap<u64, Message>,
+    /// The oldest first.
     pub sessions: Vec<Session>,
     pub retained: Vec<u64>,
+    /// The clients whose wills were not sent.
+    pub wills: Vec<String>,
     /// Before 1.6.11, Mosquitto saved neither the user names nor the ports of sessions.
     pub lacks_users: bool,
+    /// This kind of file never has wills, shared subscriptions, or sessions from a Clean Start.
+    pub is_partial: bool,
     /// It was not written as Mosquitto stopped.
     pub is_autosave: bool,
     /// Subscriptions and places in queues whose session the file lacks.
@@ -84,6 +89,8 @@ impl Entry {
 
 impl Saved {
     pub fn add_session(&mut self, session: Session) -> Result<()> {
+        let id_bytes = session.client.id.len();
+        ensure!((1..=u16::MAX.into()).contains(&id_bytes), "a client id has {id_bytes} bytes");
         let earlier = self.places.insert(session.client.id.clone(), self.sessions.len());
         ensure!(earlier.is_none(), "it has two sessions for {:?}", session.client.id);
         self.sessions.push(session);

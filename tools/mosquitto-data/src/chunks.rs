@@ -6,7 +6,7 @@
 use anyhow::{Context, Result, bail, ensure};
 use bulkhead_mqtt::{Properties, find};
 
-use super::saved::{Client, Entry, Message, Saved, Session, forwarded};
+use crate::saved::{Client, Entry, Message, Saved, Session, forwarded};
 
 pub const MAGIC: &[u8] = b"\0\xb5\0mosquitto db";
 
@@ -76,7 +76,7 @@ pub fn read(bytes: &[u8]) -> Result<Saved> {
     }
     ensure!(!file.0.is_empty(), "it is cut short after its header");
     let mut saved = Saved::default();
-    saved.lacks_users = version == 5;
+    (saved.is_partial, saved.lacks_users) = (true, version == 5);
     let mut previous = Previous::default();
     while !file.0.is_empty() {
         let at = bytes.len() - file.0.len();

@@ -10,7 +10,7 @@ use bulkhead_sqlite::{Connection, Error, File, FileError, Files, Row};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::saved::{Client, Entry, Message, Saved, Session, forwarded};
+use crate::saved::{Client, Entry, Message, Saved, Session, forwarded};
 
 pub const MAGIC: &[u8] = b"SQLite format 3\0";
 
@@ -76,7 +76,7 @@ pub fn read(bytes: Vec<u8>) -> Result<Saved> {
 
     let mut saved = Saved::default();
     let sessions = "SELECT session_expiry_time, session_expiry_interval, client_id, username, \
-                    listener_port FROM clients ORDER BY client_id";
+                    listener_port FROM clients ORDER BY rowid";
     each(&sql, sessions, |row| {
         let (expires_s, expiry_interval_s) = (row.integer(0), row.integer(1) as u32);
         saved.add_session(Session {
@@ -123,6 +123,14 @@ pub fn read(bytes: Vec<u8>) -> Result<Saved> {
         saved.retained.push(row.integer(0));
         Ok(())
     })?;
+    // The plugin's first schema lacks the table.
+    let table = "SELECT 1 FROM sqlite_master WHERE name = 'wills'";
+    if sql.integers::<1>(table, &[]).map_err(unreadable)?.is_some() {
+        each(&sql, "SELECT client_id FROM wills", |row| {
+            saved.wills.push(row.text(0)?.into());
+            Ok(())
+        })?;
+    }
     Ok(saved)
 }
 
