@@ -191,7 +191,7 @@ impl Reclaimer {
     }
 }
 
-/// Asks for the credit that idle connections have left over, so that busy ones can be given it.
+/// Asks for the credit that connections have left over, so that busy ones can be given it.
 #[derive(Default)]
 pub struct Recall {
     next: u32,
@@ -207,9 +207,9 @@ impl Recall {
             return Wake::At(self.next_round);
         }
         let (slots, is_last) = stretch(&mut self.next, connections);
-        let is_idle = |it: &Connection| it.owner == Owner::Record && it.has_idle_credit();
-        let idle = slots.filter(|&slot| connections.slots.get(slot).is_some_and(is_idle));
-        for (count, slot) in idle.enumerate() {
+        let has_spare = |it: &Connection| it.owner == Owner::Record && it.has_spare_credit();
+        let asked = slots.filter(|&slot| connections.slots.get(slot).is_some_and(has_spare));
+        for (count, slot) in asked.enumerate() {
             let recall = Up::Credit { connection: connections.handle(slot), bytes: 0 };
             if count == WORK_PER_PASS || !record.send(recall, [&[], &[]]) {
                 // It leaves the ring to the clients' data for a moment.

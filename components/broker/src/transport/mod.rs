@@ -191,7 +191,10 @@ impl Transport {
             Up::Credit { connection, bytes } => {
                 if let Some(slot) = connections.find_handle(self.in_table(connection)) {
                     connections.add_credit(slot, bytes);
-                    if bytes == 0 && connections[slot].activity().is_none() {
+                    // What else is under way, such as a missing PUBACK, may last for ever.
+                    if bytes == 0
+                        && connections[slot].outbox().is_none_or(|it| it.wire().is_empty())
+                    {
                         self.give_back_credit(&mut connections[slot]);
                     }
                 }

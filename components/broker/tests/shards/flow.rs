@@ -243,3 +243,18 @@ fn an_idle_connection_gives_back_its_credit_when_it_is_asked_to() {
     rig.publish(writer, "t", [0; 100_000], 0, false);
     assert_eq!(rig[reader].messages.len(), 1);
 }
+
+#[test]
+fn a_client_that_withholds_an_acknowledgement_does_not_keep_its_credit() {
+    use bulkhead_protocol_net::stream::{INITIAL_CREDIT_BYTES, Up};
+
+    let mut rig = Rig::new(1);
+    let (reader, writer) = (rig.reader(0, "t", 1), rig.backend(0));
+    rig[reader].acknowledges = false;
+    rig.publish(writer, "t", "x", 1, false);
+    rig.run();
+    let connection = rig[reader].handle;
+    rig.cores[0].ring.send(Up::Credit { connection, bytes: 0 }, &[]).unwrap();
+    rig.run();
+    assert_eq!(rig[reader].credit, INITIAL_CREDIT_BYTES);
+}

@@ -152,6 +152,7 @@ impl Stream {
             connection.abort();
             connection.transmit(host);
             connection.rest(host);
+            connection.set_credit(0, host);
         }
         host.outgoing_ports[usize::from(self.port_index)] = 0;
     }

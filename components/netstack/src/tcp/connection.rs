@@ -327,8 +327,9 @@ impl Connection {
         self.credit = credit;
     }
 
-    pub fn has_idle_credit(&self) -> bool {
-        self.credit > INITIAL_CREDIT_BYTES && self.phase == Phase::Open && self.queued_bytes() == 0
+    /// Whatever is queued, or a peer could keep it by leaving one byte unacknowledged.
+    pub fn has_spare_credit(&self) -> bool {
+        self.credit > INITIAL_CREDIT_BYTES && self.phase == Phase::Open
     }
 
     /// The handshake gives the connection up. Without memory to time the claim, it ends instead.

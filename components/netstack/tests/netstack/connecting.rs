@@ -7,7 +7,7 @@ use bulkhead_ipc::Instant;
 use bulkhead_protocol_net::connections::{FromTcp, Reason, StreamId, ToTcp, WINDOW_BYTES};
 use bulkhead_protocol_net::frames::{FromDriver, ToDriver};
 use bulkhead_protocol_net::names::Vouched;
-use bulkhead_protocol_net::stream::Ending;
+use bulkhead_protocol_net::stream::{Down, Ending, INITIAL_CREDIT_BYTES, Up};
 use bulkhead_settings::{Destination, Host, NetstackPart, Permit};
 use smoltcp::wire::{EthernetProtocol, Icmpv4Packet, IpProtocol, TcpControl, TcpPacket};
 
@@ -382,6 +382,24 @@ fn the_connector_gets_no_more_than_its_window_and_may_send_no_more_than_its_cred
     rig.connector.send(ToTcp::Data { stream }, &bytes[..4097]);
     assert_eq!(server.sees_one(&mut rig).control, TcpControl::Rst);
     assert_gone(&mut rig);
+}
+
+#[test]
+fn the_credit_of_connections_that_have_ended_is_there_for_clients_again() {
+    let mut rig = started();
+    for _ in 0..40 {
+        let (stream, _) = establish(&mut rig);
+        rig.connector.send(ToTcp::Data { stream }, &pattern(4000));
+        rig.settle();
+        assert!(matches!(rig.connector.messages()[..], [FromTcp::Credit { .. }]));
+        rig.connector.send(ToTcp::Close { stream, ending: Ending::Abort }, &[]);
+        rig.frames();
+    }
+    let connection = Peer::plain(1).establish(&mut rig).connection;
+    rig.set_free_bytes(2 << 20);
+    rig.record.send(Down::Data { connection, cost: INITIAL_CREDIT_BYTES }, &[]);
+    rig.settle();
+    assert_eq!(rig.record.messages(), [Up::Credit { connection, bytes: 58_400 }]);
 }
 
 #[test]

@@ -79,6 +79,20 @@ fn the_heap_holds_all_credit_at_once_and_idle_connections_are_asked_to_give_thei
 }
 
 #[test]
+fn a_peer_that_leaves_a_byte_unacknowledged_does_not_keep_its_credit() {
+    let mut rig = Rig::new();
+    let peers = Vec::from_iter((1..=20).map(|port| Peer::plain(port).establish(&mut rig)));
+    for &Peer { connection, .. } in &peers {
+        rig.record.send(Down::Data { connection, cost: INITIAL_CREDIT_BYTES }, b"x");
+    }
+    rig.settle();
+    rig.set_free_bytes(2 << 20);
+    rig.settle();
+    let recall = Up::Credit { connection: peers[0].connection, bytes: 0 };
+    assert!(rig.record.messages().contains(&recall));
+}
+
+#[test]
 fn a_stalled_peer_earns_no_credit_and_an_overfull_queue_resets_it() {
     let mut rig = Rig::new();
     let peer = Peer { window: 0, ..Peer::new(1) }.establish(&mut rig);
