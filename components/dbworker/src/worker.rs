@@ -254,13 +254,19 @@ impl DbWorker {
             return Ok(());
         }
         let disk: Disk = self.disk.clone();
-        let mut database = Database::open_to_serve(&disk, memory::budget(&context.heap))?;
-        // A long query over cached pages would otherwise look like a hang.
-        let waiter = self.waiter.clone();
-        database.on_progress(move || _ = waiter.wait(Instant::ZERO));
-        let maintenance = Maintenance::new(&database, context);
-        let (cores, settings) = (self.shards.count(), self.settings.clone());
-        let mut store = Store::load(database, &key, cores, settings, context.heap.clone())?;
+        let (mut store, maintenance) =
+            memory::open_with_cache_that_fits(&context.heap, |budget| {
+                let mut database = Database::open_to_serve(&disk, budget)?;
+                // A long query over cached pages would otherwise look like a hang.
+                let waiter = self.waiter.clone();
+                database.on_progress(move || _ = waiter.wait(Instant::ZERO));
+                let maintenance = Maintenance::new(&database, context);
+                let (cores, settings) = (self.shards.count(), self.settings.clone());
+                Ok((
+                    Store::load(database, &key, cores, settings, context.heap.clone())?,
+                    maintenance,
+                ))
+            })?;
         // The disk may have been restored or copied since the last life.
         store.set_nonce(u64::from_le_bytes(context.random.bytes()));
         if self.closed.is_some() {

@@ -1,6 +1,6 @@
 //! How the heap is shared out.
 
-use bulkhead_database::Budget;
+use bulkhead_database::{Budget, Error};
 use bulkhead_ipc::HeapGauge;
 
 const MAX_CACHE_BYTES: usize = 256 << 20;
@@ -12,6 +12,25 @@ pub fn budget(heap: &HeapGauge) -> Budget {
         cache_bytes: (capacity / 6).min(MAX_CACHE_BYTES),
         log_bytes: (capacity / 8).min(MAX_LOG_BYTES),
     }
+}
+
+/// Has `open` try again with an eighth of the page cache if the sessions do not fit beside all of it.
+/// Those of a released disk take more memory than when they were admitted.
+pub fn open_with_cache_that_fits<T>(
+    heap: &HeapGauge,
+    mut open: impl FnMut(Budget) -> Result<T, Error>,
+) -> Result<T, Error> {
+    let whole = budget(heap);
+    match open(whole) {
+        Err(Error::NoRoom) => {}
+        outcome => return outcome,
+    }
+    let opened = open(Budget { cache_bytes: whole.cache_bytes / 8, ..whole })?;
+    log::warn!(
+        "the stored sessions nearly fill the store's memory, so it is slower and may refuse new \
+         ones; give the machine more memory, or delete sessions"
+    );
+    Ok(opened)
 }
 
 /// What one commit may hold of requests, again of replies, and again of wills.

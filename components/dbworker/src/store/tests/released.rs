@@ -97,3 +97,47 @@ fn a_released_backlog_ends_neither_a_session_with_a_cursor_nor_its_identitys_oth
     assert!(fixture.exists(session) && fixture.exists(other));
     assert_eq!([session, other].map(|it| fixture.drain(it).len()), [91, 1]);
 }
+
+#[test]
+fn sessions_that_no_longer_fit_beside_the_whole_cache_open_with_a_smaller_one() {
+    const HEAP_BYTES: usize = 64 << 20;
+    // Sessions take seven tenths of this heap, and the cache all that it may.
+    let heap_with = |cache_bytes| {
+        let free_bytes = HEAP_BYTES / 10 * 3 - cache_bytes;
+        HeapGauge::new(move || HeapUsage { capacity_bytes: HEAP_BYTES, used_bytes: 0, free_bytes })
+    };
+    let Fixture { store, disk, requests } = migrated(1, 2);
+    drop(store);
+    let opened = memory::open_with_cache_that_fits(&heap_with(0), |budget| {
+        let database = Database::open(&(disk.clone() as Disk), budget)?;
+        Store::load(database, &[1; 16], 1, Rc::new(settings()), heap_with(budget.cache_bytes))
+    });
+    let mut fixture = Fixture { store: opened.unwrap(), disk, requests };
+    let session = SessionId::new(1).unwrap();
+    assert_eq!(fixture.try_open("1", ""), Some((session, true)));
+    assert!(fixture.subscribe(session, "fleet/all"));
+    assert!(fixture.publish("backend", "fleet/all", 1));
+    assert_eq!(fixture.drain(session).len(), 3);
+}
+
+#[test]
+fn a_session_with_more_shapes_than_a_new_one_may_have_keeps_them_all() {
+    let mut fixture = migrated(1, 0);
+    let filter = |shape: u32| {
+        let levels = (0..9).map(|level| if shape >> level & 1 == 1 { "/+" } else { "/x" });
+        String::from("fleet") + &String::from_iter(levels)
+    };
+    let database = fixture.store.database();
+    database.begin().unwrap();
+    for shape in 1..=300 {
+        let insert = "INSERT INTO subscription (session, filter, qos) VALUES (1, ?, 1)";
+        database.sql().execute(insert, values![filter(shape).as_str()]).unwrap();
+    }
+    database.sql().execute("UPDATE session SET subscriptions = 301", &[]).unwrap();
+    database.commit(database.state()).unwrap();
+    let (mut fixture, session) = (fixture.restarted(), SessionId::new(1).unwrap());
+    fixture.sweep();
+    assert!((1..=300).all(|shape| fixture.subscribe(session, &filter(shape))));
+    assert!(fixture.publish("backend", &filter(300).replace('+', "y"), 1));
+    assert_eq!(fixture.drain(session).len(), 1);
+}
