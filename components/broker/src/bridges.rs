@@ -32,6 +32,11 @@ pub fn on_request(
             }
         }
         BridgeRequest::Start => connections.touch(slot).outbox.open_barrier(),
+        BridgeRequest::Resume => {
+            let publishing = &mut connections.touch(slot).publishing;
+            (publishing.is_refused, publishing.last_request) = (false, None);
+            store.forget_refused(id);
+        }
         BridgeRequest::ReadState => store.read_bridge_state(id, session),
         BridgeRequest::KeepState { state, is_new_session } => {
             let state = copy(state)?;

@@ -190,6 +190,10 @@ impl Store {
         self.refused.insert(publisher, self.next_request);
     }
 
+    pub fn forget_refused(&mut self, publisher: ConnectionId) {
+        self.refused.remove(&publisher);
+    }
+
     pub fn has_refused(&self, publisher: ConnectionId) -> bool {
         self.refused.contains_key(&publisher)
     }

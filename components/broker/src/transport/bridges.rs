@@ -94,6 +94,7 @@ impl BridgeChannel {
                 BridgeRequest::SetAside(packet_id, reason.ok_or(Violation::InvalidBridgeRequest)?)
             }
             ToShard::Start => BridgeRequest::Start,
+            ToShard::Resume => BridgeRequest::Resume,
             ToShard::ReadState | ToShard::KeepState { .. }
                 if self.awaits_store || tail.len() > MAX_STATE_BYTES =>
             {

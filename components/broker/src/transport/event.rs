@@ -18,6 +18,7 @@ pub enum BridgeRequest<'a> {
     SetAside(PacketId, &'a str),
     ReadState,
     Start,
+    Resume,
     KeepState { state: &'a [u8], is_new_session: bool },
 }
 

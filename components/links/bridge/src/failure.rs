@@ -87,7 +87,7 @@ fn words_of(properties: Properties<'_>) -> String {
 
 fn remedy(reason: Reason) -> &'static str {
     if reason == Reason::IdentifierRejected {
-        "; set client_id to one that it allows, such as the name in the certificate"
+        "; set client_id to one that it allows, such as the user's name or that in the certificate"
     } else if reason == Reason::TakenOver {
         "; another client there has the same client_id"
     } else {

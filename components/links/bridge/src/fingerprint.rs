@@ -21,6 +21,10 @@ impl Fingerprints {
         self.of_start(message, PAYLOAD_START_BYTES)
     }
 
+    pub fn of_topic(&self, topic: &str) -> u64 {
+        SipHasher13::new_with_key(&self.key).hash(topic.as_bytes())
+    }
+
     #[inline]
     pub fn of_start(&self, message: &Message<'_>, payload_bytes: usize) -> u64 {
         let (topic, payload) = (message.publish.topic, message.publish.payload);

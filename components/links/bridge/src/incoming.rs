@@ -1,9 +1,10 @@
 //! Messages from the peer to the shard, and their acknowledgements on the way back.
 
-use alloc::collections::VecDeque;
+use alloc::collections::{BTreeSet, VecDeque};
 use alloc::string::String;
 use alloc::vec::Vec;
 use core::fmt::Display;
+use core::time::Duration;
 
 use bulkhead_mqtt::{
     Ack, Delivery, Packet, PacketId, Properties, Property, Publish, QoS, Reason, SubscriptionId,
@@ -18,6 +19,10 @@ use crate::negotiation::MAX_IN_FLIGHT;
 use crate::outgoing::Sides;
 use crate::reader::{MAX_HEADERS_BYTES, Message};
 use crate::turn::excerpt;
+
+/// For so long, a message that the store refuses holds up all later ones. After that it holds up only
+/// its own topic, or one client's full queue would keep every other from its messages.
+const STRICT_ORDER_TIME: Duration = Duration::from_secs(10);
 
 /// What the peer is owed an acknowledgement for. The shard answers in the same order.
 #[derive(Clone, Copy)]
@@ -38,6 +43,14 @@ pub struct Incoming {
     pub was_status_refused: bool,
     local: Local,
     pending: VecDeque<Pending>,
+    /// A refusal need not pause all topics.
+    may_hold_topics: bool,
+    /// The fingerprints of the topics whose messages stay unacknowledged, as the store has refused one.
+    held_topics: BTreeSet<u64>,
+    /// That of the last message passed, while topics may be held.
+    last_topic: u64,
+    /// That message may well be refused again, and the shard would refuse any that followed it.
+    is_last_alone: bool,
     /// The ids under which the store certainly holds no receipt from before this connection.
     free_ids: IdSet,
     /// The peer's PUBRELs that await the shard's PUBCOMP.
@@ -47,7 +60,8 @@ pub struct Incoming {
 }
 
 impl Incoming {
-    pub fn new(local: Local, is_new_session: bool) -> Self {
+    /// `refused_for` is how long the store has been refusing the first message that waits.
+    pub fn new(local: Local, is_new_session: bool, refused_for: Option<Duration>) -> Self {
         let mut free_ids = IdSet::default();
         if is_new_session {
             free_ids.insert_all();
@@ -58,6 +72,10 @@ impl Incoming {
             was_status_refused: false,
             local,
             pending: VecDeque::new(),
+            may_hold_topics: refused_for.is_some_and(|time| time >= STRICT_ORDER_TIME),
+            held_topics: BTreeSet::new(),
+            last_topic: 0,
+            is_last_alone: false,
             free_ids,
             releasing: IdSet::default(),
             copies: Copies::default(),
@@ -71,7 +89,11 @@ impl Incoming {
 
     /// A peer of MQTT 3.1.1 knows no Receive Maximum, and is held back by not reading.
     pub fn is_full(&self) -> bool {
-        self.pending.len() >= MAX_IN_FLIGHT.into()
+        self.pending.len() >= MAX_IN_FLIGHT.into() || self.is_last_alone
+    }
+
+    pub fn holds_topics(&self) -> bool {
+        !self.held_topics.is_empty()
     }
 
     /// Tells local subscribers that the bridge is connected.
@@ -107,6 +129,9 @@ impl Incoming {
             None => {
                 let why = format_args!("{:?} is outside `in`", excerpt(publish.topic));
                 self.refuse(delivery, Reason::NotAuthorized, why, sides);
+            }
+            Some(local) if sides.topics.is_status(local.topic) => {
+                self.answer(delivery, Reason::Success, sides);
             }
             Some(local) if local.encoded_bytes_with(payload_bytes, Version::V5) > most_bytes => {
                 let why = format_args!(
@@ -151,6 +176,13 @@ impl Incoming {
 
     #[inline]
     fn pass(&mut self, publish: &Publish<'_>, payload_bytes: usize, sides: &mut Sides) {
+        if self.may_hold_topics && publish.delivery != Delivery::AtMostOnce {
+            let topic = sides.history.fingerprints.of_topic(publish.topic);
+            if self.held_topics.contains(&topic) {
+                return;
+            }
+            (self.last_topic, self.is_last_alone) = (topic, publish.delivery.is_duplicate());
+        }
         // A peer that has gone back to an older copy of its sessions uses ids again that it never
         // released. The store would take the new message for a repeat.
         if let Delivery::ExactlyOnce { packet_id, duplicate } = publish.delivery
@@ -185,9 +217,13 @@ impl Incoming {
     pub fn on_first_ack(&mut self, ack: Ack, sides: &mut Sides) -> Result<(), Failure> {
         match self.pending.pop_front() {
             Some(Pending::Passed(delivery)) if delivery.packet_id() == Some(ack.packet_id) => {
+                self.is_last_alone &= !self.pending.is_empty();
                 if ack.reason == Reason::QuotaExceeded {
-                    self.pause(sides);
+                    self.on_refused(sides);
                     return Ok(());
+                }
+                if self.held_topics.is_empty() {
+                    (self.may_hold_topics, sides.history.incoming_refused_since) = (false, None);
                 }
                 if ack.reason.is_failure() {
                     note_dropped(format_args!("this broker says: {}", ack.reason), sides);
@@ -213,15 +249,24 @@ impl Incoming {
         Ok(())
     }
 
+    /// The store has no room for the message that was first in `pending`.
+    #[cold]
+    fn on_refused(&mut self, sides: &mut Sides) {
+        sides.history.incoming_refused_since.get_or_insert(sides.turn.now);
+        let has_room = self.held_topics.len() < MAX_IN_FLIGHT.into();
+        if !(self.may_hold_topics && self.pending.is_empty() && has_room) {
+            return self.pause(sides);
+        }
+        self.held_topics.insert(self.last_topic);
+        sides.local.resume();
+        note_held_back(sides);
+    }
+
     #[cold]
     fn pause(&mut self, sides: &mut Sides) {
-        self.is_paused = true;
+        (self.is_paused, self.is_last_alone) = (true, false);
         self.pending.clear();
-        sides.turn.counters.incoming_held_back += 1;
-        sides.turn.note_error(
-            "this broker has no room for incoming messages, so they wait at the peer; \
-             `bulkhead status` names what is full",
-        );
+        note_held_back(sides);
     }
 
     #[inline]
@@ -258,6 +303,14 @@ fn acknowledge(delivery: Delivery, reason: Reason, sides: &mut Sides) {
             sides.peer.packet(&Packet::PubRec(Ack { packet_id, reason }));
         }
     }
+}
+
+fn note_held_back(sides: &mut Sides) {
+    sides.turn.counters.incoming_held_back += 1;
+    sides.turn.note_error(
+        "this broker has no room for incoming messages, so they wait at the peer; \
+         `bulkhead status` names what is full",
+    );
 }
 
 fn note_dropped(why: impl Display, sides: &mut Sides) {

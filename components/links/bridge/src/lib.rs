@@ -8,6 +8,7 @@
 
 extern crate alloc;
 
+mod blocklist;
 mod component;
 mod copies;
 mod counters;

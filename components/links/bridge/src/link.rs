@@ -320,7 +320,8 @@ impl Link {
         let topic = self.remote_status_topic();
         let status = topic.map(|topic| (topic.into(), peer.share_window(true).1));
         let subscriber = Subscriber::new(peer, (self.topics.wanted(), granted), &removed, status);
-        let incoming = Incoming::new(local, is_new_session);
+        let refused_for = self.history.incoming_refused_since.map(|since| now.since(since));
+        let incoming = Incoming::new(local, is_new_session, refused_for);
         let local_status_topic = self.bridge.local_status_topic.clone();
         let relay = Relay::new(peer, incoming, subscriber, local_status_topic, now);
         let is_removing = !removed.is_empty();
@@ -475,6 +476,7 @@ impl Link {
         if may_be_a_refusal {
             relay.note_closed(&mut self.history.refusals);
         }
+        self.history.blocklist.on_connection_ended(may_be_a_refusal, self.turn.now);
         if relay.is_up && *strikes < MAX_STATUS_STRIKES {
             *strikes = 0;
         } else if may_be_a_refusal && relay.subscriber.awaits_status() {

@@ -5,10 +5,12 @@ use alloc::format;
 use alloc::string::String;
 use core::fmt::Display;
 
+use bulkhead_ipc::Instant;
 use bulkhead_mqtt::{
     Ack, Delivery, Kind, Packet, PacketId, Properties, Property, Publish, QoS, Reason, Version,
 };
 
+use crate::blocklist::{Blocklist, Trial};
 use crate::echoes::Echoes;
 use crate::failure::Failure;
 use crate::fingerprint::Fingerprints;
@@ -25,6 +27,9 @@ use crate::writer::Writer;
 /// What outlasts a connection.
 pub struct History {
     pub refusals: Refusals,
+    pub blocklist: Blocklist,
+    /// Since when the store has refused the first of the messages that wait at the peer.
+    pub incoming_refused_since: Option<Instant>,
     pub echoes: Echoes,
     /// The ids under which the peer certainly holds no earlier message of QoS 2.
     pub free_ids: IdSet,
@@ -36,6 +41,8 @@ impl History {
     pub fn new(fingerprints: Fingerprints) -> Self {
         Self {
             refusals: Refusals::default(),
+            blocklist: Blocklist::new(fingerprints),
+            incoming_refused_since: None,
             echoes: Echoes::default(),
             free_ids: IdSet::default(),
             fingerprints,
@@ -59,6 +66,7 @@ struct Sent {
     id: PacketId,
     local: Delivery,
     qos: QoS,
+    trial: Trial,
 }
 
 pub struct Outgoing {
@@ -132,12 +140,19 @@ impl Outgoing {
     ) -> Result<(), String> {
         let Message { publish, payload_bytes } = message;
         let (local, version) = (publish.delivery, sides.peer.version());
+        if sides.topics.is_status(publish.topic) {
+            self.acknowledge_alone(local, sides);
+            return Ok(());
+        }
         let id = local.packet_id();
         if local.is_duplicate() && id.is_some_and(|id| sides.history.refusals.is_fatal(id)) {
+            sides.history.blocklist.on_fatal(&message, sides.turn.now);
             return Err("the peer closes the connection on it, or never acknowledges it".into());
         }
         let topic = sides.topics.to_remote(publish.topic, buffer);
-        let topic = topic.ok_or("no entry of `out` gives it a topic at the peer")?;
+        let topic = topic.ok_or(
+            "`out` gives it no topic at the peer, or one that is too long or starts with $",
+        )?;
         let qos = local.qos().min(self.peer.max_qos);
         let delivery = id.map_or(local, |id| Delivery::new(qos, id, local.is_duplicate()));
         let retain = publish.retain && self.peer.takes_retained;
@@ -165,6 +180,7 @@ impl Outgoing {
             Publish { properties, ..remote }
         });
         let remote = marked.filter(fits).unwrap_or(remote);
+        let trial = sides.history.blocklist.admit(&message, version, sides.turn.now)?;
 
         if self.peer.echoes && sides.topics.is_wanted(topic) {
             let fingerprint =
@@ -180,7 +196,7 @@ impl Outgoing {
         }
         sides.peer.message(&remote, payload_bytes);
         match delivery.packet_id() {
-            Some(id) => self.unacknowledged.push_back(Sent { id, local, qos }),
+            Some(id) => self.unacknowledged.push_back(Sent { id, local, qos, trial }),
             None => {
                 sides.turn.report.sent_messages += 1;
                 self.acknowledge_alone(local, sides);
@@ -237,7 +253,7 @@ impl Outgoing {
     pub fn on_first_ack(&mut self, kind: Kind, ack: Ack, sides: &mut Sides) -> Result<(), Failure> {
         let found = self.unacknowledged.iter().position(|sent| sent.id == ack.packet_id);
         let Some(index) = found else { return Ok(()) };
-        let Sent { id, local, qos } = self.unacknowledged[index];
+        let Sent { id, local, qos, trial } = self.unacknowledged[index];
         if (kind == Kind::PubRec) != (qos == QoS::ExactlyOnce) {
             return Err(Failure::Unexpected(kind));
         }
@@ -251,6 +267,7 @@ impl Outgoing {
         }
         sides.turn.report.sent_messages += 1;
         sides.history.refusals.on_taken(id);
+        sides.history.blocklist.on_taken(trial);
         if kind == Kind::PubAck {
             self.acknowledge_alone(local, sides);
         } else {

@@ -1,6 +1,8 @@
 //! Cuts a stream into packets. A long PUBLISH comes in pieces, so no message has to fit in memory.
 
-use bulkhead_mqtt::{Delivery, Error, FixedHeader, Kind, Packet, PacketId, Publish, QoS, Version};
+use bulkhead_mqtt::{
+    Ack, Delivery, Error, FixedHeader, Kind, Packet, PacketId, Publish, QoS, Reason, Version,
+};
 
 use crate::failure::Unreadable;
 
@@ -26,6 +28,8 @@ pub enum Piece<'a> {
     /// Any but a PUBLISH.
     Packet(Packet<'a>),
     Message(Message<'a>),
+    /// A message without its properties, which had that fault.
+    Stripped(Message<'a>, Error),
     /// A PUBLISH whose headers are beyond [`MAX_HEADERS_BYTES`].
     Overlong(Delivery),
     /// More of the last message, or bytes of an overlong one.
@@ -106,13 +110,20 @@ impl Reader {
         }
         let length = header.packet_bytes() - unread_bytes;
         let Some(body) = bytes.get(header.header_bytes..length) else { return Ok(None) };
-        let piece = match Packet::decode(header, body) {
+        let (decoded, fault) = match Packet::decode(header, body) {
+            Err(error) if self.version == Version::V5 => {
+                (decode_leniently(&bytes[..length], header, error), Some(error))
+            }
+            decoded => (decoded, None),
+        };
+        let piece = match decoded {
             Ok(Packet::Publish(publish)) => {
                 if unread_bytes > 0 && publish.payload.len() < PAYLOAD_START_BYTES {
                     return overlong(header, bytes[0], body).map(Some);
                 }
                 let payload_bytes = publish.payload.len() + unread_bytes;
-                Piece::Message(Message { publish, payload_bytes })
+                let message = Message { publish, payload_bytes };
+                fault.map_or(Piece::Message(message), |fault| Piece::Stripped(message, fault))
             }
             Ok(packet) => Piece::Packet(packet),
             Err(Error::Truncated) if unread_bytes > 0 => {
@@ -128,6 +139,44 @@ impl Place {
     fn before(bytes: usize) -> Self {
         if bytes == 0 { Self::Header } else { Self::Rest { bytes } }
     }
+}
+
+/// For the faults in a packet of MQTT 5 that a client can make an honest peer commit. The peer would
+/// commit them again on each connection, so closing would stop the bridge for good.
+#[cold]
+fn decode_leniently(bytes: &[u8], header: FixedHeader, error: Error) -> Result<Packet<'_>, Error> {
+    let body = &bytes[header.header_bytes..];
+    match (header.kind, error, body) {
+        // Mosquitto refuses a payload beyond its message_size_limit with a code of DISCONNECT.
+        (
+            Kind::PubAck | Kind::PubRec,
+            Error::UnknownReturnCode,
+            &[high, low, code @ 0x80..=0xff, ..],
+        ) => {
+            let packet_id =
+                PacketId::new(u16::from_be_bytes([high, low])).ok_or(Error::ZeroPacketId)?;
+            let is_too_large = code == Reason::PacketTooLarge as u8;
+            let reason = if is_too_large { Reason::PacketTooLarge } else { Reason::Unspecified };
+            let ack = Ack { packet_id, reason };
+            Ok(if header.kind == Kind::PubAck { Packet::PubAck(ack) } else { Packet::PubRec(ack) })
+        }
+        // It passes properties on unchecked, such as a Response Topic with a wildcard. To MQTT 3.1.1,
+        // they are the start of the payload.
+        (Kind::Publish, ..) => {
+            let header = FixedHeader::parse(bytes, Version::V3)?.ok_or(error)?;
+            let Packet::Publish(publish) = Packet::decode(header, body)? else { return Err(error) };
+            let payload = skip_properties(publish.payload).ok_or(error)?;
+            Ok(Packet::Publish(Publish { payload, ..publish }))
+        }
+        _ => Err(error),
+    }
+}
+
+/// They start with their length, as a Variable Byte Integer.
+fn skip_properties(bytes: &[u8]) -> Option<&[u8]> {
+    let last = bytes.iter().take(4).position(|byte| byte & 0x80 == 0)?;
+    let (length, rest) = bytes.split_at(last + 1);
+    rest.get(length.iter().rfold(0_usize, |sum, byte| sum << 7 | usize::from(byte & 0x7f))..)
 }
 
 #[cold]

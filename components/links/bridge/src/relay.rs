@@ -16,6 +16,7 @@ use crate::outgoing::{Outgoing, Sides};
 use crate::reader::{Piece, Reader};
 use crate::refusals::Refusals;
 use crate::subscriber::Subscriber;
+use crate::turn::excerpt;
 use crate::writer::Writer;
 
 /// How long a peer may acknowledge nothing of what it owes.
@@ -79,7 +80,7 @@ impl Relay {
     }
 
     pub fn is_paused(&self) -> bool {
-        self.outgoing.is_paused || self.incoming.is_paused
+        self.outgoing.is_paused || self.incoming.is_paused || self.incoming.holds_topics()
     }
 
     /// Whether the side that has refused a message took others first.
@@ -117,7 +118,11 @@ impl Relay {
     pub fn poll(&mut self, sides: &mut Sides) -> Result<Instant, Failure> {
         let now = sides.turn.now;
         self.subscriber.poll(sides.peer, now);
-        if self.subscriber.is_idle() && !core::mem::replace(&mut self.is_up, true) {
+        // The status must not follow a message that goes alone.
+        if self.subscriber.is_idle()
+            && !self.incoming.is_full()
+            && !core::mem::replace(&mut self.is_up, true)
+        {
             sides.turn.note_up();
             if let Some(topic) = &self.local_status_topic {
                 self.incoming.publish_status(topic, sides);
@@ -146,7 +151,7 @@ impl Relay {
         let (mut used, broken) = (0, || Failure::Local(Reason::ProtocolError));
         while let Some((piece, extent)) = self.from_local.peek(&bytes[used..]).or(Err(broken()))? {
             let has_room = match piece {
-                Piece::Message(_) | Piece::Overlong(_) => {
+                Piece::Message(_) | Piece::Stripped(..) | Piece::Overlong(_) => {
                     sides.peer.has_room_for_messages() && self.may_send(sides)
                 }
                 Piece::Rest(_) => sides.peer.has_room_for_messages(),
@@ -165,6 +170,7 @@ impl Relay {
                     self.is_alone = is_first && self.proof == Proof::Given;
                     self.outgoing.on_message(message, sides)?;
                 }
+                Piece::Stripped(..) => return Err(broken()),
                 Piece::Overlong(delivery) => self.outgoing.on_overlong(delivery, sides),
                 Piece::Rest(bytes) => sides.peer.rest(bytes),
                 Piece::Packet(packet) => self.on_local_packet(packet, sides)?,
@@ -189,7 +195,11 @@ impl Relay {
             Packet::PubAck(ack) | Packet::PubRec(ack) => self.incoming.on_first_ack(ack, sides)?,
             Packet::PubRel(ack) => self.outgoing.on_release(ack.packet_id, sides),
             Packet::PubComp(ack) => self.incoming.on_complete(ack.packet_id, sides),
-            Packet::Disconnect(notice) => return Err(Failure::Local(notice.reason)),
+            Packet::Disconnect(notice) => {
+                // The operator may want what was set aside to be tried again.
+                sides.history.blocklist.clear();
+                return Err(Failure::Local(notice.reason));
+            }
             Packet::Connect(_)
             | Packet::ConnAck(_)
             | Packet::Publish(_)
@@ -210,7 +220,7 @@ impl Relay {
             self.from_peer.peek(&bytes[used..]).map_err(Failure::Unreadable)?
         {
             let has_room = match piece {
-                Piece::Message(_) | Piece::Overlong(_) => {
+                Piece::Message(_) | Piece::Stripped(..) | Piece::Overlong(_) => {
                     sides.local.stream.has_room_for_messages() && !self.incoming.is_full()
                 }
                 Piece::Rest(_) => sides.local.stream.has_room_for_messages(),
@@ -227,6 +237,14 @@ impl Relay {
             used += self.from_peer.advance(extent);
             match piece {
                 Piece::Message(message) => self.incoming.on_message(message, sides)?,
+                Piece::Stripped(message, fault) => {
+                    sides.turn.note_error(format_args!(
+                        "an incoming message on {:?} has lost its properties, which were \
+                         malformed: {fault}",
+                        excerpt(message.publish.topic)
+                    ));
+                    self.incoming.on_message(message, sides)?;
+                }
                 Piece::Overlong(delivery) => self.incoming.on_overlong(delivery, sides),
                 Piece::Rest(bytes) => sides.local.stream.rest(bytes),
                 Piece::Packet(packet) => self.on_peer_packet(packet, sides)?,

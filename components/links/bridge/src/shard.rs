@@ -60,6 +60,10 @@ impl ToLocal {
         self.requests.push_back((ToShard::Start, Vec::new()));
     }
 
+    pub fn resume(&mut self) {
+        self.requests.push_back((ToShard::Resume, Vec::new()));
+    }
+
     pub fn keep_state(&mut self, state: Vec<u8>, is_new_session: bool) {
         self.requests.push_back((ToShard::KeepState { is_new_session }, state));
     }

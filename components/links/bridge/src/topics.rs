@@ -28,6 +28,7 @@ pub struct Topics {
     outgoing: Vec<Rule>,
     incoming: Vec<Rule>,
     wanted: Vec<Wanted>,
+    status: Option<String>,
 }
 
 impl Topics {
@@ -45,7 +46,15 @@ impl Topics {
             to_filter: topic.local_filter(),
         });
         let wanted = subscriptions_for(&bridge.incoming);
-        Self { outgoing: outgoing.collect(), incoming: incoming.collect(), wanted }
+        let status = bridge.local_status_topic.clone();
+        Self { outgoing: outgoing.collect(), incoming: incoming.collect(), wanted, status }
+    }
+
+    /// Whether that local topic has the bridge's own status. It never crosses, as it would arrive
+    /// late and replace a newer one.
+    #[inline]
+    pub fn is_status(&self, topic: &str) -> bool {
+        self.status.as_deref() == Some(topic)
     }
 
     pub fn wanted(&self) -> &[Wanted] {
@@ -67,7 +76,9 @@ impl Topics {
                 rules.iter().find(|rule| matches(&rule.filter, topic)).or_else(by_prefix)?
             }
         };
+        // Without its prefix it may be one of the peer's own topics, such as those that control it.
         rule.map(topic, buffer)
+            .filter(|&it| !it.starts_with('$') || it == topic || rule.to_filter.starts_with('$'))
     }
 
     #[inline]
@@ -153,6 +164,13 @@ mod tests {
         for remote in ["edge/$SYS/broker/connection/up/state", "edge/", "edge"] {
             assert_eq!(topics.to_local(remote, &mut String::new()), None, "{remote}");
         }
+    }
+
+    #[test]
+    fn only_the_settings_can_name_a_reserved_topic_of_the_peer() {
+        let topics = both_ways(&[("#", 1, "up/", ""), ("#", 1, "cloud/", "$aws/")]);
+        assert_eq!(topics.to_remote("up/$CONTROL/dynamic-security/v1", &mut String::new()), None);
+        assert_eq!(topics.to_remote("cloud/things", &mut String::new()), Some("$aws/things"));
     }
 
     #[test]

@@ -37,6 +37,9 @@ protocol! {
         7 => KeepState { is_new_session: bool },
         /// The shard sends the session's messages only from here on.
         8 => Start,
+        /// Once the store has refused a message of the bridge's, the shard refuses every later one
+        /// until this comes. None may be unanswered.
+        9 => Resume,
     }
 }
 

@@ -202,7 +202,7 @@ impl Shard {
             let connection = self.connection.as_mut().expect("it has opened a connection");
             let mut answer = None;
             match message {
-                ToShard::Open | ToShard::SetAside { .. } => {}
+                ToShard::Open | ToShard::SetAside { .. } | ToShard::Resume => {}
                 ToShard::Data => connection.hear(tail, self.is_full),
                 ToShard::Credit { bytes } => connection.credit_bytes += bytes as usize,
                 ToShard::Start => connection.has_started = true,

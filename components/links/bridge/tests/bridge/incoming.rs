@@ -294,3 +294,69 @@ fn a_plain_3_1_1_peers_echo_is_dropped_and_an_equal_message_is_not() {
     }
     assert_eq!(script.node.bridge.counter("echoes"), 1);
 }
+
+#[test]
+fn a_queue_that_stays_full_holds_up_only_its_own_topics() {
+    let mut settings = Settings::new();
+    settings.role.max_queued_messages = Some(1);
+    let mut script = with_absent_subscriber(settings.clone());
+    settings.links = Settings::with(|it| it.incoming = topics(&["in/#", "other"])).links;
+    script.node.apply(settings);
+    script.connect(true, &[]);
+    let other = script.node.subscriber("other", "other");
+    script.send(numbered(message("in/a", "a", 1), 1, false));
+    assert_eq!(script.take(), [puback(1, Reason::Success)]);
+
+    let waiting = [("in/a", "b"), ("in/b", "c"), ("other", "free"), ("in/a", "d")];
+    let send_all = |script: &mut Script, is_duplicate| {
+        for (number, (topic, payload)) in (2..).zip(waiting) {
+            let packet = numbered(message(topic, payload, 1), number, is_duplicate);
+            script.node.connector.send(&packet.to_vec(script.version));
+        }
+        script.take()
+    };
+    assert_eq!(send_all(&mut script, false), []);
+    script.pass(Duration::from_secs(10));
+    script.connect(true, &[]);
+    assert_eq!(send_all(&mut script, true), [puback(4, Reason::Success)]);
+    assert_eq!(payloads(&script.node.messages(other)), ["free"]);
+
+    // Now there is room, and still no message overtakes an earlier one of its topic.
+    assert_eq!(stored(&mut script), ["a"]);
+    script.send(numbered(message("in/a", "e", 1), 6, false));
+    script.send(numbered(message("other", "later", 1), 7, false));
+    assert_eq!(script.take(), [puback(7, Reason::Success)]);
+    script.connect(true, &[]);
+    script.send(numbered(message("in/a", "b", 1), 2, true));
+    assert_eq!(script.take(), [puback(2, Reason::Success)]);
+    assert_eq!(stored(&mut script), ["b"]);
+}
+
+#[test]
+fn a_message_with_a_malformed_property_arrives_without_its_properties() {
+    let mut script = Script::up(Settings::new());
+    let sink = script.node.subscriber("sink", "in/#");
+    let (long, large) = ("v".repeat(200), "L".repeat(100_000));
+    for (response_topic, payload) in [("", "small"), ("replies/#", &large)] {
+        let properties = [Property::User(("k", &long)), Property::ResponseTopic(response_topic)];
+        let sent = Publish { properties: properties[..].into(), ..message("in/a", payload, 1) };
+        script.send(Packet::Publish(sent));
+        assert_eq!(script.take(), [puback(1, Reason::Success)]);
+        let [got] = script.node.messages(sink)[..] else { panic!("not one message") };
+        assert!(got.payload == payload.as_bytes() && got.properties.is_empty());
+    }
+    assert!(script.node.last_error().contains("has lost its properties"));
+}
+
+#[test]
+fn a_message_with_overlong_headers_is_refused_and_the_rest_goes_on() {
+    let mut script = Script::up(Settings::new());
+    let (topic, value) = (format!("in/{}", "t".repeat(60_000)), "v".repeat(60_000));
+    let properties = [Property::User(("k", &value))];
+    script.send(numbered(message(&topic, "t", 1), 1, false));
+    let sent = Publish { properties: properties[..].into(), ..message("in/a", "p", 1) };
+    script.send(numbered(sent, 2, false));
+    script.send(numbered(message("in/a", "ok", 1), 3, false));
+    let refused = |number| puback(number, Reason::ImplementationSpecific);
+    assert_eq!(script.take(), [refused(1), refused(2), puback(3, Reason::Success)]);
+}

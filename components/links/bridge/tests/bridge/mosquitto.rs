@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use bulkhead_ipc::Instant;
 use bulkhead_ipc::admin::LinkState;
-use bulkhead_mqtt::{Connect, Packet, QoS, Subscribe, Subscription, Version};
+use bulkhead_mqtt::{Connect, Packet, Property, Publish, QoS, Subscribe, Subscription, Version};
 use bulkhead_outbound::fake::SocketConnector;
 use bulkhead_settings::MqttVersion;
 use socket2::{Domain, Socket, Type};
@@ -167,4 +167,34 @@ fn mosquittos_copies_for_overlapping_filters_arrive_once() {
     let sink = setup.node.subscriber("sink", "t/#");
     (0..2).for_each(|_| setup.far.publish(message("t/down", "same", 2)));
     assert_eq!(setup.take_near(sink), ["same", "same"]);
+}
+
+#[test]
+fn a_payload_beyond_mosquittos_message_size_limit_is_set_aside() {
+    let mut setup = Setup::new(both_ways(MqttVersion::V5, true), "message_size_limit 20");
+    let large = "L".repeat(21);
+    for qos in [1, 2] {
+        setup.node.publish(&["a", &large, "b"].map(|text| message("t/up", text, qos)));
+        assert_eq!(setup.take_far(), ["a", "b"]);
+    }
+    let refused = ("LLLLLLLL".to_owned(), "the peer says: packet too large".to_owned());
+    assert_eq!(setup.node.set_aside(), [refused.clone(), refused]);
+}
+
+#[test]
+fn control_characters_cost_mosquitto_two_connections_however_many_follow() {
+    let mut setup = Setup::new(both_ways(MqttVersion::V5, true), "");
+    let properties = [Property::User(("k", "two\nlines"))];
+    let in_property = Publish { properties: properties[..].into(), ..message("t/up", "no", 1) };
+    for _ in 0..5 {
+        setup.node.publish(&[
+            message("t/\u{1}", "no", 1),
+            in_property,
+            message("t/\u{ffff}", "no", 0),
+        ]);
+        setup.node.publish(&[message("t/\u{e9}", "ok", 2)]);
+        assert_eq!(setup.take_far(), ["ok"]);
+    }
+    assert_eq!(setup.node.set_aside().len(), 10);
+    assert_eq!(setup.node.bridge.counter("connections_made"), 3);
 }

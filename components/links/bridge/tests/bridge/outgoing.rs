@@ -8,7 +8,7 @@ use bulkhead_mqtt::{Delivery, Packet, Property, Publish, QoS, Reason};
 use bulkhead_outbound::Cause;
 use bulkhead_settings::MqttVersion;
 
-use crate::client::{first_ack, message, payloads, retained};
+use crate::client::{first_ack, message, numbered, payloads, retained};
 use crate::node::{Settings, topics};
 use crate::peer::Script;
 
@@ -238,4 +238,69 @@ fn a_slow_line_pauses_no_publisher() {
     messages.push(message("out/a", "last", 1));
     script.node.publish(&messages);
     assert_eq!(script.node.messages(sink).len(), messages.len());
+}
+
+/// Connects until a connection lasts, and gives the messages that the peer has taken.
+fn serve_until_steady(
+    script: &mut Script,
+    refuses: impl Fn(&Publish<'_>) -> bool,
+) -> Vec<&'static str> {
+    let mut taken = Vec::new();
+    for _ in 0..20 {
+        script.connect(true, &[]);
+        taken.extend(script.serve(|it| SUCCESS.filter(|_| !refuses(it))));
+        if script.node.connector.is_open() {
+            return payloads(&taken);
+        }
+    }
+    panic!("no connection lasts");
+}
+
+#[test]
+fn a_topic_on_which_the_peer_keeps_closing_is_set_aside_untried_until_a_resend() {
+    let mut script = Script::new(Settings::with(|it| it.version = MqttVersion::V311));
+    script.node.publish(&[message("out/denied", "no", 1), message("out/a", "ok", 1)].repeat(30));
+    assert_eq!(serve_until_steady(&mut script, |it| it.topic == "out/denied"), ["ok"; 30]);
+    assert_eq!(script.node.set_aside().len(), 30);
+
+    let (link, range) = ("up".into(), NumberRange::ALL);
+    script.node.ask_store(AdminRequest::SendAgain { link, range, done: 0 });
+    assert_eq!(serve_until_steady(&mut script, |_| false), ["no"; 30]);
+}
+
+#[test]
+fn a_peer_that_closes_on_everything_gets_no_topic_blocked() {
+    let settings = Settings::with(|it| it.version = MqttVersion::V311);
+    let mut script = queued(settings, &["a"; 10], 1);
+    while script.node.set_aside().len() < 4 {
+        script.connect(true, &[]);
+        script.serve(|_| None);
+    }
+    assert_eq!(serve_until_steady(&mut script, |_| false), ["a"; 6]);
+}
+
+#[test]
+fn a_peer_that_takes_control_characters_keeps_getting_them() {
+    let mut script = Script::new(Settings::new());
+    for _ in 0..4 {
+        script.node.publish(&[message("out/\t", "tab", 1)]);
+        assert_eq!(serve_until_steady(&mut script, |_| false), ["tab"]);
+        script.close();
+    }
+}
+
+#[test]
+fn the_status_does_not_cross_although_the_filters_match_it() {
+    let mut script = Script::new(Settings::with(|it| {
+        (it.outgoing, it.incoming) = (topics(&["#"]), topics(&["#"]));
+        (it.local_status_topic, it.remote_status_topic) = (Some("s".into()), Some("s".into()));
+    }));
+    let watcher = script.node.subscriber("watcher", "s");
+    script.await_dial();
+    script.node.connector.end(Cause::Refused);
+    script.connect(false, &[]);
+    assert_eq!(payloads(&script.take_all()), ["1"]);
+    script.send(numbered(retained(message("s", "0", 1)), 1, false));
+    assert_eq!(payloads(&script.node.messages(watcher)), ["0", "1"]);
+    assert_eq!(script.node.backlog(), 0);
 }
