@@ -19,7 +19,7 @@ use anyhow::{Context, Result, bail, ensure};
 use signal_hook::consts::TERM_SIGNALS;
 
 use crate::{image, terminal};
-use network::{Network, THIS_COMPUTER};
+use network::Network;
 pub use options::Options;
 use qemu::Qemu;
 
@@ -36,12 +36,7 @@ pub fn run(options: &Options) -> Result<()> {
     let folder = options.site.open()?;
     let site = folder.check()?;
     let network = Network::plan(&site.settings, options.open_network)?;
-    for url in network.out_of_reach(&site.settings.links) {
-        terminal::warning(format_args!(
-            "{url} is out of reach in this run; add --open-network, or give the server's IPv4 \
-             address, where {THIS_COMPUTER} is this computer"
-        ));
-    }
+    network.warnings(&site.settings.links).iter().for_each(terminal::warning);
     let advice = examples::advice(&folder, &site, network.listener, options.port)?;
     TcpListener::bind((Ipv4Addr::LOCALHOST, options.port)).with_context(|| {
         format!("cannot use port {} on 127.0.0.1; choose another with --port", options.port)

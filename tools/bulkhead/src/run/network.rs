@@ -1,10 +1,12 @@
 //! Shapes QEMU's private network so that a site's own settings work in it.
 //!
-//! The network exists only inside QEMU, and the guest can send nothing out of it but to the
-//! addresses of its links. So its addresses may be any that the settings expect.
+//! The network exists only inside QEMU, so its addresses may be any that the settings expect.
+//!
+//! Unless it is opened, a link reaches only this computer. A trial of a real site would otherwise log
+//! in as the real appliance, and take the messages that wait for that one.
 
 use std::collections::BTreeSet;
-use std::net::{IpAddr, Ipv4Addr, SocketAddrV4};
+use std::net::Ipv4Addr;
 
 use anyhow::{Context, Result};
 use bulkhead_settings::{Addressing, Cidr, Endpoint, Host, Links, Port, Settings, StaticAddress};
@@ -12,7 +14,7 @@ use bulkhead_settings::{Addressing, Cidr, Endpoint, Host, Links, Port, Settings,
 /// QEMU's usual address for the host.
 const USUAL_HOST: Ipv4Addr = Ipv4Addr::new(10, 0, 2, 2);
 /// A link to this address leads to the loopback of the host.
-pub const THIS_COMPUTER: Ipv4Addr = Ipv4Addr::new(10, 0, 2, 100);
+const THIS_COMPUTER: Ipv4Addr = Ipv4Addr::new(10, 0, 2, 100);
 /// QEMU needs room for its services, even where the guest's own network is tiny.
 const MAX_PREFIX_LENGTH: u8 = 24;
 /// The widest network that QEMU accepts.
@@ -28,8 +30,8 @@ pub struct Network {
     host: Ipv4Addr,
     guest: Ipv4Addr,
     name_server: Ipv4Addr,
-    /// The servers of links. QEMU forwards only addresses of its own network.
-    forwarded: BTreeSet<SocketAddrV4>,
+    /// The ports of [`THIS_COMPUTER`] that links reach.
+    forwarded: BTreeSet<u16>,
     is_open: bool,
 }
 
@@ -40,32 +42,24 @@ impl Network {
             .iter()
             .enumerate()
             .filter(|&(index, _)| settings.listeners[index].admits_operator());
-        let endpoints = settings.links.all.iter().flat_map(|link| &link.endpoints);
-        // In an open network, any other address is reached without help.
-        let is_wanted = |server: &SocketAddrV4| !is_open || *server.ip() == THIS_COMPUTER;
-        let servers = Vec::from_iter(endpoints.filter_map(socket_of).filter(is_wanted));
-        let network = Self::for_listeners(settings.network.ipv4, usable, &servers).context(
+        let network = Self::for_listeners(settings.network.ipv4, usable).context(
             "QEMU cannot reach a TLS listener for certificates over IPv4 with this static address, gateway and allow_from; \
              try the site with mode = \"auto\" in [network]",
         )?;
-        Ok(Self { is_open, ..network })
+        Ok(Self { is_open, ..network }.forwarding(&settings.links))
     }
 
     fn for_listeners<'a>(
         addressing: Addressing,
         mut listeners: impl Iterator<Item = (usize, &'a Port)>,
-        servers: &[SocketAddrV4],
     ) -> Option<Self> {
-        let taken = Vec::from_iter(servers.iter().map(|server| *server.ip()));
         listeners.find_map(|(listener, port)| {
             let (network, host, guest) = match addressing {
                 Addressing::Static(fixed) => around_guest(fixed, port)?,
-                Addressing::Dhcp | Addressing::Auto(_) => around_host(port, &taken)?,
+                Addressing::Dhcp | Addressing::Auto(_) => around_host(port)?,
                 Addressing::Off => return None,
             };
-            let name_server = spare(network, &[&taken[..], &[host, guest]].concat()).next()?;
-            let network = widened(network, &taken);
-            let fits = |ip: Ipv4Addr| network.contains(ip) && ![host, guest].contains(&ip);
+            let name_server = hosts(network).find(|spare| ![host, guest].contains(spare))?;
             Some(Self {
                 listener,
                 guest_port: port.number,
@@ -73,19 +67,47 @@ impl Network {
                 host,
                 guest,
                 name_server,
-                forwarded: servers.iter().copied().filter(|it| fits(*it.ip())).collect(),
+                forwarded: BTreeSet::new(),
                 is_open: false,
             })
         })
     }
 
-    /// The URLs of the servers that the guest will not reach.
-    pub fn out_of_reach(&self, links: &Links) -> Vec<String> {
+    /// QEMU forwards only addresses of its own network, so that is widened if need be.
+    fn forwarding(self, links: &Links) -> Self {
+        let endpoints = links.all.iter().flat_map(|link| &link.endpoints);
+        let forwarded = BTreeSet::from_iter(endpoints.filter_map(port_of_this_computer));
+        let is_taken = [self.host, self.guest, self.name_server].contains(&THIS_COMPUTER);
+        let lengths = (MIN_PREFIX_LENGTH..=self.network.prefix_length).rev();
+        let mut wider = lengths.map(|length| enclosing(self.network.address, length));
+        match wider.find(|network| network.contains(THIS_COMPUTER)) {
+            Some(network) if !forwarded.is_empty() && !is_taken => {
+                Self { network, forwarded, ..self }
+            }
+            Some(_) | None => self,
+        }
+    }
+
+    /// One for each server that the guest will not reach.
+    pub fn warnings(&self, links: &Links) -> Vec<String> {
         let all = links.all.iter().flat_map(|link| link.endpoints.iter().map(move |it| (link, it)));
-        let is_reached = |endpoint| {
-            self.is_open || socket_of(endpoint).is_some_and(|it| self.forwarded.contains(&it))
-        };
-        all.filter(|(_, endpoint)| !is_reached(endpoint)).map(|(link, it)| link.url(it)).collect()
+        let warnings = all.filter_map(|(link, endpoint)| {
+            let url = link.url(endpoint);
+            match port_of_this_computer(endpoint) {
+                Some(port) if self.forwarded.contains(&port) => None,
+                Some(_) => Some(format!(
+                    "{url} does not lead to this computer with the site's static address or \
+                     allow_from; try the site without those"
+                )),
+                None if self.is_open => None,
+                None => Some(format!(
+                    "{url} is out of reach in this run. {THIS_COMPUTER} stands for this computer. \
+                     With --open-network the link reaches its server, and logs in as the real \
+                     appliance does"
+                )),
+            }
+        });
+        warnings.collect()
     }
 
     /// `program` is this command.
@@ -98,41 +120,28 @@ impl Network {
         );
         // QEMU splits its options at single commas, and the command into words as a shell does.
         let program = program.replace('\'', "'\\''").replace(',', ",,");
-        for server in &self.forwarded {
-            let real =
-                if *server.ip() == THIS_COMPUTER { Ipv4Addr::LOCALHOST } else { *server.ip() };
-            options +=
-                &format!(",guestfwd=tcp:{server}-cmd:'{program}' relay {real}:{}", server.port());
+        for port in &self.forwarded {
+            options += &format!(
+                ",guestfwd=tcp:{THIS_COMPUTER}:{port}-cmd:'{program}' relay 127.0.0.1:{port}"
+            );
         }
         options
     }
 }
 
-fn socket_of(Endpoint { destination, .. }: &Endpoint) -> Option<SocketAddrV4> {
-    let Host::Address(IpAddr::V4(address)) = destination.host else { return None };
-    Some(SocketAddrV4::new(address, destination.port))
+fn port_of_this_computer(Endpoint { destination, .. }: &Endpoint) -> Option<u16> {
+    (destination.host == Host::Address(THIS_COMPUTER.into())).then_some(destination.port)
 }
 
-/// The narrowest network around this one that holds as many of `servers` as any can.
-fn widened(network: Cidr, servers: &[Ipv4Addr]) -> Cidr {
-    let wider =
-        (MIN_PREFIX_LENGTH..=network.prefix_length).map(|it| enclosing(network.address, it));
-    let held = |it: &Cidr| servers.iter().filter(|&&server| it.contains(server)).count();
-    // Of equals, this gives the last.
-    wider.max_by_key(held).unwrap_or(network)
-}
-
-/// The guest takes a lease, so the host can have any address that the listener lets in. At best it
-/// is a neighbour of the first of `servers`.
-fn around_host(port: &Port, servers: &[Ipv4Addr]) -> Option<(Cidr, Ipv4Addr, Ipv4Addr)> {
+/// The guest takes a lease, so the host can have any address that the listener lets in.
+fn around_host(port: &Port) -> Option<(Cidr, Ipv4Addr, Ipv4Addr)> {
     let allowed = port.allow_from.iter().filter_map(|it| it.ipv4()).flat_map(first_addresses);
-    let near = servers.first().map(|&server| enclosing(server, MAX_PREFIX_LENGTH));
-    let mut candidates =
-        near.into_iter().flat_map(|it| spare(it, servers)).chain([USUAL_HOST]).chain(allowed);
-    let host =
-        candidates.find(|&address| admits(port, address) && is_host(address, MAX_PREFIX_LENGTH))?;
+    let host = [USUAL_HOST]
+        .into_iter()
+        .chain(allowed)
+        .find(|&address| admits(port, address) && is_host(address, MAX_PREFIX_LENGTH))?;
     let network = enclosing(host, MAX_PREFIX_LENGTH);
-    Some((network, host, spare(network, servers).find(|&guest| guest != host)?))
+    Some((network, host, hosts(network).find(|&guest| guest != host)?))
 }
 
 /// The guest's address is fixed, so the host must be a neighbour, at best its gateway.
@@ -161,17 +170,19 @@ fn enclosing(address: Ipv4Addr, prefix_length: u8) -> Cidr {
     Cidr { address: Cidr { address, prefix_length }.first_address(), prefix_length }
 }
 
-/// Enough of a network to hold a host beside a guest, if any part of it does.
+/// Enough of a network to hold a host, a guest and a name server, if any part of it does.
 fn first_addresses(network: Cidr) -> impl Iterator<Item = Ipv4Addr> {
     (network.first_address()..=network.last_address()).take(4)
 }
 
-fn spare(network: Cidr, taken: &[Ipv4Addr]) -> impl Iterator<Item = Ipv4Addr> {
-    (network.first_address()..network.last_address()).skip(1).filter(|it| !taken.contains(it))
+fn hosts(network: Cidr) -> impl Iterator<Item = Ipv4Addr> {
+    first_addresses(network).skip(1)
 }
 
 #[cfg(test)]
 mod tests {
+    use bulkhead_settings::{Bridge, Link, LinkProtocol};
+
     use super::*;
 
     fn cidr(address: &str, prefix_length: u8) -> Cidr {
@@ -183,16 +194,11 @@ mod tests {
     }
 
     fn plan(addressing: Addressing, allow_from: &[Cidr]) -> Option<Network> {
-        plan_for(addressing, allow_from, &[])
-    }
-
-    fn plan_for(addressing: Addressing, allow_from: &[Cidr], servers: &[&str]) -> Option<Network> {
         Network::for_listeners(
             addressing,
             [Port { number: 1884, allow_from: allow_from.iter().map(|&it| it.into()).collect() }]
                 .iter()
                 .enumerate(),
-            &Vec::from_iter(servers.iter().map(|it| it.parse().unwrap())),
         )
     }
 
@@ -205,25 +211,36 @@ mod tests {
         );
     }
 
+    fn bridge_to(address: &str) -> Links {
+        let endpoint = Endpoint::new(Host::Address(address.parse().unwrap()), 1883, "");
+        let link = Link::new("up", endpoint, LinkProtocol::Bridge(Bridge::new("up", "up")));
+        Links { all: vec![link], ..Links::default() }
+    }
+
     #[test]
-    fn the_servers_of_links_are_forwarded_and_the_network_stays_closed_to_all_else() {
-        let forwards = |addressing, servers: &[&str]| {
-            let network = plan_for(addressing, &[], servers).unwrap();
-            let own = [network.host, network.guest, network.name_server];
-            assert!(network.forwarded.iter().all(|it| !own.contains(it.ip())));
+    fn a_link_to_this_computer_is_forwarded_if_the_network_can_hold_that_address() {
+        let links = bridge_to("10.0.2.100");
+        for addressing in [Addressing::Dhcp, fixed(cidr("10.1.2.3", 24), None)] {
+            let network = plan(addressing, &[]).unwrap().forwarding(&links);
             let options = network.qemu_options(1, "/a,b/it's");
-            assert!(options.starts_with("restrict=on,"));
-            Vec::from_iter(options.split(",guestfwd=tcp:").skip(1).map(String::from))
-        };
-        assert_eq!(
-            forwards(Addressing::Dhcp, &["10.0.2.100:1883"]),
-            [r"10.0.2.100:1883-cmd:'/a,,b/it'\''s' relay 127.0.0.1:1883"]
-        );
-        let servers = ["192.168.1.1:80", "192.168.7.2:80", "10.0.0.1:80"];
-        let found = forwards(Addressing::Dhcp, &servers);
-        assert!(found.len() == 2 && found[1].ends_with("relay 192.168.7.2:80"), "{found:?}");
-        let fixed = fixed(cidr("192.168.1.7", 24), Some("192.168.1.1"));
-        assert_eq!(forwards(fixed, &servers), found[1..]);
+            let forward = r",guestfwd=tcp:10.0.2.100:1883-cmd:'/a,,b/it'\''s' relay 127.0.0.1:1883";
+            assert!(options.starts_with("restrict=on,") && options.ends_with(forward), "{options}");
+            assert!(network.network.contains(THIS_COMPUTER) && network.warnings(&links).is_empty());
+        }
+        let far = plan(fixed(cidr("192.168.1.7", 24), None), &[]).unwrap().forwarding(&links);
+        let warnings = Network { is_open: true, ..far }.warnings(&links);
+        assert!(warnings[0].contains("does not lead to this computer"));
+    }
+
+    #[test]
+    fn a_link_to_a_real_server_reaches_it_only_in_an_open_network() {
+        let links = bridge_to("10.0.2.50");
+        let closed = plan(Addressing::Dhcp, &[]).unwrap().forwarding(&links);
+        assert!(!closed.qemu_options(1, "bulkhead").contains("guestfwd"));
+        assert!(closed.warnings(&links)[0].contains("--open-network"));
+        let open = Network { is_open: true, ..closed };
+        assert!(open.qemu_options(1, "bulkhead").starts_with("restrict=off,"));
+        assert!(open.warnings(&links).is_empty());
     }
 
     #[test]

@@ -30,7 +30,7 @@ pub struct Options {
     #[arg(long, value_name = "P", default_value_t = 8883)]
     #[arg(value_parser = value_parser!(u16).range(1..))]
     pub(super) port: u16,
-    /// Let the guest look names up and reach all that this computer can, for links to named hosts
+    /// Let the guest reach all that this computer can, so that its links log in to their real servers
     #[arg(long)]
     pub(super) open_network: bool,
     /// Boot through UEFI instead of the BIOS. Arm always does

@@ -1,4 +1,4 @@
-//! `bulkhead relay`, which QEMU starts for each connection of a link to an address that is forwarded.
+//! `bulkhead relay`, which QEMU starts for each connection of a link to this computer.
 
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpStream};
