@@ -16,7 +16,7 @@ use super::client::UNASKED;
 use super::commander::{
     Commander, control_key, fetch_revocations, pull_revocations, warn_if_in_memory,
 };
-use super::links::changes::{ensure_instances, fate_of_queues};
+use super::links::changes::{self, ensure_instances, fate_of_queues};
 use super::options::{Signed, Target};
 use super::warnings::sum;
 use super::{Client, Impact};
@@ -179,9 +179,12 @@ pub fn run(Options { dry_run, signed }: &Options) -> Result<()> {
     plan.show(target.format)?;
     plan.check(&mut commander, &site).context("nothing was applied")?;
     commander.client.ensure_same_format().context("nothing was applied")?;
-    let links = &site.settings.links;
-    if !links.all.is_empty() {
-        ensure_instances(&commander.client.status()?, links).context("nothing was applied")?;
+    let mut awaiting_reboot = site.settings.awaiting_reboot(&plan.booted);
+    if !site.settings.links.all.is_empty() {
+        let status = commander.client.status()?;
+        let live = site.settings.clone().on_top_of(&plan.booted);
+        ensure_instances(&status, &live.links).context("nothing was applied")?;
+        awaiting_reboot.extend(changes::awaiting_reboot(&status, &live.links));
     }
     let impact = dry_run.then(|| Impact::of(&site, &mut commander.client)).transpose();
     let impact = impact.context("its clients cannot be counted")?;
@@ -208,7 +211,6 @@ pub fn run(Options { dry_run, signed }: &Options) -> Result<()> {
         revocations
     };
 
-    let awaiting_reboot = site.settings.awaiting_reboot(&plan.booted);
     let awaiting_image =
         Vec::from_iter((site.settings.storage != plan.booted.storage).then_some("storage.mode"));
     let closed_ports = site.settings.closed_ports(&plan.booted);

@@ -81,8 +81,12 @@ fn answer(request: &AdminRequest, changes: &Mutex<Vec<AdminRequest>>) -> Option<
 
 impl Exporting {
     fn new() -> Self {
+        Self::with(EXPORT)
+    }
+
+    fn with(settings: &str) -> Self {
         let (desk, changes) = (Desk::new(), Arc::<Mutex<_>>::default());
-        fs::write(desk.path("site/bulkhead.toml"), EXPORT).unwrap();
+        fs::write(desk.path("site/bulkhead.toml"), settings).unwrap();
         let seen = Arc::clone(&changes);
         let admin = Box::new(move |request: &AdminRequest| answer(request, &seen));
         Self { status: appliance_with(&desk, &desk, &[Turn::Answer], admin), desk, changes }
@@ -191,6 +195,16 @@ fn apply_says_what_becomes_of_a_backlog_and_refuses_more_links_than_instances() 
     configure(&(EXPORT.replace("lake", "pond") + EXPORT));
     let refusal = appliance.desk.run(&appliance.line("apply")).err;
     assert!(refusal.contains("nothing was applied: the settings need 2 instances"), "{refusal}");
+}
+
+#[test]
+fn apply_says_that_a_link_without_an_instance_gets_a_free_one_only_at_a_reboot() {
+    for (left, waiting) in [("lake", json!([])), ("pond", json!(["export"]))] {
+        let appliance = Exporting::with(&(EXPORT.to_owned() + &EXPORT.replace("lake", "pond")));
+        appliance.text("config pull");
+        fs::write(appliance.desk.path("site/bulkhead.toml"), EXPORT.replace("lake", left)).unwrap();
+        assert_eq!(appliance.json("apply --dry-run")["needs_reboot"], waiting);
+    }
 }
 
 #[test]

@@ -67,6 +67,9 @@ fn status() -> Status {
     Status { components, connections: 12, storage: "memory".into(), settings_fingerprint: [0; 32] }
 }
 
+/// The most instances that it has of each link's program.
+const POOL: u8 = 1;
+
 fn down(link: &Link) -> LinkStatus {
     let backlog = Backlog { messages: 7, bytes: 70, oldest_age_s: Some(240), ..Backlog::default() };
     LinkStatus {
@@ -228,7 +231,8 @@ impl Model {
             }
             Request::Status => {
                 let mut status = status();
-                let pooled = self.site.settings.links.all.iter().map(|link| ComponentStatus {
+                let links = self.site.settings.links.all.iter();
+                let pooled = links.filter(|link| link.number < POOL).map(|link| ComponentStatus {
                     name: link.instance().to_string(),
                     program: link.kind().program().into(),
                     ..status.components[0].clone()

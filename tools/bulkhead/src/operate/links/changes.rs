@@ -1,5 +1,7 @@
 //! What new settings mean for the links of a running appliance.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Result, ensure};
 use bulkhead_control::Status;
 use bulkhead_ipc::admin::LinkStatus;
@@ -20,6 +22,14 @@ pub fn ensure_instances(status: &Status, links: &Links) -> Result<()> {
         );
     }
     Ok(())
+}
+
+/// The tables with a link that gets an instance only at a reboot, which numbers the links anew. Until
+/// then it keeps its number, also if that is beyond the pool and another link has left.
+pub fn awaiting_reboot(status: &Status, live: &Links) -> BTreeSet<&'static str> {
+    let runs = |name: String| status.components.iter().any(|it| it.name == name);
+    let waiting = live.all.iter().filter(|link| !runs(link.instance().to_string()));
+    waiting.map(|link| link.kind().table()).collect()
 }
 
 /// A sentence for each queue that holds something, and whose link goes or leads elsewhere.
