@@ -72,12 +72,17 @@ pub struct TrustAnchor {
     pub name_constraints: Option<Vec<u8>>,
 }
 
-/// How a link logs in, beside a client certificate. The secret itself is the signer's.
+/// How a link logs in, beside a client certificate. The secrets themselves are the signer's.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub enum LinkLogin {
-    #[default]
-    None,
-    User(String),
+pub struct LinkLogin {
+    pub user: Option<String>,
+    /// Every one that it has, in ascending order, so that `config pull` can name each one's file.
+    pub secrets: Vec<LoginSecret>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum LoginSecret {
+    Password,
     Token,
     Headers,
     NatsCredentials,
@@ -316,7 +321,8 @@ impl Link {
     }
 
     pub fn has_secrets(&self) -> bool {
-        self.login != LinkLogin::None || self.tls.as_ref().is_some_and(|tls| tls.client.is_some())
+        self.login != LinkLogin::default()
+            || self.tls.as_ref().is_some_and(|tls| tls.client.is_some())
     }
 
     pub(crate) fn without_certificates(&self) -> Self {
@@ -334,7 +340,7 @@ impl Link {
             number: 0,
             endpoints: Vec::from([endpoint]),
             tls: None,
-            login: LinkLogin::None,
+            login: LinkLogin::default(),
             share_percent: DEFAULT_LINK_SHARE_PERCENT,
             protocol,
         }

@@ -9,8 +9,8 @@ use core::ops::RangeInclusive;
 use crate::validate::{count, require};
 use crate::{
     Batch, Bridge, BridgeTopic, Endpoint, Flaw, Host, HttpExport, Link, LinkKind, LinkLogin,
-    LinkProtocol, LinkTls, Links, MAX_CHAIN_CERTIFICATES, MAX_LINKS_OF_A_KIND, NatsExport,
-    SHARE_PERCENT, is_ipv4_host, is_ipv6_host,
+    LinkProtocol, LinkTls, Links, LoginSecret, MAX_CHAIN_CERTIFICATES, MAX_LINKS_OF_A_KIND,
+    NatsExport, SHARE_PERCENT, is_ipv4_host, is_ipv6_host,
 };
 
 pub const MAX_LINK_NAME_BYTES: usize = 32;
@@ -51,14 +51,7 @@ fn validate_link(link: &Link, links: &Links) -> Result<(), Flaw> {
     link.endpoints.iter().try_for_each(|endpoint| validate_endpoint(endpoint, link))?;
     link.tls.iter().try_for_each(|tls| validate_tls(tls, links))?;
     within("max_share_percent", link.share_percent, SHARE_PERCENT)?;
-    let fits_its_kind = match &link.login {
-        LinkLogin::None => true,
-        LinkLogin::User(name) => validate_link_text(name).map(|()| true)?,
-        LinkLogin::Token => link.kind() != LinkKind::Bridge,
-        LinkLogin::Headers => link.kind() == LinkKind::Http,
-        LinkLogin::NatsCredentials => link.kind() == LinkKind::Nats,
-    };
-    require!(fits_its_kind, "its protocol has no such login");
+    validate_login(&link.login, link.kind())?;
     match &link.protocol {
         LinkProtocol::Bridge(bridge) => validate_bridge(bridge),
         LinkProtocol::Nats(NatsExport { topics, subject_prefix, batch, tls_first }) => {
@@ -71,6 +64,19 @@ fn validate_link(link: &Link, links: &Links) -> Result<(), Flaw> {
             validate_export(topics, *batch, HttpExport::MAX_BATCH)
         }
     }
+}
+
+fn validate_login(LinkLogin { user, secrets }: &LinkLogin, kind: LinkKind) -> Result<(), Flaw> {
+    user.as_deref().map_or(Ok(()), validate_link_text)?;
+    let fits = |secret: &LoginSecret| match secret {
+        LoginSecret::Password => user.is_some(),
+        LoginSecret::Token => kind != LinkKind::Bridge,
+        LoginSecret::Headers => kind == LinkKind::Http,
+        LoginSecret::NatsCredentials => kind == LinkKind::Nats,
+    };
+    let is_ascending = secrets.is_sorted_by(|earlier, later| earlier < later);
+    require!(is_ascending && secrets.iter().all(fits), "its protocol has no such login");
+    Ok(())
 }
 
 fn within<T: PartialOrd + ToString>(

@@ -12,6 +12,9 @@ use crate::{Finding, layout};
 
 /// How alike an unknown word and a known one must be for the one to be offered for the other.
 const SUGGESTION_SIMILARITY: f64 = 0.6;
+/// A line with one of these may hold a link's secret, and no complaint of its syntax quotes it.
+const SIGNS_OF_A_LOGIN: [&str; 7] =
+    ["://", "passw", "token", "header", "credential", "authorization", "secret"];
 
 pub(super) struct Document<'a> {
     text: &'a str,
@@ -63,8 +66,9 @@ fn syntax_fault(text: &str, lines: &Lines, error: &toml::de::Error) -> Finding {
     // Only lines that look like settings are quoted, in case this is a key pasted by mistake.
     let is_setting =
         source.trim_start().starts_with('[') || source.trim_end_matches('=').contains('=');
-    let quote =
-        if is_setting { format!(" in `{}`", shorten(source.trim())) } else { String::new() };
+    let lower = source.to_lowercase();
+    let is_quoted = is_setting && !SIGNS_OF_A_LOGIN.iter().any(|sign| lower.contains(sign));
+    let quote = if is_quoted { format!(" in `{}`", shorten(source.trim())) } else { String::new() };
     let message = format!("not valid TOML{quote}: {}{hint}", error.message());
     Finding::error(layout::SETTINGS, message).on_line(line)
 }

@@ -2,7 +2,7 @@
 
 use bulkhead_control::digest;
 use bulkhead_settings::{
-    Batch, Bridge, BridgeTopic, Host, Link, LinkLogin, LinkProtocol, Links, TrustAnchor,
+    Batch, Bridge, BridgeTopic, Host, Link, LinkProtocol, Links, LoginSecret, TrustAnchor,
 };
 use toml_edit::{InlineTable, Value};
 
@@ -25,14 +25,15 @@ pub(super) fn with_files(links: &Links, link: &Link) -> Section {
         .text("authority", has_own.then(|| path(link, "ca.crt")))
         .text("certificate", has_client.then(|| path(link, "crt")))
         .text("key", has_client.then(|| path(link, "key")));
-    let (key, ending) = match link.login {
-        LinkLogin::None => return section,
-        LinkLogin::User(_) => ("password_file", "password"),
-        LinkLogin::Token => ("token_file", "token"),
-        LinkLogin::Headers => ("headers_file", "headers"),
-        LinkLogin::NatsCredentials => ("credentials_file", "creds"),
-    };
-    section.text(key, Some(path(link, ending)))
+    link.login.secrets.iter().fold(section, |section, secret| {
+        let (key, ending) = match secret {
+            LoginSecret::Password => ("password_file", "password"),
+            LoginSecret::Token => ("token_file", "token"),
+            LoginSecret::Headers => ("headers_file", "headers"),
+            LoginSecret::NatsCredentials => ("credentials_file", "creds"),
+        };
+        section.text(key, Some(path(link, ending)))
+    })
 }
 
 /// With what its files hold that is public.
@@ -43,16 +44,16 @@ pub(super) fn with_contents(
 ) -> Section {
     let client = link.tls.iter().flat_map(|tls| &tls.client);
     let chain = Vec::from_iter(client.flat_map(|it| &it.certificate_chain).map(certificate));
-    let login = match link.login {
-        LinkLogin::None | LinkLogin::User(_) => None,
-        LinkLogin::Token => Some("a token"),
-        LinkLogin::Headers => Some("headers"),
-        LinkLogin::NatsCredentials => Some("NATS credentials"),
-    };
+    let secrets = link.login.secrets.iter().map(|secret| match secret {
+        LoginSecret::Password => "a password",
+        LoginSecret::Token => "a token",
+        LoginSecret::Headers => "headers",
+        LoginSecret::NatsCredentials => "NATS credentials",
+    });
     section(link)
         .list("authority", &authority_names(links.authorities_of(link)))
         .list("certificate", &chain)
-        .text("login", login)
+        .list("login", &Vec::from_iter(secrets))
 }
 
 fn authority_names(anchors: &[TrustAnchor]) -> Vec<String> {
@@ -73,14 +74,13 @@ fn section(link: &Link) -> Section {
         Host::Address(address) => address.to_string(),
         Host::Name(name) => name.clone(),
     });
-    let user = if let LinkLogin::User(name) = &link.login { Some(name) } else { None };
     let section = Section::in_list(table, &link.name)
         .text("name", Some(&link.name))
         .list("to", &Vec::from_iter(link.endpoints.iter().map(|it| link.url(it))))
         .with("private_host", (looks_public && tls.is_none()).then_some(true))
         .text("server_name", server_name)
         .text("alpn", tls.and_then(|tls| tls.alpn.as_ref()))
-        .text("user", user)
+        .text("user", link.login.user.as_ref())
         .number("max_share_percent", Some(link.share_percent));
     match &link.protocol {
         LinkProtocol::Bridge(own) => bridge(section, own),

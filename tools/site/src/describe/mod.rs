@@ -168,7 +168,8 @@ pub fn files_of(settings: &Settings, folder: &str) -> Vec<NewFile> {
     };
     let with_files = |link: &Link| links::with_files(&settings.links, link);
     if !settings.links.all.is_empty() {
-        text += "# Of the files in links/, only the links' own certificates are here.\n";
+        text += "# Nor does it give back the links' secrets, keys and authorities. Put each in the file\n\
+                 # that is named below.\n";
     }
     for Section { heading, entries, .. } in
         sections(settings, with_file, with_files).iter().filter(|it| !it.entries.is_empty())

@@ -2,11 +2,11 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bulkhead_link_secrets::{Login, MAX_LOGIN_BYTES, nkey};
-use bulkhead_settings::{Link, LinkKind, LinkLogin};
+use bulkhead_settings::{Link, LinkKind};
 use ring::signature::{Ed25519KeyPair, KeyPair};
 
 use crate::config::{LoginFiles, NamedFile};
-use crate::{Files, Finding, layout, text};
+use crate::{Files, Finding, Findings, layout, text};
 
 const MAX_HEADERS: usize = 32;
 /// They frame a request or say what its body is, so the export alone writes them.
@@ -28,15 +28,16 @@ pub(super) fn read(
     files: &dyn Files,
     link: &Link,
     named: &LoginFiles,
+    findings: &mut Findings,
 ) -> Result<(Login, Option<NatsSeed>), Finding> {
-    let user = match &link.login {
-        LinkLogin::User(name) => Some(name.clone()),
-        LinkLogin::None | LinkLogin::Token | LinkLogin::Headers | LinkLogin::NatsCredentials => {
-            None
-        }
-    };
+    let user = link.login.user.clone();
     let password = named.password.as_ref().map(|file| read_line(files, file)).transpose()?;
     let token = named.token.as_ref().map(|file| read_token(files, file)).transpose()?;
+    for (file, secret) in [(&named.password, &password), (&named.token, &token)] {
+        if let (Some(file), Some(secret)) = (file, secret) {
+            warn_of_wrapping(file, secret, findings);
+        }
+    }
     let (mut login, mut seed) = (Login::default(), None);
     if link.kind() == LinkKind::Http {
         let basic = user.map(|user| format!("{user}:{}", password.unwrap_or_default()));
@@ -77,6 +78,20 @@ fn read_line(files: &dyn Files, file: &NamedFile) -> Result<String, Finding> {
         [] => Err(Finding::error(&file.path, "is empty; put the secret on its first line")),
         _ => Err(Finding::error(&file.path, "has several lines; it must hold the secret alone")),
     }
+}
+
+/// `echo "secret" > FILE` on Windows writes the quotes and the space. Either may also be meant.
+fn warn_of_wrapping(file: &NamedFile, secret: &str, findings: &mut Findings) {
+    let is_between = |quote: char| secret.starts_with(quote) && secret.ends_with(quote);
+    let what = if secret.trim() != secret {
+        "starts or ends with white space, which is"
+    } else if is_between('"') || is_between('\'') {
+        "is in quotes, which are"
+    } else {
+        return;
+    };
+    let why = format!("{what} sent as part of the secret; if that is not meant, edit the file");
+    findings.push(Finding::warning(&file.path, why));
 }
 
 fn read_token(files: &dyn Files, file: &NamedFile) -> Result<String, Finding> {

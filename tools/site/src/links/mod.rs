@@ -55,8 +55,8 @@ pub(crate) fn read(
             bridge.client_id = identity.unwrap_or_else(|| format!("{}-{site_mark}", link.name));
         }
         findings.note(all.check_client_id(&link).map_err(|fault| fault.on_line(Some(line))));
-        let (login, nats_seed) =
-            findings.note(logins::read(files, &link, &login)).unwrap_or_default();
+        let login = logins::read(files, &link, &login, findings);
+        let (login, nats_seed) = findings.note(login).unwrap_or_default();
         all.certificates.extend(client.as_ref().map(|client| client.chain[0].clone()));
         if link.has_secrets() {
             all.secrets.push(LinkSecrets {

@@ -1,6 +1,6 @@
 //! Mosquitto's `connection` blocks.
 
-use bulkhead_settings::{Bridge, BridgeTopic, Link, LinkLogin, LinkProtocol, MqttVersion};
+use bulkhead_settings::{Bridge, BridgeTopic, Link, LinkProtocol, MqttVersion};
 use bulkhead_site::bridge_of_mosquitto_client;
 
 use crate::fixture::{Fixture, resaved};
@@ -68,7 +68,7 @@ fn a_bridges_secrets_go_into_files_and_into_no_message() {
     );
     let tls = links[0].tls.as_ref().unwrap();
     assert!(tls.client.is_some() && tls.alpn.as_deref() == Some("mqtt"));
-    assert_eq!(links[0].login, LinkLogin::User("edge".into()));
+    assert_eq!(links[0].login.user.as_deref(), Some("edge"));
     assert_eq!(site.text("mosquitto/bridge-cloud.password"), "hunter2 x\n");
     assert!(!said.contains("hunter2") && !site.text("bulkhead.toml").contains("hunter2"));
 }

@@ -3,7 +3,7 @@
 use bulkhead_control::Holder;
 use bulkhead_link_secrets::{LinkSecrets, split};
 use bulkhead_settings::{
-    Bridge, BridgeTopic, Edition, LinkLogin, LinkProtocol, MAX_BLOB_BYTES, Settings,
+    Bridge, BridgeTopic, Edition, LinkProtocol, LoginSecret, MAX_BLOB_BYTES, Settings,
 };
 use bulkhead_site::{Severity, Site, files_of, lines_of};
 
@@ -133,6 +133,9 @@ fn a_secret_in_the_settings_is_refused_without_being_repeated() {
         (export("https://db.example.com/?db=a&Access_Token=hunter2", ""), "token_file"),
         (export("https://db.example.com", "token = 'hunter2'"), "token_file"),
         (export("https://db.example.com", "headers = { Key = 'hunter2' }"), "headers_file"),
+        (bridge("mqtts://hub", "password = hunter2"), ":5: not valid TOML"),
+        (bridge("mqtts://hub", "to = mqtts://me:hunter2@hub"), ":5: not valid TOML"),
+        (export("https://db", "headers = { Key: 'hunter2' }"), ":5: not valid TOML"),
     ] {
         let errors = site.configure(settings).findings(Severity::Error, now()).concat();
         assert!(errors.contains(remedy) && !errors.contains(SECRET), "{errors}");
@@ -238,6 +241,18 @@ fn a_secret_is_the_same_however_an_editor_has_saved_it() {
 }
 
 #[test]
+fn spaces_and_quotes_around_a_secret_are_warned_of() {
+    let site = Fixture::new();
+    site.configure(export("tls://n", "user = 'me'\npassword_file = 'p'"));
+    for (saved, is_warned_of) in [("hunter2 \r\n", true), ("\"hunter2\"", true), ("a 'b'", false)] {
+        site.write("p", saved);
+        let warnings = site.findings(Severity::Warning, now()).concat();
+        assert_eq!(warnings.contains("sent as part of the secret"), is_warned_of, "{saved}");
+        assert!(!warnings.contains(SECRET));
+    }
+}
+
+#[test]
 fn every_login_to_http_becomes_headers_of_which_none_can_change_the_request() {
     let site = Fixture::new();
     let headers = |more| {
@@ -321,6 +336,24 @@ fn what_config_pull_writes_gives_the_same_links() {
 }
 
 #[test]
+fn what_config_pull_writes_names_every_secret_of_a_link_and_no_other() {
+    let site = Fixture::new();
+    site.write("links/lake.password", SECRET);
+    site.write("links/lake.token", SECRET);
+    site.write("links/lake.headers", "X-Key: 1");
+    let headers = "headers_file = 'links/lake.headers'";
+    for login in [
+        format!("token_file = 'links/lake.token'\n{headers}"),
+        format!("user = 'me'\npassword_file = 'links/lake.password'\n{headers}"),
+        "user = 'me'".into(),
+    ] {
+        let before = site.configure(export("https://db", &login)).valid();
+        site.add(files_of(&before.settings, "."));
+        assert!(secrets(&site.valid()) == secrets(&before), "{login}");
+    }
+}
+
+#[test]
 fn an_image_asks_for_as_many_instances_as_its_links_need() {
     let exports = (0..3).map(|n| export("http://db", "").replace("lake", &format!("e{n}")));
     let settings = String::from_iter(exports) + &bridge("mqtt://hub", "");
@@ -347,7 +380,7 @@ fn a_blob_with_a_link_that_the_settings_file_could_not_give_is_refused() {
             it.links.all[0].endpoints[0].destination.host = public;
         },
         |it| it.links.all[0].number = 8,
-        |it| it.links.all[0].login = LinkLogin::NatsCredentials,
+        |it| it.links.all[0].login.secrets = vec![LoginSecret::NatsCredentials],
         |it| {
             it.links
                 .all

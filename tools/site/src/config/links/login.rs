@@ -1,6 +1,6 @@
 //! The keys that say how a link logs in.
 
-use bulkhead_settings::{LinkKind, LinkLogin, validate_link_text};
+use bulkhead_settings::{LinkKind, LinkLogin, LoginSecret, validate_link_text};
 
 use super::fields::Fields;
 use crate::config::named_file::NamedFile;
@@ -36,17 +36,18 @@ pub(super) fn read(fields: &Fields, kind: LinkKind, has_tls: bool) -> (LinkLogin
     {
         fields.refuse(others, format_args!("a link has one login, and this one has `{first}`"));
     }
-    let secrets = ["password_file", "token_file"].into_iter().filter_map(|key| fields.get(key));
-    for value in secrets.filter(|_| !has_tls) {
+    let sent = ["password_file", "token_file", "headers_file"];
+    for value in sent.into_iter().filter_map(|key| fields.get(key)).filter(|_| !has_tls) {
         let scheme = kind.scheme(true);
         value.warn(format_args!("crosses the network unencrypted; {scheme}:// would protect it"));
     }
-    let login = match (user, &files) {
-        (Some(name), _) => LinkLogin::User(name.into()),
-        (None, LoginFiles { token: Some(_), .. }) => LinkLogin::Token,
-        (None, LoginFiles { credentials: Some(_), .. }) => LinkLogin::NatsCredentials,
-        (None, LoginFiles { headers: Some(_), .. }) => LinkLogin::Headers,
-        (None, _) => LinkLogin::None,
-    };
+    let named = [
+        (LoginSecret::Password, &files.password),
+        (LoginSecret::Token, &files.token),
+        (LoginSecret::Headers, &files.headers),
+        (LoginSecret::NatsCredentials, &files.credentials),
+    ];
+    let secrets = named.into_iter().filter(|(_, file)| file.is_some()).map(|(secret, _)| secret);
+    let login = LinkLogin { user: user.map(String::from), secrets: secrets.collect() };
     (login, files)
 }
