@@ -1,6 +1,7 @@
 //! Each component as a whole, on real rings, among peers and devices that do what a script says.
 
 mod commands;
+mod imports;
 mod monitors;
 mod outwards;
 mod seeds;
@@ -19,6 +20,9 @@ use crate::Target;
 const SESSIONS: &str = "sessions";
 
 pub fn target(name: &'static str) -> Option<Target> {
+    if name == "imports" {
+        return Some(Target::of_bytes(imports::run, imports::seeds));
+    }
     let run = move |script: &_| monitors::judge(name, &mut perform(name, script));
     let exists = name == SESSIONS || MANIFESTS.iter().any(|manifest| manifest.name == name);
     exists.then(|| Target::of_scripts(run, move || seeds::of(name)))

@@ -13,6 +13,7 @@ mod hellos;
 mod kernel;
 mod log;
 mod memory;
+mod mosquitto_db;
 mod mqtt;
 mod pci;
 mod peers;
@@ -44,6 +45,7 @@ pub fn target(name: &str) -> Option<Target> {
         "kernel" => Target::of_scripts(kernel::run, kernel::seeds),
         "log" => Target::of_scripts(log::run, log::seeds),
         "memory" => Target::of_scripts(memory::run, memory::seeds),
+        "mosquitto-db" => Target::of_bytes(mosquitto_db::run, mosquitto_db::seeds),
         "mqtt" => Target::of_bytes(mqtt::run, mqtt::seeds),
         "pci" => Target::of_scripts(pci::run, pci::seeds),
         "peers" => Target::of_scripts(peers::run, peers::seeds),

@@ -12,7 +12,7 @@ use bulkhead_mqtt::{Connect, Will};
 use bulkhead_tests::{Guest, Hardware, PATIENCE, ReservedPort, Site, succeed};
 use rustls::ClientConfig;
 
-use super::original::{Mosquitto, write_passwords};
+use super::original::{Mosquitto, keeps_mount_point, write_passwords};
 use super::peer::{Peer, persistent};
 use super::setups::{Absence, Client, Message, NAMES, PORTS, Setup, has_tls};
 
@@ -213,6 +213,12 @@ fn compare(seeds: Range<u64>, is_per_listener: bool) {
         let context =
             format!("seed {seed}\n{conf}\n{:#?}\n{:?}\n{report}", setup.acl_files, setup.clients);
         assert!(import.status.success(), "{context}");
+        if keeps_mount_point() {
+            let path = site.path.join("bulkhead.toml");
+            let settings = fs::read_to_string(&path).unwrap();
+            let kept = settings.replace("\nmount_point", "\nkeep_mount_point = true\nmount_point");
+            fs::write(path, kept).unwrap();
+        }
         let hardware = Hardware { cpus: 1, ports: &PORTS, ..Hardware::default() };
         let guest = guest.get_or_insert_with(|| Guest::boot(&site, hardware));
         succeed(&mut guest.operate(&["apply"]));

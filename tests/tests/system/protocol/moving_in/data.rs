@@ -131,3 +131,38 @@ fn clients_that_were_away_find_their_sessions_and_each_message_once() {
     away.ping();
     assert_eq!((newcomer.payloads(), away.received.len()), (vec!["first"], 4));
 }
+
+#[test]
+fn a_client_under_a_mount_point_finds_its_queue_and_nothing_from_outside() {
+    let (site, inner, outer) = (Site::new(""), ReservedPort::any(), ReservedPort::any());
+    let old = site.scratch();
+    write_passwords(&old.join("passwords"), &["ann"]);
+    let conf = |inner: &str, outer: &str| {
+        format!("{SECURITY}listener {inner}\nmount_point m/\nlistener {outer}\n")
+    };
+    let local = |port: &ReservedPort| format!("{} 127.0.0.1", port.address().port());
+    let original = Mosquitto::start(old, &conf(&local(&inner), &local(&outer)), outer.address());
+    let mut tenant = connect(inner.address(), V3, "tenant", Some("ann"));
+    tenant.subscribe("#", QoS::AtLeastOnce);
+    tenant.leave();
+    let publish = |address, payload| {
+        let mut sender = connect(address, V3, "sender", None);
+        sender.publish("t", "outside", QoS::AtLeastOnce, false);
+        sender.publish("m/t", payload, QoS::AtLeastOnce, false);
+        sender.leave();
+    };
+    publish(outer.address(), "old");
+    original.stop();
+
+    fs::write(old.join("mosquitto.conf"), conf("1883", "1884")).unwrap();
+    succeed(site.command(&["import", "mosquitto"]).arg(old.join("mosquitto.conf")));
+    let hardware = Hardware { cpus: 1, ports: &[1883, 1884], ..Hardware::default() };
+    let guest = Guest::boot(&site, hardware);
+    succeed(guest.operate(&["import", "data"]).arg(old.join("mosquitto.db")));
+    publish(guest.address_of(1884), "new");
+
+    let mut tenant = connect(guest.address_of(1883), V3, "tenant", Some("ann"));
+    tenant.receive(2);
+    assert_eq!(tenant.payloads(), ["old", "new"]);
+    assert!(tenant.received.iter().all(|it| it.topic == "t"));
+}

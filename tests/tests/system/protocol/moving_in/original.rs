@@ -15,8 +15,7 @@ impl Mosquitto {
         // Only if it is started as root does `user` count, and then it keeps it able to read.
         fs::write(folder.join("running.conf"), format!("user root\nset_tcp_nodelay true\n{conf}"))
             .unwrap();
-        let program = env::var_os("MOSQUITTO").unwrap_or("/usr/sbin/mosquitto".into());
-        let mut command = Command::new(program);
+        let mut command = command();
         command.args(["-c", "running.conf"]).current_dir(folder).stderr(Stdio::null());
         let mut process = Process(command.spawn().expect("this test needs Mosquitto"));
         eventually("Mosquitto listens", || {
@@ -31,6 +30,16 @@ impl Mosquitto {
         succeed(Command::new("sh").args(["-c", &format!("kill {}", self.0.0.id())]));
         self.0.0.wait().unwrap();
     }
+}
+
+fn command() -> Command {
+    Command::new(env::var_os("MOSQUITTO").unwrap_or("/usr/sbin/mosquitto".into()))
+}
+
+/// Whether it leaves a listener's mount point on the messages that it sends.
+pub fn keeps_mount_point() -> bool {
+    let help = String::from_utf8(command().arg("-h").output().unwrap().stdout).unwrap();
+    help.lines().any(|line| (0..=11).any(|it| line == format!("mosquitto version 2.0.{it}")))
 }
 
 /// Each user's password is its name.

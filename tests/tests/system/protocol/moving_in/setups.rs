@@ -90,10 +90,16 @@ impl Setup {
             }
             (port, lines)
         };
-        let listeners = PORTS.map(listener).into();
+        let mut listeners = Vec::from(PORTS.map(listener));
         let acl_files = ["acl", "other-acl"].map(|name| (name, dice.acl())).into();
         let names = NAMES.map(Some).into_iter().chain([None; 2]);
         let clients = names.enumerate().map(|it| dice.client(it, is_per_listener)).collect();
+        // The operator needs its port without a mount point.
+        for (_, lines) in listeners.iter_mut().filter(|(port, _)| *port != CERTIFICATE) {
+            if dice.one_in(5) {
+                *lines += "mount_point m/\n";
+            }
+        }
         Self { general, listeners, acl_files, clients }
     }
 
