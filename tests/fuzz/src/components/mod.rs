@@ -4,6 +4,7 @@ mod commands;
 mod imports;
 mod monitors;
 mod outwards;
+mod queues;
 mod seeds;
 mod servers;
 mod setting;

@@ -7,7 +7,9 @@ use bulkhead_ipc::Protocol;
 use bulkhead_mqtt::{Packet, Version};
 use bulkhead_protocol_control::operator::ANSWER_TOPIC;
 use bulkhead_protocol_control::time::Correction;
+use bulkhead_protocol_mqtt::export::{PIECE_BYTES, ToExport};
 use bulkhead_protocol_mqtt::login::{FromLogin, Verdict};
+use bulkhead_protocol_mqtt::message::Message;
 use bulkhead_protocol_net::datagrams::ToNetwork;
 use bulkhead_protocol_net::frames::{MAX_FRAME_BYTES, ToDriver};
 use bulkhead_protocol_net::stream::{Down, Handle, Up};
@@ -72,6 +74,7 @@ pub fn judge(target: &str, performance: &mut Performance) {
             frames_are_sound(performance);
             syns_go_only_where_somebody_has_said(performance);
         }
+        "dbworker" => exports_are_shown_only_what_may_leave(performance),
         "dns" => only_names_in_the_settings_are_asked_for(performance),
         "tls-handshake" => identities_are_the_sites(performance),
         "sntp" => only_answers_set_the_time(performance),
@@ -125,6 +128,17 @@ fn nothing_is_left(performance: &mut Performance, gauges: &[&str]) {
                 "{} still has {name}",
                 performance.setting.blueprint.tasks[task].instance.name
             );
+        }
+    }
+}
+
+fn exports_are_shown_only_what_may_leave(performance: &Performance) {
+    for (_, message, tail) in performance.messages("queue", false) {
+        let ToExport::Message { bytes, .. } = message else { continue };
+        assert_eq!(tail.len(), PIECE_BYTES.min(bytes as usize));
+        if tail.len() == bytes as usize {
+            let topic = Message::parse(tail).expect("an export is shown valid messages").topic;
+            assert!(!topic.starts_with("$CONTROL/bulkhead/"), "an export is shown {topic}");
         }
     }
 }

@@ -10,7 +10,7 @@ use bulkhead_simulator::machine::Happening;
 use bulkhead_simulator::scenario::{Plan, play};
 
 use super::setting::{BLANK_DISK, LINES, NO_DISK, OTHER_CORE, OTHER_MODEL, REAL_DISK, WINDOWS};
-use super::{SESSIONS, Setting, commands, outwards, perform, servers, tls_client};
+use super::{SESSIONS, Setting, commands, outwards, perform, queues, servers, tls_client};
 use crate::script::{Script, Step, Verb};
 
 const PARTIES: [&[&str]; 9] = [
@@ -69,6 +69,7 @@ pub fn of(target: &str) -> Vec<Script> {
             return [[false, true].map(outwards::for_connector).into(), from_tours(target)]
                 .concat();
         }
+        "dbworker" => return [vec![queues::seed()], from_tours(target)].concat(),
         "dns" => return [vec![outwards::for_dns()], from_tours(target)].concat(),
         "netstack" => return [vec![outwards::for_netstack()], from_tours(target)].concat(),
         "sntp" => return [vec![servers::for_sntp()], from_tours(target)].concat(),
