@@ -67,8 +67,10 @@ fn start_rig(bench: &Bench, has_bridge: bool) -> Broker<'_> {
 
 /// It keeps its queue in memory only.
 fn start_mosquitto(bench: &Bench, has_bridge: bool) -> Broker<'_> {
+    // Without a limit on the messages in flight, its bridge sends none in MQTT 5.
     let bridge = format!(
-        "connection up\naddress {HUB}:1883\ntopic readings/# out 2\nbridge_protocol_version mqttv50\n"
+        "max_inflight_messages 1024\nconnection up\naddress {HUB}:1883\ntopic readings/# out 2\n\
+         bridge_protocol_version mqttv50\n"
     );
     let (settings, bridge) =
         (bench.site.scratch().join("edge.conf"), if has_bridge { &bridge } else { "" });
