@@ -4,7 +4,7 @@
 //! has budget left, a new round refills them all. So a task that spins delays another by one budget a
 //! round at most, the core never idles while there is work, and an idle core needs no tick.
 //!
-//! Equals take turns, but a task lets others go first for as long as its own last turn took. So a
+//! Equals take turns, but a task lets others go first for as long as its own longer turns take. So a
 //! message that passes through several quick tasks waits for a slow one once, and not at each step.
 
 use core::cmp::Reverse;
@@ -87,13 +87,15 @@ pub struct Thread<'a, R> {
     budget_left_ns: u64,
     /// The CPU time that it has had since it last became ready.
     turn_ns: u64,
+    /// The longest of its recent turns. A task that awaits the disk has long and short ones in turn.
+    long_turn_ns: u64,
 }
 
 impl<'a, R: Registers> Thread<'a, R> {
     pub fn new(task: &'a Task<'a>, mut registers: R) -> Self {
         registers.reset(&task.plan.launch, 0);
         let state = State::Ready { turn: Turn::BEGUN };
-        Self { registers, task, state, budget_left_ns: 0, turn_ns: 0 }
+        Self { registers, task, state, budget_left_ns: 0, turn_ns: 0, long_turn_ns: 0 }
     }
 
     fn budget_ns(&self) -> u64 {
@@ -102,7 +104,8 @@ impl<'a, R: Registers> Thread<'a, R> {
 
     fn become_ready(&mut self, number: u64, now_ns: u64) {
         let last_turn_ns = core::mem::take(&mut self.turn_ns).min(self.budget_ns());
-        self.state = State::Ready { turn: Turn { due_ns: now_ns + last_turn_ns, number } };
+        self.long_turn_ns = last_turn_ns.max(self.long_turn_ns / 4 * 3);
+        self.state = State::Ready { turn: Turn { due_ns: now_ns + self.long_turn_ns, number } };
     }
 
     fn stop(&mut self, system: &System<'_>, machine: &impl Machine) {

@@ -170,6 +170,17 @@ fn quick_tasks_go_before_a_slow_equal_for_as_long_as_its_last_turn_took() {
 }
 
 #[test]
+fn one_short_turn_does_not_make_a_slow_task_count_as_quick() {
+    let mut rig = Rig::new([task(0, 4, &[]), task(0, 4, &[])]);
+    rig.board.now_ns.set(100_000);
+    rig.call(0, Call::Wait, 0);
+    assert_eq!(rig.call(0, Call::Wait, 200_000).thread, Some(0));
+    assert_eq!(rig.call(0, Call::Wait, 200_000).thread, None);
+    rig.board.now_ns.set(200_000);
+    assert_eq!(rig.trap(0, Trap::Tick).thread, Some(1));
+}
+
+#[test]
 fn an_idle_core_sleeps_until_the_first_deadline_and_needs_no_tick() {
     let mut rig = Rig::new([task(0, 4, &[]), task(0, 4, &[])]);
     rig.call(0, Call::Wait, 900);

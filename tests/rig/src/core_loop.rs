@@ -38,9 +38,9 @@ struct Thread {
     wake: Cell<Wake>,
     is_within: Cell<bool>,
     polls_again: Cell<bool>,
-    /// As in the kernel: when it became ready, and the length of its last turn. The earliest is next.
+    /// As in the kernel: when it became ready, and the length of its longer turns. The earliest is next.
     due: Cell<Option<Instant>>,
-    last_turn: Cell<Duration>,
+    long_turn: Cell<Duration>,
     budget: Cell<Duration>,
 }
 
@@ -123,7 +123,7 @@ impl Thread {
             is_within: false.into(),
             polls_again: false.into(),
             due: Cell::default(),
-            last_turn: Cell::default(),
+            long_turn: Cell::default(),
             budget: Cell::default(),
         }
     }
@@ -134,7 +134,7 @@ impl Thread {
 
     /// For one that is ready.
     fn due(&self, now: Instant) -> Instant {
-        let due = self.due.get().unwrap_or(now + self.last_turn.get());
+        let due = self.due.get().unwrap_or(now + self.long_turn.get());
         self.due.set(Some(due));
         due
     }
@@ -181,7 +181,7 @@ impl Core {
         let used = now.since(self.now.replace(now));
         thread.budget.update(|budget| budget.saturating_sub(used));
         thread.due.set(None);
-        thread.last_turn.set(used.min(thread.full_budget()));
+        thread.long_turn.update(|long| used.min(thread.full_budget()).max(long / 4 * 3));
         add(&thread.task.cpu_time_ns, used.as_nanos() as u64);
         add(&thread.task.waits, 1);
     }
