@@ -6,6 +6,7 @@
 //! | Parts | Job |
 //! |---|---|
 //! | `inspect` | what an operator is told |
+//! | `dispatch` | which part serves each kind of request |
 //! | `imports` | what another broker has stored |
 //! | `identities`, `sweep`, `ledger` | an operator's commands, expiry and garbage, repeated records |
 //! | `departures`, `groups` | the will of a connection that has ended; a group's members that are away |
@@ -26,6 +27,7 @@ mod connection_wills;
 mod contributions;
 mod delivery;
 mod departures;
+mod dispatch;
 mod endings;
 mod groups;
 mod identities;
@@ -68,18 +70,16 @@ use alloc::vec::Vec;
 
 use bulkhead_database::{Database, Error, PAGE_BYTES, footprint};
 use bulkhead_ipc::admin::{AdminResponse, NumberRange, Pattern, Purged};
-use bulkhead_ipc::{HeapGauge, Report, join};
+use bulkhead_ipc::{HeapGauge, Report};
 use bulkhead_mqtt::PacketId;
-use bulkhead_protocol_mqtt::message::Message;
-use bulkhead_protocol_mqtt::store::{Answer, Position, Publisher, RecordId, ToStore};
+use bulkhead_protocol_mqtt::store::{Answer, Position, Publisher, ToStore};
 use bulkhead_routing::Trie;
 use bulkhead_settings::{LinkInstance, StoreSettings};
 use bulkhead_sqlite as sqlite;
 
-use self::columns::{Owner, SessionRow};
-use self::connection_wills::ConnectionWill;
-use self::delivery::Subscriber;
+use self::columns::SessionRow;
 use self::departures::{Departures, LiveShards};
+use self::dispatch::{dispatch, published};
 use self::endings::Ending;
 pub use self::endings::Eviction;
 use self::groups::{Regrouping, Witnesses};
@@ -89,21 +89,19 @@ pub use self::inspect::{Inspector, Search, Survey, WarningKind};
 use self::ledger::{Ledgers, Outcome};
 pub use self::links::exports::{ExportChange, ExportQueue};
 pub use self::links::refused::Decision;
-use self::links::{bridges, exports, refused, upkeep};
+use self::links::{exports, refused, upkeep};
 pub use self::messages::Stored;
 pub use self::policy::Standing;
 pub use self::pressure::Trend;
-use self::publish::{Sender, publish, publish_due_wills, publish_once};
+use self::publish::publish_due_wills;
 pub use self::queues::export::Shown;
-use self::queues::{Fetched, Wanted};
 pub use self::record::Deletion;
 use self::record::{Action, Condition, Effect, Record};
+use self::reply::Failure;
 pub use self::reply::Reply;
-use self::reply::{Failure, Page};
 pub use self::request::{Malformed, Request};
-use self::request::{WillTail, text};
+use self::sessions::Sessions;
 pub use self::sessions::{Changes, InterestChanges};
-use self::sessions::{Close, Holder, Open, Sessions, Subscription};
 use self::space::DiskRoom;
 use self::sweep::{Job, Turns};
 use self::telemetry::Backlog;
@@ -253,14 +251,9 @@ impl Store {
     }
 
     fn apply_import(&mut self, step: &ImportStep) -> Result<(), Failure> {
-        self.imports().apply(step)?;
         let Self { txn, sessions, backlog, wills, .. } = self;
+        Imports { txn, sessions, backlog, wills }.apply(step)?;
         Ok(publish_due_wills(txn, sessions, backlog, wills)?)
-    }
-
-    fn imports(&mut self) -> Imports<'_> {
-        let Self { txn, sessions, backlog, wills, .. } = self;
-        Imports { txn, sessions, backlog, wills }
     }
 
     fn set_condition(&mut self, condition: Condition) {
@@ -450,7 +443,9 @@ impl Store {
     }
 
     fn execute(&mut self, request: &Request) -> Result<Reply, Error> {
-        let mut outcome = self.dispatch(request);
+        let Self { txn, sessions, backlog, wills, shards, may_have_unclaimed, .. } = self;
+        let parts = Departures { txn, sessions, backlog, wills, shards };
+        let mut outcome = dispatch(parts, request, *may_have_unclaimed);
         // Even a request that is refused may have ended a session first.
         if !matches!(outcome, Err(Failure::Sql(_))) {
             let Self { txn, sessions, backlog, wills, .. } = self;
@@ -475,170 +470,6 @@ impl Store {
             }
         };
         Ok(answer.into())
-    }
-
-    fn dispatch(&mut self, request: &Request) -> Result<Reply, Failure> {
-        let tail = request.tail().ok_or(Failure::Full)?;
-        if let ToStore::Open { .. } | ToStore::Discard = request.head() {
-            self.departures().end_predecessor(tail)?;
-            if self.may_have_unclaimed {
-                self.imports().claim(tail, request.head() != ToStore::Discard)?;
-            }
-        }
-        let Self { txn, sessions, backlog, wills, .. } = self;
-        let holder = Holder::new(request.core, request.id.incarnation);
-        let answer = match request.head() {
-            ToStore::Hello { .. } | ToStore::Ping => Answer::Done,
-            ToStore::Open { .. } if key::is_link(tail) => {
-                return bridges::open(txn, sessions, wills, tail, holder);
-            }
-            ToStore::Open { owner, listener, creates, is_held, expiry_s } => {
-                let opener = Some(holder);
-                let (owner, holder) = (creates.then_some(Owner(owner)), is_held.then_some(holder));
-                return sessions.open(
-                    txn,
-                    wills,
-                    tail,
-                    Open { owner, listener, holder, opener, expiry_s },
-                );
-            }
-            ToStore::Subscriptions { session } => {
-                return sessions.list_subscriptions(txn, session, text(tail));
-            }
-            ToStore::Close { session, new_expiry_s } => {
-                let close = Close { holder, new_expiry_s: new_expiry_s.get() };
-                sessions.close(txn, wills, sessions.locate(session)?, close)?;
-                Answer::Done
-            }
-            ToStore::KeepWill {
-                will: id,
-                publisher,
-                delay_s,
-                key_bytes,
-                authorities,
-                listener,
-                address,
-                has_assigned_id,
-            } => {
-                let WillTail { key, client_id_bytes, authorities, message } =
-                    WillTail::split(tail, key_bytes, authorities).expect("it was checked");
-                let id_bytes = if has_assigned_id && delay_s == 0 { client_id_bytes } else { 0 };
-                let (name, assigned_id) = key.split_at(key.len() - id_bytes);
-                let will = ConnectionWill {
-                    holder: Holder::to_column(Some(holder)),
-                    name: name.into(),
-                    assigned_id: assigned_id.into(),
-                    delay_s,
-                    address,
-                    origin: wills.origin(listener, authorities),
-                    publisher,
-                    message: join(&[message], txn.heap())?,
-                };
-                connection_wills::insert(txn, id, &will, wills.share_percent(key, &will.origin))?;
-                Answer::Done
-            }
-            ToStore::EndWill { will, end } => self.departures().end_will(holder, will, end)?,
-            ToStore::PublishLostWills => self.departures().publish_lost_of(tail)?,
-            ToStore::NameOwner { owner } => {
-                owners::set_name(txn, Owner(owner), tail)?;
-                Answer::Done
-            }
-            ToStore::ResetBridge { session } => {
-                bridges::reset(txn, sessions, session)?;
-                Answer::Done
-            }
-            ToStore::SetAside { session, position } => {
-                let bridge = bridges::locate(txn, sessions, session)?;
-                refused::set_aside(txn, sessions, bridge, position, text(tail))?;
-                Answer::Done
-            }
-            ToStore::KeepBridgeState { session } => {
-                bridges::keep_state(txn, sessions, session, tail)?;
-                Answer::Done
-            }
-            ToStore::BridgeState { session } => return bridges::state(txn, sessions, session),
-            ToStore::Discard => {
-                sessions.discard(txn, wills, tail)?;
-                Answer::Done
-            }
-            ToStore::Subscribe { session, options, with_retained, group } => {
-                let session = sessions.locate(session)?;
-                let group = group.get().map(|group| sessions.locate(group)).transpose()?;
-                let subscription = Subscription { options, group };
-                sessions.subscribe(txn, wills, (session, tail), subscription, with_retained)?;
-                Answer::Done
-            }
-            ToStore::Unsubscribe { session } => {
-                sessions.unsubscribe(txn, wills, sessions.locate(session)?, tail)?;
-                Answer::Done
-            }
-            ToStore::Publish { publisher, share_percent, receipt, .. } => {
-                let message = &Message::parse(tail).expect("it was checked on arrival");
-                let sender = Sender { publisher, share_percent, is_will: false };
-                let first = match receipt {
-                    Some(id) => publish_once(
-                        txn,
-                        (sessions, backlog, wills),
-                        sender,
-                        message,
-                        id,
-                        request.id,
-                    )?,
-                    None => {
-                        publish(txn, sessions, backlog, wills, sender, message).map(|()| None)?
-                    }
-                };
-                published(txn, first)
-            }
-            ToStore::Release { session, receipt } => {
-                let had_receipt = match sessions.locate(session) {
-                    Ok(session) => sessions.receipts(txn).release(session, receipt)?,
-                    Err(_) => false,
-                };
-                Answer::Released { had_receipt }
-            }
-            ToStore::Fetch { session, after, after_retained, through, max_messages } => {
-                let (session, mut page) =
-                    (sessions.locate(session)?, Page::new(max_messages.into()));
-                let wanted =
-                    Wanted { after: after.get(), after_retained: after_retained.get(), through };
-                let Fetched { remainder, is_crowded } =
-                    sessions.fetch(txn, session, wanted, &mut page)?;
-                // The session itself has had a position.
-                let latest = txn.counters.last_position().ok_or(sqlite::Error::Corrupt)?;
-                return Ok(page.finish(Answer::Fetched { latest, remainder, is_crowded }, None));
-            }
-            ToStore::Received { session, position } => {
-                queues::mark_received(txn, sessions.locate(session)?, position)?;
-                Answer::Done
-            }
-            ToStore::Acknowledge { session, position } => {
-                queues::acknowledge(txn, sessions.locate(session)?, position)?;
-                Answer::Done
-            }
-            ToStore::Decline { group, position } => {
-                let group = sessions.locate(group)?;
-                if !members::is_awaited(txn.sql(), sessions, group, position, tail)? {
-                    queues::acknowledge(txn, group, position)?;
-                }
-                Answer::Done
-            }
-            ToStore::Move { group, position, member, options } => {
-                let member = Subscriber::new(sessions.locate(member)?, options);
-                let to = queues::move_to_member(txn, sessions.locate(group)?, position, &member)?;
-                Answer::Moved { to: to.into() }
-            }
-            ToStore::Scan { filter_bytes } => {
-                let (filter, after) = tail.split_at(filter_bytes.into());
-                return Ok(retained::scan(txn, text(filter), text(after))?);
-            }
-        };
-        Ok(answer.into())
-    }
-
-    fn departures(&mut self) -> Departures<'_> {
-        let Self { txn, sessions, backlog, wills, shards, .. } = self;
-        Departures { txn, sessions, backlog, wills, shards }
     }
 
     /// Whether a crash may have left wills that can be published now.
@@ -934,10 +765,4 @@ impl Store {
     fn explain(&self, error: sqlite::Error) -> Error {
         self.txn.database().explain(error)
     }
-}
-
-/// `first` is the record that held the publish's receipt already, if one did.
-fn published(txn: &Transaction, first: Option<RecordId>) -> Answer {
-    let at = txn.counters.last_position().into();
-    first.map_or(Answer::Published { at }, |first| Answer::AlreadyPublished { at, first })
 }

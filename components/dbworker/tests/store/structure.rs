@@ -30,6 +30,7 @@ const ORDER: &[&str] = &[
     "store::inspect::retained",
     "store::inspect::sessions",
     "store::inspect::inspector",
+    "store::dispatch",
     "store::imports",
     "store::identities",
     "store::sweep",
