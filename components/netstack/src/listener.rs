@@ -58,7 +58,9 @@ impl Listener {
                         if admits(&from, header, listener, layers, host) =>
                     {
                         let connection = Connection::new(from, listener, header, options, host.now);
-                        return open(connection, connections, layers, host);
+                        let slot = open(connection, connections, layers, host)?;
+                        self.cookies.note_used(header);
+                        return Some(slot);
                     }
                     CookieCheck::Valid(_) | CookieCheck::Premature => return None,
                     CookieCheck::Invalid => {}

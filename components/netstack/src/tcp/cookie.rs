@@ -3,6 +3,9 @@
 //! A cookie is our initial sequence number. Its low byte holds the peer's options. The other 24
 //! bits are the peer's initial number plus a keyed hash of the addresses, the options and the time.
 //! A bitmap of fixed size notes who was sent one, so that other peers' guesses are not even checked.
+//!
+//! A cookie opens one connection. Otherwise a late copy of a connection's first segment would open it
+//! again after its end, and a CONNECT in the clear would take the session from its client.
 
 use alloc::vec;
 use alloc::vec::Vec;
@@ -23,6 +26,8 @@ const PERIOD_MS: u64 = 64_000;
 const OPTION_BITS: u32 = u8::BITS;
 /// The bitmap of one period.
 const RECIPIENT_BYTES: usize = 8192;
+/// How many used cookies are remembered. A later one may take an earlier one's place.
+const USED_COOKIES: usize = 512;
 
 /// A peer's MSS is rounded down to one of these, or up to the first.
 pub(super) const SEGMENT_SIZES: [u16; 8] =
@@ -119,12 +124,15 @@ pub struct Cookies {
     retired: Option<(SipHasher24, u64)>,
     /// Of the even and the odd periods.
     recipients: [Recipients; 2],
+    /// Each has its place by its hashed bits.
+    used: Vec<Option<Seq>>,
 }
 
 impl Cookies {
     pub fn new(key: [u8; 16]) -> Self {
         let recipients = [0, 1].map(|period| Recipients { period, bits: vec![0; RECIPIENT_BYTES] });
-        Self { hasher: SipHasher24::new_with_key(&key), retired: None, recipients }
+        let used = vec![None; USED_COOKIES];
+        Self { hasher: SipHasher24::new_with_key(&key), retired: None, recipients, used }
     }
 
     /// Cookies that are out stay good, so that a pause resets nobody who is connecting.
@@ -143,11 +151,27 @@ impl Cookies {
         let period = now.as_millis() / PERIOD_MS;
         let hash = Self::hash(self.hasher, from, syn, options, period);
         self.recipients[period as usize % 2].insert(period, hash.recipient);
-        Seq((syn.seq + hash.offset).0 << OPTION_BITS | u32::from(options.0))
+        let cookie = Seq((syn.seq + hash.offset).0 << OPTION_BITS | u32::from(options.0));
+        // A small device may use the same port and the same initial number after each reset.
+        self.used[Self::place_of(cookie)].take_if(|used| *used == cookie);
+        cookie
+    }
+
+    /// The segment has opened a connection.
+    pub fn note_used(&mut self, header: &Header) {
+        self.used[Self::place_of(header.ack - 1)] = Some(header.ack - 1);
+    }
+
+    fn place_of(cookie: Seq) -> usize {
+        (cookie.0 >> OPTION_BITS) as usize % USED_COOKIES
     }
 
     pub fn check(&self, from: &Remote, header: &Header, now: Instant) -> CookieCheck {
-        let cookie = (header.ack - 1).0;
+        let cookie = header.ack - 1;
+        if self.used[Self::place_of(cookie)] == Some(cookie) {
+            return CookieCheck::Invalid;
+        }
+        let cookie = cookie.0;
         let options = PeerOptions(cookie as u8);
         let offset_in_stream = |(hasher, period): (SipHasher24, u64)| {
             let hash = Self::hash(hasher, from, header, options, period);

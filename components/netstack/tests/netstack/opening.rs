@@ -100,6 +100,23 @@ fn losing_the_final_ack_and_the_first_segment_harms_nothing() {
 }
 
 #[test]
+fn a_late_copy_of_the_first_segment_opens_nothing_unless_its_syn_has_come_again() {
+    let (mut rig, mut peer) = (Rig::new(), Peer::new(1));
+    for _ in 0..2 {
+        peer.syn(&mut rig);
+        peer.send_at(&mut rig, 0, b"hello");
+        rig.settle();
+        assert_eq!(rig.handshake.bytes(), b"hello");
+        peer.send_control(&mut rig, TcpControl::Rst, 5);
+        rig.settle();
+        peer.send_at(&mut rig, 0, b"hello");
+        rig.settle();
+        assert!(rig.handshake.bytes().is_empty());
+        assert_eq!(peer.seen(&mut rig).last().unwrap().control, TcpControl::Rst);
+    }
+}
+
+#[test]
 fn a_guarded_port_answers_only_its_networks() {
     let mut rig = Rig::new();
     let mut peer = Peer { listener_port: GUARDED_PORT, ..Peer::new(7) };
